@@ -1,0 +1,1 @@
+"""Longloom beside its peers."""

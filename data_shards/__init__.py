@@ -1,0 +1,1 @@
+"""Corpora: reading users' files, storing them as shards, and streaming them back."""

@@ -1,0 +1,19 @@
+"""The errors that reach a user as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Something that the user gave is wrong. The message names the place and the remedy. Exit code 2."""
+
+
+class RunError(Exception):
+    """The input was sound but the work could not be finished. Exit code 1."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or lists them all when none is near."""
+    choices = sorted(known)
+    nearest = get_close_matches(word, choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,45 @@
+"""The teacher: a sentence-transformers model that says how alike two sentences are."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longloom.data_shards.errors import InputError
+
+DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Teacher:
+    def __init__(self, name: str, device: str | None = None) -> None:
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        self.name = name
+        options = {"device": device, "model_kwargs": {"use_safetensors": True}}
+        try:
+            try:
+                # A cached teacher must not cost a request to the hub.
+                self._model = SentenceTransformer(name, local_files_only=True, **options)
+            except (OSError, ValueError):
+                self._model = SentenceTransformer(name, **options)
+        except Exception as error:  # The hub's client, transformers and safetensors share no base class.
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"Cannot load the teacher '{name}': {reason} Name a sentence-transformers model with "
+                "safetensors weights, on the hub or in a folder."
+            ) from None
+
+    def embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
+        """Unit vectors, [sentences, width], so that a dot product is a cosine."""
+        vectors = self._model.encode(list(sentences), normalize_embeddings=True, show_progress_bar=False)
+        return np.asarray(vectors, dtype=np.float32)
+
+
+@cache
+def load_teacher(name: str, device: str | None = None) -> Teacher:
+    """The named teacher, loaded once in a process."""
+    return Teacher(name, device)

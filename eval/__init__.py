@@ -1,0 +1,1 @@
+"""Metrics, and the evaluation of a model on a corpus."""

@@ -1,0 +1,75 @@
+"""What commands print: results on standard output, everything else on standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+# Users' text holds things like [MALE] and :smile:, which must stay as they are.
+_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+results = Console(**_PLAIN)
+notices = Console(stderr=True, soft_wrap=True, **_PLAIN)
+
+_SECONDS_BETWEEN_LOG_LINES = 20
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    sys.stdout.write(json.dumps(result, allow_nan=False) + "\n")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row))
+    results.print(table)
+
+
+@contextmanager
+def progress(title: str, total: float | None = None, start: float = 0) -> Iterator[Callable[..., None]]:
+    """Show a bar with the time left, or a line now and then where standard error is no terminal.
+
+    Yields `update(done, total=None, note="")`.
+    """
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+    )
+    display = bars.Progress(
+        *columns,
+        console=notices,
+        transient=True,
+        redirect_stdout=False,
+        speed_estimate_period=600,
+        refresh_per_second=2,
+        disable=not notices.is_terminal,
+    )
+    with display:
+        task_id = display.add_task(title, total=total, completed=int(start), note="")
+        task = display.tasks[0]
+        last_line = 0.0
+
+        def update(done: float, total: float | None = None, note: str = "") -> None:
+            nonlocal last_line
+            display.update(task_id, completed=done, total=total, note=note)
+            elapsed = task.elapsed or 0.0
+            if not notices.is_terminal and elapsed - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+                last_line = elapsed
+                of = f"/{task.total:.0f}" if task.total else ""
+                left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
+                notices.print(f"{title}: {done:.0f}{of}{left} {note}".rstrip())
+
+        yield update

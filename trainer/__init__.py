@@ -1,0 +1,1 @@
+"""The training loop, its models and its tasks."""

@@ -1,0 +1,1 @@
+"""The packed encoder-decoder and its files."""

@@ -1,0 +1,1 @@
+"""What is learnt: examples, model and losses."""
