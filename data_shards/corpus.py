@@ -1,0 +1,108 @@
+"""A corpus: a folder of shards, committed by a manifest that is written last."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.shards import Record, Shard, ShardReader, write_shard
+from longloom.data_shards.stored import Format
+
+__all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "write_corpus"]
+
+SPLITS = ("train", "val", "test")
+MANIFEST = "manifest.json"
+FORMAT = Format("longloom-corpus", 1)
+DEFAULT_SHARD_SIZE = 1000
+
+_SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
+
+
+class Corpus:
+    """A prepared corpus. Opening one reads the manifest alone."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        if not (self.path / MANIFEST).is_file():
+            fault = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
+            raise InputError(f"{self.path} is not a corpus: {fault}. Make one with `longloom prepare`.")
+        manifest = FORMAT.read(self.path / MANIFEST)
+        try:
+            self.kind: str = manifest["kind"]
+            self.fingerprint: str = manifest["fingerprint"]
+            self.teacher: str = manifest["teacher"]
+            self.splitter: str = manifest["splitter"]
+            self.conventions = Conventions.from_json(manifest["conventions"])
+            self.dropped: dict[str, int] = dict(manifest["dropped"])
+            self.changed: dict[str, int] = dict(manifest["changed"])
+            self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
+            for shard in chain(*self._shards.values()):
+                if not _SHARD_NAME.fullmatch(shard.name):
+                    raise ValueError(f"'{shard.name}' is not the name of a shard in this folder")
+            if _fingerprint(manifest) != self.fingerprint:
+                raise ValueError("its fingerprint does not match its content")
+        except (KeyError, TypeError, ValueError) as error:
+            fault = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+            raise InputError(
+                f"{self.path / MANIFEST} is damaged: {fault}. Restore it, or prepare the corpus again."
+            ) from None
+
+    @property
+    def splits(self) -> dict[str, int]:
+        return {name: sum(shard.count for shard in shards) for name, shards in self._shards.items()}
+
+    def shards(self, split: str) -> list[Shard]:
+        if split not in self._shards:
+            raise InputError(f"{self.path} has no split '{split}'. {suggest(split, SPLITS)}")
+        return list(self._shards[split])
+
+    def open(self, shard: Shard) -> ShardReader:
+        return ShardReader(self.path, shard)
+
+    def records(self, split: str, limit: int | None = None) -> Iterator[Record]:
+        """The split's first `limit` records, or all of them, in their stored order."""
+        return islice(chain.from_iterable(map(self.open, self.shards(split))), limit)
+
+
+def write_corpus(
+    folder: Path,
+    splits: Mapping[str, Iterable[Record]],
+    *,
+    kind: str,
+    teacher: str,
+    splitter: str = "",
+    conventions: Conventions | None = None,
+    dropped: Mapping[str, int] | None = None,
+    changed: Mapping[str, int] | None = None,
+    shard_size: int = DEFAULT_SHARD_SIZE,
+) -> Corpus:
+    """Write records into a folder in the order given. `dropped` and `changed` are counts by reason."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
+    for name, written in shards.items():
+        records = iter(splits.get(name, ()))
+        while batch := list(islice(records, shard_size)):
+            written.append(asdict(write_shard(folder / f"{name}-{len(written):06d}.tar", batch)))
+    manifest = {
+        "kind": kind,
+        "teacher": teacher,
+        "splitter": splitter,
+        "dropped": dict(dropped or {}),
+        "changed": dict(changed or {}),
+        "conventions": (conventions or Conventions()).to_json(),
+        "shards": shards,
+    }
+    FORMAT.write(folder / MANIFEST, {"fingerprint": _fingerprint(manifest), **manifest})
+    return Corpus(folder)
+
+
+def _fingerprint(manifest: Mapping[str, Any]) -> str:
+    """A digest of all that a run's batches depend on, which includes the cut into shards."""
+    content = [manifest[key] for key in ("kind", "conventions", "shards")]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,94 @@
+"""One shard: a WebDataset tar file of JSON records, and an index of where each record's bytes lie."""
+
+import json
+import struct
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stored import file_sha256, flush_to_disk
+
+Record = dict[str, Any]
+
+_INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    count: int
+    sha256: str
+    size: int
+    index_sha256: str
+
+    @property
+    def index_name(self) -> str:
+        return _index_name(self.name)
+
+
+def _index_name(name: str) -> str:
+    return name.removesuffix(".tar") + ".idx"
+
+
+def write_shard(path: Path, records: Iterable[Record]) -> Shard:
+    """Write a shard and its index. The same name and records always give the same bytes."""
+    from webdataset import TarWriter
+
+    entries = []
+    options = {"user": "", "group": "", "mode": 0o444, "mtime": 0, "format": tarfile.USTAR_FORMAT}
+    with path.open("wb") as file, TarWriter(file, encoder=False, compress=False, **options) as writer:
+        for row, record in enumerate(records):
+            content = json.dumps(record, ensure_ascii=False, sort_keys=True).encode()
+            # A USTAR header is always one block.
+            entries.append(_INDEX_ENTRY.pack(writer.tarstream.offset + tarfile.BLOCKSIZE, len(content)))
+            writer.write({"__key__": f"{path.stem}-{row:06d}", "json": content})
+    index = path.with_name(_index_name(path.name))
+    index.write_bytes(b"".join(entries))
+    flush_to_disk(path)
+    flush_to_disk(index)
+    return Shard(path.name, len(entries), file_sha256(path), path.stat().st_size, file_sha256(index))
+
+
+class ShardReader:
+    """Random access to a verified shard. It keeps only the index, so hundreds can be alive at once."""
+
+    def __init__(self, folder: Path, shard: Shard) -> None:
+        self._path = folder / shard.name
+        _verify(self._path, shard.size, shard.sha256)
+        _verify(folder / shard.index_name, shard.count * _INDEX_ENTRY.size, shard.index_sha256)
+        self._index = (folder / shard.index_name).read_bytes()
+
+    def __len__(self) -> int:
+        return len(self._index) // _INDEX_ENTRY.size
+
+    def __getitem__(self, row: int) -> Record:
+        offset, size = _INDEX_ENTRY.unpack_from(self._index, range(len(self))[row] * _INDEX_ENTRY.size)
+        try:
+            with self._path.open("rb", buffering=0) as file:
+                file.seek(offset)
+                record: Record = json.loads(file.read(size))
+        except (OSError, ValueError):
+            raise _damaged(self._path, "changed while it was in use") from None
+        return record
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[row] for row in range(len(self)))
+
+
+def _verify(path: Path, size: int, sha256: str) -> None:
+    try:
+        if (found := path.stat().st_size) != size:
+            raise _damaged(path, f"has {found:,} bytes where {size:,} were written")
+        if file_sha256(path) != sha256:
+            raise _damaged(path, "was altered: its checksum differs from the manifest's")
+    except OSError as error:
+        raise _damaged(path, f"cannot be read ({error.strerror})") from None
+
+
+def _damaged(path: Path, fault: str) -> InputError:
+    return InputError(
+        f"The shard file {path} {fault}. Copy the corpus again, or prepare it with --overwrite."
+    )
