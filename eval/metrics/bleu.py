@@ -1,0 +1,45 @@
+"""B-n: corpus BLEU (Papineni et al., 2002) with equal weights on orders 1 to n, as NLTK computes it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """One text against its references. `matches` and `totals` have an entry for each order."""
+
+    matches: tuple[int, ...]
+    totals: tuple[int, ...]
+    length: int
+    reference_length: int
+
+
+def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
+    matches, totals = [], []
+    for order in range(1, n + 1):
+        found = count_ngrams(text, order)
+        allowed: NgramCounts = Counter()
+        for reference in references:
+            allowed |= count_ngrams(reference, order)
+        matches.append((found & allowed).total())
+        # NLTK charges a text that is too short for this order with one missed n-gram.
+        totals.append(max(1, found.total()))
+    closest = min(map(len, references), key=lambda length: (abs(length - len(text)), length))
+    return Overlap(tuple(matches), tuple(totals), len(text), closest)
+
+
+def corpus_bleu(overlaps: Sequence[Overlap]) -> float:
+    """From 0 to 1. There is no smoothing, so an order without a match makes it 0."""
+    matches = [sum(order) for order in zip(*(text.matches for text in overlaps), strict=True)]
+    totals = [sum(order) for order in zip(*(text.totals for text in overlaps), strict=True)]
+    if not matches or 0 in matches:
+        return 0.0
+    log_precision = math.fsum(math.log(hit / total) for hit, total in zip(matches, totals, strict=True))
+    length = sum(text.length for text in overlaps)
+    reference_length = sum(text.reference_length for text in overlaps)
+    log_brevity_penalty = min(0.0, 1 - reference_length / length)
+    return math.exp(log_brevity_penalty + log_precision / len(matches))
