@@ -1,0 +1,118 @@
+"""The steps that every kind of corpus goes through, and the counts of what they drop and change."""
+
+import logging
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.corpus import SPLITS, Record, write_corpus
+from longloom.data_shards.destination import staged
+from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.pool import Pool, Shares
+from longloom.data_shards.sentences import SPLITTER, split_sentences
+
+logger = logging.getLogger(__name__)
+
+# Called as progress(done, total, note).
+Progress = Callable[[float, float, str], None]
+
+_STYLE_SAMPLE = 2000
+
+
+@dataclass
+class Build:
+    folder: Path
+    pool: Pool
+    style: Conventions
+    progress: Progress
+    total_bytes: int
+    read_bytes: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    changed: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    @contextmanager
+    def start(
+        cls,
+        out: Path,
+        overwrite: bool,
+        paths: Sequence[Path],
+        style: Conventions | None,
+        progress: Progress | None,
+    ) -> Iterator["Build"]:
+        total = sum(path.stat().st_size for path in paths)
+        try:
+            with staged(out, overwrite) as folder, closing(Pool(folder / "pool.sqlite")) as pool:
+                yield cls(folder, pool, style or Conventions(), progress or (lambda *_: None), total)
+        except sqlite3.OperationalError as error:
+            raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
+
+    def record(self, prompt: str, sentences: list[str]) -> Record:
+        # Only a sentence's last stop is set apart, so a prompt of several is styled piece by piece.
+        opening = split_sentences(prompt) if self.style.spaced_punctuation else [prompt]
+        styled, replaced = self.style.restyle([*opening, *sentences])
+        self.changed["names_replaced"] += len(replaced)
+        return {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}
+
+    def reading(self, records: Iterable[Record], path: Path) -> Iterator[Record]:
+        """Pass records on, and report their length as a rough measure of the input read."""
+        for index, record in enumerate(records):
+            self.read_bytes += len(record["prompt"]) + sum(map(len, record["sentences"]))
+            if index % 100 == 0:
+                total = max(self.total_bytes, self.read_bytes)
+                self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {path.name}")
+            yield record
+
+    def drop_repeats(self) -> None:
+        self.dropped["leaks"] = self.pool.drop_leaks()
+        self.dropped["duplicates"] = self.pool.drop_duplicates()
+        if shared := self.pool.count_val_in_test():
+            logger.warning(f"{shared} validation record(s) are in the test files too. Both sets keep them.")
+
+    def write(
+        self, kind: str, in_file_order: Sequence[str], shares: Shares, shard_size: int, teacher: str | None
+    ) -> None:
+        from longloom.data_shards.teacher import DEFAULT_TEACHER  # It brings numpy with it.
+
+        if shard_size < 1:
+            raise InputError(f"A shard cannot hold {shard_size} records. Give a --shard-size of 1 or more.")
+        counts = {name: self.pool.count(name) for name in SPLITS}
+        if empty := [name for name, share in shares.items() if share and not counts[name]]:
+            logger.warning(f"No records are left for {' and '.join(empty)}.")
+        if self.style.placeholders and not self.changed["names_replaced"]:
+            logger.warning("No name was replaced. Names are recognised only with their capital letter.")
+        written = 0
+
+        def records(name: str) -> Iterator[Record]:
+            nonlocal written
+            for record in self.pool.records(name, in_hash_order=name not in in_file_order):
+                if (written := written + 1) % 1000 == 1:
+                    self.progress(written, sum(counts.values()), "records, writing shards")
+                yield record
+
+        write_corpus(
+            self.folder,
+            {name: records(name) for name in SPLITS},
+            kind=kind,
+            teacher=teacher or DEFAULT_TEACHER,
+            splitter=SPLITTER,
+            conventions=self._conventions(next(name for name in SPLITS if counts[name])),
+            dropped={"duplicates": 0, "leaks": 0, "empty": 0} | dict(sorted((+self.dropped).items())),
+            changed=dict(sorted((+self.changed).items())),
+            shard_size=shard_size,
+        )
+
+    def _conventions(self, split: str) -> Conventions:
+        sample = islice(self.pool.records(split, in_hash_order=True), _STYLE_SAMPLE)
+        found = Conventions.detect([[record["prompt"], *record["sentences"]] for record in sample])
+        return replace(
+            self.style,
+            lower_case=self.style.lower_case or found.lower_case,
+            placeholders=self.style.placeholders or found.placeholders,
+            spaced_punctuation=self.style.spaced_punctuation or found.spaced_punctuation,
+        )

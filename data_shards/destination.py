@@ -1,0 +1,81 @@
+"""The folder that receives a corpus: it ends up with the whole new corpus, or as it was."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
+from longloom.data_shards.errors import InputError
+
+_STAGING_PREFIX = ".preparing-"
+_SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})-\d+\.(?:tar|idx)")
+
+
+@contextmanager
+def staged(out: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder. The corpus written there moves to `out` if the block succeeds."""
+    created: list[Path] = []
+    staging = None
+    try:
+        try:
+            _existing_manifest(out)
+            created = [folder for folder in (out, *out.parents) if not folder.exists()]
+            out.mkdir(parents=True, exist_ok=True)
+            staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=out))
+        except OSError as error:
+            raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+        yield staging
+        _commit(staging, out, overwrite)
+    finally:
+        if staging:
+            shutil.rmtree(staging, ignore_errors=True)
+        for folder in created:
+            with suppress(OSError):  # Only an empty folder can be removed.
+                folder.rmdir()
+
+
+def _existing_manifest(out: Path) -> dict[str, object] | None:
+    if not out.exists() or (out.is_dir() and all(p.name.startswith(_STAGING_PREFIX) for p in out.iterdir())):
+        return None
+    try:
+        return FORMAT.read(out / MANIFEST)
+    except InputError:
+        raise InputError(
+            f"{out} exists and is not a corpus that this Longloom can read, so it is left alone, even with "
+            "--overwrite. Choose a new or empty folder for --out."
+        ) from None
+
+
+def _commit(staging: Path, out: Path, overwrite: bool) -> None:
+    old, new = _existing_manifest(out), FORMAT.read(staging / MANIFEST)
+    differing = [key for key in ("fingerprint", "teacher") if old is not None and old.get(key) != new[key]]
+    if old is not None and differing and not overwrite:
+        key = differing[0]
+        raise InputError(
+            f"{out} holds another corpus (its {key} is {old.get(key)}, and this one's is {new[key]}). "
+            "Choose another --out, or give --overwrite to replace it."
+        )
+    names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
+
+    def move_in() -> None:
+        if "fingerprint" in differing and (staging / MANIFEST).exists():
+            (out / MANIFEST).unlink(missing_ok=True)
+            shutil.rmtree(out / "cache", ignore_errors=True)
+        for path in out.iterdir():
+            if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
+                path.unlink()
+        # Equal content is moved in too, which repairs a damaged shard.
+        for name in (*names, MANIFEST):
+            with suppress(FileNotFoundError):
+                (staging / name).replace(out / name)
+
+    try:
+        move_in()
+    except KeyboardInterrupt:
+        move_in()  # Past this point there is no old corpus to go back to.
+        raise
+    for abandoned in out.glob(_STAGING_PREFIX + "*"):
+        shutil.rmtree(abandoned, ignore_errors=True)

@@ -1,0 +1,138 @@
+"""Records on their way into a corpus: rid of duplicates and leaks, dealt into splits, put in hash order.
+
+They wait in a scratch SQLite file, so that memory does not grow with the input.
+"""
+
+import hashlib
+import json
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from pathlib import Path
+
+from longloom.data_shards.corpus import SPLITS, Record
+from longloom.data_shards.errors import InputError
+
+Shares = Mapping[str, Fraction]
+
+# More windows than the longest novels have: such a file is many books without boundaries.
+MAX_BOOK_RECORDS = 10_000
+
+_IGNORED = re.compile(r"""[\s"'`“”‘’]+""")
+
+
+def parse_shares(split: str) -> dict[str, Fraction]:
+    """Each split's share of the whole, from a text such as 90/5/5."""
+    parts = [part.strip() for part in split.split("/")]
+    if len(parts) == 3 and all(re.fullmatch(r"\d{1,9}(\.\d{1,9})?|\.\d{1,9}", part) for part in parts):
+        weights = [Fraction(part) for part in parts]
+        if total := sum(weights):
+            return {name: weight / total for name, weight in zip(SPLITS, weights, strict=True)}
+    raise InputError(f"--split '{split}' is not the shares of train, val and test. Write it like 90/5/5.")
+
+
+def allot(count: int, shares: Shares) -> dict[str, int]:
+    """Deal `count` things among the splits, at least one to each with a share if there are enough.
+
+    The first split with a share takes what the others leave.
+    """
+    first, *others = [name for name in SPLITS if shares.get(name)] or ["train"]
+    counts, left = {}, count
+    for index, name in enumerate(others):
+        reserved = len(others) - index
+        counts[name] = max(0, min(max(1, round(count * shares[name])), left - reserved))
+        left -= counts[name]
+    return {first: left, **counts}
+
+
+class Pool:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path)
+        self._db.executescript(
+            """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
+            CREATE TABLE texts (id INTEGER PRIMARY KEY, record TEXT);
+            CREATE TABLE rows (id INTEGER PRIMARY KEY, split TEXT, key BLOB, spelling BLOB, book BLOB,
+                               position INTEGER);"""
+        )
+        self._next_id = 0
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, split: str, records: Iterable[Record], is_book: bool = False) -> int:
+        """Add records and return their number. Those of a book are dealt together."""
+        first, book = self._next_id, hashlib.sha256()
+        for position, record in enumerate(records):
+            content = json.dumps(record, ensure_ascii=False)
+            # Case, spacing, the style of quotes and the cut into sentences do not make another text.
+            key = _digest(_IGNORED.sub("", "".join([record["prompt"], *record["sentences"]])).casefold())
+            book.update(key)
+            row = (self._next_id, split, key, _digest(content), position if is_book else 0)
+            self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, NULL, ?)", row)
+            self._db.execute("INSERT INTO texts VALUES (?, ?)", (self._next_id, content))
+            self._next_id += 1
+        if is_book:
+            self._db.execute("UPDATE rows SET book = ? WHERE id >= ?", (book.digest()[:16], first))
+        return self._next_id - first
+
+    def drop_leaks(self) -> int:
+        return self._db.execute(
+            "DELETE FROM rows WHERE split = 'train' AND key IN (SELECT key FROM rows WHERE split != 'train')"
+        ).rowcount
+
+    def drop_duplicates(self) -> int:
+        """Of equal training records one stays, chosen by content so that the files' order plays no part."""
+        return self._db.execute(
+            """DELETE FROM rows WHERE id IN (SELECT id FROM (
+                SELECT id, row_number() OVER (PARTITION BY key ORDER BY book, spelling, position) AS copy
+                FROM rows WHERE split = 'train') WHERE copy > 1)"""
+        ).rowcount
+
+    def count_val_in_test(self) -> int:
+        query = """SELECT count(*) FROM rows
+            WHERE split = 'val' AND key IN (SELECT key FROM rows WHERE split = 'test')"""
+        return int(self._db.execute(query).fetchone()[0])
+
+    def count(self, split: str) -> int:
+        return int(self._db.execute("SELECT count(*) FROM rows WHERE split = ?", (split,)).fetchone()[0])
+
+    def draw_records(self, shares: Shares) -> None:
+        """Move training records to the other splits, in the order of their hashes."""
+        self._move(allot(self.count("train"), shares), "1 ORDER BY key")
+
+    def draw_books(self, shares: Shares) -> int:
+        """Move whole books to the other splits. Returns how many had to be cut into blocks instead."""
+        self._db.execute("CREATE INDEX by_book ON rows (book, position)")
+        query = "SELECT book, count(*) FROM rows WHERE split = 'train' GROUP BY book ORDER BY book"
+        sizes = dict(self._db.execute(query))
+        whole = [book for book, size in sizes.items() if size <= MAX_BOOK_RECORDS]
+        if len(whole) < len(allot(0, shares)):
+            whole = []
+        books = iter(whole)
+        for split, count in allot(len(whole), shares).items():
+            for _, book in zip(range(count), books, strict=False):
+                self._db.execute(
+                    "UPDATE rows SET split = ? WHERE book = ? AND split = 'train'", (split, book)
+                )
+        in_blocks = sizes.keys() - set(whole)
+        for book in in_blocks:
+            self._move(allot(sizes[book], shares), "book = ? ORDER BY position DESC", book)
+        return len(in_blocks) if len(allot(0, shares)) > 1 else 0
+
+    def records(self, split: str, in_hash_order: bool) -> Iterator[Record]:
+        order = "key, spelling" if in_hash_order else "id"
+        for (row,) in self._db.execute(f"SELECT id FROM rows WHERE split = ? ORDER BY {order}", (split,)):
+            yield json.loads(self._db.execute("SELECT record FROM texts WHERE id = ?", (row,)).fetchone()[0])
+
+    def _move(self, counts: Mapping[str, int], selection: str, *values: bytes) -> None:
+        for split in ("test", "val"):
+            self._db.execute(
+                f"""UPDATE rows SET split = ? WHERE id IN (
+                    SELECT id FROM rows WHERE split = 'train' AND {selection} LIMIT ?)""",
+                (split, *values, counts.get(split, 0)),
+            )
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]

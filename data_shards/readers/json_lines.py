@@ -1,0 +1,87 @@
+"""Stories in JSON Lines, or in one JSON array."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.story import Reading, Story, explain_missing, find_columns
+from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
+
+
+def read_json_lines(path: Path, reading: Reading) -> Iterator[Story]:
+    for place, value in _values(path, reading.encoding):
+        yield _story(value, reading, f"{path}, {place}")
+
+
+def _values(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
+    lines = read_lines(path, encoding)
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    number, first = next(filled, (0, "[]"))
+    if first.strip() in ("[", "{", "[{") or first.rstrip().endswith(","):
+        first = _rest_of_document(path, first, lines)
+    value, second = _parse(path, number, first), list(islice(filled, 1))
+    if isinstance(value, list) and not second:
+        yield from ((f"item {index}", item) for index, item in enumerate(value, 1))
+        return
+    yield f"line {number}", value
+    for number, line in chain(second, filled):
+        yield f"line {number}", _parse(path, number, line)
+
+
+def _rest_of_document(path: Path, first: str, lines: Iterator[str]) -> str:
+    parts, size = [first], 0
+    for line in lines:
+        parts.append(line)
+        if (size := size + len(line)) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{path} is too large for one JSON document. Save it as JSON Lines.")
+    return "\n".join(parts)
+
+
+def _parse(path: Path, number: int, text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        fault = f"line {number + error.lineno - 1}, column {error.colno}, is not JSON ({error.msg})"
+    except (RecursionError, ValueError):
+        fault = f"line {number}, is nested too deeply or holds a number that is too long"
+    raise InputError(f"{path}, {fault}. Write one JSON object a line, or give another --format.")
+
+
+def _story(value: Any, reading: Reading, place: str) -> Story:
+    if not isinstance(value, dict):
+        return Story(None, _text(value, place))
+    keys = list(value)
+    columns = find_columns(keys, reading)
+    if columns is None:
+        raise InputError(f"{place}: {explain_missing(keys, reading, 'key')}")
+
+    def field(index: int) -> str | list[str]:
+        return _text(value[keys[index]], f"{place}, key '{keys[index]}'")
+
+    def joined(index: int) -> str:
+        text = field(index)
+        return text if isinstance(text, str) else " ".join(text)
+
+    prompt = None if columns.prompt is None else joined(columns.prompt)
+    return Story(
+        prompt, field(columns.story[0]) if len(columns.story) == 1 else [*map(joined, columns.story)]
+    )
+
+
+def _text(value: Any, place: str) -> str | list[str]:
+    if value is None:
+        return ""
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str) for part in parts):
+        raise InputError(f"{place}, is neither a text nor a list of sentences. Correct it.")
+    try:
+        "".join(parts).encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{place}, holds half of a surrogate pair (\\ud800 to \\udfff). Remove it."
+        ) from None
+    text: str | list[str] = value
+    return text
