@@ -8,6 +8,10 @@ class InputError(Exception):
     """Something that the user gave is wrong. The message names the place and the remedy. Exit code 2."""
 
 
+class NewerFormatError(InputError):
+    """A file is sound, but was stored by a later release."""
+
+
 class RunError(Exception):
     """The input was sound but the work could not be finished. Exit code 1."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, NewerFormatError
 
 
 @contextmanager
@@ -66,7 +66,7 @@ class Format:
 
     def check_version(self, path: Path, version: object) -> None:
         if not isinstance(version, int) or not 1 <= version <= self.version:
-            raise InputError(
+            raise NewerFormatError(
                 f"{path} has version {version} of the {self.name} format, and this Longloom reads up to "
                 f"version {self.version}. Upgrade Longloom."
             )

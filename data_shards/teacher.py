@@ -1,6 +1,7 @@
 """The teacher: a sentence-transformers model that says how alike two sentences are."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -37,6 +38,18 @@ class Teacher:
         """Unit vectors, [sentences, width], so that a dot product is a cosine."""
         vectors = self._model.encode(list(sentences), normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)
+
+
+def fetch_teacher(name: str) -> None:
+    """Make sure that the teacher can be had. One in the hub's cache is spared the seconds of loading it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # Not a name that the hub could have.
+        if all(
+            isinstance(try_to_load_from_cache(name, f), str) for f in ("modules.json", "model.safetensors")
+        ):
+            return
+    load_teacher(name)
 
 
 @cache

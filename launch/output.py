@@ -34,6 +34,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     results.print(table)
 
 
+def print_scores(
+    metrics: Mapping[str, float],
+    signatures: Mapping[str, str],
+    counts: Mapping[str, int],
+    intervals: Mapping[str, Sequence[float]] | None = None,
+) -> None:
+    print_table(
+        ("metric", "value", "signature"), [(name, metrics[name], signatures[name]) for name in metrics]
+    )
+    for name, (low, high) in (intervals or {}).items():
+        results.print(f"95% interval of {name}: {low:.4f} to {high:.4f}")
+    results.print(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items()))
+
+
 @contextmanager
 def progress(title: str, total: float | None = None, start: float = 0) -> Iterator[Callable[..., None]]:
     """Show a bar with the time left, or a line now and then where standard error is no terminal.

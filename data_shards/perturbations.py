@@ -1,0 +1,46 @@
+"""Negative samples: a text with a sentence repeated or substituted, or with its sentences shuffled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["repeat", "substitute", "shuffle"]
+
+
+@dataclass(frozen=True)
+class Negative:
+    kind: Kind
+    picks: list[int]
+    """Indices into the text's own sentences followed by the other text's."""
+
+
+def draw_negative(own: int, other: int, random: np.random.Generator) -> Negative | None:
+    """One negative for a text of `own` sentences, given another text of `other`.
+
+    The kinds that the two sizes allow are equally likely. None when they allow none.
+    """
+    kinds: list[Kind] = ["repeat", "shuffle"] if own > 1 else []
+    if other:
+        kinds.append("substitute")
+    if not kinds:
+        return None
+    kind = kinds[random.integers(len(kinds))]
+    if kind == "shuffle":
+        return Negative(kind, shuffled(own, random))
+    picks = list(range(own))
+    if kind == "repeat":
+        overwritten, copied = random.choice(own, size=2, replace=False).tolist()
+        picks[overwritten] = copied
+    else:
+        picks[random.integers(own)] = own + int(random.integers(other))
+    return Negative(kind, picks)
+
+
+def shuffled(size: int, random: np.random.Generator) -> list[int]:
+    """A uniform permutation of two or more things, other than the identity."""
+    if size < 2:
+        raise ValueError("A shuffle needs two sentences or more.")
+    while (picks := random.permutation(size).tolist()) == list(range(size)):
+        pass
+    return picks

@@ -1,0 +1,22 @@
+"""Perplexity: exp of the summed loss over the summed tokens. Marker labels are left out."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from longloom.trainer.models.output_layer import OutputLayer
+from longloom.trainer.tasks.story_layout import Story
+
+
+def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float, int]:
+    """(summed loss, tokens scored), given the story's decoder states. `<s>` and the end token count."""
+    markers = {*story.sen, *(position + 1 for position in story.sen)}
+    rows = [row for row in range(len(story.labels)) if row not in markers]
+    labels = torch.tensor([story.labels[row] for row in rows], device=states.device)
+    return float(output.token_losses(states[rows], labels).double().sum()), len(rows)
+
+
+def perplexity(losses: Sequence[tuple[float, int]]) -> float:
+    return math.exp(sum(loss for loss, _ in losses) / sum(tokens for _, tokens in losses))

@@ -1,0 +1,194 @@
+"""Starting a private Ray that talks to loopback alone, or joining the user's cluster."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from longloom.data_shards.errors import InputError
+from longloom.launch.output import notices
+from longloom.trainer.hardware import choose_device, gpu_count
+
+log = logging.getLogger(__name__)
+
+_OBJECT_STORE_BYTES = 200 * 2**20  # Batches and weights never pass through Ray.
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # A head reports once even with statistics off.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Actors that reserve no GPU may still share the workers'.
+}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def most_local_workers() -> int:
+    """Some more than there are cores, so that a cluster's recipe can be tried on a laptop."""
+    return max(4, 2 * cores())
+
+
+def cluster_address(named: str | None) -> str | None:
+    """The cluster to join: the one named, else the one of `ray job submit`. None means a private Ray."""
+    address = named or os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def check_local_request(workers: int, device: str) -> None:
+    on_gpus = choose_device(device).type == "cuda"
+    most = gpu_count() if on_gpus else most_local_workers()
+    if workers > most:
+        raise InputError(
+            f"workers is {workers}, but this machine can run {most} on its {'GPUs' if on_gpus else 'cores'}. "
+            "Lower workers, or name a cluster with cluster=ADDRESS."
+        )
+
+
+def refuse_temporary(path: Path, remedy: str) -> None:
+    if "working_dir_files" in path.resolve().parts:
+        raise InputError(
+            f"{path} is in the working folder of a Ray job, which Ray deletes afterwards. {remedy}"
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    private: bool
+
+    def has_gpus(self) -> bool:
+        import ray
+
+        return bool(ray.cluster_resources().get("GPU"))
+
+    def threads(self, processes: int) -> int:
+        """This machine's cores are shared out. On a cluster, a process gets one unless the recipe asks."""
+        return max(1, cores() // max(processes, 1)) if self.private else 1
+
+    def check_capacity(self, workers: int, threads: int, on_gpus: bool) -> None:
+        import ray
+
+        places = 0
+        for node in filter(lambda node: node["Alive"], ray.nodes()):
+            by_cpus = int(node["Resources"].get("CPU", 0) // threads)
+            places += min(by_cpus, int(node["Resources"].get("GPU", 0))) if on_gpus else by_cpus
+        if workers > places:
+            raise InputError(
+                f"workers is {workers}, but the cluster has room for {places} with {threads} CPUs"
+                f"{' and a GPU' if on_gpus else ''} each. Lower workers or threads, or add nodes."
+            )
+
+
+@contextmanager
+def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
+    """Ray, connected. A connection that the calling program has made already is used and left open."""
+    address = cluster_address(named)
+    os.environ.update({name: os.environ.get(name, value) for name, value in _QUIET.items()})
+    if address is None:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read at import; 0 means loopback.
+    import ray
+
+    if ray.is_initialized():
+        yield Cluster(private=False)
+        return
+    with _private_ray() if address is None else _joined_ray(address):
+        yield Cluster(private=address is None)
+
+
+@contextmanager
+def _joined_ray(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        if address != "auto":
+            # Ray itself would try for many minutes.
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if place.scheme or not place.port:
+                raise ValueError("it is not of the form HOST:PORT")
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {reason}. Give its head's HOST:PORT, and its token in "
+            "RAY_AUTH_TOKEN."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    import ray
+
+    log.info("Starting Ray on this machine.")
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray stores one in ~/.ray.
+    # Not under TMPDIR if it is long: Ray's sockets go in here, and their paths are limited to 107 bytes.
+    scratch = Path(tempfile.mkdtemp(prefix="loom", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"))
+    # Ray's dashboard process asks the clouds' metadata addresses unless it finds this file in its home.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    home, strangers = str(Path.home()), set(psutil.Process().children(recursive=True))
+    try:
+        try:
+            os.environ["HOME"] = str(scratch)
+            with redirect_stdout(notices.file):
+                ray.init(
+                    address="local",
+                    num_cpus=most_local_workers(),
+                    num_gpus=gpu_count(),
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env={"env_vars": {"HOME": home, **_loopback_only()}},
+                    _temp_dir=str(scratch),
+                )
+        finally:
+            os.environ["HOME"] = home
+        yield
+    finally:
+        with _undisturbed():
+            # Listed first, because Ray's workers are no longer our descendants once their parent is gone.
+            started = set(psutil.Process().children(recursive=True)) - strangers
+            ray.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(started, timeout=2)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _loopback_only() -> dict[str, str]:
+    """Left alone, gloo and NCCL look up the host's name and listen on its outward address."""
+    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    return {variable: name for name in loopback for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A second Ctrl-C must not cut the clean-up short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,67 @@
+"""The `generate` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import longloom
+from longloom.data_shards.errors import InputError
+from longloom.launch.commands import options
+from longloom.launch.output import JsonFlag, print_json, progress
+
+
+def generate(
+    model: options.Model,
+    prompt: Annotated[str | None, typer.Argument(help="A first sentence, or a writing prompt.")] = None,
+    input_file: Annotated[Path | None, typer.Option("--input", help="A file with a prompt a line.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The file's encoding. Default: detected.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Keep the corpus's style, not ordinary prose.")] = False,
+    seed: options.Seed = None,
+    top_p: options.TopP = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    batch: options.Batch = 32,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a story for each prompt, one a line."""
+    if (prompt is None) == (input_file is None):
+        raise InputError("Give either a PROMPT or --input FILE.")
+    prompts = _read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
+    if not prompts[0]:
+        raise InputError("The prompt is empty. Give the story's first sentence.")
+    teller = longloom.load(model, device=device, precision=precision)
+    with progress("Writing", len(prompts)) as update:
+        stories = teller.write(
+            prompts,
+            seed=seed,
+            top_p=top_p,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            batch=batch,
+            raw=raw,
+            report=update,
+        )
+    texts = [story.text for story in stories]
+    if as_json:
+        print_json({"prompts": prompts, "texts": texts, "sentences": [story.sentences for story in stories]})
+    else:
+        typer.echo("\n".join(texts))
+
+
+def _read_prompts(path: Path, encoding: str | None) -> list[str]:
+    from longloom.data_shards.readers.text import read_lines
+
+    prompts = [line.strip() for line in read_lines(path, encoding)]
+    while prompts and not prompts[-1]:
+        prompts.pop()
+    if not prompts:
+        raise InputError(f"{path} holds no prompt. Write one a line.")
+    if "" in prompts:
+        # Skipping it would shift every later story against its prompt's line.
+        raise InputError(
+            f"{path}, line {prompts.index('') + 1}: the prompt is empty. Fill or delete the line."
+        )
+    return prompts

@@ -1,0 +1,33 @@
+"""The `train` command."""
+
+from typing import Annotated
+
+import typer
+
+from longloom.launch.output import JsonFlag, print_json, print_table, results
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A YAML file, or a bundled recipe such as hint/roc.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as data=CORPUS out=RUN steps=300."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a model. Run again, it resumes."""
+    from longloom.trainer.recipe_files import load_recipe
+
+    loaded = load_recipe(recipe, overrides or [])
+
+    from longloom.launch import training
+
+    summary = training.train(loaded)
+    if as_json:
+        print_json(summary)
+        return
+    print_table(("metric", "value"), summary["metrics"].items())
+    results.print(
+        f"The model of step {summary['best_step']} of {summary['step']} is in {summary['model']}.",
+        soft_wrap=True,
+    )

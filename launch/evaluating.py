@@ -1,0 +1,49 @@
+"""Evaluating a stored model on request, and adding the result to its run's record."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from longloom.data_shards.errors import InputError
+from longloom.eval.request import Findings, Request, digest
+from longloom.eval.stories import evaluate_here
+from longloom.launch.actors import Actors
+from longloom.launch.cluster import cluster_address, ray_cluster
+from longloom.launch.output import progress
+from longloom.launch.tracking import Mirror
+from longloom.trainer.models.card import Card
+from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.run_folder import RunFolder
+
+
+def evaluate(request: Request, actors: int, address: str | None = None) -> Findings:
+    """In Ray actors, or in this process if there are to be none."""
+    request.check(here=not actors or cluster_address(address) is None)
+    with progress("Evaluating", request.size) as update:
+        if actors:
+            with ray_cluster(address) as cluster, Actors(actors, cluster.threads(actors)) as pool:
+                findings = pool.evaluate(request, update)
+        else:
+            findings = evaluate_here(request, update)
+    if run := _run_of(request.model):
+        _record(run, request, findings)
+    return findings
+
+
+def _run_of(model: Path) -> RunFolder | None:
+    run = RunFolder(model.parent.parent if model.parent.name == "checkpoints" else model.parent)
+    return run if run.identity.exists() and os.access(run.path, os.W_OK) else None
+
+
+def _record(run: RunFolder, request: Request, findings: Findings) -> None:
+    """Under a label such as `test-500`, which also gets a digest unless the settings are the run's own."""
+    card, label = Card.read(request.model), f"{request.split}-{request.size}"
+    used = request.corpus.fingerprint, request.sampling, request.teacher
+    if used != (card.corpus_fingerprint, card.sampling, card.teacher):
+        label += f"-{digest(repr(used))}"
+    findings.store(run, label)
+    tracking = load_recipe(run.recipe).tracking
+    if tracking.enabled:
+        mirror = Mirror(run, tracking.experiment)
+        with suppress(InputError), run.lease("driver"):  # A job that holds the folder sends the news itself.
+            mirror.try_sync()

@@ -1,0 +1,82 @@
+"""Evaluating a run's checkpoints as they are committed."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from longloom.data_shards.errors import InputError, RunError
+from longloom.eval.request import Request
+from longloom.launch.actors import Actors
+from longloom.launch.output import progress
+from longloom.trainer.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(self, plan: Plan, actors: Actors) -> None:
+        self._plan, self._run, self._actors = plan, plan.run, actors
+        self._seen = max(plan.start.step - 1, 0)
+
+    def evaluate_newest(self, tick: Callable[[], None]) -> None:
+        """While training goes on. A failure here is a warning, as it must not stop the training."""
+        steps = [step for step in self._run.checkpoints.steps() if step > self._seen]
+        if not steps:
+            return
+        self._mention_skipped(steps[-1], sparing=())
+        if steps[-1] not in self._run.own_evaluations():
+            try:
+                self._evaluate(steps[-1], lambda done: tick())
+            except (InputError, RunError) as error:
+                log.warning("Step %d was not evaluated, and training goes on. %s", steps[-1], error)
+
+    def finish(self) -> None:
+        """After training: the best checkpoint and the last, whatever else was skipped."""
+        last, done = self._run.checkpoints.latest(), self._run.own_evaluations()
+        self._mention_skipped(last.step, sparing=(last.best_step,))
+        for step in sorted({last.best_step, last.step}):
+            request = self._request(step)
+            if step not in done:
+                with progress(f"Evaluating step {step}", request.size) as update:
+                    self._evaluate(step, update)
+            elif not request.settings().items() <= done[step]["settings"].items():
+                log.warning(
+                    "Step %d keeps its figures, from other settings. `longloom evaluate` gives new ones.",
+                    step,
+                )
+
+    def _mention_skipped(self, newest: int, sparing: tuple[int, ...]) -> None:
+        every, done = self._plan.recipe.checkpoint_every, self._run.own_evaluations()
+        between = range((self._seen // every + 1) * every, newest, every)
+        if skipped := [step for step in between if step not in sparing and step not in done]:
+            steps = ", ".join(map(str, skipped))
+            log.info("Evaluation is behind training: it skips step %s and goes to step %d.", steps, newest)
+        self._seen = newest
+
+    def _evaluate(self, step: int, report: Callable[[float], Any]) -> None:
+        pin = self._run.checkpoints.pin(step)
+        pin.touch()
+        try:
+            findings = self._actors.evaluate(self._request(step), report)
+        finally:
+            pin.unlink()
+        findings.store(self._run)
+        log.info(
+            "Step %d: %s", step, ", ".join(f"{name} {value:.4g}" for name, value in findings.metrics.items())
+        )
+
+    def _request(self, step: int) -> Request:
+        recipe, corpus = self._plan.recipe, self._plan.corpus
+        return Request(
+            model=self._run.checkpoints.folder(step),
+            step=step,
+            corpus=corpus,
+            split=recipe.evaluation.split,
+            limit=recipe.evaluation.limit,
+            metrics=recipe.evaluation.metrics,
+            sampling=recipe.sampling,
+            teacher=recipe.teacher or corpus.teacher,
+            batch=recipe.evaluation.batch,
+            device="cpu" if recipe.device == "cpu" else "auto",
+            precision="fp32" if recipe.precision == "fp32" else "auto",
+        )

@@ -1,0 +1,231 @@
+"""MLflow as a mirror of the run folder. No other file knows MLflow."""
+
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stored import Format
+from longloom.launch.background import repeating
+from longloom.launch.cluster import refuse_temporary
+from longloom.trainer.recipe import keys
+from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+
+log = logging.getLogger(__name__)
+
+TRACKING_FORMAT = Format("longloom-tracking", 1)
+_SQLITE = "sqlite:///"
+_LONGEST_PARAMETER = 500
+_METRICS_IN_A_CALL = 1000
+_SILENCE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+_IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+
+
+def _mlflow() -> Any:
+    for name, value in (_SILENCE | _IMPATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}).items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    return mlflow
+
+
+def public(text: str) -> str:
+    """Without the user name and password of any address in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def _known_runs(run: RunFolder) -> dict[str, str]:
+    """MLflow's run id in each store that mirrors the folder, the latest last."""
+    return TRACKING_FORMAT.read(run.tracking)["runs"] if run.tracking.exists() else {}
+
+
+def tracking_uri(run: RunFolder | None = None) -> str:
+    """MLFLOW_TRACKING_URI, else the store that the run used last, else `mlflow.db` in the working folder."""
+    used = list(_known_runs(run))[-1:] if run else []
+    still_there = [uri for uri in used if not (file := _sqlite_file(uri)) or file.exists()]
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or next(iter(still_there), f"{_SQLITE}mlflow.db")
+    return f"{_SQLITE}{file.resolve()}" if (file := _sqlite_file(uri)) else uri
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+
+
+def open_store(uri: str, experiment: str) -> tuple[Any, str]:
+    """A client and the experiment's id."""
+    mlflow = _mlflow()
+
+    def connect(artifacts: str | None) -> tuple[Any, str]:
+        client = mlflow.MlflowClient(uri)
+        found = client.get_experiment_by_name(experiment)
+        return client, found.experiment_id if found else client.create_experiment(experiment, artifacts)
+
+    if not (file := _sqlite_file(uri)):
+        return connect(None)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):  # Processes that create the tables at the same time crash.
+        return connect((file.parent / "mlflow-artifacts").as_uri())
+
+
+class Mirror:
+    """Sends what the run folder holds and MLflow lacks, and never a (key, step) twice."""
+
+    def __init__(self, run: RunFolder, experiment: str) -> None:
+        self._run, self._experiment, self.uri = run, experiment, tracking_uri(run)
+        self.run_id: str | None = None
+        self._client: Any = None
+        self._offset, self._sent, self._uploaded = 0, set[tuple[str, int]](), set[str]()
+        self._warned = False
+        if file := _sqlite_file(self.uri):
+            refuse_temporary(file, "Set MLFLOW_TRACKING_URI to a server, or to sqlite:////absolute/path.db.")
+        if not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://|databricks", self.uri):
+            raise InputError(
+                f"MLFLOW_TRACKING_URI is '{public(self.uri)}', which is no server or database. "
+                "Set it to http://HOST:PORT or sqlite:///PATH, or unset it."
+            )
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Mirror the folder while the block runs, off the main thread, and then say how the run ended."""
+        status = "FAILED"
+        try:
+            with repeating(lambda: self.try_sync("RUNNING"), seconds=2):
+                yield
+            status = "FINISHED"
+        except (KeyboardInterrupt, SystemExit):
+            status = "KILLED"
+            raise
+        finally:
+            self._warned = False
+            self.try_sync(status)
+
+    def try_sync(self, status: str | None = None) -> None:
+        try:
+            self.sync(status)
+        except InputError as error:
+            if not self._warned:
+                log.warning("%s", error)
+            self._warned = True
+
+    def sync(self, status: str | None = None) -> None:
+        try:
+            first = self._client is None
+            if first:
+                self._connect()
+            self._send_news()
+            if status == "RUNNING" and first:
+                self._client.update_run(self.run_id, status=status)
+            elif status not in (None, "RUNNING"):
+                self._client.set_terminated(self.run_id, status)
+        except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
+            self._client = None  # What a failed call left behind is learnt on connecting again.
+            reason = public(str(error).strip().partition("\n")[0])[:200]
+            raise InputError(
+                f"MLflow at {public(self.uri)} cannot be written to ({reason}). The run folder has "
+                f"everything, and `longloom sync {self._run.path}` sends it later."
+            ) from None
+
+    def _connect(self) -> None:
+        client, experiment_id = open_store(self.uri, self._experiment)
+        known, store = _known_runs(self._run), public(self.uri)
+        found = self._find(client, known.pop(store, None))
+        found = found or client.create_run(experiment_id, run_name=self._run.path.name)
+        self._client, self.run_id = client, found.info.run_id
+        TRACKING_FORMAT.write(self._run.tracking, {"runs": known | {store: self.run_id}})
+        histories = (client.get_metric_history(self.run_id, key) for key in found.data.metrics)
+        self._sent = {(point.key, point.step) for history in histories for point in history}
+        self._describe(found.data.params)
+
+    @staticmethod
+    def _find(client: Any, run_id: str | None) -> Any:
+        try:
+            found = client.get_run(run_id) if run_id else None
+        except _mlflow().MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return found if found and found.info.lifecycle_stage == "active" else None
+
+    def _describe(self, logged: dict[str, str]) -> None:
+        """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
+        entities, identity = _mlflow().entities, RUN_FORMAT.read(self._run.identity)
+        values = {key: str(value) for key, value, _ in keys(load_recipe(self._run.recipe))}
+        values |= {
+            "corpus_fingerprint": identity["corpus_fingerprint"],
+            "code_version": identity["code_versions"][-1],
+        }
+        for key, value in values.items():
+            if len(value) > _LONGEST_PARAMETER:
+                values[key] = f"{value[: _LONGEST_PARAMETER - 30]}... (whole in recipe.yaml)"
+        tags = {f"resumed.{key}": value for key, value in values.items() if logged.get(key, value) != value}
+        self._client.log_batch(
+            self.run_id,
+            params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
+            tags=[entities.RunTag(*tag) for tag in (tags | {"run_folder": str(self._run.path)}).items()],
+        )
+        self._client.log_artifact(self.run_id, str(self._run.recipe))
+
+    def _send_news(self) -> None:
+        lines, offset = self._run.metrics.read_from(self._offset)
+        points = {
+            (key, line["step"]): value for line in lines for key, value in line.items() if key != "step"
+        }
+        evaluations = {
+            name: found for name, found in self._run.stored_evaluations() if name not in self._uploaded
+        }
+        for found in evaluations.values():
+            prefix = f"{found['label']}/" if found["label"] else ""
+            points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
+        now, metric = int(time.time() * 1000), _mlflow().entities.Metric
+        news = [
+            metric(key, value, now, step)
+            for (key, step), value in points.items()
+            if (key, step) not in self._sent
+        ]
+        for start in range(0, len(news), _METRICS_IN_A_CALL):
+            self._client.log_batch(self.run_id, metrics=news[start : start + _METRICS_IN_A_CALL])
+        self._sent.update(points)
+        self._offset = offset
+        for name in evaluations:
+            for file in (self._run.evaluations / f"{name}.json", self._run.samples / f"{name}.jsonl"):
+                if file.exists():
+                    self._client.log_artifact(self.run_id, str(file), file.parent.name)
+            self._uploaded.add(name)
+
+
+def check_store_exists(uri: str) -> None:
+    if (file := _sqlite_file(uri)) and not file.exists():
+        raise InputError(
+            f"There is no MLflow store at {file}. Run this where you trained, or name a run folder."
+        )
+
+
+def serve(uri: str, port: int) -> None:
+    """Become MLflow's server for a store, on loopback."""
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    # The store goes by the environment, where a password in it is hidden from other users.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    sys.stdout.flush()
+    os.dup2(2, 1)
+    os.execve(sys.executable, command, _SILENCE | dict(os.environ) | settings)

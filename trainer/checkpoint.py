@@ -1,0 +1,121 @@
+"""A run's checkpoints. Each is a whole model folder plus the optimizer's state, whatever the number of
+workers or the ZeRO stage, and exists only once its manifest, written last, does."""
+
+import logging
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from longloom.data_shards.errors import InputError, NewerFormatError
+from longloom.data_shards.stored import Format, file_sha256, flush_to_disk
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = Format("longloom-checkpoint", 1)
+MANIFEST = "checkpoint.json"
+OPTIMIZER = "optimizer.safetensors"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All of a run's state that is no tensor. The data's state is the step."""
+
+    step: int = 0
+    best_step: int = 0
+    best_loss: float | None = None
+    truncated_texts: int = 0
+
+
+class Checkpoints:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, step: int) -> Path:
+        return self.root / f"step-{step:08d}"
+
+    def steps(self) -> list[int]:
+        """The committed steps, oldest first."""
+        return [step for step in self._begun() if (self.folder(step) / MANIFEST).exists()]
+
+    def progress(self, step: int) -> Progress:
+        path = self.folder(step) / MANIFEST
+        try:
+            return Progress(**CHECKPOINT_FORMAT.read(path)["progress"])
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+    def latest(self) -> Progress:
+        steps = self.steps()
+        return self.progress(steps[-1]) if steps else Progress()
+
+    def commit(self, progress: Progress, write: Callable[[Path], None]) -> None:
+        folder = self.folder(progress.step)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        write(folder)
+        files = sorted(folder.iterdir())
+        for file in files:
+            flush_to_disk(file)
+        checksums = {file.name: file_sha256(file) for file in files}
+        CHECKPOINT_FORMAT.write(folder / MANIFEST, {"progress": asdict(progress), "files": checksums})
+
+    def newest_whole(self) -> Progress:
+        """Where a run can go on: the newest checkpoint that is undamaged, together with its best one."""
+        faults = []
+        for step in reversed(self.steps()):
+            fault = self._fault(step)
+            if fault is None and (progress := self.progress(step)).best_step != step:
+                fault = self._fault(progress.best_step)
+            if fault is None:
+                return progress
+            log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
+            faults.append(fault)
+        if faults:
+            raise InputError(
+                f"No checkpoint in {self.root} is whole: {faults[0]}. Restore one, or choose another out."
+            )
+        return Progress()
+
+    def set_aside_after(self, step: int) -> None:
+        """Clear the way for a run that goes on from `step`. What was committed is kept under another name."""
+        for later in (begun for begun in self._begun() if begun > step):
+            folder = self.folder(later)
+            if (folder / MANIFEST).exists():
+                earlier = len(list(self.root.glob(f"{folder.name}.damaged-*")))
+                folder.rename(folder.with_suffix(f".damaged-{earlier + 1}"))
+            else:
+                log.info("The checkpoint of step %d was cut off while it was written, and is skipped.", later)
+                shutil.rmtree(folder)
+
+    def prune(self, keep: int) -> None:
+        """Keep the newest few, the best as each of them knows it, and the one that is being evaluated."""
+        newest = self.steps()[-keep:]
+        kept = {*newest, *(self.progress(step).best_step for step in newest)}
+        for step in self._begun():
+            if step not in kept and not self.pin(step).exists():
+                (self.folder(step) / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(self.folder(step), ignore_errors=True)
+
+    def pin(self, step: int) -> Path:
+        """While this file exists, the checkpoint is not pruned."""
+        return self.folder(step).with_suffix(".pin")
+
+    def _begun(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def _fault(self, step: int) -> str | None:
+        folder = self.folder(step)
+        try:
+            files = CHECKPOINT_FORMAT.read(folder / MANIFEST)["files"]
+        except NewerFormatError:
+            raise
+        except (InputError, KeyError):
+            return f"{folder / MANIFEST} is missing or damaged"
+        present = {file.name for file in folder.iterdir()}
+        for name, checksum in files.items():
+            if name not in present or file_sha256(folder / name) != checksum:
+                return f"{folder / name} is missing or damaged"
+        return None

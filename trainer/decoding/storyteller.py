@@ -1,0 +1,117 @@
+"""A trained story model, ready to write: what `longloom.load` returns."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.order import Purpose, random_stream
+from longloom.trainer.decoding.stories import sample_stories
+from longloom.trainer.hardware import choose_device, choose_precision, computing_in
+from longloom.trainer.models.card import Card, find_model
+from longloom.trainer.models.hint import HintModel
+from longloom.trainer.models.hint_files import read_hint
+from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.story_layout import StoryLayout
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Written:
+    sentences: list[str]
+    finished: bool
+    """False if the story was stopped at the token limit."""
+    prompt_cut: bool
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.sentences)
+
+
+@dataclass(frozen=True, repr=False)
+class Storyteller:
+    model: HintModel
+    layout: StoryLayout
+    card: Card
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def load(cls, path: str | Path, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
+        folder, place = find_model(path), choose_device(device)
+        card, precision = Card.read(folder), choose_precision(precision, place)
+        model = read_hint(folder).to(place).eval()
+        return cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
+
+    @overload
+    def generate(self, prompts: str, **options: object) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, prompts: Sequence[str], **options: object) -> list[str]: ...
+    def generate(self, prompts: str | Sequence[str], **options: Any) -> str | list[str]:
+        """A story for a prompt, or a list of stories for a list of prompts. For the options, see `write`."""
+        if isinstance(prompts, str):
+            return self.write([prompts], **options)[0].text
+        return [story.text for story in self.write(prompts, **options)]
+
+    def write(
+        self,
+        prompts: Sequence[str],
+        *,
+        seed: int | None = None,
+        top_p: float | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        batch: int = 32,
+        raw: bool = False,
+        report: Callable[[float], None] = lambda done: None,
+    ) -> list[Written]:
+        """Stories with their sentence boundaries. Settings that are not given are the recipe's.
+
+        Prompts and stories are ordinary prose, whatever the corpus's conventions, unless `raw` is set.
+        """
+        sampling = self.card.sampling.changed(
+            seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens
+        )
+        if batch < 1:
+            raise InputError(f"batch is {batch}, and must be at least 1.")
+        conventions = self.card.conventions
+        styled = [(prompt, {}) if raw else conventions.apply(prompt) for prompt in prompts]
+        stories: list[Written] = []
+        for start in range(0, len(styled), batch):
+            group = [prompt for prompt, _ in styled[start : start + batch]]
+            stories += self.sample(group, range(start, start + len(group)), sampling)
+            report(len(stories))
+        if cut := sum(story.prompt_cut for story in stories):
+            log.warning("%d of %d prompts were cut to %d tokens.", cut, len(stories), self.layout.max_tokens)
+        if stopped := sum(not story.finished for story in stories):
+            log.warning("%d of %d stories were stopped at the token limit.", stopped, len(stories))
+        if raw:
+            return stories
+        return [
+            replace(story, sentences=[conventions.undo(sentence, names) for sentence in story.sentences])
+            for story, (_, names) in zip(stories, styled, strict=True)
+        ]
+
+    def sample(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
+        """One batch, in the corpus's own style. A story depends on the seed and its prompt's index alone."""
+        sources, cuts = zip(*map(self.layout.source, prompts), strict=True)
+        randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
+        with self.inference():
+            stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms)
+        end = self.layout.vocabulary.end
+        return [
+            Written(self.layout.sentences(s), s[-1] == end, cut) for s, cut in zip(stories, cuts, strict=True)
+        ]
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        # Not inference mode, in which autocast would convert every weight again for every token.
+        with torch.no_grad(), computing_in(self.precision, self.device):
+            yield

@@ -1,0 +1,127 @@
+"""The model under DeepSpeed ZeRO. No other file knows DeepSpeed.
+
+Weights stay in fp32 and bf16 is autocast, so the state is the same at every stage and precision.
+Every method is collective: all ranks call it, in the same order.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from longloom.trainer.models.packing import to_device
+from longloom.trainer.optimizers import MOMENTS, make_optimizer
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.task import Batch
+
+_PEER_TIMEOUT = timedelta(minutes=30)
+
+
+def _start_deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type
+    import deepspeed
+
+    logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
+    # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator that
+    # takes minutes to compile. Without the second, stages 0 and 2 wait for a dead peer for ever.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+    deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=_PEER_TIMEOUT)
+    return deepspeed
+
+
+def _config(recipe: Recipe, parameters: int) -> dict[str, Any]:
+    bucket = min(50_000_000, 2 * parameters)  # The default of 2 GB is allocated whatever the model's size.
+    return {
+        # The loop says where each accumulation ends, so DeepSpeed's own arithmetic is kept trivial.
+        "train_micro_batch_size_per_gpu": 1,
+        "gradient_accumulation_steps": 1,
+        "gradient_clipping": recipe.clip,
+        "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
+        "torch_autocast": {
+            "enabled": recipe.precision == "bf16",
+            "dtype": "bfloat16",
+            "lower_precision_safe_modules": [],
+        },
+    }
+
+
+class Engine:
+    def __init__(self, model: nn.Module, recipe: Recipe, device: torch.device) -> None:
+        """Needs a process group, and a model that has its weights: ZeRO would undo a later load."""
+        self.device, self.rank, self.ranks = device, dist.get_rank(), dist.get_world_size()
+        self._model, self._stage = model.to(device), recipe.zero
+        self._optimizer = make_optimizer(model, recipe)
+        self._deepspeed = _start_deepspeed(device)
+        config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()))
+        self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
+
+    def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
+        """Add the gradient of Σ scale · sum to the step's, and return the model's sums."""
+        self._engine.train()
+        self._engine.set_gradient_accumulation_boundary(last)
+        sums = self._engine(to_device(batch, self.device))
+        # DeepSpeed takes the mean over ranks, where the scales call for their sum.
+        self._engine.backward(sum(sums[name] * (scale * self.ranks) for name, scale in scales.items()))
+        return {name: value.detach() for name, value in sums.items()}
+
+    def step(self, learning_rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate
+        self._engine.step()
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        """The model's sums, without dropout or gradients."""
+        self._engine.eval()
+        with torch.no_grad():
+            return self._engine(to_device(batch, self.device))
+
+    def weights(self) -> dict[str, Tensor]:
+        """Parameters and buffers, whole, on rank 0's CPU. Other ranks get none."""
+        whole = {}
+        for name, tensor in (*self._model.named_parameters(), *self._model.named_buffers()):
+            sharded = self._stage == 3 and isinstance(tensor, nn.Parameter)
+            with self._deepspeed.zero.GatheredParameters([tensor], enabled=sharded):
+                if self.rank == 0:
+                    whole[name] = tensor.detach().to("cpu", copy=True)
+        return whole
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """The moments by parameter name, whole, on rank 0's CPU. Other ranks get none."""
+        whole = {}
+        for name, parameter, moment in self._moments():
+            if self._stage == 0:
+                value = self._optimizer.state[parameter][moment]
+            else:
+                value = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
+            if self.rank == 0:
+                whole[name] = value.cpu()
+        return whole
+
+    def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
+        """Undo `optimizer_state`. The state must exist already, as it does after any step."""
+        for name, parameter, moment in self._moments():
+            value = read(name).to(self.device)
+            if self._stage == 0:
+                self._optimizer.state[parameter][moment].copy_(value)
+            elif self._stage < 3:
+                self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, moment)
+            else:
+                # Here the function for whole tensors fails on sizes that the ranks do not divide.
+                size = parameter.ds_tensor.ds_numel
+                padded = nn.functional.pad(value.flatten(), (0, size * self.ranks - value.numel()))
+                own = padded[self.rank * size : (self.rank + 1) * size]
+                self._deepspeed.utils.safe_set_local_optimizer_state(parameter, own, moment)
+        for state in self._optimizer.state.values():
+            if "step" in state:
+                state["step"].fill_(step)
+
+    def _moments(self) -> Iterator[tuple[str, Any, str]]:
+        for name, parameter in self._model.named_parameters():
+            if parameter.requires_grad:
+                yield from ((f"{name}.{moment}", parameter, moment) for moment in MOMENTS)

@@ -1,0 +1,38 @@
+"""Choosing the device and the precision."""
+
+import torch
+
+from longloom.data_shards.errors import InputError, suggest
+from longloom.trainer.recipe import DEVICES, PRECISIONS
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def choose_device(wanted: str) -> torch.device:
+    if wanted not in DEVICES:
+        raise InputError(f"'{wanted}' is no device. {suggest(wanted, DEVICES)}")
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise InputError("The device is cuda, but this machine has no GPU that torch can use. Choose cpu.")
+    if wanted == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def choose_precision(wanted: str, device: torch.device) -> str:
+    """`auto` is bf16 only where the hardware computes in it: emulated, it is far slower than fp32."""
+    if wanted not in PRECISIONS:
+        raise InputError(f"'{wanted}' is no precision. {suggest(wanted, PRECISIONS)}")
+    if wanted != "auto":
+        return wanted
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        abilities = torch.cpu.get_capabilities()
+        native = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+    return "bf16" if native else "fp32"
+
+
+def computing_in(precision: str, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")

@@ -1,0 +1,55 @@
+"""The shape of an encoder-decoder, under the names that BART's `config.json` uses."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.errors import InputError
+
+ACTIVATIONS = ("gelu", "relu")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    vocab_size: int
+    d_model: int
+    encoder_layers: int
+    decoder_layers: int
+    encoder_attention_heads: int
+    decoder_attention_heads: int
+    encoder_ffn_dim: int
+    decoder_ffn_dim: int
+    max_position_embeddings: int = 1024
+    activation_function: str = "gelu"
+    scale_embedding: bool = False
+    dropout: float = 0.1
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
+    init_std: float = 0.02
+
+    @classmethod
+    def read(cls, path: Path) -> "Architecture":
+        try:
+            config = json.loads(path.read_text(encoding="utf-8"))
+            if config["model_type"] != "bart" or not config.get("tie_word_embeddings", True):
+                raise InputError(
+                    f"{path} describes a '{config['model_type']}' model. Name a BART model with tied "
+                    "embeddings, such as facebook/bart-base."
+                )
+            architecture = cls(**{f.name: config[f.name] for f in fields(cls) if f.name in config})
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is no BART configuration ({error}). Check the model's path.") from None
+        if architecture.activation_function not in ACTIVATIONS:
+            raise InputError(f"{path}: activation_function must be one of {', '.join(ACTIVATIONS)}.")
+        return architecture
+
+    def to_config(self) -> dict[str, Any]:
+        """A `config.json` for `transformers`, without any backbone's generation defaults."""
+        return {
+            "model_type": "bart",
+            "architectures": ["BartForConditionalGeneration"],
+            "is_encoder_decoder": True,
+            "tie_word_embeddings": True,
+            **asdict(self),
+        }

@@ -1,0 +1,49 @@
+"""A HINT model on disk: a stock BART folder, with the two heads in a file beside it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from longloom.data_shards.errors import InputError
+from longloom.trainer.models.architecture import Architecture
+from longloom.trainer.models.bart_files import check_weights, open_tensors, read_body, write_bart
+from longloom.trainer.models.hint import HintModel
+from longloom.trainer.models.vocabulary import Vocabulary
+
+HEADS = "heads.safetensors"
+
+
+def read_heads(folder: Path, shape: Architecture) -> dict[str, Tensor]:
+    with open_tensors(folder / HEADS) as file:
+        heads = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is no dict.)
+    square = (shape.d_model, shape.d_model)
+    if {name: w.shape for name, w in heads.items()} != {"similarity.weight": square, "order.weight": square}:
+        raise InputError(f"{folder / HEADS} does not belong to this model. Restore it from a copy.")
+    return heads
+
+
+def check_hint(folder: Path) -> None:
+    """Raise what loading would raise, without reading the weights."""
+    shape = Architecture.read(folder / "config.json")
+    check_weights(folder, shape)
+    read_heads(folder, shape)
+    Vocabulary.read(folder)
+
+
+def read_hint(folder: Path) -> HintModel:
+    shape = Architecture.read(folder / "config.json")
+    model = HintModel(read_body(folder, shape))
+    model.heads.load_state_dict(read_heads(folder, shape))
+    return model
+
+
+def write_hint(
+    folder: Path, state: Mapping[str, Tensor], shape: Architecture, vocabulary: Vocabulary
+) -> None:
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+    write_bart(folder, under("body."), shape, vocabulary)
+    save_file(under("heads."), folder / HEADS)

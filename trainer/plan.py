@@ -1,0 +1,120 @@
+"""From a recipe to a run that is ready to start. All that a user can get wrong is found here."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.trainer.checkpoint import Progress
+from longloom.trainer.loop import training_stream, validation_set
+from longloom.trainer.models.card import CARD, Card
+from longloom.trainer.recipe import Recipe, fixed_differences
+from longloom.trainer.recipe_files import load_recipe, save_recipe
+from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+from longloom.trainer.tasks.task import Task, make_task
+
+log = logging.getLogger(__name__)
+
+_SECONDS_FOR_ORPHANS_TO_END = 120
+
+
+@dataclass
+class Plan:
+    recipe: Recipe
+    corpus: Corpus
+    run: RunFolder
+    task: Task
+    start: Progress
+
+    def prepare_data(self, report: Callable[[float, float], None]) -> None:
+        """Fill the task's caches for the shards that the schedule will reach."""
+        shards = training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
+        self.task.fill_caches(shards + validation_set(self.recipe, self.corpus).shards_reached(), report)
+
+    def begin(self, code_version: str) -> None:
+        """Record the run, and put its folder back as it was at the checkpoint to go on from."""
+        run, start = self.run, self.start
+        versions = RUN_FORMAT.read(run.identity)["code_versions"] if run.identity.exists() else []
+        if versions[-1:] != [code_version]:
+            versions.append(code_version)
+        save_recipe(self.recipe, run.recipe)
+        RUN_FORMAT.write(
+            run.identity, {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions}
+        )
+        run.rewind(start.step)
+        exported = Card.read(run.model).step if (run.model / CARD).exists() else 0
+        if start.step and exported != start.best_step:
+            run.export(start.best_step)
+
+
+def plan_run(recipe: Recipe) -> Plan:
+    """Check a recipe against its corpus, its model and what its run folder holds. Writes nothing."""
+    for key, what in (("data", "a corpus made by `longloom prepare`"), ("out", "the run's folder")):
+        if not getattr(recipe, key):
+            raise InputError(f"The recipe has no '{key}'. Add {key}=PATH, naming {what}.")
+    corpus = Corpus(Path(recipe.data).expanduser())
+    recipe = _resolved(recipe, corpus)
+    run, start = RunFolder(recipe.out), Progress()
+    if run.identity.exists():
+        recipe = _resumed(recipe, corpus, run)
+        # The workers of a job that was killed take some seconds to notice.
+        with run.lease("worker", wait=_SECONDS_FOR_ORPHANS_TO_END):
+            start = run.checkpoints.newest_whole()
+    elif run.path.is_file() or any(not _harmless(path, run) for path in run.path.glob("*")):
+        raise InputError(f"{run.path} exists and is no run folder. Choose a new or empty folder as out.")
+    if start.step > recipe.last_step:
+        raise InputError(f"{run.path} is at step {start.step} already. Give steps={start.step} or more.")
+    task = make_task(recipe, corpus, run.checkpoints.folder(start.step) if start.step else None)
+    return Plan(recipe, corpus, run, task, start)
+
+
+def _harmless(path: Path, run: RunFolder) -> bool:
+    """Whether a file may be in a folder that has no run yet: a start that was cut short leaves these."""
+    if path != run.recipe:
+        return path.name.startswith(".")
+    return path.read_bytes().startswith(b"format_version:")
+
+
+def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
+    """The recipe with its length in steps, its teacher, and paths that hold in any working folder."""
+    if not corpus.splits["train"]:
+        raise InputError(f"{corpus.path} has no training records. Prepare it again with some.")
+    if recipe.workers > recipe.lanes:
+        raise InputError(
+            f"workers is {recipe.workers}, and must be at most lanes ({recipe.lanes}). Raise lanes."
+        )
+
+    def absolute(path: str) -> str:
+        return str(Path(path).expanduser().resolve())
+
+    def model(name: str) -> str:
+        return absolute(name) if name != "random" and Path(name).expanduser().is_dir() else name
+
+    return replace(
+        recipe,
+        data=absolute(recipe.data),
+        out=absolute(recipe.out),
+        init=absolute(recipe.init) if recipe.init else None,
+        cache=absolute(recipe.cache) if recipe.cache else None,
+        backbone=model(recipe.backbone),
+        teacher=model(recipe.teacher or corpus.teacher),
+        steps=recipe.steps or math.ceil(recipe.epochs * corpus.splits["train"] / recipe.batch),
+    )
+
+
+def _resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
+    fingerprint = RUN_FORMAT.read(run.identity)["corpus_fingerprint"]
+    before = load_recipe(run.recipe)
+    differences = fixed_differences(before, recipe)
+    if fingerprint != corpus.fingerprint:
+        differences.append(f"data was the corpus {fingerprint[:12]} and is now {corpus.fingerprint[:12]}")
+    if differences:
+        raise InputError(
+            f"{run.path} holds another run: {'; '.join(differences)}. Undo that, or choose another out."
+        )
+    if before.steps != recipe.steps:
+        log.warning("steps was %s and is now %s, so the schedule is recomputed.", before.steps, recipe.steps)
+    return replace(recipe, precision=before.precision) if recipe.precision == "auto" else recipe

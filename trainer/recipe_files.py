@@ -1,0 +1,119 @@
+"""Recipes in YAML: bundled or the user's own, extended, overridden and stored."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from longloom import configs
+from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.readers.text import read_lines
+from longloom.data_shards.stored import write_text
+from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
+
+_BUNDLED = Path(configs.__file__).parent
+_NULLS = ("null", "~")
+
+
+def bundled_recipes() -> dict[str, Path]:
+    return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in _BUNDLED.glob("*/*.yaml")}
+
+
+def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """A recipe by path or bundled name, with `key=value` overrides applied and every value checked."""
+    merged = OmegaConf.structured(Recipe)
+    defaults = {key: value for key, value, _ in keys(Recipe())}
+    settings = [*_file_settings(_locate(str(name), Path()), ()), *map(_override, overrides)]
+    for origin, key, value in settings:
+        if key not in defaults:
+            inside = [known for known in defaults if known.startswith(f"{key}.") or known.endswith(f".{key}")]
+            hint = f"Did you mean {' or '.join(map(repr, inside))}?" if inside else suggest(key, defaults)
+            raise InputError(f"{origin}: '{key}' is not a recipe key. {hint}")
+        if isinstance(defaults[key], list) and isinstance(value, str):
+            value = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
+        try:
+            OmegaConf.update(merged, key, _literal(value), merge=False)
+        except OmegaConfBaseException as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{origin}: '{key}' cannot be {value!r}. {reason}.") from None
+        if key == "format_version":
+            RECIPE_FORMAT.check_version(Path(origin), merged.format_version)
+    recipe = cast(Recipe, OmegaConf.to_object(merged))
+    check_bounds(recipe)
+    return recipe
+
+
+def save_recipe(recipe: Recipe, path: Path) -> None:
+    write_text(path, yaml.safe_dump(asdict(recipe), sort_keys=False, allow_unicode=True))
+
+
+def _literal(value: Any) -> Any:
+    """Escape what OmegaConf would expand, so that a path with `${x}` in it stays as written."""
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    if value == "???":
+        raise OmegaConfBaseException("Give it a value")
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _override(text: str) -> tuple[str, str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"'{text}' is not of the form key=value. Write, for example, steps=100.")
+    return "Command line", key.strip(), None if value in _NULLS else value
+
+
+def _locate(name: str, beside: Path) -> Path:
+    bundled = bundled_recipes()
+    if (path := beside / Path(name).expanduser()).is_file():
+        return path
+    if name in bundled:
+        return bundled[name]
+    raise InputError(f"'{name}' is neither a recipe file nor a bundled recipe. {suggest(name, bundled)}")
+
+
+def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:
+    """(file and line, dotted key, value), those of an extended recipe first."""
+    if path.resolve() in extending:
+        raise InputError(f"{path} extends itself. Remove one 'extends' line from the chain.")
+    try:
+        root = yaml.compose("\n".join(read_lines(path)), yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(
+            f"{place}: this is not YAML ({getattr(error, 'problem', error)}). Mend it."
+        ) from None
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path} is no recipe. Write one 'key: value' a line.")
+    settings: dict[str, tuple[str, Any]] = {}
+    for origin, key, value in _flatten(path, root, ""):
+        if key in settings:
+            raise InputError(f"{origin}: '{key}' is given twice. Keep one.")
+        settings[key] = origin, value
+    if "extends" in settings:
+        base = _locate(str(settings.pop("extends")[1]), path.parent)
+        yield from _file_settings(base, (*extending, path.resolve()))
+    yield from ((origin, key, value) for key, (origin, value) in settings.items())
+
+
+def _flatten(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, str, Any]]:
+    """Scalars stay text until their key's type is known: YAML alone takes 3e-5 for a word, 010 for 8."""
+    for name, node in mapping.value:
+        origin = f"{path}, line {name.start_mark.line + 1}"
+        if not isinstance(name, yaml.ScalarNode):
+            raise InputError(f"{origin}: a key must be a plain word.")
+        key = prefix + name.value
+        if isinstance(node, yaml.ScalarNode):
+            yield origin, key, None if node.tag.endswith(":null") else node.value
+        elif isinstance(node, yaml.MappingNode) and not prefix:
+            yield from _flatten(path, node, f"{key}.")
+        elif all(isinstance(item, yaml.ScalarNode) for item in node.value):
+            yield origin, key, [item.value for item in node.value]
+        else:
+            raise InputError(f"{origin}: '{key}' is nested too deeply. Give it a value or a list of values.")

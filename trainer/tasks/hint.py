@@ -1,0 +1,126 @@
+"""The HINT task: post-training with all three losses, or fine-tuning with the first alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from longloom.data_shards.corpus import Corpus, Shard
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import Draw
+from longloom.data_shards.teacher_cache import TeacherCache
+from longloom.trainer.models.architecture import Architecture
+from longloom.trainer.models.bart_files import check_weights, find_backbone, read_body
+from longloom.trainer.models.card import Card, find_model
+from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.hint import HintBatch, HintModel
+from longloom.trainer.models.hint_files import read_heads, write_hint
+from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.recipe import Objectives, Recipe
+from longloom.trainer.tasks.hint_examples import Example, collate, examples_of
+from longloom.trainer.tasks.story_layout import StoryLayout
+
+
+def hint_terms(objectives: Objectives) -> dict[str, float]:
+    """Equation 11. Each head's mean |logit| is logged too, so that a dead head shows."""
+    terms = {"loss_lm": 1.0}
+    for head, weight in (("order", objectives.order_weight), ("similarity", objectives.similarity_weight)):
+        if weight:
+            terms |= {f"loss_{head}": weight, f"{head}_logit": 0.0}
+    return terms
+
+
+class HintTask:
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        self._recipe, self._corpus = recipe, corpus
+        self.terms = hint_terms(recipe.hint)
+        self._teacher = recipe.teacher or corpus.teacher
+        self._cache: TeacherCache | None = None
+        if recipe.hint.similarity_weight:
+            self._cache = TeacherCache(corpus, self._teacher, Path(recipe.cache) if recipe.cache else None)
+
+        trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
+        self._folder = trained or (None if recipe.backbone == "random" else find_backbone(recipe.backbone))
+        if self._folder is None:
+            vocabulary = Vocabulary.of_bytes()
+            self._shape = _random_shape(recipe, vocabulary)
+        else:
+            self._shape, vocabulary = (
+                Architecture.read(self._folder / "config.json"),
+                Vocabulary.read(self._folder),
+            )
+            check_weights(self._folder, self._shape)
+        if trained:
+            Card.read(trained)  # Refuses the format of a newer release.
+        self._heads = read_heads(trained, self._shape) if trained else None
+        if recipe.max_tokens > (positions := self._shape.max_position_embeddings):
+            raise InputError(
+                f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
+            )
+        self.layout = StoryLayout(vocabulary, recipe.max_tokens)
+
+    def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
+        if self._cache:
+            self._cache.fill(shards, report)
+
+    def examples(self, draw: Draw) -> list[Example]:
+        vectors = None
+        if self._cache:
+            vectors = self._cache.vectors(draw.entry), self._cache.vectors(draw.neighbour or draw.entry)
+        return examples_of(draw, self.layout, order="loss_order" in self.terms, vectors=vectors)
+
+    def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
+        size = self._recipe.micro_batch or self._recipe.batch
+        groups = (draws[start : start + size] for start in range(0, len(draws), size))
+        return [collate([example for draw in group for example in self.examples(draw)]) for group in groups]
+
+    def empty_batch(self) -> HintBatch:
+        return collate([Example(self.layout.story("", []), human=False)])
+
+    def build_model(self) -> HintModel:
+        shape, rate = self._shape, self._recipe.dropout
+        if rate is not None:
+            shape = replace(shape, dropout=rate, attention_dropout=rate, activation_dropout=rate)
+        if self._folder is None:
+            body = EncoderDecoder(shape)
+            body.randomise(self._recipe.seed)
+        else:
+            body = read_body(self._folder, shape)
+        body.recompute_activations(self._recipe.activation_checkpointing)
+        model = HintModel(body, self._recipe.hint.margin)
+        if self._heads:
+            model.heads.load_state_dict(self._heads)
+        model.heads.order.requires_grad_("loss_order" in self.terms)
+        model.heads.similarity.requires_grad_("loss_similarity" in self.terms)
+        return model
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        write_hint(folder, state, self._shape, self.layout.vocabulary)
+        Card(
+            task=self._recipe.task,
+            step=step,
+            corpus_fingerprint=self._corpus.fingerprint,
+            conventions=self._corpus.conventions,
+            teacher=self._teacher,
+            max_tokens=self._recipe.max_tokens,
+            sampling=self._recipe.sampling,
+            metrics=self._recipe.evaluation.metrics,
+        ).write(folder)
+
+
+def _random_shape(recipe: Recipe, vocabulary: Vocabulary) -> Architecture:
+    size = recipe.random_model
+    if size.width % size.heads:
+        raise InputError(f"random_model.width ({size.width}) must be a multiple of its heads ({size.heads}).")
+    return Architecture(
+        vocab_size=len(vocabulary),
+        d_model=size.width,
+        encoder_layers=size.layers,
+        decoder_layers=size.layers,
+        encoder_attention_heads=size.heads,
+        decoder_attention_heads=size.heads,
+        encoder_ffn_dim=4 * size.width,
+        decoder_ffn_dim=4 * size.width,
+        max_position_embeddings=recipe.max_tokens,
+    )
