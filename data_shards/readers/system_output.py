@@ -20,6 +20,8 @@ SEPARATOR = "|||"
 # Published outputs do word a few prompts differently from their references (17 of 800 in one set), whereas
 # files that are out of step disagree nearly everywhere after the slip.
 _TOLERATED_SHARE_OF_OTHER_PROMPTS = 0.05
+_CONTROL = re.compile(r"[\x00\x1b]")
+_CURLY_FORMS = {"'": "‘’", '"': "“”"}
 _OPENS_JSON = re.compile(r'\s*(\[\s*)?\{\s*("[^"]*"\s*:|$)|\s*\[\s*("[^"]*"\s*(,|\]\s*$)|$)')
 
 
@@ -78,12 +80,11 @@ def read_system_output(
     # The first file that has a text's prompt gives it, so a system's own wording comes first.
     rows = zip(*(file_entries for _, file_entries in prompted), strict=True)
     chosen = [next((entry.prompt for entry in row if entry.prompt is not None), "") for row in rows]
-    return SystemOutput(
-        texts=[entry.text for entry in entries],
-        references=_gather_references(generations.path, entries, reference_files),
-        prompts=chosen or None,
-        other_prompts=len(differing),
-    )
+    texts = [entry.text for entry in entries]
+    gathered = _gather_references(generations.path, entries, reference_files)
+    if gathered:
+        _warn_of_other_quotes(texts, [reference for own in gathered for reference in own])
+    return SystemOutput(texts, gathered, chosen or None, len(differing))
 
 
 def read_entries(source: Source, *, as_prompts: bool = False) -> list[Entry]:
@@ -104,7 +105,16 @@ def read_entries(source: Source, *, as_prompts: bool = False) -> list[Entry]:
         entries = [Entry(number, _clean(line)) for number, line in numbered]
     if not entries:
         raise InputError(f"{path} is empty. Give a file with one entry on each line.")
+    _warn_of_leftovers(path, entries)
     return entries
+
+
+def _warn_of_leftovers(path: Path, entries: Sequence[Entry]) -> None:
+    """Point to what is scored as text but was probably not generated."""
+    if 2 * sum("\t" in entry.text for entry in entries) > len(entries):
+        log.warning(f"Most texts in {path} hold a tab. If these are columns, keep only the texts' column.")
+    if line := next((entry.line for entry in entries if _CONTROL.search(entry.text)), None):
+        log.warning(f"{path}, line {line}: a colour code or a NUL counts as text. Remove it if it is not.")
 
 
 def _clean(text: str) -> str:
@@ -219,11 +229,14 @@ def _check_lengths(path: Path, entries: Sequence[Entry], other_path: Path, other
     if len(entries) == len(others):
         return
     longer_path, longer = (path, entries) if len(entries) > len(others) else (other_path, others)
-    blank = next((entry.line for entry in longer if not entry.text and not entry.prompt), None)
-    note = f" An empty line, such as its line {blank}, counts as an entry." if blank else ""
+    paired = min(len(entries), len(others))
+    blanks = [entry.line for entry in longer if not entry.text and not entry.prompt]
+    note = f" An empty line, such as its line {blanks[0]}, counts as an entry." if blanks else ""
+    if {entry.line for entry in longer[paired:]} <= set(blanks):
+        note = " It is empty from there on, and empty lines count as entries. Delete any stray ones."
     raise InputError(
         f"{path} has {len(entries)} entries and {other_path} has {len(others)}: line "
-        f"{longer[min(len(entries), len(others))].line} of {longer_path} has no partner.{note} "
+        f"{longer[paired].line} of {longer_path} has no partner.{note} "
         "Give files with one entry for each prompt, in the same order."
     )
 
@@ -231,7 +244,7 @@ def _check_lengths(path: Path, entries: Sequence[Entry], other_path: Path, other
 def _compare_prompts(
     path: Path, entries: Sequence[Entry], other_path: Path, others: Sequence[Entry], *, allowed: bool
 ) -> set[int]:
-    """The positions at which two files' prompts differ in more than case and spacing."""
+    """The positions at which two files' prompts differ in more than case, spacing and punctuation."""
     differing = {
         index: (ours, theirs)
         for index, (entry, other) in enumerate(zip(entries, others, strict=True))
@@ -259,7 +272,7 @@ def _compare_prompts(
 
 
 def _wording(prompt: str) -> str:
-    return "".join(prompt.casefold().split())
+    return "".join(filter(str.isalnum, prompt.casefold()))
 
 
 def _gather_references(
@@ -282,3 +295,20 @@ def _warn_of_empty_references(path: Path, lines: Sequence[int]) -> None:
         log.warning(
             f"{path} has empty references, which match nothing: {len(lines)}, first on line {lines[0]}."
         )
+
+
+def _warn_of_other_quotes(texts: Sequence[str], references: Sequence[str]) -> None:
+    for mark in _CURLY_FORMS:
+        ours, theirs = _usual_form(mark, texts), _usual_form(mark, references)
+        if ours and theirs and ours != theirs:
+            log.warning(
+                f"The texts have {ours} quotes or apostrophes where the references have {theirs} ones. "
+                "These do not match, which lowers B-n. Save both with the same kind."
+            )
+            return
+
+
+def _usual_form(mark: str, texts: Sequence[str]) -> str | None:
+    curly = sum(text.count(form) for text in texts for form in _CURLY_FORMS[mark])
+    straight = sum(text.count(mark) for text in texts)
+    return "curly" if curly > straight else "straight" if straight else None

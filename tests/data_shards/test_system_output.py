@@ -136,6 +136,8 @@ def test_different_lengths_are_refused(source):
         InputError, match=r"line 3 of \S+ref has no partner. An empty line, such as its line 2"
     ):
         read_system_output(source("out", "a", "b"), [source("ref", "a", "", "b")])
+    with pytest.raises(InputError, match=r"line 3 of \S+out has no partner. It is empty from there on"):
+        read_system_output(source("out", "", "b", "", " "), [source("ref", "a", "b")])
     with pytest.raises(InputError, match=r"line 2 of \S+out has no partner"):
         read_system_output(source("out", "a", "b"), prompts=source("prompts", "p"))
 
