@@ -12,13 +12,11 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher
-from longloom.eval.scoring import check_metrics, needs_teacher
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.recipe import Recipe, Sampling, check_bounds
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
-
-MODEL_METRICS = ("ppl", "similarity-r", "order-auc")
 
 
 def checked_metrics(names: Sequence[str], teacher: str) -> list[str]:

@@ -15,9 +15,9 @@ from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
 log = logging.getLogger(__name__)
 
 PAPER_METRICS = ("b-1", "b-2", "lr-2", "lr-5", "sr-1", "sr-10", "d-4")
+MODEL_METRICS = ("ppl", "similarity-r", "order-auc")
 
 _NAME = re.compile(r"(b|lr|sr|d)-([1-9][0-9]?)")
-_MODEL_METRICS = ("ppl",)
 _LONG_NAMES = {"bleu": "b", "distinct": "d", "dist": "d"}
 
 
@@ -37,7 +37,7 @@ def check_metrics(names: Sequence[str], also: Collection[str] = ()) -> list[str]
     for name in checked:
         if name in also or _NAME.fullmatch(name):
             continue
-        if name in _MODEL_METRICS:
+        if name in MODEL_METRICS:
             raise InputError(
                 f"The metric '{name}' needs a model, not only its texts. "
                 f"Use `longloom evaluate MODEL CORPUS --metrics {name}`."

@@ -6,7 +6,16 @@ import sys
 import typer
 
 from longloom.data_shards.errors import InputError, RunError
-from longloom.launch.commands import corpora, evaluation, generation, scoring, tracking, training
+from longloom.launch.commands import (
+    benchmarks,
+    corpora,
+    demo,
+    evaluation,
+    generation,
+    scoring,
+    tracking,
+    training,
+)
 from longloom.launch.output import notices
 
 app = typer.Typer(
@@ -17,7 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(corpora.prepare, name="prepare")
+app.add_typer(benchmarks.bench, name="bench")
 for command in (
+    demo.demo,
     corpora.inspect,
     training.train,
     generation.generate,

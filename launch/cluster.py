@@ -125,8 +125,8 @@ def _joined_ray(address: str) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot join the Ray cluster at {address}: {reason}. Give its head's HOST:PORT, and its token in "
-            "RAY_AUTH_TOKEN."
+            f"Cannot join the Ray cluster at {address}: {reason}. Give its head's HOST:PORT, "
+            "and its token in RAY_AUTH_TOKEN."
         ) from None
     try:
         yield

@@ -1,8 +1,14 @@
 import json
+import logging
+import os
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # Tests import MLflow themselves, to read what was logged.
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -32,3 +38,51 @@ def cli(capsys):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _own_logging():
+    """A command redirects the project's log, which must not outlast its test."""
+    yield
+    logger = logging.getLogger("longloom")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    from longloom.launch.cluster import ray_cluster
+
+    with ray_cluster():
+        yield
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """23 training stories of 1 to 5 sentences in 4 shards, with the teacher's embeddings cached."""
+    from longloom.data_shards.teacher_cache import TeacherCache
+    from tests.samples import make_corpus, stories
+
+    made = make_corpus(
+        tmp_path_factory.mktemp("corpus"), stories(23), stories(7, 1), stories(9, 2), shard_size=6
+    )
+    TeacherCache(made, made.teacher).fill(made.shards("train") + made.shards("val"), lambda done, total: None)
+    return made
+
+
+@pytest.fixture(scope="session")
+def task(corpus):
+    from longloom.trainer.tasks.task import make_task
+    from tests.samples import tiny_recipe
+
+    return make_task(tiny_recipe(corpus, "unused"), corpus)
+
+
+@pytest.fixture(scope="session")
+def exported(task, tmp_path_factory):
+    """The folder of a small random model, which ends sentences and stories often."""
+    from tests.samples import lively_model, save_model
+
+    model = lively_model(task)
+    model.body.output.bias[[task.layout.sen, task.layout.dis]] += 3
+    model.body.output.bias[task.layout.vocabulary.end] += 2
+    return save_model(task, model, tmp_path_factory.mktemp("exported") / "model")

@@ -11,7 +11,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.system_output import Layout, Source, read_system_output
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.eval.scoring import PAPER_METRICS, check_metrics, needs_references, needs_teacher, score_texts
-from longloom.launch.output import JsonFlag, print_json, print_table, results
+from longloom.launch.output import JsonFlag, print_json, print_scores
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +73,7 @@ def score(
     if as_json:
         print_json(asdict(scores))
         return
-    print_table(
-        ("metric", "value", "signature"),
-        [(name, value, scores.signatures[name]) for name, value in scores.metrics.items()],
-    )
-    results.print(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in scores.counts.items()))
+    print_scores(scores.metrics, scores.signatures, scores.counts)
 
 
 def _default_metrics(*, with_references: bool) -> list[str]:

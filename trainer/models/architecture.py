@@ -53,3 +53,17 @@ class Architecture:
             "tie_word_embeddings": True,
             **asdict(self),
         }
+
+
+BART_BASE = Architecture(
+    vocab_size=50265,
+    d_model=768,
+    encoder_layers=6,
+    decoder_layers=6,
+    encoder_attention_heads=12,
+    decoder_attention_heads=12,
+    encoder_ffn_dim=3072,
+    decoder_ffn_dim=3072,
+    attention_dropout=0.1,
+    activation_dropout=0.1,
+)

@@ -1,5 +1,6 @@
 """HINT (Guan et al., 2021): an encoder-decoder with a similarity head and an order head."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
@@ -56,14 +57,26 @@ class Heads(nn.Module):
         super().__init__()
         self.similarity, self.order = BilinearHead(width), BilinearHead(width)
 
-    def similarity_logits(self, states: Tensor, pairs: Pairs) -> Tensor:
-        """sᵢⱼ + sⱼᵢ, [pairs]: equations 6 and 7."""
-        s = self.similarity(states[pairs.rows])
-        return (s + s.T)[pairs.i, pairs.j]
+    def train_only(self, terms: Container[str]) -> None:
+        """Freeze a head whose loss is not among the terms."""
+        self.order.requires_grad_("loss_order" in terms)
+        self.similarity.requires_grad_("loss_similarity" in terms)
 
-    def order_logits(self, states: Tensor, pairs: Pairs) -> Tensor:
-        """The logit of qᵢⱼ, [pairs]: equation 10."""
-        return self.order(states[pairs.rows])[pairs.i, pairs.j]
+    def sums(self, states: Tensor, batch: HintBatch, margin: float) -> dict[str, Tensor]:
+        """A frozen head is left out. Any other runs even on no pairs, as ZeRO needs."""
+        sums = {}
+        if self.order.weight.requires_grad:
+            pairs = batch.order
+            logits = self.order(states[pairs.rows])[pairs.i, pairs.j]  # Equation 10.
+            sums["loss_order"] = order_loss(logits, pairs)
+            sums["order_logit"] = logits.detach().abs().sum()
+        if self.similarity.weight.requires_grad:
+            pairs = batch.similarity
+            s = self.similarity(states[pairs.rows])  # Equation 7.
+            logits = (s + s.T)[pairs.i, pairs.j]  # Equation 6.
+            sums["loss_similarity"] = similarity_loss(logits, pairs, margin)
+            sums["similarity_logit"] = logits.detach().abs().sum()
+        return sums
 
 
 def similarity_loss(logits: Tensor, pairs: Pairs, margin: float) -> Tensor:
@@ -82,15 +95,7 @@ class HintModel(nn.Module):
         self.body, self.heads, self.margin = body, Heads(body.shape.d_model), margin
 
     def forward(self, batch: HintBatch) -> dict[str, Tensor]:
-        """A sum for each term. A frozen head is left out; any other runs even on no pairs, as ZeRO needs."""
+        """A sum for each term, which the loop divides by the global batch's count."""
         states = self.body(batch.source, batch.target)
-        sums = {"loss_lm": self.body.output(states[batch.label_rows], batch.labels)}
-        if self.heads.order.weight.requires_grad:
-            logits = self.heads.order_logits(states, batch.order)
-            sums["loss_order"] = order_loss(logits, batch.order)
-            sums["order_logit"] = logits.detach().abs().sum()
-        if self.heads.similarity.weight.requires_grad:
-            logits = self.heads.similarity_logits(states, batch.similarity)
-            sums["loss_similarity"] = similarity_loss(logits, batch.similarity, self.margin)
-            sums["similarity_logit"] = logits.detach().abs().sum()
-        return sums
+        lm = self.body.output(states[batch.label_rows], batch.labels)
+        return {"loss_lm": lm, **self.heads.sums(states, batch, self.margin)}

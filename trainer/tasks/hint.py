@@ -91,8 +91,7 @@ class HintTask:
         model = HintModel(body, self._recipe.hint.margin)
         if self._heads:
             model.heads.load_state_dict(self._heads)
-        model.heads.order.requires_grad_("loss_order" in self.terms)
-        model.heads.similarity.requires_grad_("loss_similarity" in self.terms)
+        model.heads.train_only(self.terms)
         return model
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.teacher import Teacher, load_teacher
+from longloom.data_shards.teacher_cache import TeacherCache
+
+
+def test_cached_vectors_are_the_teachers(corpus):
+    cache, records = TeacherCache(corpus, corpus.teacher), HeldOut(corpus, "train", None)
+    for index in (0, 7, 22):
+        entry = records[index].entry
+        expected = load_teacher(corpus.teacher).embed(entry.record["sentences"])
+        np.testing.assert_allclose(cache.vectors(entry), expected, atol=1e-3)
+
+
+def test_a_shard_is_embedded_once_unless_its_file_is_damaged(corpus, tmp_path):
+    cache, shards = TeacherCache(corpus, corpus.teacher, tmp_path), corpus.shards("train")
+
+    def records_embedded(wanted):
+        totals = [0]
+        cache.fill(wanted, lambda done, total: totals.append(total))
+        return totals[-1]
+
+    assert records_embedded(shards[:1]) == 6
+    assert records_embedded(shards[:2]) == 6
+    assert records_embedded(shards[:2]) == 0
+    next(cache.folder.iterdir()).write_bytes(b"cut")
+    assert records_embedded(shards[:2]) == 6
+
+
+def test_another_teacher_has_another_cache(corpus):
+    assert TeacherCache(corpus, "a/b").folder != TeacherCache(corpus, "a/c").folder
+
+
+def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Cannot load the teacher"):
+        Teacher(str(tmp_path))

@@ -1,0 +1,67 @@
+"""Small corpora, recipes and models for tests."""
+
+import random
+
+import torch
+
+from longloom.data_shards.corpus import write_corpus
+from longloom.data_shards.teacher import DEFAULT_TEACHER
+from longloom.trainer.plan import plan_run
+from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.run_folder import RunFolder
+
+WHO = ["Ann", "Bo", "The cat", "A boy", "We"]
+WHAT = ["ran", "ate figs", "sang", "fell", "went home", "saw rain"]
+
+
+def stories(count, seed=0, sizes=(1, 2, 3, 4, 5)):
+    chance = random.Random(seed)
+    return [
+        {
+            "prompt": f"Day {seed}-{number} began.",
+            "sentences": [
+                f"{chance.choice(WHO)} {chance.choice(WHAT)}." for _ in range(chance.choice(sizes))
+            ],
+        }
+        for number in range(count)
+    ]
+
+
+def make_corpus(folder, train, val=(), test=(), **options):
+    splits = {"train": train, "val": val, "test": test}
+    return write_corpus(folder, splits, kind="stories", teacher=DEFAULT_TEACHER, **options)
+
+
+def tiny_recipe(corpus, out, **keys):
+    """`tiny/hint` on the CPU. A double underscore in a key stands for a dot."""
+    keys = {"data": corpus.path, "out": out, "device": "cpu", **keys}
+    return load_recipe("tiny/hint", [f"{key.replace('__', '.')}={value}" for key, value in keys.items()])
+
+
+def begun(recipe):
+    """The plan of a run whose folder and caches are ready for its workers."""
+    plan = plan_run(recipe)
+    plan.run.path.mkdir(parents=True, exist_ok=True)
+    plan.prepare_data(lambda done, total: None)
+    plan.begin("test")
+    return plan
+
+
+def losses(out, key="loss"):
+    return {line["step"]: line[key] for line in RunFolder(out).metrics.read() if key in line}
+
+
+def lively_model(task, seed=0):
+    """The task's model with weights large enough for every input to matter, in its heads too."""
+    model, chance = task.build_model().eval(), torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn(parameter.shape, generator=chance)
+        model.body.output.bias += 0.1 * torch.randn(len(model.body.output.bias), generator=chance)
+    return model
+
+
+def save_model(task, model, folder):
+    folder.mkdir(parents=True)
+    task.save_model(model.state_dict(), 1, folder)
+    return folder

@@ -1,0 +1,196 @@
+"""The loop under real DeepSpeed in real Ray Train workers. Each group of workers runs many recipes."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import BartForConditionalGeneration
+
+from longloom.data_shards.errors import RunError
+from longloom.launch.ray_training import Placement, run_workers
+from longloom.launch.worker import run_worker
+from longloom.trainer.loop import training_stream
+from longloom.trainer.models.card import Card
+from longloom.trainer.plan import plan_run
+from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.hint_examples import collate
+from tests.samples import begun, lively_model, losses, make_corpus, save_model, stories, tiny_recipe
+
+STAGES = (0, 1, 2, 3)
+# A large epsilon and a tight clip make the update depend on the gradient's scale, which Adam would hide.
+EXACT = {"dropout": 0, "batch": 5, "adam_epsilon": 1e-2, "lr": 0.02, "clip": 1.5, "keep_checkpoints": 9}
+
+
+def train_all(recipes, workers, root):
+    planned = [begun(recipe).recipe for recipe in recipes]
+    run_workers(lambda: [run_worker(r, 1) for r in planned], Placement(workers, 1, "cpu"), root / "error.log")
+
+
+def killed_after(source, target, step):
+    """A copy of a run, as if it had died before its next checkpoint."""
+    checkpoints = RunFolder(shutil.copytree(source, target)).checkpoints
+    for later in checkpoints.steps():
+        if later > step:
+            shutil.rmtree(checkpoints.folder(later))
+    return target
+
+
+def plain_losses(recipe):
+    """The same training in a dozen lines, without DeepSpeed, ranks or accumulation."""
+    plan = plan_run(recipe)
+    model, stream, found = plan.task.build_model(), training_stream(recipe, plan.corpus), {}
+    adam = torch.optim.Adam(model.parameters(), recipe.lr, eps=recipe.adam_epsilon)
+    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda done: 1 - done / recipe.steps)
+    for step in range(1, recipe.steps + 1):
+        batch = collate([example for draw in stream.draws(step) for example in plan.task.examples(draw)])
+        mean = {name: value / max(batch.counts[name], 1) for name, value in model(batch).items()}
+        loss = mean["loss_lm"] + 0.1 * mean["loss_order"] + 0.1 * mean["loss_similarity"]
+        adam.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
+        adam.step()
+        schedule.step()
+        found[step] = loss.item()
+    return found
+
+
+@pytest.fixture(scope="module")
+def runs(shared_ray, corpus, tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    small = make_corpus(root / "small-corpus", stories(2, sizes=(1, 3)))
+
+    def exact(name, **keys):
+        return tiny_recipe(corpus, root / name, **EXACT | keys)
+
+    def moved(source, name, **keys):
+        killed_after(root / source, root / name, 10)
+        return exact(name, **keys)
+
+    def with_dropout(name, zero):
+        return tiny_recipe(corpus, root / name, zero=zero, steps=8, checkpoint_every=4, micro_batch=1)
+
+    fine_tuning = {"hint__order_weight": 0, "hint__similarity_weight": 0, "steps": 3}
+    train_all(
+        [
+            *(exact(f"2-{zero}", zero=zero) for zero in STAGES),
+            *(
+                exact(f"accumulated-{zero}", zero=zero, micro_batch=1, activation_checkpointing=True)
+                for zero in STAGES
+            ),
+            *(with_dropout(f"unbroken-{zero}", zero) for zero in STAGES),
+            *(exact(f"bf16-{zero}", zero=zero, precision="bf16", steps=3) for zero in STAGES),
+            exact("fine-tuned", zero=3, init=_export(corpus, root / "start"), **fine_tuning),
+            tiny_recipe(small, root / "small", zero=2, steps=3),
+        ],
+        2,
+        root,
+    )
+    train_all([*(exact(f"1-{zero}", zero=zero) for zero in STAGES), moved("2-3", "2-to-1", zero=0)], 1, root)
+    train_all(
+        [
+            *(exact(f"sparse-{zero}", zero=zero, batch=2, steps=6, micro_batch=1) for zero in STAGES),
+            *(moved("1-0", f"1-to-3-{zero}", zero=zero) for zero in (2, 3)),
+        ],
+        3,
+        root,
+    )
+    for zero in STAGES:
+        killed_after(root / f"unbroken-{zero}", root / f"resumed-{zero}", 4)
+    train_all([with_dropout(f"resumed-{zero}", zero) for zero in STAGES], 2, root)
+    return root
+
+
+def _export(corpus, folder):
+    task = plan_run(tiny_recipe(corpus, folder)).task
+    return save_model(task, lively_model(task), folder)
+
+
+@pytest.fixture(scope="module")
+def expected(corpus, tmp_path_factory):
+    found = plain_losses(tiny_recipe(corpus, tmp_path_factory.mktemp("plain"), **EXACT))
+    assert len(found) == 20 and found[20] < found[1] - 1
+    return found
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize("setting", ["1", "2", "accumulated"])
+def test_losses_are_a_plain_loops_at_any_workers_stage_and_accumulation(runs, expected, setting, zero):
+    assert losses(runs / f"{setting}-{zero}") == pytest.approx(expected, abs=1e-4)
+    assert losses(runs / f"{setting}-{zero}", "val_loss") == pytest.approx(
+        losses(runs / "1-0", "val_loss"), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_workers_with_no_text_or_no_shuffled_text_change_nothing(runs, corpus, tmp_path, zero):
+    plain = plain_losses(tiny_recipe(corpus, tmp_path, **EXACT | {"batch": 2, "steps": 6}))
+    assert losses(runs / f"sparse-{zero}") == pytest.approx(plain, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["2-to-1", "1-to-3-2", "1-to-3-3"])
+def test_a_run_resumes_on_other_workers_at_another_stage(runs, expected, name):
+    assert losses(runs / name) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_a_resumed_run_is_exactly_the_unbroken_one_with_dropout_on(runs, zero):
+    resumed, unbroken = runs / f"resumed-{zero}", runs / f"unbroken-{zero}"
+    assert losses(resumed) == losses(unbroken) and len(losses(resumed)) == 8
+    for file in ("model.safetensors", "heads.safetensors", "optimizer.safetensors"):
+        ours, theirs = (load_file(RunFolder(run).checkpoints.folder(8) / file) for run in (resumed, unbroken))
+        torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_bf16_is_really_used_and_stays_near_fp32(runs, expected, zero):
+    found = losses(runs / f"bf16-{zero}")
+    assert 1e-6 < abs(found[2] - expected[2]) < 0.05
+
+
+def test_one_shard_smaller_than_a_batch_trains_on_two_workers(runs):
+    assert list(losses(runs / "small")) == [1, 2, 3]
+    assert Card.read(runs / "small" / "model").step == 3
+
+
+def test_the_export_of_stage_3_is_whole_and_the_best(runs):
+    tokens = torch.tensor([[0, 50, 60, 2]])
+    sharded, whole = (
+        BartForConditionalGeneration.from_pretrained(runs / name / "model") for name in ("2-3", "1-0")
+    )
+    torch.testing.assert_close(sharded(tokens).logits, whole(tokens).logits, atol=1e-3, rtol=0)
+    validation = losses(runs / "2-3", "val_loss")
+    assert Card.read(runs / "2-3" / "model").step == min(validation, key=validation.get)
+
+
+def test_fine_tuning_starts_from_init_and_carries_its_heads_along(runs):
+    def stored(name, file):
+        return load_file(runs / name / f"{file}.safetensors")
+
+    torch.testing.assert_close(stored("fine-tuned/model", "heads"), stored("start", "heads"), atol=0, rtol=0)
+    before, after = (stored(name, "model")["model.shared.weight"] for name in ("start", "fine-tuned/model"))
+    assert 0 < (after - before).abs().max() < 0.07
+    assert not losses(runs / "fine-tuned", "loss_order")
+
+
+def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpus, tmp_path):
+    recipe = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=2, keep_checkpoints=1)).recipe
+
+    def work():
+        import deepspeed
+
+        from longloom.trainer import loop
+
+        rates = {1: 1e-2, 2: 1e-2, 3: 5.0, 4: 5.0, 5: float("nan")}
+        loop.learning_rate = lambda recipe, step: rates.get(step, 0.0)
+        recipe.log_every = 4
+        # The private names that the engine sets.
+        assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
+        assert deepspeed.utils.groups._WORLD_GROUP is None
+        run_worker(recipe, 1)
+
+    with pytest.raises(RunError, match=r"at step 6.*step 4 is kept"):
+        run_workers(work, Placement(1, 1, "cpu"), tmp_path / "error.log")
+    run = RunFolder(tmp_path)
+    assert run.checkpoints.steps() == [2, 4] and run.checkpoints.newest_whole().step == 4
+    assert Card.read(run.model).step == 2
