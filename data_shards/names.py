@@ -48,7 +48,9 @@ _ALSO_WORDS = _words(
     wait way web will win winter wolf wood"""
 )
 _MONTHS = _words("january april may june august")
-_NEVER_NAMES = _words("monday tuesday wednesday thursday friday saturday sunday christmas easter god i")
+_NEVER_NAMES = _words(
+    "monday tuesday wednesday thursday friday saturday sunday christmas easter french god i"
+)
 
 _WORD = re.compile(r"(?<![\w\[])[^\W\d_]+(?:-[^\W\d_]+)*(?!\w|['’]t\b)")
 _SENTENCE_START = re.compile(r"""(?:^|[.?!:]["”’']*\s+|["“‘`(]|\s')\s*$""")
@@ -57,7 +59,9 @@ _ACTS_AS_PERSON = re.compile(
     r"|saw|said|felt|found|bought|came|ran|sat|met|knew|thought|told|left|lost|won|woke|ate|drove|gave|put"
     r"|kept|began|fell|wrote|spent|grew|heard|loves|likes|wants|works|lives|needs|goes)(?:n['’]t)?\b"
 )
-_BEFORE_SURNAME_OR_PLACE = re.compile(r"\b(?:Mr|Mrs|Ms|Dr|St|Mt|New|San|Santa|Los|Las|Lake|Fort)\.? $")
+_BEFORE_SURNAME_OR_PLACE = re.compile(
+    r"\b(?:(?:Mr|Mrs|Ms|Dr|St|Mt)\.?|New|San|Santa|Los|Las|Lake|Fort|[Tt]he|Christmas|Year['’]?s) $"
+)
 _BEFORE_MONTH = re.compile(r"\b(?:in|of|last|next|this|every|since|until|early|late|mid|\d+\w*)[ -]$", re.I)
 
 

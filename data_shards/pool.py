@@ -37,7 +37,7 @@ def allot(count: int, shares: Shares) -> dict[str, int]:
 
     The first split with a share takes what the others leave.
     """
-    first, *others = [name for name in SPLITS if shares.get(name)] or ["train"]
+    first, *others = _wanted(shares)
     counts, left = {}, count
     for index, name in enumerate(others):
         reserved = len(others) - index
@@ -107,7 +107,7 @@ class Pool:
         query = "SELECT book, count(*) FROM rows WHERE split = 'train' GROUP BY book ORDER BY book"
         sizes = dict(self._db.execute(query))
         whole = [book for book, size in sizes.items() if size <= MAX_BOOK_RECORDS]
-        if len(whole) < len(allot(0, shares)):
+        if len(whole) < len(_wanted(shares)):
             whole = []
         books = iter(whole)
         for split, count in allot(len(whole), shares).items():
@@ -118,7 +118,7 @@ class Pool:
         in_blocks = sizes.keys() - set(whole)
         for book in in_blocks:
             self._move(allot(sizes[book], shares), "book = ? ORDER BY position DESC", book)
-        return len(in_blocks) if len(allot(0, shares)) > 1 else 0
+        return len(in_blocks) if len(_wanted(shares)) > 1 else 0
 
     def records(self, split: str, in_hash_order: bool) -> Iterator[Record]:
         order = "key, spelling" if in_hash_order else "id"
@@ -132,6 +132,10 @@ class Pool:
                     SELECT id FROM rows WHERE split = 'train' AND {selection} LIMIT ?)""",
                 (split, *values, counts.get(split, 0)),
             )
+
+
+def _wanted(shares: Shares) -> list[str]:
+    return [name for name in SPLITS if shares.get(name)] or ["train"]
 
 
 def _digest(text: str) -> bytes:

@@ -25,6 +25,7 @@ Source = TypeVar("Source")
 BOOK_SENTENCES = 10
 WRITING_PROMPTS_SENTENCES = 10
 
+_WORD_CHARACTER = re.compile(r"\w")
 _WRITING_PROMPTS_TAG = re.compile(r"\s*\[ ?[A-Za-z]{2} ?\]")
 
 
@@ -136,7 +137,7 @@ def _story_records(
             sentences = split_sentences(story.text.replace("<newline>", "\n"))
         else:
             sentences = [sentence for sentence in map(_one_line, story.text) if sentence]
-        if not sentences or (prompt == "" and not is_given):
+        if not any(map(_WORD_CHARACTER.search, sentences)) or (prompt == "" and not is_given):
             build.dropped["empty"] += 1
             continue
         if prompt is None:

@@ -30,7 +30,7 @@ _PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*\n")
 _PLACEHOLDER = r"\[(?:MALE|FEMALE|NEUTRAL)\]"
 _FOR_PUNKT = str.maketrans({**dict.fromkeys("“”«»_", '"'), **dict.fromkeys("‘’", "'")})
 # Punkt takes "I." for an initial and "1999." for an ordinal.
-_NOT_ABBREVIATED = re.compile(r"(?<=[a-z,]) [Ii](?=\.(?: |$))|\d\d?(?=\.(?: |$))")
+_NOT_ABBREVIATED = re.compile(r"(?<=[a-z,]) [Ii](?=\.(?: |$))|[ \d]?\d(?=\.(?: |$))")
 _ATTACHED_END = re.compile(r"""[.?!]*["'”’»)\]_*]*[.?!]*""")
 _SPACED_END = re.compile(r""" (?:[.?!]+["'”’]*|''|[”’»)\]"'])(?= |$)""")
 _QUOTES = tuple("\"'”’»")

@@ -16,6 +16,7 @@ LAYOUTS = ("wrapped", "paragraphs", "sentences")
 _SAMPLE_LINES = 2000
 _PARAGRAPH_LINES = 2000
 _HEADING_CHARACTERS = 80
+_SHORT_LINE = 40
 
 _NUMBER = (
     r"(?:\d+|[ivxlc]+|(?:the )?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen"
@@ -81,7 +82,8 @@ def _paragraphs(lines: Iterable[str]) -> Iterator[list[str]]:
         if paragraph:
             last = paragraph[-1]
             # A picture or a page break can leave a gap in the middle of a sentence.
-            goes_on = line[0].islower() and len(last) > 40 and not ends_sentence(last)
+            is_cut = len(last) > _SHORT_LINE and not ends_sentence(last)
+            goes_on = is_cut and (line[0].islower() or (_is_prose(paragraph) and last[-1].isalpha()))
             is_full = len(paragraph) >= _PARAGRAPH_LINES * (1 if ends_sentence(last) else 2)
             if (after_gap and not goes_on) or is_full:
                 yield paragraph
@@ -92,14 +94,18 @@ def _paragraphs(lines: Iterable[str]) -> Iterator[list[str]]:
         yield paragraph
 
 
+def _is_prose(paragraph: list[str]) -> bool:
+    """Whether these are several lines that were wrapped, as opposed to broken by hand."""
+    return len(paragraph) > 1 and all(len(line) > _SHORT_LINE for line in paragraph[:-1][-3:])
+
+
 def _count_heading_lines(paragraph: list[str]) -> int:
     """How many of a paragraph's first lines are a title, a list of contents or an ornament."""
     if all(len(line) <= _HEADING_CHARACTERS for line in paragraph):
         text = " ".join(paragraph)
         numbered = sum(bool(_CHAPTER.match(line) or _NUMBERED.match(line)) for line in paragraph)
         is_unfinished = not ends_sentence(text) and not _LEADS_ON.search(text)
-        # Prose that lacks its last stop has one inside, or fills several lines.
-        is_title = is_unfinished and (len(paragraph) == 1 or not re.search(r"[a-z]{3}[.?!]", text))
+        is_title = is_unfinished and not _is_prose(paragraph)
         is_capitals = text.isupper() and not re.search(r"^[\"“‘'`]|[!?]|\[", text)
         if numbered > len(paragraph) / 2 or is_title or is_capitals or not re.search(r"[^\W_]", text):
             return len(paragraph)

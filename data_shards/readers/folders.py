@@ -30,7 +30,7 @@ def list_files(path: Path, suffixes: Collection[str]) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
 
-    wanted, others = [], []
+    wanted, others = list[Path](), list[Path]()
     for folder, below, names in os.walk(path, onerror=refuse):
         is_corpus = "manifest.json" in names and any(name.endswith(".idx") for name in names)
         below[:] = [] if is_corpus else [name for name in below if not name.startswith((".", "__MACOSX"))]

@@ -1,6 +1,9 @@
 """Stories in JSON Lines, or in one JSON array."""
 
 import json
+import logging
+import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -10,10 +13,22 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.story import Reading, Story, explain_missing, find_columns
 from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
 
+logger = logging.getLogger(__name__)
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[Story]:
+    without_prompt = Counter[bool]()
     for place, value in _values(path, reading.encoding):
-        yield _story(value, reading, f"{path}, {place}")
+        story = _story(value, reading, f"{path}, {place}")
+        without_prompt[story.prompt is None] += 1
+        yield story
+    if len(without_prompt) > 1:
+        logger.warning(
+            f"{without_prompt[True]} record(s) in {path} lack the prompt that the others have. Their first "
+            "sentences serve instead."
+        )
 
 
 def _values(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
@@ -77,11 +92,9 @@ def _text(value: Any, place: str) -> str | list[str]:
     parts = value if isinstance(value, list) else [value]
     if not all(isinstance(part, str) for part in parts):
         raise InputError(f"{place}, is neither a text nor a list of sentences. Correct it.")
-    try:
-        "".join(parts).encode()
-    except UnicodeEncodeError:
+    if found := _NOT_TEXT.search("".join(parts)):
         raise InputError(
-            f"{place}, holds half of a surrogate pair (\\ud800 to \\udfff). Remove it."
-        ) from None
+            f"{place}, holds \\u{ord(found[0]):04x}, which is not a character of text. Remove it."
+        )
     text: str | list[str] = value
     return text

@@ -16,7 +16,7 @@ from longloom.data_shards.readers.story import Reading, Story
 from longloom.data_shards.readers.tables import has_story_header, read_table
 from longloom.data_shards.readers.text import plain_name, read_lines
 
-FORMATS = ("table", "jsonl", "lines", "paragraphs", "prompted", "pairs")
+FORMATS = ("table", "jsonl", "lines", "paragraphs", "whole", "prompted", "pairs")
 
 _TARGET_OF = {".source": ".target", ".wp_source": ".wp_target"}
 _SOURCE_OF = {target: source for source, target in _TARGET_OF.items()}
@@ -63,11 +63,13 @@ def read_stories(file: StoryFile, reading: Reading, dropped: Counter[str]) -> It
         case "jsonl":
             return read_json_lines(file.path, reading)
         case "prompted":
-            return story_lines.read_prompted_lines(file.path, reading.encoding)
+            return story_lines.read_prompted_lines(file.path, reading.encoding, dropped)
         case "paragraphs":
             return story_lines.read_paragraphs(file.path, reading.encoding)
+        case "whole":
+            return story_lines.read_whole(file.path, reading.encoding)
         case _:
-            return story_lines.read_story_lines(file.path, reading.encoding)
+            return story_lines.read_story_lines(file.path, reading.encoding, dropped)
 
 
 def _detect_format(path: Path, reading: Reading) -> str:

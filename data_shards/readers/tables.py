@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError
@@ -29,14 +29,14 @@ Rows = Sequence[list[str]]
 
 
 def read_table(path: Path, reading: Reading, dropped: Counter[str]) -> Iterator[Story]:
-    sample = list(islice(read_lines(path, reading.encoding), _SAMPLE_LINES))
+    sample = list(islice(_lines(path, reading), _SAMPLE_LINES))
     tables = {delimiter: _sample_rows(sample, delimiter) for delimiter in DELIMITERS}
     if not tables[","]:
         return
     delimiter, first, columns, has_header = _layout(path, tables, reading)
-    rows = _rows(path, reading.encoding, delimiter)
+    rows = _rows(path, reading, delimiter)
     if above := sum(not cells[0].lower().startswith("sep=") for _, cells in islice(rows, first)):
-        dropped["rows_above_table"] += above
+        dropped["title_lines"] += above
     header = next(rows)[1] if has_header else None
     for line, cells in rows:
         if header is None:
@@ -56,6 +56,15 @@ def has_story_header(lines: Sequence[str], reading: Reading) -> bool:
     """Whether these first lines of a file hold a header of two or more columns."""
     tables = [_sample_rows(lines[:_ROWS_ABOVE_HEADER], delimiter) for delimiter in DELIMITERS]
     return any(len(row) > 1 and _header_columns(row, reading) for rows in tables for row in rows)
+
+
+def _lines(path: Path, reading: Reading) -> Iterator[str]:
+    lines = read_lines(path, reading.encoding)
+    first = next(lines, "")
+    # Excel for the Mac ends rows with CR and breaks the lines inside a cell with LF.
+    if "\r" in first and has_story_header(first.split("\r"), reading):
+        return (part for line in chain([first], lines) for part in line.split("\r"))
+    return chain([first], lines)
 
 
 def _layout(
@@ -163,17 +172,17 @@ def _sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     return [cells for _, cells in _reader(lines, delimiter, quoted=False, strict=False)]
 
 
-def _rows(path: Path, encoding: str | None, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, reading: Reading, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     quoted = True
     if delimiter == "\t":
         # Spreadsheets quote the cells of a TSV file and scripts do not. Only the whole file tells which.
         try:
-            for _ in _reader(read_lines(path, encoding), delimiter, quoted, strict=True):
+            for _ in _reader(_lines(path, reading), delimiter, quoted, strict=True):
                 pass
         except csv.Error:
             quoted = False
     try:
-        yield from _reader(read_lines(path, encoding), delimiter, quoted, strict=True)
+        yield from _reader(_lines(path, reading), delimiter, quoted, strict=True)
     except csv.Error as error:
         raise InputError(
             f"{path}, {error}. A cell that opens with a double quote must close with one, and quotes "

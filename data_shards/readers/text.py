@@ -77,7 +77,7 @@ class _Unreadable(Exception):
 
 def _clean(line: str) -> str:
     if "\0" in line:
-        raise _Unreadable("holds binary data. Give a plain text file.")
+        raise _Unreadable("holds a NUL, as binary data does. Give a plain text file.")
     # Files joined with `cat` keep a byte-order mark at each seam.
     return line.rstrip("\r").lstrip("\ufeff")
 
