@@ -47,7 +47,7 @@ class Actors(AbstractContextManager["Actors"]):
         """Calls `report(records done)` twice a second or more. An exception from it ends the wait."""
         self._requests += 1
         waiting = request.shares(len(self.handles))[::-1]
-        idle, running, found = list(self.handles), {}, dict[int, Measured]()
+        idle, running, found = list(self.handles), dict[Any, tuple[Any, range]](), dict[int, Measured]()
         while waiting or running:
             while waiting and idle:
                 actor, share = idle.pop(), waiting.pop()

@@ -157,7 +157,7 @@ def _train(plan: Plan, placement: Placement) -> None:
 
 def _summary(run: RunFolder) -> dict[str, Any]:
     """The last step's training figures, and the exported checkpoint's held-out ones."""
-    last, metrics = run.checkpoints.latest(), {}
+    last, metrics = run.checkpoints.latest(), dict[str, float]()
     for line in run.metrics.read():
         if line["step"] == (last.step if "loss" in line else last.best_step):
             metrics |= {name: value for name, value in line.items() if name != "step"}

@@ -30,9 +30,12 @@ class Plan:
     start: Progress
 
     def prepare_data(self, report: Callable[[float, float], None]) -> None:
-        """Fill the task's caches for the shards that the schedule will reach."""
+        """Check the shards that the schedule will reach, and fill the task's caches for them."""
         shards = training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
-        self.task.fill_caches(shards + validation_set(self.recipe, self.corpus).shards_reached(), report)
+        shards += validation_set(self.recipe, self.corpus).shards_reached()
+        for shard in shards:
+            self.corpus.open(shard)
+        self.task.fill_caches(shards, report)
 
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""

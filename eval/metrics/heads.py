@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from scipy.stats import pearsonr, rankdata
 
 Scored = NDArray[np.floating]
 """[2, pairs]: a head's outputs, then their targets."""
@@ -16,7 +16,7 @@ def correlation(scored: Scored) -> float:
     """Pearson's r, or 0 when either side is constant, as an untrained head is."""
     if scored.shape[1] < 2 or not np.ptp(scored, axis=1).all():
         return 0.0
-    return float(np.corrcoef(scored)[0, 1])
+    return float(pearsonr(*scored).statistic)
 
 
 def auc(scored: Scored) -> float:

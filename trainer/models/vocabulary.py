@@ -12,16 +12,21 @@ from longloom.data_shards.errors import InputError
 _SPECIALS = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
 
 
+def _special(tokenizer: Tokenizer, role: str) -> int:
+    if (token := tokenizer.token_to_id(_SPECIALS[role])) is None:
+        raise ValueError(f"it lacks {_SPECIALS[role]}")
+    return token
+
+
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True
         self._tokenizer = tokenizer
-        ids = {role: tokenizer.token_to_id(token) for role, token in _SPECIALS.items()}
-        if missing := [_SPECIALS[role] for role, token in ids.items() if token is None]:
-            raise ValueError(f"it lacks {', '.join(missing)}")
-        self.start, self.end, self.pad, self.mask = ids["bos"], ids["eos"], ids["pad"], ids["mask"]
+        self.start, self.end, self.pad, self.mask = (
+            _special(tokenizer, role) for role in ("bos", "eos", "pad", "mask")
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Vocabulary":
@@ -47,7 +52,7 @@ class Vocabulary:
         tokenizer.add_special_tokens(list(_SPECIALS.values()))
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.decoder = decoders.ByteLevel()
-        end, start = ((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>"))
+        end, start = ((_SPECIALS[role], _special(tokenizer, role)) for role in ("eos", "bos"))
         tokenizer.post_processor = processors.RobertaProcessing(end, start, add_prefix_space=False)
         return cls(tokenizer)
 

@@ -1,0 +1,177 @@
+"""Commands that start a Ray or a server of their own, run as a user runs them."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from longloom.data_shards.teacher import DEFAULT_TEACHER, fetch_teacher
+from longloom.launch.tracking import open_store
+from longloom.trainer.models.bart_files import find_backbone
+from longloom.trainer.run_folder import RunFolder
+from tests.samples import losses
+
+LONGLOOM = [sys.executable, "-m", "longloom"]
+LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+class Job:
+    """A command whose descendants are known by a mark in their environment, even when orphaned."""
+
+    def __init__(self, command, folder, **settings):
+        self._mark, self._folder = uuid.uuid4().hex, folder
+        unset = ("RAY_", "MLFLOW_", "DO_NOT_TRACK", "HF_HUB_OFFLINE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
+        # Renaming a process, as Ray does, would overwrite the environment that others can read.
+        environment = inherited | {"LONGLOOM_TEST_JOB": self._mark, "SPT_NOENV": "1"} | settings
+        with (folder / "out.txt").open("w") as out, (folder / "err.txt").open("w") as err:
+            self.process = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=out, stderr=err, start_new_session=True
+            )
+
+    @property
+    def err(self):
+        return (self._folder / "err.txt").read_text()
+
+    def processes(self):
+        found = psutil.process_iter(["environ"])
+        return [p for p in found if (p.info["environ"] or {}).get("LONGLOOM_TEST_JOB") == self._mark]
+
+    def wait_until(self, condition):
+        while not condition():
+            assert self.process.poll() is None, self.err
+            time.sleep(0.05)
+
+    def result(self):
+        assert self.process.wait() == 0, self.err
+        return json.loads((self._folder / "out.txt").read_text())
+
+
+@contextmanager
+def running(*arguments, **settings):
+    job = Job(*arguments, **settings)
+    try:
+        yield job
+    finally:
+        for process in job.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        job.process.wait()
+
+
+@pytest.fixture
+def isolated():
+    """The prefix that gives a command a network with nothing but loopback."""
+    if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
+        pytest.skip("Network namespaces are not available.")
+    return LOOPBACK_ONLY
+
+
+def training(corpus, *keys):
+    return [*LONGLOOM, "train", "tiny/hint", f"data={corpus.path}", "device=cpu", *keys, "--json"]
+
+
+def test_ctrl_c_leaves_no_process_and_no_traceback(corpus, tmp_path):
+    with running(training(corpus, "out=run", "steps=100000"), tmp_path) as job:
+        job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
+        assert any("ray::" in " ".join(process.cmdline()) for process in job.processes())
+        os.killpg(job.process.pid, signal.SIGINT)
+        assert job.process.wait() == 130, job.err
+        assert job.processes() == [] and "Traceback" not in job.err
+
+
+@pytest.mark.slow
+def test_a_run_killed_mid_epoch_ends_with_the_unbroken_runs_losses(corpus, tmp_path):
+    keys = ["workers=2", "zero=2", "steps=100", "checkpoint_every=7", "evaluation.actors=0"]
+    with running(training(corpus, "out=unbroken", *keys), tmp_path) as job:
+        job.result()
+    with running(training(corpus, "out=broken", *keys), tmp_path) as killed:
+        killed.wait_until(lambda: len(losses(tmp_path / "broken")) >= 10)
+        killed.process.kill()
+        with running(training(corpus, "out=broken", *keys), tmp_path) as job:
+            run_id = job.result()["mlflow_run"]
+            assert re.search(r"Training from step \d+", job.err)
+        assert killed.processes() == []
+    assert losses(tmp_path / "broken") == losses(tmp_path / "unbroken")
+    client, _ = open_store(f"sqlite:///{tmp_path}/mlflow.db", "longloom")
+    assert sorted(point.step for point in client.get_metric_history(run_id, "loss")) == list(range(1, 101))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_demo_attempts_no_outside_connection_and_leaves_no_process(isolated, tmp_path):
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed.")
+    find_backbone("facebook/bart-base")
+    fetch_teacher(DEFAULT_TEACHER)
+    (tmp_path / "home").mkdir()
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto,sendmsg,sendmmsg",
+        "-o",
+        "trace.txt",
+    ]
+    settings = {"HOME": str(tmp_path / "home"), "HF_HUB_CACHE": HF_HUB_CACHE}
+    with running([*isolated, *trace, *LONGLOOM, "demo", "--json"], tmp_path, **settings) as job:
+        result = job.result()  # strace ends only when every process that it follows has.
+        assert job.processes() == []
+    assert result["metrics"]["ppl"] < 100 and all(text.count(".") >= 2 for text in result["texts"])
+    pattern = r'port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
+    targets = set(re.findall(pattern, (tmp_path / "trace.txt").read_text(errors="replace")))
+    loopback = re.compile(r"(::ffff:)?127\.|::1$")
+    assert len(targets) > 5
+    assert {(port, host) for port, host in targets if port == "53" or not loopback.match(host)} == set()
+
+
+@pytest.mark.slow
+def test_ui_serves_the_store_on_loopback(tmp_path):
+    open_store(f"sqlite:///{tmp_path}/mlflow.db", "mine")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def listed():
+        with suppress(OSError):
+            url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
+            return b'"mine"' in urllib.request.urlopen(url, timeout=30).read()
+
+    with running([*LONGLOOM, "ui", "--port", str(port)], tmp_path) as job:
+        job.wait_until(listed)
+        sockets = [connection for process in job.processes() for connection in process.net_connections()]
+        assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
+        os.killpg(job.process.pid, signal.SIGINT)
+        job.process.wait()
+        assert psutil.wait_procs(job.processes(), timeout=30)[1] == []
+
+
+@pytest.mark.slow
+def test_train_joins_the_cluster_that_it_is_given(isolated, corpus, tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+    settings = quiet | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
+    settings |= {
+        "HOME": str(tmp_path),
+        "HF_HUB_CACHE": HF_HUB_CACHE,
+        "RAY": str(Path(sys.executable).with_name("ray")),
+    }
+    head = '"$RAY" start --head --port 6391 --num-cpus 2 --include-dashboard false >&2 && exec "$@"'
+    command = training(corpus, "out=run", "workers=2", "cluster=127.0.0.1:6391", "precision=auto")
+    with running([*isolated, "sh", "-c", head, "sh", *command], tmp_path, **settings) as job:
+        assert job.result()["metrics"]["ppl"] > 1
+        assert "Starting Ray on this machine" not in job.err
+        assert "raylet" in [process.name() for process in job.processes()], "The user's cluster must stay up."

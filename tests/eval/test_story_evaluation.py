@@ -1,0 +1,97 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import pearsonr
+from transformers import BartForConditionalGeneration
+
+import longloom
+from longloom.data_shards.perturbations import shuffled
+from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.teacher import load_teacher
+from longloom.eval.metrics import heads
+from longloom.eval.request import Request
+from longloom.eval.stories import evaluate_here
+from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.hint_examples import Example, collate
+
+
+@pytest.fixture
+def asked(exported, corpus):
+    return Request(
+        exported, 1, corpus, "test", None, ["ppl"], Sampling(max_tokens=40), corpus.teacher, precision="fp32"
+    )
+
+
+@pytest.mark.parametrize("batch", [1, 32])
+def test_perplexity_is_a_hand_computation_at_any_batch_size(asked, task, batch):
+    bart, loss, tokens = BartForConditionalGeneration.from_pretrained(asked.model).eval(), 0.0, 0
+    vocabulary = task.layout.vocabulary
+    for record in asked.corpus.records("test"):
+        story = task.layout.story(record["prompt"], record["sentences"])
+        log_p = (
+            bart(torch.tensor([story.source]), labels=torch.tensor([story.labels])).logits[0].log_softmax(-1)
+        )
+        for position, label in enumerate(story.labels):
+            if position == 0 or label not in (vocabulary.mask, vocabulary.start):
+                loss -= log_p[position, label].item()
+        tokens += len(" ".join(record["sentences"])) + 2  # A token a byte, and the first and end tokens.
+    findings = evaluate_here(replace(asked, batch=batch))
+    assert findings.counts["scored_tokens"] == tokens
+    assert findings.metrics["ppl"] == pytest.approx(math.exp(loss / tokens), rel=1e-5)
+
+
+def test_score_gives_the_same_figures_from_the_saved_stories(asked, cli, tmp_path):
+    findings = evaluate_here(replace(asked, metrics=["b-1", "b-2", "lr-2", "sr-1", "d-4"]))
+    findings.write_stories(tmp_path / "stories.jsonl")
+    scored = cli("score", tmp_path / "stories.jsonl", "--metrics", ",".join(findings.metrics), "--json").json
+    assert (
+        scored["metrics"] == pytest.approx(findings.metrics) and scored["signatures"] == findings.signatures
+    )
+    assert len(findings.stories) == 9
+
+
+def plain_auc(scores, labels):
+    right, wrong = scores[labels == 1], scores[labels == 0]
+    return np.mean([(a > b) + (a == b) / 2 for a in right for b in wrong])
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=20))
+def test_auc_is_the_share_of_pairs_in_the_right_order(points):
+    scored = np.array([*points, (2, True), (3, False)], dtype=float).T
+    assert heads.auc(scored) == pytest.approx(plain_auc(*scored))
+
+
+def test_a_head_that_says_nothing_scores_chance():
+    silent = np.array([[0.5, 0.5, 0.5], [0, 1, 1]])
+    assert (heads.correlation(silent), heads.auc(silent)) == (0, 0.5)
+    assert heads.with_interval(heads.auc, [np.empty((2, 0))]) == (0.5, [0.5, 0.5])
+
+
+@torch.no_grad()
+def test_the_heads_are_judged_on_the_outputs_and_targets_that_training_uses(asked):
+    teller, records = longloom.load(asked.model), HeldOut(asked.corpus, "test", None)
+    examples = []
+    for draw in (records[index] for index in range(len(records))):
+        prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+        vectors = load_teacher(asked.teacher).embed(sentences)
+        examples.append(Example(teller.layout.story(prompt, sentences), True, vectors=vectors))
+        if len(sentences) > 1:
+            picks = shuffled(len(sentences), draw.random)
+            examples.append(Example(teller.layout.story(prompt, [sentences[p] for p in picks]), False, picks))
+    batch = collate(examples)
+    states, alike, order = teller.model.body(batch.source, batch.target), batch.similarity, batch.order
+    s = teller.model.heads.similarity(states[alike.rows])
+    p, distinct = (s + s.T).sigmoid()[alike.i, alike.j], alike.i < alike.j
+    logits = teller.model.heads.order(states[order.rows])[order.i, order.j]
+
+    findings = evaluate_here(replace(asked, metrics=["similarity-r", "order-auc"]))
+    assert findings.metrics["similarity-r"] == pytest.approx(
+        pearsonr(p[distinct], alike.targets[distinct])[0], abs=1e-3
+    )
+    assert findings.metrics["order-auc"] == pytest.approx(plain_auc(logits.numpy(), order.targets.numpy()))
+    assert all(low < findings.metrics[name] < high for name, (low, high) in findings.intervals.items())

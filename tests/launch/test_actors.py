@@ -1,0 +1,86 @@
+import logging
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from longloom.data_shards.errors import InputError
+from longloom.eval.request import Request
+from longloom.eval.stories import evaluate_here
+from longloom.launch.actors import Actors
+from longloom.launch.following import Follower
+from longloom.trainer.checkpoint import Progress
+from longloom.trainer.recipe import Sampling
+from tests.samples import begun, tiny_recipe
+
+
+@pytest.fixture(scope="module")
+def actors(shared_ray):
+    with Actors(2) as pool:
+        yield pool
+
+
+@pytest.fixture
+def asked(exported, corpus):
+    metrics = ["ppl", "b-1", "d-4"]
+    return Request(exported, 1, corpus, "test", None, metrics, Sampling(max_tokens=40), "", 2, "cpu", "fp32")
+
+
+def same(findings, expected):
+    return findings.stories == expected.stories and findings.metrics == pytest.approx(
+        expected.metrics, rel=1e-5
+    )
+
+
+def test_actors_share_the_prompts_and_find_what_one_process_finds(actors, asked):
+    assert [len(share) for share in replace(asked, batch=32).shares(2)] == [4, 4, 1]
+    assert same(actors.evaluate(asked, lambda done: None), evaluate_here(replace(asked, batch=32)))
+
+
+def test_an_actor_that_dies_is_replaced_and_nothing_is_lost(actors, asked):
+    import ray
+
+    victims = list(actors.handles)
+
+    def kill_midway(done):
+        while done and victims:
+            ray.kill(victims.pop(), no_restart=False)
+
+    assert same(actors.evaluate(asked, kill_midway), evaluate_here(asked))
+    assert not victims
+
+
+def test_bad_input_found_by_an_actor_comes_back_as_it_is(actors, asked, tmp_path):
+    with pytest.raises(InputError, match="no Longloom model"):
+        actors.evaluate(replace(asked, model=tmp_path), lambda done: None)
+
+
+def test_a_slow_evaluation_skips_ahead_survives_pruning_and_ends_with_best_and_last(
+    actors, corpus, exported, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO)
+    plan = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=1, evaluation__metrics="ppl"))
+    checkpoints, follower = plan.run.checkpoints, Follower(plan, actors)
+
+    def commit(step, best):
+        checkpoints.commit(Progress(step, best), lambda to: shutil.copytree(exported, to, dirs_exist_ok=True))
+        checkpoints.prune(keep=1)
+
+    def train_on():
+        for step in range(checkpoints.steps()[-1] + 1, 6):
+            commit(step, best=3)
+
+    commit(1, best=1)
+    commit(2, best=2)
+    follower.evaluate_newest(train_on)
+    assert list(plan.run.own_evaluations()) == [2]
+    follower.finish()
+    assert list(plan.run.own_evaluations()) == [2, 3, 5]
+    assert "skips step 1 " in caplog.text and "skips step 4 " in caplog.text
+
+
+def test_an_evaluation_that_fails_does_not_stop_training(actors, corpus, tmp_path, caplog):
+    plan = begun(tiny_recipe(corpus, tmp_path))
+    plan.run.checkpoints.commit(Progress(10, 10), lambda folder: None)
+    Follower(plan, actors).evaluate_newest(lambda: None)
+    assert "Step 10 was not evaluated, and training goes on" in caplog.text

@@ -1,0 +1,50 @@
+"""These need a CUDA device, but neither Ray, MLflow nor any download."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import longloom
+from longloom.launch.worker import run_worker
+from longloom.trainer.hardware import computing_in
+from longloom.trainer.models.attention import flash_works
+from longloom.trainer.models.packing import Packed, to_device
+from longloom.trainer.tasks.task import make_task
+from tests.samples import begun, lively_model, losses, make_corpus, stories, tiny_recipe
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")]
+
+
+@pytest.fixture
+def plain_corpus(tmp_path):
+    return make_corpus(tmp_path / "corpus", stories(20), stories(4, 1))
+
+
+def test_the_flash_kernel_passes_its_check():
+    assert flash_works(torch.device("cuda", 0), 64)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1)])
+def test_states_are_the_cpus(plain_corpus, precision, tolerance):
+    body = lively_model(make_task(tiny_recipe(plain_corpus, "unused"), plain_corpus)).body
+    packed, gpu = Packed.of([[5, 6, 7], [8, 9], [10] * 40]), torch.device("cuda", 0)
+    expected = body(packed, packed)
+    with computing_in(precision, gpu):
+        found = body.to(gpu)(to_device(packed, gpu), to_device(packed, gpu))
+    torch.testing.assert_close(found.float().cpu(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_a_short_run_learns_at_every_stage_and_its_model_writes(plain_corpus, tmp_path, monkeypatch):
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+        monkeypatch.setenv(name, value)
+    dist.init_process_group("nccl", f"file://{tmp_path}/rendezvous", rank=0, world_size=1)
+    try:
+        for zero in range(4):
+            out, keys = tmp_path / str(zero), {"device": "cuda", "precision": "bf16", "lr": 1e-2}
+            run_worker(
+                begun(tiny_recipe(plain_corpus, out, zero=zero, hint__similarity_weight=0, **keys)).recipe, 1
+            )
+            assert losses(out)[20] < losses(out)[1] - 1
+            assert any(longloom.load(out, device="cuda").generate(["Day one.", "Day two."]))
+    finally:
+        dist.destroy_process_group()
