@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import file_sha256, flush_to_disk
+from longloom.data_shards.stored import file_sha256, finish_file
 
 Record = dict[str, Any]
 
@@ -47,8 +47,8 @@ def write_shard(path: Path, records: Iterable[Record]) -> Shard:
             writer.write({"__key__": f"{path.stem}-{row:06d}", "json": content})
     index = path.with_name(_index_name(path.name))
     index.write_bytes(b"".join(entries))
-    flush_to_disk(path)
-    flush_to_disk(index)
+    finish_file(path)
+    finish_file(index)
     return Shard(path.name, len(entries), file_sha256(path), path.stat().st_size, file_sha256(index))
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,16 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
-        flush_to_disk(scratch)
+        finish_file(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def flush_to_disk(path: Path) -> None:
+def finish_file(path: Path) -> None:
+    """Flush a file to disk, and let those read it who may read its folder: safetensors lets no one else."""
+    with suppress(OSError):  # Some shared file systems have no modes.
+        path.chmod(path.stat().st_mode | path.parent.stat().st_mode & 0o044)
     with path.open("rb") as file:
         os.fsync(file.fileno())
 

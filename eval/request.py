@@ -13,7 +13,6 @@ from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher
-from longloom.trainer.hardware import choose_device
 from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.recipe import Recipe, Sampling, check_bounds
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
@@ -53,8 +52,8 @@ class Request:
         """Those for which the model has to write."""
         return [name for name in self.metrics if name not in MODEL_METRICS]
 
-    def check(self, here: bool) -> None:
-        """Find bad input before any cluster starts. `here`: the work will be done on this machine."""
+    def check(self) -> None:
+        """Find bad input before any cluster starts."""
         if not self.size:
             raise InputError(
                 f"The {self.split} split of {self.corpus.path} is empty. Choose another --split."
@@ -63,8 +62,6 @@ class Request:
             self.corpus.open(shard)
         check_hint(self.model)
         check_bounds(Recipe(device=self.device, precision=self.precision))
-        if here:
-            choose_device(self.device)
 
     def shares(self, actors: int = 1) -> list[range]:
         """The records' indices, a batch at a time, in batches small enough for every actor to get one."""

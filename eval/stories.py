@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from longloom.data_shards.corpus import Record
+from longloom.data_shards.errors import RunError
 from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import load_teacher
@@ -16,6 +17,7 @@ from longloom.eval.metrics.perplexity import perplexity, story_loss
 from longloom.eval.request import Findings, Request
 from longloom.eval.scoring import score_texts
 from longloom.trainer.decoding.storyteller import Storyteller, Written
+from longloom.trainer.models.card import Card
 from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.tasks.story_layout import Story
 
@@ -36,6 +38,11 @@ class StoryEvaluator:
     def __init__(self, request: Request) -> None:
         self.request = request
         self._teller = Storyteller.load(request.model, device=request.device, precision=request.precision)
+        if Card.read(request.model).step != request.step:
+            raise RunError(
+                f"{request.model} is no longer the model of step {request.step}: its run is still training. "
+                "Evaluate a copy, or wait for the run to end."
+            )
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[Measured]:
@@ -95,7 +102,7 @@ class StoryEvaluator:
         request, teller = self.request, self._teller
         findings = Findings(request.step, request.settings() | {"precision": teller.precision})
         findings.counts = {"texts": len(found), "truncated_references": sum(m.truncated for m in found)}
-        limit = f"max_tokens:{teller.layout.max_tokens}"
+        limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}"
         if losses := [m.loss for m in found if m.loss]:
             findings.metrics["ppl"] = perplexity(losses)
             findings.signatures["ppl"] = f"ppl|vocabulary:{teller.layout.vocabulary.name}|markers:no|{limit}"

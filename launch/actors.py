@@ -9,6 +9,7 @@ import torch
 from longloom.data_shards.errors import InputError, RunError
 from longloom.eval.request import Findings, Request
 from longloom.eval.stories import Measured, StoryEvaluator
+from longloom.trainer.hardware import gpu_count
 
 _RETRIES = 3
 
@@ -16,7 +17,9 @@ _RETRIES = 3
 class _Actor:
     """Every call carries its request, so an actor that died and was restarted needs no catching up."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
+        if gpus := gpu_count():
+            torch.cuda.set_device(index % gpus)
         self._loaded: tuple[int, StoryEvaluator] | None = None
 
     def measure(self, number: int, request: Request, threads: int, indices: Sequence[int]) -> list[Measured]:
@@ -39,7 +42,7 @@ class Actors(AbstractContextManager["Actors"]):
 
         # They reserve no CPU: on a small machine the workers would wait for it for ever.
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_RETRIES)(_Actor)
-        self.handles = [actor.remote() for _ in range(count)]
+        self.handles = [actor.remote(index) for index in range(count)]
         self.threads = threads
         self._requests = 0
 
@@ -78,7 +81,7 @@ def _first_result(calls: list[Any], tick: Callable[[], None]) -> tuple[Any, Any]
         return ready[0], ray.get(ready[0])
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", error)
-        if isinstance(cause, InputError):
+        if isinstance(cause, InputError | RunError):
             raise cause from None
         reason = str(cause).strip().partition("\n")[0]
         raise RunError(f"An evaluation actor failed: {type(cause).__name__}: {reason}") from None

@@ -22,13 +22,14 @@ from longloom.trainer.hardware import choose_device, gpu_count
 
 log = logging.getLogger(__name__)
 
+START_SECONDS = 300
 _OBJECT_STORE_BYTES = 200 * 2**20  # Batches and weights never pass through Ray.
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # A head reports once even with statistics off.
     "RAY_ENABLE_AUTO_CONNECT": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(START_SECONDS),
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Actors that reserve no GPU may still share the workers'.
@@ -50,14 +51,17 @@ def cluster_address(named: str | None) -> str | None:
     return None if address in (None, "", "local") else address
 
 
-def check_local_request(workers: int, device: str) -> None:
-    on_gpus = choose_device(device).type == "cuda"
-    most = gpu_count() if on_gpus else most_local_workers()
-    if workers > most:
-        raise InputError(
-            f"workers is {workers}, but this machine can run {most} on its {'GPUs' if on_gpus else 'cores'}. "
-            "Lower workers, or name a cluster with cluster=ADDRESS."
-        )
+def check_local_request(workers: int, threads: int | None, actors: int, device: str) -> None:
+    """Refuse what a private Ray could never hold, without starting one."""
+    processes = most_local_workers()
+    limits = [("workers", workers, gpu_count())] if choose_device(device).type == "cuda" else []
+    limits += [("workers", workers, processes), ("threads", threads or 1, processes // max(workers, 1))]
+    for name, asked, most in [*limits, ("actors", actors, processes)]:
+        if asked > most:
+            raise InputError(
+                f"The number of {name} is {asked}, but this machine has room for {most}. "
+                "Lower it, or name a larger cluster."
+            )
 
 
 def refuse_temporary(path: Path, remedy: str) -> None:
@@ -70,6 +74,7 @@ def refuse_temporary(path: Path, remedy: str) -> None:
 @dataclass(frozen=True)
 class Cluster:
     private: bool
+    logs: Path | None = None
 
     def has_gpus(self) -> bool:
         import ray
@@ -106,12 +111,12 @@ def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
     if ray.is_initialized():
         yield Cluster(private=False)
         return
-    with _private_ray() if address is None else _joined_ray(address):
-        yield Cluster(private=address is None)
+    with _private_ray() if address is None else _joined_ray(address) as cluster:
+        yield cluster
 
 
 @contextmanager
-def _joined_ray(address: str) -> Iterator[None]:
+def _joined_ray(address: str) -> Iterator[Cluster]:
     import ray
 
     try:
@@ -129,13 +134,13 @@ def _joined_ray(address: str) -> Iterator[None]:
             "and its token in RAY_AUTH_TOKEN."
         ) from None
     try:
-        yield
+        yield Cluster(private=False)
     finally:
         ray.shutdown()
 
 
 @contextmanager
-def _private_ray() -> Iterator[None]:
+def _private_ray() -> Iterator[Cluster]:
     import ray
 
     log.info("Starting Ray on this machine.")
@@ -162,7 +167,7 @@ def _private_ray() -> Iterator[None]:
                 )
         finally:
             os.environ["HOME"] = home
-        yield
+        yield Cluster(private=True, logs=scratch / "session_latest" / "logs")
     finally:
         with _undisturbed():
             # Listed first, because Ray's workers are no longer our descendants once their parent is gone.

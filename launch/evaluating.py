@@ -8,7 +8,7 @@ from longloom.data_shards.errors import InputError
 from longloom.eval.request import Findings, Request, digest
 from longloom.eval.stories import evaluate_here
 from longloom.launch.actors import Actors
-from longloom.launch.cluster import cluster_address, ray_cluster
+from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
 from longloom.launch.output import progress
 from longloom.launch.tracking import Mirror
 from longloom.trainer.models.card import Card
@@ -18,15 +18,24 @@ from longloom.trainer.run_folder import RunFolder
 
 def evaluate(request: Request, actors: int, address: str | None = None) -> Findings:
     """In Ray actors, or in this process if there are to be none."""
-    request.check(here=not actors or cluster_address(address) is None)
+    request.check()
+    if not actors or cluster_address(address) is None:
+        check_local_request(0, None, actors, request.device)
+    run, mirror = _run_of(request.model), None
+    label = _label(request)
+    if run and (tracking := load_recipe(run.recipe).tracking).enabled:
+        mirror = Mirror(run, tracking.experiment)
     with progress("Evaluating", request.size) as update:
         if actors:
             with ray_cluster(address) as cluster, Actors(actors, cluster.threads(actors)) as pool:
                 findings = pool.evaluate(request, update)
         else:
             findings = evaluate_here(request, update)
-    if run := _run_of(request.model):
-        _record(run, request, findings)
+    if run:
+        findings.store(run, label)
+    if run and mirror:
+        with suppress(InputError), run.lease("driver"):  # A job that holds the folder sends the news itself.
+            mirror.try_sync()
     return findings
 
 
@@ -35,15 +44,9 @@ def _run_of(model: Path) -> RunFolder | None:
     return run if run.identity.exists() and os.access(run.path, os.W_OK) else None
 
 
-def _record(run: RunFolder, request: Request, findings: Findings) -> None:
-    """Under a label such as `test-500`, which also gets a digest unless the settings are the run's own."""
+def _label(request: Request) -> str:
+    """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card, label = Card.read(request.model), f"{request.split}-{request.size}"
-    used = request.corpus.fingerprint, request.sampling, request.teacher
-    if used != (card.corpus_fingerprint, card.sampling, card.teacher):
-        label += f"-{digest(repr(used))}"
-    findings.store(run, label)
-    tracking = load_recipe(run.recipe).tracking
-    if tracking.enabled:
-        mirror = Mirror(run, tracking.experiment)
-        with suppress(InputError), run.lease("driver"):  # A job that holds the folder sends the news itself.
-            mirror.try_sync()
+    used = request.corpus.fingerprint, request.sampling, request.teacher, request.precision
+    own = card.corpus_fingerprint, card.sampling, card.teacher, "auto"
+    return label if used == own else f"{label}-{digest(repr(used))}"

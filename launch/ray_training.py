@@ -1,15 +1,13 @@
 """Running the workers through Ray Train."""
 
-import signal
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, RunError
-from longloom.launch.cluster import Cluster
+from longloom.launch.cluster import START_SECONDS, Cluster
 from longloom.trainer.hardware import choose_device, choose_precision
 from longloom.trainer.recipe import Recipe
 
@@ -19,13 +17,15 @@ class Placement:
     workers: int
     threads: int
     device: str
+    logs: Path | None = None
+    """Where Ray keeps the workers' output, if that is on this machine."""
 
 
 def place_workers(recipe: Recipe, cluster: Cluster) -> Placement:
     on_gpus = recipe.device == "cuda" or (recipe.device == "auto" and cluster.has_gpus())
     threads = recipe.threads or cluster.threads(recipe.workers)
     cluster.check_capacity(recipe.workers, threads, on_gpus)
-    return Placement(recipe.workers, threads, "cuda" if on_gpus else "cpu")
+    return Placement(recipe.workers, threads, "cuda" if on_gpus else "cpu", cluster.logs)
 
 
 def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str:
@@ -39,7 +39,14 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
         return wanted
     if cluster.private:
         return decide()
-    return ray.get(ray.remote(decide).options(num_gpus=int(placement.device == "cuda")).remote())
+    question = ray.remote(decide).options(num_cpus=0, num_gpus=int(placement.device == "cuda")).remote()
+    try:
+        return ray.get(question, timeout=START_SECONDS)
+    except ray.exceptions.GetTimeoutError:
+        raise RunError(f"The cluster had no place free within {START_SECONDS} s. Try again later.") from None
+    except ray.exceptions.RayError as error:
+        reason = str(error).strip().rpartition("\n")[2]
+        raise RunError(f"A node cannot run Longloom: {reason} Install it on every node.") from None
 
 
 def run_workers(work: Callable[[], None], placement: Placement, error_log: Path) -> None:
@@ -47,9 +54,12 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
     from ray import train
     from ray.train.torch import TorchTrainer
 
-    interrupt = signal.getsignal(signal.SIGINT)
+    class Trainer(TorchTrainer):
+        def _register_sigint_handler(self, controller: object) -> None:
+            """Leave Ctrl-C a KeyboardInterrupt. Ray's handler stays for good and exits as on a failure."""
+
     with tempfile.TemporaryDirectory(prefix="longloom-") as unused_storage:
-        trainer = TorchTrainer(
+        trainer = Trainer(
             lambda: work(),
             scaling_config=train.ScalingConfig(
                 num_workers=placement.workers,
@@ -64,23 +74,19 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
         )
         try:
             trainer.fit()
-        except SystemExit as stop:
-            if stop.code == 0:  # How Ray Train's handler for Ctrl-C ends.
-                raise KeyboardInterrupt from None
-            raise
         except train.TrainingFailedError as failure:
-            raise _explain(failure, error_log) from None
-        finally:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, interrupt)
+            raise _explain(failure, error_log, placement.logs) from None
 
 
-def _explain(failure: Exception, error_log: Path) -> Exception:
+def _explain(failure: Exception, error_log: Path, logs: Path | None) -> Exception:
     causes = list(getattr(failure, "worker_failures", {}).values()) or [failure]
     for cause in causes:
         if isinstance(cause, InputError | RunError):
             return cause
-    error_log.write_text(f"{failure}\n", encoding="utf-8")
+    # A crash in native code speaks only on standard error, and a private Ray's logs are about to be deleted.
+    outputs = sorted(logs.glob("worker-*.err")) if logs else []
+    tails = [f"--- {file.name}\n{file.read_text(errors='replace')[-8000:]}" for file in outputs]
+    error_log.write_text("\n".join([str(failure), *tails]), encoding="utf-8")
     reason = str(causes[0]).strip().partition("\n")[0]
     return RunError(
         f"The workers failed: {reason}\nThe details are in {error_log}. "

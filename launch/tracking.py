@@ -146,15 +146,19 @@ class Mirror:
         self._sent = {(point.key, point.step) for history in histories for point in history}
         self._describe(found.data.params)
 
-    @staticmethod
-    def _find(client: Any, run_id: str | None) -> Any:
+    def _find(self, client: Any, run_id: str | None) -> Any:
         try:
             found = client.get_run(run_id) if run_id else None
         except _mlflow().MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
-        return found if found and found.info.lifecycle_stage == "active" else None
+        if found is None or found.info.lifecycle_stage != "active":
+            return None
+        # A folder that was moved keeps its MLflow run. A copy gets its own.
+        owner = RunFolder(found.data.tags.get("run_folder", self._run.path))
+        is_copy = owner.identity.exists() and not owner.path.samefile(self._run.path)
+        return None if is_copy else found
 
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""

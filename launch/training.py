@@ -80,7 +80,7 @@ def _claimed(run: RunFolder) -> Iterator[None]:
 
 def _checked_plan(recipe: Recipe) -> Plan:
     if cluster_address(recipe.cluster) is None:
-        check_local_request(recipe.workers, recipe.device)
+        check_local_request(recipe.workers, recipe.threads, recipe.evaluation.actors, recipe.device)
     plan = plan_run(recipe)
     evaluation = plan.recipe.evaluation
     if evaluation.actors:

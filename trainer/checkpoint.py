@@ -5,11 +5,12 @@ import logging
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, NewerFormatError
-from longloom.data_shards.stored import Format, file_sha256, flush_to_disk
+from longloom.data_shards.stored import Format, file_sha256, finish_file
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Checkpoints:
         write(folder)
         files = sorted(folder.iterdir())
         for file in files:
-            flush_to_disk(file)
+            finish_file(file)
         checksums = {file.name: file_sha256(file) for file in files}
         CHECKPOINT_FORMAT.write(folder / MANIFEST, {"progress": asdict(progress), "files": checksums})
 
@@ -92,7 +93,10 @@ class Checkpoints:
     def prune(self, keep: int) -> None:
         """Keep the newest few, the best as each of them knows it, and the one that is being evaluated."""
         newest = self.steps()[-keep:]
-        kept = {*newest, *(self.progress(step).best_step for step in newest)}
+        kept = set(newest)
+        for step in newest:
+            with suppress(InputError):  # A damaged manifest is no reason to stop training.
+                kept.add(self.progress(step).best_step)
         for step in self._begun():
             if step not in kept and not self.pin(step).exists():
                 (self.folder(step) / MANIFEST).unlink(missing_ok=True)

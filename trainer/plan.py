@@ -10,7 +10,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.loop import training_stream, validation_set
-from longloom.trainer.models.card import CARD, Card
+from longloom.trainer.models.card import CARD, Card, find_model
 from longloom.trainer.recipe import Recipe, fixed_differences
 from longloom.trainer.recipe_files import load_recipe, save_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
@@ -58,7 +58,9 @@ def plan_run(recipe: Recipe) -> Plan:
     for key, what in (("data", "a corpus made by `longloom prepare`"), ("out", "the run's folder")):
         if not getattr(recipe, key):
             raise InputError(f"The recipe has no '{key}'. Add {key}=PATH, naming {what}.")
-    corpus = Corpus(Path(recipe.data).expanduser())
+    if recipe.init == "":  # Most likely an unset shell variable, which must not turn HINT into its baseline.
+        raise InputError("init is empty. Name a run folder, or leave the key out.")
+    corpus = Corpus(Path(recipe.data).expanduser().resolve())
     recipe = _resolved(recipe, corpus)
     run, start = RunFolder(recipe.out), Progress()
     if run.identity.exists():
@@ -66,12 +68,27 @@ def plan_run(recipe: Recipe) -> Plan:
         # The workers of a job that was killed take some seconds to notice.
         with run.lease("worker", wait=_SECONDS_FOR_ORPHANS_TO_END):
             start = run.checkpoints.newest_whole()
+        if not start.step and (run.model / CARD).exists():
+            raise InputError(
+                f"{run.path} has a trained model but no checkpoint to go on from. Choose another out; "
+                f"with init={run.path}, that run starts from this model."
+            )
     elif run.path.is_file() or any(not _harmless(path, run) for path in run.path.glob("*")):
         raise InputError(f"{run.path} exists and is no run folder. Choose a new or empty folder as out.")
     if start.step > recipe.last_step:
         raise InputError(f"{run.path} is at step {start.step} already. Give steps={start.step} or more.")
     task = make_task(recipe, corpus, run.checkpoints.folder(start.step) if start.step else None)
+    if recipe.init and not start.step:
+        _mention_origin(RunFolder(recipe.init))
     return Plan(recipe, corpus, run, task, start)
+
+
+def _mention_origin(origin: RunFolder) -> None:
+    log.info("init is the model of step %d in %s.", Card.read(find_model(origin.path)).step, origin.path)
+    if origin.identity.exists() and (steps := origin.checkpoints.steps()):
+        planned = load_recipe(origin.recipe).last_step
+        if steps[-1] < planned:
+            log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
 
 
 def _harmless(path: Path, run: RunFolder) -> bool:

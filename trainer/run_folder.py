@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import Format, flush_to_disk, write_text
+from longloom.data_shards.stored import Format, finish_file, write_text
 from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints
 
 RUN_FORMAT = Format("longloom-run", 1)
@@ -110,7 +110,7 @@ class RunFolder:
             self.checkpoints.folder(step), new, ignore=shutil.ignore_patterns(OPTIMIZER, MANIFEST)
         )
         for file in new.iterdir():
-            flush_to_disk(file)
+            finish_file(file)
         if self.model.exists():
             self.model.rename(old)
         new.rename(self.model)

@@ -28,7 +28,7 @@ def evaluate(
     teacher: Annotated[
         str | None, typer.Option(help="Default: the one that the model was trained with.")
     ] = None,
-    actors: Annotated[int, typer.Option(min=0, max=256, help="Ray actors. 0 works in this process.")] = 1,
+    actors: Annotated[int, typer.Option(min=0, help="Ray actors. 0 works in this process.")] = 1,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to join.")] = None,
     seed: options.Seed = None,
     top_p: options.TopP = None,

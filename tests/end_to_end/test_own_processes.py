@@ -47,7 +47,7 @@ class Job:
         return (self._folder / "err.txt").read_text()
 
     def processes(self):
-        found = psutil.process_iter(["environ"])
+        found = psutil.process_iter(["environ", "name"])
         return [p for p in found if (p.info["environ"] or {}).get("LONGLOOM_TEST_JOB") == self._mark]
 
     def wait_until(self, condition):
@@ -111,15 +111,28 @@ def test_a_run_killed_mid_epoch_ends_with_the_unbroken_runs_losses(corpus, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_the_demo_attempts_no_outside_connection_and_leaves_no_process(isolated, tmp_path):
+def test_a_dead_worker_ends_the_run_with_a_message(corpus, tmp_path):
+    command = training(corpus, "out=run", "workers=2", "steps=100000", "evaluation.actors=0")
+    with running(command, tmp_path) as job:
+        job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
+        next(p for p in job.processes() if "RayTrainWorker" in " ".join(p.cmdline())).kill()
+        assert job.process.wait() == 1
+        assert job.processes() == [] and "error.log" in job.err and "Traceback" not in job.err
+    assert "--- worker-" in (tmp_path / "run" / "error.log").read_text()
+
+
+@contextmanager
+def traced_demo(isolated, folder):
+    """The demo in a new home with its models cached. Afterwards, all that it addressed must be loopback."""
     if not shutil.which("strace"):
         pytest.skip("strace is not installed.")
     find_backbone("facebook/bart-base")
     fetch_teacher(DEFAULT_TEACHER)
-    (tmp_path / "home").mkdir()
+    (folder / "home").mkdir()
+    # With -D the tracer stands aside, so the demo is our child and its leftovers would be seen.
     trace = [
         "strace",
+        "-DD",
         "-f",
         "--seccomp-bpf",
         "-e",
@@ -127,16 +140,33 @@ def test_the_demo_attempts_no_outside_connection_and_leaves_no_process(isolated,
         "-o",
         "trace.txt",
     ]
-    settings = {"HOME": str(tmp_path / "home"), "HF_HUB_CACHE": HF_HUB_CACHE}
-    with running([*isolated, *trace, *LONGLOOM, "demo", "--json"], tmp_path, **settings) as job:
-        result = job.result()  # strace ends only when every process that it follows has.
-        assert job.processes() == []
-    assert result["metrics"]["ppl"] < 100 and all(text.count(".") >= 2 for text in result["texts"])
+    settings = {"HOME": str(folder / "home"), "HF_HUB_CACHE": HF_HUB_CACHE}
+    with running([*isolated, *trace, *LONGLOOM, "demo", "--json"], folder, **settings) as job:
+        yield job
+        assert [process for process in job.processes() if process.info["name"] != "strace"] == []
+        psutil.wait_procs(job.processes(), timeout=30)
+        assert "Traceback" not in job.err
     pattern = r'port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
-    targets = set(re.findall(pattern, (tmp_path / "trace.txt").read_text(errors="replace")))
+    targets = set(re.findall(pattern, (folder / "trace.txt").read_text(errors="replace")))
     loopback = re.compile(r"(::ffff:)?127\.|::1$")
     assert len(targets) > 5
     assert {(port, host) for port, host in targets if port == "53" or not loopback.match(host)} == set()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_demo_attempts_no_outside_connection_and_leaves_no_process(isolated, tmp_path):
+    with traced_demo(isolated, tmp_path) as job:
+        result = job.result()
+    assert result["metrics"]["ppl"] < 100 and all(text.count(".") >= 2 for text in result["texts"])
+
+
+@pytest.mark.slow
+def test_nor_does_it_after_ctrl_c(isolated, tmp_path):
+    with traced_demo(isolated, tmp_path) as job:
+        job.wait_until(lambda: losses(tmp_path / "runs" / "demo" / "post-train"))
+        os.killpg(job.process.pid, signal.SIGINT)
+        assert job.process.wait() == 130, job.err
 
 
 @pytest.mark.slow

@@ -62,7 +62,13 @@ def test_prepare_train_evaluate_and_generate(shared_ray, cli, tmp_path, monkeypa
 
 
 def test_a_request_that_the_cluster_can_never_meet_fails_at_once(shared_ray, cli, corpus, tmp_path):
-    keys = [f"data={corpus.path}", f"out={tmp_path}/run", "tracking.enabled=false", "threads=100000"]
+    keys = [
+        f"data={corpus.path}",
+        f"out={tmp_path}/run",
+        "tracking.enabled=false",
+        "threads=100000",
+        "cluster=auto",
+    ]
     outcome = cli("train", "tiny/hint", *keys)
     assert outcome.code == 2 and "has room for 0" in outcome.err
     assert not list(tmp_path.iterdir())

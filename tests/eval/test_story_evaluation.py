@@ -10,6 +10,7 @@ from scipy.stats import pearsonr
 from transformers import BartForConditionalGeneration
 
 import longloom
+from longloom.data_shards.errors import RunError
 from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import load_teacher
@@ -95,3 +96,8 @@ def test_the_heads_are_judged_on_the_outputs_and_targets_that_training_uses(aske
     )
     assert findings.metrics["order-auc"] == pytest.approx(plain_auc(logits.numpy(), order.targets.numpy()))
     assert all(low < findings.metrics[name] < high for name, (low, high) in findings.intervals.items())
+
+
+def test_a_model_that_was_replaced_is_not_scored_under_the_old_step(asked):
+    with pytest.raises(RunError, match="no longer the model of step 7"):
+        evaluate_here(replace(asked, step=7))

@@ -1,5 +1,4 @@
 import logging
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -56,14 +55,15 @@ def test_bad_input_found_by_an_actor_comes_back_as_it_is(actors, asked, tmp_path
 
 
 def test_a_slow_evaluation_skips_ahead_survives_pruning_and_ends_with_best_and_last(
-    actors, corpus, exported, tmp_path, caplog
+    actors, corpus, tmp_path, caplog
 ):
     caplog.set_level(logging.INFO)
     plan = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=1, evaluation__metrics="ppl"))
+    weights = plan.task.build_model().state_dict()
     checkpoints, follower = plan.run.checkpoints, Follower(plan, actors)
 
     def commit(step, best):
-        checkpoints.commit(Progress(step, best), lambda to: shutil.copytree(exported, to, dirs_exist_ok=True))
+        checkpoints.commit(Progress(step, best), lambda to: plan.task.save_model(weights, step, to))
         checkpoints.prune(keep=1)
 
     def train_on():

@@ -39,6 +39,9 @@ def refused(outcome, message):
         ("backbone=./no/such/folder", "is no folder"),
         ("teacher=.", "teacher"),
         ("workers=100000", "workers is 100000"),
+        ("threads=100000", "threads is 100000"),
+        ("evaluation.actors=100000", "actors is 100000"),
+        ("init=", "init is empty"),
         ("lanes=1 workers=2", "at most lanes"),
         ("random_model.heads=5", "multiple"),
         ("evaluation.metrics=pple", "'ppl'"),
@@ -95,9 +98,16 @@ def test_evaluate(cli, corpus, exported, options, message):
     refused(cli("evaluate", exported, corpus.path, *options.split()), message)
 
 
+def test_evaluate_checks_the_tracking_store_before_it_works(cli, corpus, exported, tmp_path, monkeypatch):
+    shutil.copytree(exported, begun(tiny_recipe(corpus, tmp_path / "run")).run.model)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "file:./mlruns")
+    refused(cli("evaluate", "run", corpus.path), "MLFLOW_TRACKING_URI")
+
+
 def test_generate(cli, exported, tmp_path):
     (tmp_path / "prompts.txt").write_text("One.\n\nThree.\n")
     refused(cli("generate", exported), "either")
+    refused(cli("generate", exported, "caf\udce9"), "UTF-8")
     refused(cli("generate", exported, " "), "empty")
     refused(cli("generate", exported, "--input", "prompts.txt"), "line 2")
     refused(cli("generate", "nowhere", "One."), "no such folder")

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from mlflow import MlflowClient
 
 from longloom.launch.tracking import Mirror
 from longloom.trainer.recipe_files import save_recipe
+from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, tiny_recipe
 
 
@@ -79,3 +81,10 @@ def test_several_processes_open_a_new_store_at_once(tmp_path):
     code = f"from longloom.launch.tracking import open_store; print(open_store({uri!r}, 'e')[1])"
     processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in range(3)]
     assert [process.communicate()[0] for process in processes] == [b"1\n"] * 3
+
+
+def test_a_moved_folder_keeps_its_run_and_a_copy_gets_its_own(plan, store, tmp_path):
+    original = mirrored(plan.run, 1)
+    copy = mirrored(RunFolder(shutil.copytree(plan.run.path, tmp_path / "copy")), 2, 3)
+    assert mirrored(RunFolder(plan.run.path.rename(tmp_path / "moved")), 2) == original
+    assert (history(store, original), history(store, copy)) == ([1, 2], [1, 2, 3])

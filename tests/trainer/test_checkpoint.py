@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import pytest
 
 from longloom.data_shards.errors import InputError
 from longloom.trainer.checkpoint import MANIFEST, Checkpoints, Progress
+from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.plan import plan_run
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, make_corpus, stories, tiny_recipe
@@ -92,3 +94,36 @@ def test_what_a_resumed_run_may_change(corpus, tmp_path, caplog):
 
 def test_epochs_set_the_length_when_steps_do_not(corpus, tmp_path):
     assert plan_run(tiny_recipe(corpus, tmp_path, steps="null", epochs=2)).recipe.steps == 12  # 46 / 4
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(corpus, exported, tmp_path):
+    shutil.copytree(exported, begun(tiny_recipe(corpus, tmp_path)).run.model)
+    with pytest.raises(InputError, match="no checkpoint to go on from"):
+        plan_run(tiny_recipe(corpus, tmp_path))
+
+
+def test_an_unfinished_run_as_init_is_pointed_out(corpus, exported, tmp_path, caplog):
+    origin = begun(tiny_recipe(corpus, tmp_path / "origin")).run
+    shutil.copytree(exported, origin.model)
+    commit(origin.checkpoints, 1)
+    plan_run(tiny_recipe(corpus, tmp_path / "next", init=origin.path))
+    assert "only 1 of its 20 steps" in caplog.text
+
+
+def test_a_backbone_without_an_embedding_for_mask_is_refused(corpus, exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "backbone")
+    shutil.copyfile(find_backbone("facebook/bart-base") / "tokenizer.json", folder / "tokenizer.json")
+    with pytest.raises(InputError, match="261 embeddings for 50265 tokens"):
+        plan_run(tiny_recipe(corpus, tmp_path / "run", backbone=folder))
+
+
+def test_a_damaged_older_manifest_does_not_stop_pruning(checkpoints):
+    commit(checkpoints, 3)
+    (checkpoints.folder(2) / MANIFEST).write_text("{")
+    checkpoints.prune(keep=2)
+    assert checkpoints.steps() == [2, 3]
+
+
+def test_weights_are_as_readable_as_the_files_beside_them(task, checkpoints):
+    checkpoints.commit(Progress(3, 3), lambda to: task.save_model(task.build_model().state_dict(), 3, to))
+    assert len({file.stat().st_mode & 0o044 for file in checkpoints.folder(3).iterdir()}) == 1

@@ -1,6 +1,7 @@
 """The loop under real DeepSpeed in real Ray Train workers. Each group of workers runs many recipes."""
 
 import shutil
+from datetime import timedelta
 
 import pytest
 import torch
@@ -179,15 +180,19 @@ def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpu
     def work():
         import deepspeed
 
-        from longloom.trainer import loop
+        from longloom.trainer import engine, loop
 
         rates = {1: 1e-2, 2: 1e-2, 3: 5.0, 4: 5.0, 5: float("nan")}
         loop.learning_rate = lambda recipe, step: rates.get(step, 0.0)
-        recipe.log_every = 4
+        engine._PEER_TIMEOUT = timedelta(seconds=777)
         # The private names that the engine sets.
         assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
         assert deepspeed.utils.groups._WORLD_GROUP is None
-        run_worker(recipe, 1)
+        try:
+            run_worker(recipe, 1)
+        finally:
+            group = deepspeed.utils.groups._clone_world_group()
+            assert group._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=777)
 
     with pytest.raises(RunError, match=r"at step 6.*step 4 is kept"):
         run_workers(work, Placement(1, 1, "cpu"), tmp_path / "error.log")

@@ -1,6 +1,7 @@
 """A trained story model, ready to write: what `longloom.load` returns."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -81,6 +82,9 @@ class Storyteller:
         )
         if batch < 1:
             raise InputError(f"batch is {batch}, and must be at least 1.")
+        for number, prompt in enumerate(prompts, 1):
+            if re.search("[\ud800-\udfff]", prompt):  # What Python makes of bytes that are not UTF-8.
+                raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
         conventions = self.card.conventions
         styled = [(prompt, {}) if raw else conventions.apply(prompt) for prompt in prompts]
         stories: list[Written] = []

@@ -51,6 +51,11 @@ class HintTask:
                 Vocabulary.read(self._folder),
             )
             check_weights(self._folder, self._shape)
+        if len(vocabulary) > self._shape.vocab_size:
+            raise InputError(
+                f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
+                "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
+            )
         if trained:
             Card.read(trained)  # Refuses the format of a newer release.
         self._heads = read_heads(trained, self._shape) if trained else None
