@@ -1,5 +1,6 @@
 """The `longloom` command."""
 
+import io
 import logging
 import sys
 
@@ -51,6 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
     logger = logging.getLogger("longloom")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A story may hold what the locale cannot.
     try:
         app(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:

@@ -30,6 +30,8 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     defaults = {key: value for key, value, _ in keys(Recipe())}
     settings = [*_file_settings(_locate(str(name), Path()), ()), *map(_override, overrides)]
     for origin, key, value in settings:
+        if value is None and any(known.startswith(f"{key}.") for known in defaults):
+            continue  # A section with nothing under it.
         if key not in defaults:
             inside = [known for known in defaults if known.startswith(f"{key}.") or known.endswith(f".{key}")]
             hint = f"Did you mean {' or '.join(map(repr, inside))}?" if inside else suggest(key, defaults)

@@ -48,7 +48,7 @@ def generate(
     if as_json:
         print_json({"prompts": prompts, "texts": texts, "sentences": [story.sentences for story in stories]})
     else:
-        typer.echo("\n".join(texts))
+        print(*texts, sep="\n")
 
 
 def _read_prompts(path: Path, encoding: str | None) -> list[str]:

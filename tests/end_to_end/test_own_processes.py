@@ -205,3 +205,9 @@ def test_train_joins_the_cluster_that_it_is_given(isolated, corpus, tmp_path):
         assert job.result()["metrics"]["ppl"] > 1
         assert "Starting Ray on this machine" not in job.err
         assert "raylet" in [process.name() for process in job.processes()], "The user's cluster must stay up."
+
+
+def test_generate_prints_a_story_that_the_locale_cannot_hold(exported):
+    command = [*LONGLOOM, "generate", exported, "Go."]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert done.returncode == 0 and b"\\ufffd" in done.stdout  # A random model writes broken UTF-8.

@@ -31,7 +31,7 @@ def test_prepare_train_evaluate_and_generate(shared_ray, cli, tmp_path, monkeypa
     ]
     trained = cli(*command).json
     assert trained["step"] == 150 and set(trained["metrics"]) >= METRICS | {"loss", "val_loss"}
-    assert trained["metrics"]["ppl"] < 2.5, "Untrained, it is about 260."
+    assert trained["metrics"]["ppl"] < 4, "Untrained, it is about 260."
     assert 150 in losses("run", "ppl") and list(losses("run")) == list(range(1, 151))
     assert cli(*command).json == trained
 

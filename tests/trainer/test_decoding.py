@@ -112,7 +112,7 @@ def test_a_user_types_and_reads_ordinary_prose(tmp_path, monkeypatch):
         return [layout.story("", ["then [MALE] did n't sing ."]).labels[1:]]
 
     monkeypatch.setattr(storyteller, "sample_stories", echo)
-    assert teller.generate("Tom wasn't happy.") == "Then Tom didn't sing."
+    assert teller.generate(" Tom  wasn't\u00a0happy.\n") == "Then Tom didn't sing."
     assert teller.generate("As is.", raw=True) == "then [MALE] did n't sing ."
     assert seen == ["[MALE] was n't happy .", "As is."]
 

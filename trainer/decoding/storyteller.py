@@ -86,7 +86,7 @@ class Storyteller:
             if re.search("[\ud800-\udfff]", prompt):  # What Python makes of bytes that are not UTF-8.
                 raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
         conventions = self.card.conventions
-        styled = [(prompt, {}) if raw else conventions.apply(prompt) for prompt in prompts]
+        styled = [(prompt, {}) if raw else conventions.apply(" ".join(prompt.split())) for prompt in prompts]
         stories: list[Written] = []
         for start in range(0, len(styled), batch):
             group = [prompt for prompt, _ in styled[start : start + batch]]
