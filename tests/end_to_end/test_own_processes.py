@@ -154,7 +154,6 @@ def traced_demo(isolated, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
 def test_the_demo_attempts_no_outside_connection_and_leaves_no_process(isolated, tmp_path):
     with traced_demo(isolated, tmp_path) as job:
         result = job.result()

@@ -101,3 +101,12 @@ def test_the_heads_are_judged_on_the_outputs_and_targets_that_training_uses(aske
 def test_a_model_that_was_replaced_is_not_scored_under_the_old_step(asked):
     with pytest.raises(RunError, match="no longer the model of step 7"):
         evaluate_here(replace(asked, step=7))
+
+
+def test_bf16_scores_and_writes_and_is_named_in_the_signature(asked):
+    exact, rounded = (
+        evaluate_here(replace(asked, metrics=["ppl", "d-4"], precision=p)) for p in ("fp32", "bf16")
+    )
+    assert 0 < abs(rounded.metrics["ppl"] / exact.metrics["ppl"] - 1) < 0.02
+    assert rounded.signatures["ppl"] != exact.signatures["ppl"]
+    assert any(story["text"] for story in rounded.stories)
