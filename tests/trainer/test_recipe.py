@@ -37,7 +37,8 @@ def test_a_stored_recipe_reads_back_the_same(name, path, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_users_recipe_extends_a_bundled_one(tmp_path, encoding):
-    text = "lr: 3e-5\r\nextends: tiny/hint\r\nhint:\r\n  margin: 0.5\r\nsampling:\r\nsteps: 010\r\ntracking.enabled: no"
+    text = "lr: 3e-5\r\nextends: tiny/hint\r\nhint:\r\n  margin: 0.5\r\nsampling:\r\n"
+    text += "steps: 010\r\ntracking.enabled: no"
     recipe = from_text(tmp_path, text, encoding)
     assert (recipe.lr, recipe.steps, recipe.tracking.enabled) == (0.00003, 10, False)
     assert (recipe.hint.margin, recipe.hint.order_weight) == (0.5, 0.1)
