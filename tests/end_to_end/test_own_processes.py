@@ -39,7 +39,14 @@ class Job:
         environment = inherited | {"LONGLOOM_TEST_JOB": self._mark, "SPT_NOENV": "1"} | settings
         with (folder / "out.txt").open("w") as out, (folder / "err.txt").open("w") as err:
             self.process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=out, stderr=err, start_new_session=True
+                command,
+                cwd=folder,
+                env=environment,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                # A shell's background job ignores Ctrl-C, and so would its children.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     @property
@@ -89,7 +96,7 @@ def test_ctrl_c_leaves_no_process_and_no_traceback(corpus, tmp_path):
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
         assert any("ray::" in " ".join(process.cmdline()) for process in job.processes())
         os.killpg(job.process.pid, signal.SIGINT)
-        assert job.process.wait() == 130, job.err
+        assert job.process.wait(120) == 130, job.err
         assert job.processes() == [] and "Traceback" not in job.err
 
 
@@ -116,7 +123,7 @@ def test_a_dead_worker_ends_the_run_with_a_message(corpus, tmp_path):
     with running(command, tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
         next(p for p in job.processes() if "RayTrainWorker" in " ".join(p.cmdline())).kill()
-        assert job.process.wait() == 1
+        assert job.process.wait(120) == 1
         assert job.processes() == [] and "error.log" in job.err and "Traceback" not in job.err
     assert "--- worker-" in (tmp_path / "run" / "error.log").read_text()
 
@@ -165,7 +172,7 @@ def test_nor_does_it_after_ctrl_c(isolated, tmp_path):
     with traced_demo(isolated, tmp_path) as job:
         job.wait_until(lambda: losses(tmp_path / "runs" / "demo" / "post-train"))
         os.killpg(job.process.pid, signal.SIGINT)
-        assert job.process.wait() == 130, job.err
+        assert job.process.wait(120) == 130, job.err
 
 
 @pytest.mark.slow
@@ -184,7 +191,7 @@ def test_ui_serves_the_store_on_loopback(tmp_path):
         sockets = [connection for process in job.processes() for connection in process.net_connections()]
         assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
         os.killpg(job.process.pid, signal.SIGINT)
-        job.process.wait()
+        job.process.wait(120)
         assert psutil.wait_procs(job.processes(), timeout=30)[1] == []
 
 

@@ -17,8 +17,11 @@ from longloom.data_shards.teacher import load_teacher
 from longloom.eval.metrics import heads
 from longloom.eval.request import Request
 from longloom.eval.stories import evaluate_here
+from longloom.trainer.loop import training_stream
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.task import make_task
+from tests.samples import make_corpus, save_model, tiny_recipe
 
 
 @pytest.fixture
@@ -110,3 +113,26 @@ def test_bf16_scores_and_writes_and_is_named_in_the_signature(asked):
     assert 0 < abs(rounded.metrics["ppl"] / exact.metrics["ppl"] - 1) < 0.02
     assert rounded.signatures["ppl"] != exact.signatures["ppl"]
     assert any(story["text"] for story in rounded.stories)
+
+
+def test_the_order_head_learns_an_order_that_can_be_learnt(asked, tmp_path):
+    chance = np.random.default_rng(0)
+    ranked = ["aa", "bb", "cc", "dd", "ee", "ff"]
+    texts = [
+        {"prompt": "Go", "sentences": sorted(chance.choice(ranked, 4, replace=False))} for _ in range(120)
+    ]
+    toy = make_corpus(tmp_path / "corpus", texts[:80], test=texts[80:])
+    recipe = tiny_recipe(toy, "unused", hint__similarity_weight=0, dropout=0, batch=8, random_model__layers=1)
+    task, stream = make_task(recipe, toy), training_stream(recipe, toy)
+    model = task.build_model()
+    adam = torch.optim.Adam(model.parameters(), 5e-3)
+    for step in range(1, 201):
+        (batch,) = task.micro_batches(stream.draws(step))
+        sums = model(batch)
+        adam.zero_grad()
+        sum(sums[name] / batch.counts[name] for name in ("loss_lm", "loss_order")).backward()
+        adam.step()
+    trained = replace(
+        asked, model=save_model(task, model, tmp_path / "model"), corpus=toy, metrics=["order-auc"]
+    )
+    assert evaluate_here(trained).metrics["order-auc"] > 0.8
