@@ -8,6 +8,7 @@ from pathlib import Path
 
 from longloom.data_shards.errors import InputError, RunError
 from longloom.launch.cluster import START_SECONDS, Cluster
+from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
 from longloom.trainer.recipe import Recipe
 
@@ -58,9 +59,11 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
         def _register_sigint_handler(self, controller: object) -> None:
             """Leave Ctrl-C a KeyboardInterrupt. Ray's handler stays for good and exits as on a failure."""
 
-    with tempfile.TemporaryDirectory(prefix="longloom-") as unused_storage:
+    with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+        work, config = with_rendezvous(work, Path(scratch))
         trainer = Trainer(
             lambda: work(),
+            torch_config=config,
             scaling_config=train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",
@@ -68,7 +71,7 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
             ),
             run_config=train.RunConfig(
                 name=f"longloom-{uuid.uuid4().hex[:8]}",  # Ray Train would resume a name that it has seen.
-                storage_path=unused_storage,
+                storage_path=scratch,  # Required, though the run folder holds all that is kept.
                 failure_config=train.FailureConfig(controller_failure_limit=0),
             ),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from longloom.data_shards.errors import InputError
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from longloom.trainer.decoding.storyteller import Storyteller
+
+# With its telemetry on, the hub's client calls its server even to load a model that is cached.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "__version__", "load"]

@@ -33,7 +33,7 @@ class Job:
 
     def __init__(self, command, folder, **settings):
         self._mark, self._folder = uuid.uuid4().hex, folder
-        unset = ("RAY_", "MLFLOW_", "DO_NOT_TRACK", "HF_HUB_OFFLINE")
+        unset = ("RAY_", "MLFLOW_", "DO_NOT_TRACK", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
         # Renaming a process, as Ray does, would overwrite the environment that others can read.
         environment = inherited | {"LONGLOOM_TEST_JOB": self._mark, "SPT_NOENV": "1"} | settings
@@ -91,9 +91,18 @@ def training(corpus, *keys):
     return [*LONGLOOM, "train", "tiny/hint", f"data={corpus.path}", "device=cpu", *keys, "--json"]
 
 
-def test_ctrl_c_leaves_no_process_and_no_traceback(corpus, tmp_path):
+def open_sockets(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.net_connections()
+    return []
+
+
+def test_a_run_listens_on_loopback_and_ctrl_c_leaves_no_process(corpus, tmp_path):
     with running(training(corpus, "out=run", "steps=100000"), tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
+        sockets = [found for process in job.processes() for found in open_sockets(process)]
+        listening = {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN}
+        assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
         assert any("ray::" in " ".join(process.cmdline()) for process in job.processes())
         os.killpg(job.process.pid, signal.SIGINT)
         assert job.process.wait(120) == 130, job.err
@@ -188,7 +197,7 @@ def test_ui_serves_the_store_on_loopback(tmp_path):
 
     with running([*LONGLOOM, "ui", "--port", str(port)], tmp_path) as job:
         job.wait_until(listed)
-        sockets = [connection for process in job.processes() for connection in process.net_connections()]
+        sockets = [connection for process in job.processes() for connection in open_sockets(process)]
         assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
         os.killpg(job.process.pid, signal.SIGINT)
         job.process.wait(120)
