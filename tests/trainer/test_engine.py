@@ -176,6 +176,7 @@ def test_fine_tuning_starts_from_init_and_carries_its_heads_along(runs):
 
 def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpus, tmp_path):
     recipe = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=2, keep_checkpoints=1)).recipe
+    cpu = torch.device("cpu")
 
     def work():
         import deepspeed
@@ -192,7 +193,7 @@ def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpu
             run_worker(recipe, 1)
         finally:
             group = deepspeed.utils.groups._clone_world_group()
-            assert group._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=777)
+            assert group._get_backend(cpu).options._timeout == timedelta(seconds=777)
 
     with pytest.raises(RunError, match=r"at step 6.*step 4 is kept"):
         run_workers(work, Placement(1, 1, "cpu"), tmp_path / "error.log")
