@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ from urllib.parse import urlsplit
 import psutil
 
 from longloom.data_shards.errors import InputError
-from longloom.launch.output import notices
 from longloom.trainer.hardware import choose_device, gpu_count
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,8 @@ def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
     if ray.is_initialized():
         yield Cluster(private=False)
         return
-    with _private_ray() if address is None else _joined_ray(address) as cluster:
+    # Ray reports a dead process on standard output, which belongs to the result.
+    with redirect_stdout(sys.stderr), _private_ray() if address is None else _joined_ray(address) as cluster:
         yield cluster
 
 
@@ -153,18 +154,17 @@ def _private_ray() -> Iterator[Cluster]:
     try:
         try:
             os.environ["HOME"] = str(scratch)
-            with redirect_stdout(notices.file):
-                ray.init(
-                    address="local",
-                    num_cpus=most_local_workers(),
-                    num_gpus=gpu_count(),
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                    runtime_env={"env_vars": {"HOME": home, **_loopback_only()}},
-                    _temp_dir=str(scratch),
-                )
+            ray.init(
+                address="local",
+                num_cpus=most_local_workers(),
+                num_gpus=gpu_count(),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                runtime_env={"env_vars": {"HOME": home, **_loopback_only()}},
+                _temp_dir=str(scratch),
+            )
         finally:
             os.environ["HOME"] = home
         yield Cluster(private=True, logs=scratch / "session_latest" / "logs")

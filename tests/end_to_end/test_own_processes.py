@@ -134,6 +134,7 @@ def test_a_dead_worker_ends_the_run_with_a_message(corpus, tmp_path):
         next(p for p in job.processes() if "RayTrainWorker" in " ".join(p.cmdline())).kill()
         assert job.process.wait(120) == 1
         assert job.processes() == [] and "error.log" in job.err and "Traceback" not in job.err
+    assert (tmp_path / "out.txt").read_text() == ""
     assert "--- worker-" in (tmp_path / "run" / "error.log").read_text()
 
 

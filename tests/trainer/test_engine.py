@@ -175,7 +175,7 @@ def test_fine_tuning_starts_from_init_and_carries_its_heads_along(runs):
 
 
 def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpus, tmp_path):
-    recipe = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=2, keep_checkpoints=1)).recipe
+    recipe = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=2, keep_checkpoints=1, log_every=4)).recipe
     cpu = torch.device("cpu")
 
     def work():
