@@ -52,7 +52,9 @@ def _own_logging():
 def shared_ray():
     from longloom.launch.cluster import ray_cluster
 
-    with ray_cluster():
+    with ray_cluster(), pytest.MonkeyPatch.context() as patch:
+        # Ray tells of a killed actor seconds later, which would land in the output of some other test.
+        patch.setattr("ray._private.worker.print_to_stdstream", lambda *args, **kwargs: None)
         yield
 
 
