@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,11 @@ __all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "wr
 
 SPLITS = ("train", "val", "test")
 MANIFEST = "manifest.json"
-FORMAT = Format("longloom-corpus", 1)
+FORMAT = Format("longloom-corpus", 2)  # Version 2 adds the keys of parallel corpora, all optional.
 DEFAULT_SHARD_SIZE = 1000
+PARALLEL = "parallel"
+DOCUMENTS, SENTENCES = "documents", "sentences"  # The parts of a parallel corpus.
+_SENTENCES_PER_DRAW = 10
 
 _SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
 
@@ -41,6 +44,8 @@ class Corpus:
             self.conventions = Conventions.from_json(manifest["conventions"])
             self.dropped: dict[str, int] = dict(manifest["dropped"])
             self.changed: dict[str, int] = dict(manifest["changed"])
+            self.languages: list[str] = list(manifest.get("languages", ()))
+            self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
             self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
             for shard in chain(*self._shards.values()):
                 if not _SHARD_NAME.fullmatch(shard.name):
@@ -62,6 +67,13 @@ class Corpus:
             raise InputError(f"{self.path} has no split '{split}'. {suggest(split, SPLITS)}")
         return list(self._shards[split])
 
+    def parts(self, split: str) -> dict[str, int]:
+        """The number of records in each part that has any. A corpus of stories has one part, with no name."""
+        counts: dict[str, int] = {}
+        for shard in self.shards(split):
+            counts[shard.part] = counts.get(shard.part, 0) + shard.count
+        return counts
+
     def open(self, shard: Shard) -> ShardReader:
         return ShardReader(self.path, shard)
 
@@ -70,26 +82,36 @@ class Corpus:
         return islice(chain.from_iterable(map(self.open, self.shards(split))), limit)
 
 
+def draws_of(record: Record) -> int:
+    """How many training samples a record gives in an epoch: a document, one for every ten sentences."""
+    return max(1, len(record.get("source", ())) // _SENTENCES_PER_DRAW)
+
+
 def write_corpus(
     folder: Path,
-    splits: Mapping[str, Iterable[Record]],
+    splits: Mapping[str, Iterable[Record] | Mapping[str, Iterable[Record]]],
     *,
     kind: str,
-    teacher: str,
+    teacher: str = "",
     splitter: str = "",
     conventions: Conventions | None = None,
     dropped: Mapping[str, int] | None = None,
     changed: Mapping[str, int] | None = None,
     shard_size: int = DEFAULT_SHARD_SIZE,
+    languages: Sequence[str] = (),
+    pseudo_documents: int = 0,
 ) -> Corpus:
-    """Write records into a folder in the order given. `dropped` and `changed` are counts by reason."""
+    """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
+
+    A split is its records or, to keep several kinds apart, the records of each part by its name.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
-    for name, written in shards.items():
-        records = iter(splits.get(name, ()))
-        while batch := list(islice(records, shard_size)):
-            written.append(asdict(write_shard(folder / f"{name}-{len(written):06d}.tar", batch)))
-    manifest = {
+    for name, content in splits.items():
+        for part, records in (content if isinstance(content, Mapping) else {"": content}).items():
+            for shard in _write_part(folder, name, part, iter(records), shard_size):
+                shards[name].append({key: value for key, value in asdict(shard).items() if value})
+    manifest: dict[str, Any] = {
         "kind": kind,
         "teacher": teacher,
         "splitter": splitter,
@@ -98,8 +120,17 @@ def write_corpus(
         "conventions": (conventions or Conventions()).to_json(),
         "shards": shards,
     }
+    if kind == PARALLEL:
+        manifest |= {"languages": list(languages), "pseudo_documents": pseudo_documents}
     FORMAT.write(folder / MANIFEST, {"fingerprint": _fingerprint(manifest), **manifest})
     return Corpus(folder)
+
+
+def _write_part(folder: Path, split: str, part: str, records: Iterator[Record], size: int) -> Iterator[Shard]:
+    stem = f"{split}-{part}" if part else split
+    for number, batch in enumerate(iter(lambda: list(islice(records, size)), [])):
+        shard = write_shard(folder / f"{stem}-{number:06d}.tar", batch)
+        yield replace(shard, part=part, extra_draws=sum(map(draws_of, batch)) - len(batch))
 
 
 def _fingerprint(manifest: Mapping[str, Any]) -> str:

@@ -23,6 +23,14 @@ class Shard:
     sha256: str
     size: int
     index_sha256: str
+    part: str = ""
+    """The kind of record that it holds, in a corpus that keeps several kinds apart."""
+    extra_draws: int = 0
+    """By how much an epoch's samples from it outnumber its records, because long documents give several."""
+
+    @property
+    def draws(self) -> int:
+        return self.count + self.extra_draws
 
     @property
     def index_name(self) -> str:
