@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -23,17 +23,30 @@ _LONG_NAMES = {"bleu": "b", "distinct": "d", "dist": "d"}
 
 @dataclass
 class Scores:
-    """`counts` has `texts`, `empty`, `under_four_tokens` and, with an SR-n, `under_two_sentences`."""
+    """Stories' `counts` are `texts`, `empty`, `under_four_tokens` and, with an SR-n, `under_two_sentences`.
+
+    `intervals` holds the two ends of a 95% interval, for the metrics that have one.
+    """
 
     metrics: dict[str, float]
     signatures: dict[str, str]
     counts: dict[str, int]
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+
+
+def metric_names(names: Sequence[str]) -> list[str]:
+    """The names, parted at commas, in lower case, and without blanks or duplicates."""
+    cleaned = ["".join(part.split()).lower() for name in names for part in name.split(",")]
+    return list(dict.fromkeys(filter(None, cleaned)))
+
+
+def is_story_metric(name: str) -> bool:
+    return name in MODEL_METRICS or bool(_NAME.fullmatch(name))
 
 
 def check_metrics(names: Sequence[str], also: Collection[str] = ()) -> list[str]:
     """The names in lower case, without blanks or duplicates. `also` holds the caller's own metrics."""
-    cleaned = ["".join(part.split()).lower() for name in names for part in name.split(",")]
-    checked = list(dict.fromkeys(filter(None, cleaned)))
+    checked = metric_names(names)
     for name in checked:
         if name in also or _NAME.fullmatch(name):
             continue

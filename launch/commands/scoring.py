@@ -1,7 +1,6 @@
 """The `score` command: text metrics for any system's output."""
 
 import logging
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -71,7 +70,7 @@ def score(
     if output.other_prompts:
         scores.counts["other_prompts"] = output.other_prompts
     if as_json:
-        print_json(asdict(scores))
+        print_json({"metrics": scores.metrics, "signatures": scores.signatures, "counts": scores.counts})
         return
     print_scores(scores.metrics, scores.signatures, scores.counts)
 

@@ -1,0 +1,86 @@
+"""BLEU, chrF and the length ratio, counted and scored by sacreBLEU (Post, 2018).
+
+This is the only file that uses sacreBLEU's private names. Its public API gives neither chrF's counts nor a
+score from summed counts, and its own bootstrap resamples sentences, not documents.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from longloom.data_shards.errors import InputError
+from longloom.eval.metrics.tally import Sentences, Tally, add_rows, ratio
+
+if TYPE_CHECKING:
+    from sacrebleu.metrics import BLEU
+    from sacrebleu.metrics.base import Metric
+
+# sacreBLEU chooses a tokeniser by the two-letter code alone.
+_CODES = {
+    **dict.fromkeys(("zho", "chi", "cmn", "chinese"), "zh"),
+    **dict.fromkeys(("jpn", "japanese"), "ja"),
+    **dict.fromkeys(("kor", "korean"), "ko"),
+}
+# sacreBLEU holds the n-grams of all the references that it is given, and one document may be a whole file.
+_SEGMENTS_AT_ONCE = 256
+
+
+def bleu(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]], language: str) -> Tally:
+    return _tally(_bleu_metric(language), documents, references)
+
+
+def document_bleu(
+    documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]], language: str
+) -> Tally:
+    """BLEU with each document as one segment, so that a word may match in another sentence."""
+    joined = [[[" ".join(reference)] for reference in own] for own in references]
+    return bleu([[" ".join(document)] for document in documents], joined, language)
+
+
+def chrf(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]) -> Tally:
+    from sacrebleu.metrics import CHRF
+
+    return _tally(CHRF(), documents, references)
+
+
+def length_ratio(counted: Tally) -> Tally:
+    """The system's tokens over the references', which are the first two of BLEU's counts."""
+    settings = [part for part in counted.settings.split("|") if not part.startswith(("eff:", "smooth:"))]
+    return Tally([row[:2] for row in counted.rows], ratio, "|".join(settings))
+
+
+def tokenizer(language: str) -> tuple[Callable[[str], str], str]:
+    """BLEU's tokeniser, which parts tokens by spaces, and its name."""
+    metric = _bleu_metric(language)
+    return metric.tokenizer, metric.tokenizer_signature
+
+
+def _bleu_metric(language: str) -> "BLEU":
+    from sacrebleu.metrics import BLEU
+
+    code = re.split("[-_]", language.strip().lower())[0]
+    code = _CODES.get(code, code)
+    try:
+        # `force` only silences three lines of advice about tokenised text.
+        return BLEU(trg_lang=code, force=True)
+    except RuntimeError:
+        raise InputError(
+            f"BLEU for the language '{language}' needs the MeCab tokeniser, which is not installed. "
+            f"Run `pip install 'sacrebleu[{code}]'`, or ask for chrf alone, which needs no tokeniser."
+        ) from None
+
+
+def _tally(
+    metric: "Metric", documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]
+) -> Tally:
+    rows = []
+    for document, own in zip(documents, references, strict=True):
+        segments = []
+        for start in range(0, len(document), _SEGMENTS_AT_ONCE):
+            part = slice(start, start + _SEGMENTS_AT_ONCE)
+            segments += metric._extract_corpus_statistics(document[part], [each[part] for each in own])
+        rows.append(add_rows(segments))
+    signature = metric.get_signature()
+    if len({len(own) for own in references}) > 1:
+        signature.update("nrefs", "var")
+    return Tally(rows, lambda counts: float(metric._compute_score_from_stats(counts).score), str(signature))
