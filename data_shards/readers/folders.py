@@ -17,15 +17,21 @@ def suffix(path: Path) -> str:
     return Path(plain_name(path)).suffix.lower()
 
 
-def list_files(path: Path, suffixes: Collection[str]) -> list[Path]:
-    """A file by itself, or the files of the wanted kinds in a folder and below it, by name."""
+def require_file(path: Path) -> Path:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the files in it.")
+    if not path.is_file():
         # A format is detected in one pass and read in another.
         raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file.")
+    return path
+
+
+def list_files(path: Path, suffixes: Collection[str]) -> list[Path]:
+    """A file by itself, or the files of the wanted kinds in a folder and below it, by name."""
+    if not path.is_dir():
+        return [require_file(path)]
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")

@@ -20,7 +20,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[Story]:
     without_prompt = Counter[bool]()
-    for place, value in _values(path, reading.encoding):
+    for place, value in json_values(path, reading.encoding):
         story = _story(value, reading, f"{path}, {place}")
         without_prompt[story.prompt is None] += 1
         yield story
@@ -31,7 +31,7 @@ def read_json_lines(path: Path, reading: Reading) -> Iterator[Story]:
         )
 
 
-def _values(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
+def json_values(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     lines = read_lines(path, encoding)
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     number, first = next(filled, (0, "[]"))
@@ -67,14 +67,14 @@ def _parse(path: Path, number: int, text: str) -> Any:
 
 def _story(value: Any, reading: Reading, place: str) -> Story:
     if not isinstance(value, dict):
-        return Story(None, _text(value, place))
+        return Story(None, json_text(value, place))
     keys = list(value)
     columns = find_columns(keys, reading)
     if columns is None:
         raise InputError(f"{place}: {explain_missing(keys, reading, 'key')}")
 
     def field(index: int) -> str | list[str]:
-        return _text(value[keys[index]], f"{place}, key '{keys[index]}'")
+        return json_text(value[keys[index]], f"{place}, key '{keys[index]}'")
 
     def joined(index: int) -> str:
         text = field(index)
@@ -86,7 +86,7 @@ def _story(value: Any, reading: Reading, place: str) -> Story:
     )
 
 
-def _text(value: Any, place: str) -> str | list[str]:
+def json_text(value: Any, place: str) -> str | list[str]:
     if value is None:
         return ""
     parts = value if isinstance(value, list) else [value]

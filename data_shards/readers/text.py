@@ -14,9 +14,11 @@ from typing import Any
 from longloom.data_shards.errors import InputError
 
 MAX_LINE_CHARACTERS = 32_000_000
+MAX_WHOLE_CHARACTERS = 256_000_000
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 
 _CHUNK_BYTES = 1 << 20
+_LINE_OVERHEAD = 50  # What a string takes in memory besides its text.
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
@@ -64,6 +66,19 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             yield _clean(pending)
     except _Unreadable as error:
         raise InputError(f"{path}, line {number + 1}, {error}") from None
+
+
+def read_whole(path: Path, encoding: str | None = None) -> str:
+    """All of a file whose format cannot be read line by line."""
+    lines, size = [], 0
+    for line in read_lines(path, encoding):
+        lines.append(line)
+        if (size := size + len(line) + _LINE_OVERHEAD) > MAX_WHOLE_CHARACTERS:
+            raise InputError(
+                f"{path}, line {len(lines)}, is past the {MAX_WHOLE_CHARACTERS // 10**6} MB that a file in "
+                "this format may take. Split it, or save it as aligned text."
+            )
+    return "\n".join(lines)
 
 
 def plain_name(path: Path) -> str:
