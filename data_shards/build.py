@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import SPLITS, Record, write_corpus
@@ -21,13 +22,16 @@ logger = logging.getLogger(__name__)
 # Called as progress(done, total, note).
 Progress = Callable[[float, float, str], None]
 
+AnyPool = TypeVar("AnyPool", bound=Pool)
+
 _STYLE_SAMPLE = 2000
+_TEXT_KEYS = ("prompt", "sentences", "source", "target")
 
 
 @dataclass
-class Build:
+class Build(Generic[AnyPool]):
     folder: Path
-    pool: Pool
+    pool: AnyPool
     style: Conventions
     progress: Progress
     total_bytes: int
@@ -44,10 +48,11 @@ class Build:
         paths: Sequence[Path],
         style: Conventions | None,
         progress: Progress | None,
-    ) -> Iterator["Build"]:
+        make_pool: Callable[[Path], AnyPool],
+    ) -> Iterator["Build[AnyPool]"]:
         total = sum(path.stat().st_size for path in paths)
         try:
-            with staged(out, overwrite) as folder, closing(Pool(folder / "pool.sqlite")) as pool:
+            with staged(out, overwrite) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
                 yield cls(folder, pool, style or Conventions(), progress or (lambda *_: None), total)
         except sqlite3.OperationalError as error:
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
@@ -62,7 +67,7 @@ class Build:
     def reading(self, records: Iterable[Record], path: Path) -> Iterator[Record]:
         """Pass records on, and report their length as a rough measure of the input read."""
         for index, record in enumerate(records):
-            self.read_bytes += len(record["prompt"]) + sum(map(len, record["sentences"]))
+            self.read_bytes += sum(len("".join(record.get(key, ""))) for key in _TEXT_KEYS)
             if index % 100 == 0:
                 total = max(self.total_bytes, self.read_bytes)
                 self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {path.name}")
@@ -79,32 +84,46 @@ class Build:
     ) -> None:
         from longloom.data_shards.teacher import DEFAULT_TEACHER  # It brings numpy with it.
 
+        if self.style.placeholders and not self.changed["names_replaced"]:
+            logger.warning("No name was replaced. Names are recognised only with their capital letter.")
+        self.write_shards(
+            in_file_order,
+            shares,
+            shard_size,
+            kind=kind,
+            teacher=teacher or DEFAULT_TEACHER,
+            splitter=SPLITTER,
+            conventions=self._conventions(next(name for name in SPLITS if self.pool.count(name))),
+        )
+
+    def write_shards(
+        self, in_file_order: Sequence[str], shares: Shares, shard_size: int, **facts: Any
+    ) -> None:
+        """Write the pool as a corpus. `facts` are those of `write_corpus` that depend on its kind."""
         if shard_size < 1:
             raise InputError(f"A shard cannot hold {shard_size} records. Give a --shard-size of 1 or more.")
         counts = {name: self.pool.count(name) for name in SPLITS}
         if empty := [name for name, share in shares.items() if share and not counts[name]]:
             logger.warning(f"No records are left for {' and '.join(empty)}.")
-        if self.style.placeholders and not self.changed["names_replaced"]:
-            logger.warning("No name was replaced. Names are recognised only with their capital letter.")
         written = 0
 
-        def records(name: str) -> Iterator[Record]:
+        def records(name: str, part: str) -> Iterator[Record]:
             nonlocal written
-            for record in self.pool.records(name, in_hash_order=name not in in_file_order):
+            for record in self.pool.records(name, name not in in_file_order, part):
                 if (written := written + 1) % 1000 == 1:
                     self.progress(written, sum(counts.values()), "records, writing shards")
                 yield record
 
+        def parts(name: str) -> list[str]:
+            return self.pool.parts(name) if name in in_file_order else sorted(self.pool.parts(name))
+
         write_corpus(
             self.folder,
-            {name: records(name) for name in SPLITS},
-            kind=kind,
-            teacher=teacher or DEFAULT_TEACHER,
-            splitter=SPLITTER,
-            conventions=self._conventions(next(name for name in SPLITS if counts[name])),
+            {name: {part: records(name, part) for part in parts(name)} for name in SPLITS},
             dropped={"duplicates": 0, "leaks": 0, "empty": 0} | dict(sorted((+self.dropped).items())),
             changed=dict(sorted((+self.changed).items())),
             shard_size=shard_size,
+            **facts,
         )
 
     def _conventions(self, split: str) -> Conventions:

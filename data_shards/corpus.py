@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, islice
@@ -46,6 +47,7 @@ class Corpus:
             self.changed: dict[str, int] = dict(manifest["changed"])
             self.languages: list[str] = list(manifest.get("languages", ()))
             self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
+            self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
             self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
             for shard in chain(*self._shards.values()):
                 if not _SHARD_NAME.fullmatch(shard.name):
@@ -107,9 +109,11 @@ def write_corpus(
     """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
+    pairs = {name: Counter[str]() for name in SPLITS}
     for name, content in splits.items():
         for part, records in (content if isinstance(content, Mapping) else {"": content}).items():
-            for shard in _write_part(folder, name, part, iter(records), shard_size):
+            for shard, batch in _write_part(folder, name, part, iter(records), shard_size):
+                pairs[name][part] += sum(len(record.get("source", ())) for record in batch)
                 shards[name].append({key: value for key, value in asdict(shard).items() if value})
     manifest: dict[str, Any] = {
         "kind": kind,
@@ -121,16 +125,18 @@ def write_corpus(
         "shards": shards,
     }
     if kind == PARALLEL:
-        manifest |= {"languages": list(languages), "pseudo_documents": pseudo_documents}
+        manifest |= {"languages": list(languages), "pseudo_documents": pseudo_documents, "pairs": pairs}
     FORMAT.write(folder / MANIFEST, {"fingerprint": _fingerprint(manifest), **manifest})
     return Corpus(folder)
 
 
-def _write_part(folder: Path, split: str, part: str, records: Iterator[Record], size: int) -> Iterator[Shard]:
+def _write_part(
+    folder: Path, split: str, part: str, records: Iterator[Record], size: int
+) -> Iterator[tuple[Shard, list[Record]]]:
     stem = f"{split}-{part}" if part else split
     for number, batch in enumerate(iter(lambda: list(islice(records, size)), [])):
         shard = write_shard(folder / f"{stem}-{number:06d}.tar", batch)
-        yield replace(shard, part=part, extra_draws=sum(map(draws_of, batch)) - len(batch))
+        yield replace(shard, part=part, extra_draws=sum(map(draws_of, batch)) - len(batch)), batch
 
 
 def _fingerprint(manifest: Mapping[str, Any]) -> str:

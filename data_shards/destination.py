@@ -11,7 +11,7 @@ from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
 from longloom.data_shards.errors import InputError
 
 _STAGING_PREFIX = ".preparing-"
-_SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})-\d+\.(?:tar|idx)")
+_SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})(?:-[a-z]+)?-\d+\.(?:tar|idx)")
 
 
 @contextmanager

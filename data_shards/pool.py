@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -32,6 +32,20 @@ def parse_shares(split: str) -> dict[str, Fraction]:
     raise InputError(f"--split '{split}' is not the shares of train, val and test. Write it like 90/5/5.")
 
 
+def shares_to_draw(split: str, sources: Mapping[str, Sequence[object]]) -> Shares:
+    """The shares of train and of the splits that have no files of their own."""
+    if not sources["train"]:
+        raise InputError("There are no files to read. Name at least one.")
+    return {
+        name: share for name, share in parse_shares(split).items() if name == "train" or not sources[name]
+    }
+
+
+def text_key(text: str) -> bytes:
+    """Case, spacing, the style of quotes and the cut into sentences do not make another text."""
+    return _digest(_IGNORED.sub("", text).casefold())
+
+
 def allot(count: int, shares: Shares) -> dict[str, int]:
     """Deal `count` things among the splits, at least one to each with a share if there are enough.
 
@@ -53,24 +67,22 @@ class Pool:
             """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
             CREATE TABLE texts (id INTEGER PRIMARY KEY, record TEXT);
             CREATE TABLE rows (id INTEGER PRIMARY KEY, split TEXT, key BLOB, spelling BLOB, book BLOB,
-                               position INTEGER);"""
+                               position INTEGER, part TEXT);"""
         )
         self._next_id = 0
 
     def close(self) -> None:
         self._db.close()
 
-    def add(self, split: str, records: Iterable[Record], is_book: bool = False) -> int:
+    def key(self, record: Record) -> bytes:
+        """What copies of a record have in common."""
+        return text_key("".join([record["prompt"], *record["sentences"]]))
+
+    def add(self, split: str, records: Iterable[Record], is_book: bool = False, part: str = "") -> int:
         """Add records and return their number. Those of a book are dealt together."""
         first, book = self._next_id, hashlib.sha256()
         for position, record in enumerate(records):
-            content = json.dumps(record, ensure_ascii=False)
-            # Case, spacing, the style of quotes and the cut into sentences do not make another text.
-            key = _digest(_IGNORED.sub("", "".join([record["prompt"], *record["sentences"]])).casefold())
-            book.update(key)
-            row = (self._next_id, split, key, _digest(content), position if is_book else 0)
-            self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, NULL, ?)", row)
-            self._db.execute("INSERT INTO texts VALUES (?, ?)", (self._next_id, content))
+            book.update(self._put(self._next_id, split, part, record, position if is_book else 0))
             self._next_id += 1
         if is_book:
             self._db.execute("UPDATE rows SET book = ? WHERE id >= ?", (book.digest()[:16], first))
@@ -85,8 +97,8 @@ class Pool:
         """Of equal training records one stays, chosen by content so that the files' order plays no part."""
         return self._db.execute(
             """DELETE FROM rows WHERE id IN (SELECT id FROM (
-                SELECT id, row_number() OVER (PARTITION BY key ORDER BY book, spelling, position) AS copy
-                FROM rows WHERE split = 'train') WHERE copy > 1)"""
+                SELECT id, row_number() OVER (PARTITION BY part, key ORDER BY book, spelling, position, id)
+                AS copy FROM rows WHERE split = 'train') WHERE copy > 1)"""
         ).rowcount
 
     def count_val_in_test(self) -> int:
@@ -94,8 +106,14 @@ class Pool:
             WHERE split = 'val' AND key IN (SELECT key FROM rows WHERE split = 'test')"""
         return int(self._db.execute(query).fetchone()[0])
 
-    def count(self, split: str) -> int:
-        return int(self._db.execute("SELECT count(*) FROM rows WHERE split = ?", (split,)).fetchone()[0])
+    def count(self, split: str, part: str | None = None) -> int:
+        query = "SELECT count(*) FROM rows WHERE split = ? AND part = coalesce(?, part)"
+        return int(self._db.execute(query, (split, part)).fetchone()[0])
+
+    def parts(self, split: str) -> list[str]:
+        """The split's parts, in the order in which they came."""
+        query = "SELECT part FROM rows WHERE split = ? GROUP BY part ORDER BY min(id)"
+        return [part for (part,) in self._db.execute(query, (split,))]
 
     def draw_records(self, shares: Shares) -> None:
         """Move training records to the other splits, in the order of their hashes."""
@@ -120,12 +138,26 @@ class Pool:
             self._move(allot(sizes[book], shares), "book = ? ORDER BY position DESC", book)
         return len(in_blocks) if len(_wanted(shares)) > 1 else 0
 
-    def records(self, split: str, in_hash_order: bool) -> Iterator[Record]:
+    def records(self, split: str, in_hash_order: bool, part: str | None = None) -> Iterator[Record]:
         order = "key, spelling" if in_hash_order else "id"
-        for (row,) in self._db.execute(f"SELECT id FROM rows WHERE split = ? ORDER BY {order}", (split,)):
-            yield json.loads(self._db.execute("SELECT record FROM texts WHERE id = ?", (row,)).fetchone()[0])
+        query = f"SELECT id FROM rows WHERE split = ? AND part = coalesce(?, part) ORDER BY {order}"
+        for (row,) in self._db.execute(query, (split, part)):
+            yield self._record(row)
 
-    def _move(self, counts: Mapping[str, int], selection: str, *values: bytes) -> None:
+    def _record(self, row: int) -> Record:
+        (content,) = self._db.execute("SELECT record FROM texts WHERE id = ?", (row,)).fetchone()
+        record: Record = json.loads(content)
+        return record
+
+    def _put(self, row: int, split: str, part: str, record: Record, position: int = 0) -> bytes:
+        """Store a record in a new row or over an old one, and return its key."""
+        content, key = json.dumps(record, ensure_ascii=False), self.key(record)
+        values = (row, split, key, _digest(content), position, part)
+        self._db.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, NULL, ?, ?)", values)
+        self._db.execute("REPLACE INTO texts VALUES (?, ?)", (row, content))
+        return key
+
+    def _move(self, counts: Mapping[str, int], selection: str, *values: bytes | str) -> None:
         for split in ("test", "val"):
             self._db.execute(
                 f"""UPDATE rows SET split = ? WHERE id IN (

@@ -11,7 +11,7 @@ from longloom.data_shards.build import Build, Progress
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus, Record
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.pool import Shares, parse_shares
+from longloom.data_shards.pool import Pool, shares_to_draw
 from longloom.data_shards.readers.books import LAYOUTS, read_books
 from longloom.data_shards.readers.folders import list_files, suffix
 from longloom.data_shards.readers.story import Reading, Story
@@ -50,9 +50,9 @@ def prepare_stories(
     """
     reading = reading or Reading()
     sources = find_story_files({"train": files, "val": val, "test": test}, reading)
-    shares = _shares_to_draw(split, sources)
+    shares = shares_to_draw(split, sources)
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(Path(out), overwrite, paths, style, progress) as build:
+    with Build.start(Path(out), overwrite, paths, style, progress, Pool) as build:
         for name, file in _each(sources):
             records = _story_records(build, file, reading, max_sentences, is_given=name != "train")
             if not build.pool.add(name, build.reading(records, file.path)):
@@ -91,8 +91,8 @@ def prepare_books(
         )
         for name, paths in zip(SPLITS, (files, val, test), strict=True)
     }
-    shares = _shares_to_draw(split, sources)
-    with Build.start(Path(out), overwrite, list(chain(*sources.values())), style, progress) as build:
+    shares = shares_to_draw(split, sources)
+    with Build.start(Path(out), overwrite, list(chain(*sources.values())), style, progress, Pool) as build:
         for name, path in _each(sources):
             books = read_books(path, encoding, layout, build.dropped, build.changed)
             windows = (build.reading(_windows(build, book, sentences), path) for book in books)
@@ -116,16 +116,8 @@ def _each(sources: Mapping[str, Sequence[Source]]) -> list[tuple[str, Source]]:
     return [(name, source) for name in SPLITS for source in sources[name]]
 
 
-def _shares_to_draw(split: str, sources: Mapping[str, Sequence[object]]) -> Shares:
-    if not sources["train"]:
-        raise InputError("There are no files to read. Name at least one.")
-    return {
-        name: share for name, share in parse_shares(split).items() if name == "train" or not sources[name]
-    }
-
-
 def _story_records(
-    build: Build, file: StoryFile, reading: Reading, max_sentences: int | None, is_given: bool
+    build: Build[Pool], file: StoryFile, reading: Reading, max_sentences: int | None, is_given: bool
 ) -> Iterator[Record]:
     stories = read_stories(file, reading, build.dropped)
     sample = list(islice(stories, 50))
@@ -160,7 +152,7 @@ def _one_line(text: str) -> str:
     return " ".join(text.replace("<newline>", " ").split())
 
 
-def _windows(build: Build, book: Iterator[str], sentences: int) -> Iterator[Record]:
+def _windows(build: Build[Pool], book: Iterator[str], sentences: int) -> Iterator[Record]:
     while len(window := list(islice(book, sentences + 1))) > sentences:
         yield build.record(window[0], window[1:])
     build.dropped["leftover_sentences"] += len(window)

@@ -8,6 +8,10 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.text import read_lines
 
 
+class UnequalLengthsError(InputError):
+    """One of two aligned files ends before the other."""
+
+
 def read_aligned(source: Path, target: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
     """Each pair of lines. Blank lines at the ends of the files are no part of them."""
     blank_pairs, parted = 0, 0
@@ -19,7 +23,7 @@ def read_aligned(source: Path, target: Path, encoding: str | None = None) -> Ite
             blank_pairs += 1
         elif left is None or right is None:
             short, long = (source, target) if left is None else (target, source)
-            raise InputError(
+            raise UnequalLengthsError(
                 f"{short} and {long} part at line {parted}: the first has ended and the second goes on. "
                 "Aligned files need the same number of lines."
             )

@@ -35,6 +35,13 @@ def language_code(text: str) -> str:
     return found[0].replace("-", "_") if found and found[1] in _CODES else ""
 
 
+def agree(first: str, second: str) -> bool:
+    """Whether two codes can mean one language. An empty code can mean any, and regions are ignored."""
+    return (
+        not first or not second or len({re.split("[_-]", code.lower())[0] for code in (first, second)}) == 1
+    )
+
+
 def language_of(path: Path) -> str:
     """The language in a name such as train.en, train.en.gz or test-src.en.sgm."""
     parts = plain_name(path).lower().split(".")[1:]

@@ -37,6 +37,8 @@ class Survey:
     breaks: int = 0
     """Runs of empty rows that have text before and after them."""
     has_ids: bool = False
+    has_gaps: bool = False
+    """Whether any row has text on one side only."""
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> "Survey":
@@ -47,6 +49,7 @@ class Survey:
                 survey.segments += 1
                 survey.openings += row.is_tag(OPENING)
                 survey.has_ids |= bool(row.id)
+                survey.has_gaps |= not all(row.cells)
             after_empty = row.is_empty
         return survey
 
@@ -69,7 +72,7 @@ def group(rows: Iterable[Row], mark: str) -> Iterator[list[Row]]:
     """The rows of each document, without the marks. With no mark, each row stands alone."""
     if mark == "ids":
         for name, run in groupby((row for row in rows if row.id or not row.is_empty), lambda row: row.id):
-            yield from [list(run)] if name else ([row] for row in run)
+            yield from [list(run)] if name else group(run, "")  # noqa: B031
     elif mark == "empty":
         yield from (list(run) for is_empty, run in groupby(rows, lambda row: row.is_empty) if not is_empty)
     elif mark == "d":

@@ -83,7 +83,8 @@ class PairTable:
             if any(wanted) and set(wanted) <= codes.keys():
                 self.languages = wanted
             elif len(codes) == 2:
-                self.languages = (list(codes)[0], list(codes)[1])
+                first, second = codes
+                self.languages = (first, second)
             else:
                 raise InputError(
                     f"{self.path} has the languages {', '.join(codes)}. Pick two with --languages."
@@ -93,7 +94,7 @@ class PairTable:
             logger.warning(f"Passed over {self._header_line - 1} line(s) above the header of {self.path}.")
 
     def _has_quoted_cells(self) -> bool:
-        """Spreadsheets quote cells, while in published corpora a quotation mark is text, even around a cell."""
+        """Spreadsheets quote cells. In published corpora a quotation mark is text, even around a cell."""
         needs_quotes, all_quoted, is_inside = False, True, False
         for line in read_lines(self.path, self._encoding):
             line = '"' * is_inside + line

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -49,4 +50,4 @@ class Bitext:
 def count_paragraphs(starts: list[int], segments: int) -> list[int]:
     """The sizes of the paragraphs that start at these segments."""
     edges = sorted({0, *starts, segments}) if starts else []
-    return [end - start for start, end in zip(edges, edges[1:], strict=False)]
+    return [end - start for start, end in pairwise(edges)]

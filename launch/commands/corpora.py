@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +11,14 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, Corpus
 from longloom.data_shards.names import read_names
 from longloom.data_shards.prepare import BOOK_SENTENCES, prepare_books, prepare_stories
+from longloom.data_shards.prepare_parallel import DEFAULT_SPLIT, MAX_DRAWN_PAIRS, prepare_parallel
+from longloom.data_shards.readers import documents
 from longloom.data_shards.readers.books import LAYOUTS
+from longloom.data_shards.readers.marks import MARKS
 from longloom.data_shards.readers.story import Reading
 from longloom.data_shards.readers.story_files import FORMATS
-from longloom.launch.output import JsonFlag, print_json, print_table, progress, results
+from longloom.launch.corpus_report import measure, report
+from longloom.launch.output import JsonFlag, print_json, progress
 
 prepare = typer.Typer(help="Build a corpus from your files.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -36,24 +39,6 @@ PaperStyle = Annotated[bool, typer.Option("--paper-style", help="Lower case and 
 ShardSize = Annotated[int, _option("Records in a shard.", "N", min=1)]
 Teacher = Annotated[str | None, _option("A sentence-transformers model. [default: all-MiniLM-L6-v2]", "NAME")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another corpus at --out.")]
-
-_MEANINGS = {
-    "duplicates": "copies of a training record",
-    "leaks": "training records that are also in val or test",
-    "empty": "records with no story, or an empty prompt",
-    "title_lines": "titles above the first story",
-    "repeated_headers": "header rows inside a table",
-    "gutenberg_lines": "Project Gutenberg's header, credits and licence",
-    "heading_lines": "titles, lists of contents and ornaments",
-    "bracketed_notes": "[Illustration] and the like",
-    "leftover_sentences": "the end of a book, too short for a window",
-    "short_files": "files too short for a window",
-    "stories_cut": "longer than the limit; --max-sentences 0 keeps all",
-    "sentences_cut": "past the limit",
-    "stories_without_prompt": "kept with an empty prompt",
-    "names_replaced": "now placeholders",
-    "italics_marks_removed": "underscores around words",
-}
 
 
 @prepare.command()
@@ -96,7 +81,7 @@ def stories(
             overwrite=overwrite,
             progress=update,
         )
-    _report(corpus, as_json)
+    report(corpus, as_json)
 
 
 @prepare.command()
@@ -136,7 +121,69 @@ def books(
             overwrite=overwrite,
             progress=update,
         )
-    _report(corpus, as_json)
+    report(corpus, as_json)
+
+
+@prepare.command()
+def parallel(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Aligned files, source then target, or files that hold both."),
+    ],
+    out: Out,
+    val: Val = None,
+    test: Test = None,
+    split: Annotated[
+        str | None,
+        _option(
+            f"Shares for the splits that are not given. [default: {DEFAULT_SPLIT}, up to about "
+            f"{MAX_DRAWN_PAIRS} pairs of each part]",
+            "TRAIN/VAL/TEST",
+        ),
+    ] = None,
+    languages: Annotated[str | None, _option("Such as en-de. Detected if left out.", "SOURCE-TARGET")] = None,
+    format: Annotated[
+        str | None, _option(f"{', '.join(documents.FORMATS)}. Detected if left out.", "NAME")
+    ] = None,
+    marks: Annotated[str, _option(f"What marks documents in lines: {', '.join(MARKS)}.", "NAME")] = "auto",
+    document_ids: Annotated[
+        list[str] | None,
+        _option(
+            "A document id for each line of TEXT, or of the text with the same stem. Can be repeated.",
+            "[TEXT=]FILE",
+        ),
+    ] = None,
+    empty_segments: Annotated[
+        bool, typer.Option("--empty-segments", help="A line that is empty in one file only is never a break.")
+    ] = False,
+    pseudo_documents: Annotated[
+        int, _option("Group sentence data into documents of N sentences.", "N", min=0, show_default=False)
+    ] = 0,
+    encoding: Encoding = None,
+    shard_size: ShardSize = DEFAULT_SHARD_SIZE,
+    overwrite: Overwrite = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Translated documents and sentences from aligned text, TSV, JSON Lines, or WMT's SGML and XML."""
+    with progress("Preparing") as update:
+        corpus = prepare_parallel(
+            files,
+            out,
+            val=val or (),
+            test=test or (),
+            split=split,
+            languages=languages,
+            format=format,
+            marks=marks,
+            document_ids=document_ids or (),
+            empty_segments=empty_segments,
+            pseudo_documents=pseudo_documents,
+            encoding=encoding,
+            shard_size=shard_size,
+            overwrite=overwrite,
+            progress=update,
+        )
+    report(corpus, as_json)
 
 
 def inspect(
@@ -148,7 +195,7 @@ def inspect(
     """Verify a corpus and show its statistics, or print its records."""
     opened = Corpus(corpus)
     if dump is None:
-        _report(opened, as_json, _statistics(opened, limit))
+        report(opened, as_json, measure(opened, limit))
     elif as_json:
         print_json({"split": dump, "records": list(opened.records(dump, limit))})
     else:
@@ -165,46 +212,3 @@ def _style(male: Path | None, female: Path | None, paper_style: bool) -> Convent
         male_names=read_names(male) if male else (),
         female_names=read_names(female) if female else (),
     )
-
-
-def _statistics(corpus: Corpus, limit: int | None) -> dict[str, dict[str, float]]:
-    statistics: dict[str, dict[str, float]] = {}
-    with progress("Reading", total=sum(corpus.splits.values())) as update:
-        done = 0
-        for split in corpus.splits:
-            lengths, words = Counter[int](), 0
-            for record in corpus.records(split, limit):
-                lengths[len(record["sentences"])] += 1
-                words += sum(len(sentence.split()) for sentence in record["sentences"])
-                if (done := done + 1) % 1000 == 0:
-                    update(done)
-            count = max(lengths.total(), 1)
-            statistics[split] = {
-                "shards": len(corpus.shards(split)),
-                "mean_sentences": round(sum(length * times for length, times in lengths.items()) / count, 2),
-                "max_sentences": max(lengths, default=0),
-                "mean_words": round(words / count, 2),
-            }
-    return statistics
-
-
-def _report(corpus: Corpus, as_json: bool, statistics: dict[str, dict[str, float]] | None = None) -> None:
-    facts = {key: getattr(corpus, key) for key in ("kind", "fingerprint", "teacher", "splitter")}
-    counts = {"dropped": corpus.dropped, "changed": corpus.changed}
-    if as_json:
-        flags = {key: value for key, value in corpus.conventions.to_json().items() if isinstance(value, bool)}
-        extra = {"statistics": statistics} if statistics else {}
-        print_json({"splits": corpus.splits, **counts, **facts, "conventions": flags, **extra})
-        return
-    for name, value in {"corpus": corpus.path, **facts, "style": corpus.conventions.describe()}.items():
-        results.print(f"{name:<13}{value}", soft_wrap=True)
-    results.print()
-    figures = statistics or {split: {} for split in corpus.splits}
-    print_table(
-        ["split", "records", *(name.replace("_", " ") for name in figures["train"])],
-        ([split, count, *map(str, figures[split].values())] for split, count in corpus.splits.items()),
-    )
-    for title, reasons in counts.items():
-        if rows := [[reason, count, _MEANINGS.get(reason, "")] for reason, count in reasons.items() if count]:
-            results.print()
-            print_table([title, "count", ""], rows)
