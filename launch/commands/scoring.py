@@ -1,23 +1,53 @@
-"""The `score` command: text metrics for any system's output."""
+"""The `score` command: metrics for any system's stories or translations."""
 
 import logging
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.scored_translations import TranslationFile, is_translation_file
 from longloom.data_shards.readers.system_output import Layout, Source, read_system_output
 from longloom.data_shards.teacher import DEFAULT_TEACHER
-from longloom.eval.scoring import PAPER_METRICS, check_metrics, needs_references, needs_teacher, score_texts
+from longloom.eval.scoring import (
+    PAPER_METRICS,
+    check_metrics,
+    is_story_metric,
+    metric_names,
+    needs_references,
+    needs_teacher,
+    score_texts,
+)
+from longloom.eval.translation_scoring import DECODER_METRICS, TRANSLATION_METRICS, nearest_translation_metric
+from longloom.launch.commands.translation_scores import Reading, report_translations
 from longloom.launch.output import JsonFlag, print_json, print_scores
 
 log = logging.getLogger(__name__)
 
 
+class Format(StrEnum):
+    AUTO = "auto"
+    LINES = "lines"
+    PROMPTED = "prompted"
+    JSONL = "jsonl"
+    SGML = "sgml"
+    XML = "xml"
+    TSV = "tsv"
+
+    @property
+    def named(self) -> str | None:
+        return None if self is Format.AUTO else self.value
+
+
 def score(
     file: Annotated[
-        Path, typer.Argument(help="The generations: a text a line, prompt|||story lines, or JSON Lines.")
+        Path,
+        typer.Argument(
+            help="The output: a text a line, prompt|||story lines, JSON Lines, or WMT's SGML or XML."
+        ),
     ],
     ref: Annotated[
         list[Path] | None,
@@ -30,14 +60,15 @@ def score(
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="Any of b-N, lr-N, sr-N and d-N. Default: lr-2, lr-5, d-4 and, with references, b-1, b-2.",
+            help="For stories, any of b-N, lr-N, sr-N and d-N; default: lr-2, lr-5, d-4 and, with "
+            f"references, b-1, b-2. For translations, any of {', '.join(TRANSLATION_METRICS)}, or all.",
         ),
     ] = None,
     teacher: Annotated[
         str, typer.Option(metavar="NAME", help="The sentence-transformers model of sr-N.")
     ] = DEFAULT_TEACHER,
-    layout: Annotated[Layout, typer.Option("--format", help="The layout of FILE.")] = Layout.AUTO,
-    ref_format: Annotated[Layout, typer.Option(help="The layout of the references.")] = Layout.AUTO,
+    layout: Annotated[Format, typer.Option("--format", help="The layout of FILE.")] = Format.AUTO,
+    ref_format: Annotated[Format, typer.Option(help="The layout of the references.")] = Format.AUTO,
     prompts_format: Annotated[Layout, typer.Option(help="The layout of the prompts.")] = Layout.AUTO,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The files' encoding. Default: detected.")
@@ -46,15 +77,61 @@ def score(
         bool,
         typer.Option("--allow-other-prompts", help="Pair entries by position however their prompts differ."),
     ] = False,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another system's translations, for a paired test.")
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The system to score, if FILE holds several.")
+    ] = None,
+    baseline_system: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The baseline's system, in --baseline or else in FILE.")
+    ] = None,
+    marks: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="What marks documents in plain text: auto, empty, d or none."),
+    ] = None,
+    document_ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The document id of each line of plain text.")
+    ] = None,
+    language: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="The translations' language, for BLEU. Default: the files' own."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score any system's output with the text metrics."""
-    names = check_metrics(metrics or [])
+    """Score any system's stories or translations."""
+    names = metric_names(metrics or [])
     if metrics and not names:
         raise InputError("--metrics names no metric. Give some, such as b-1,d-4, or leave the option out.")
+    for_stories = {
+        "--prompts": prompts,
+        "--allow-other-prompts": allow_other_prompts,
+        "the format 'prompted'": Format.PROMPTED in (layout, ref_format),
+    }
+    for_translations = {
+        "--baseline": baseline,
+        "--system": system,
+        "--baseline-system": baseline_system,
+        "--marks": marks,
+        "--document-ids": document_ids,
+        "--language": language,
+        "the format 'tsv'": Format.TSV in (layout, ref_format),
+    }
+    scored = TranslationFile(file, layout.named, system)
+    references = [TranslationFile(path, ref_format.named) for path in ref or []]
+    if _are_translations(names, [scored, *references], for_stories, for_translations, encoding):
+        other = TranslationFile(
+            baseline or file, None if baseline else layout.named, baseline_system, "--baseline-system"
+        )
+        systems = [scored, other] if baseline or baseline_system else [scored]
+        reading = Reading(marks or "auto", document_ids, encoding, language)
+        report_translations(systems, references, names, reading, as_json=as_json)
+        return
+
+    names = check_metrics(names)
     output = read_system_output(
-        Source(file, layout, "--format", encoding),
-        [Source(path, ref_format, "--ref-format", encoding) for path in ref or []],
+        Source(file, Layout(layout), "--format", encoding),
+        [Source(path, Layout(ref_format), "--ref-format", encoding) for path in ref or []],
         Source(prompts, prompts_format, "--prompts-format", encoding) if prompts else None,
         allow_other_prompts=allow_other_prompts,
     )
@@ -73,6 +150,38 @@ def score(
         print_json({"metrics": scores.metrics, "signatures": scores.signatures, "counts": scores.counts})
         return
     print_scores(scores.metrics, scores.signatures, scores.counts)
+
+
+def _are_translations(
+    names: Sequence[str],
+    files: Sequence[TranslationFile],
+    for_stories: Mapping[str, object],
+    for_translations: Mapping[str, object],
+    encoding: str | None,
+) -> bool:
+    """Whether any metric, option or file is for translations. A mix of the two kinds is refused."""
+    stories = [*filter(is_story_metric, names), *(name for name, given in for_stories.items() if given)]
+    translations = [
+        *(name for name in names if name in (*TRANSLATION_METRICS, *DECODER_METRICS)),
+        *(name for name, given in for_translations.items() if given),
+    ]
+    if stories and translations:
+        raise InputError(
+            f"{stories[0]} is for stories and {translations[0]} for translations, whose files are read "
+            "differently. Score each kind in a call of its own."
+        )
+    if translations:
+        return True
+    found = next((each for each in files if is_translation_file(each.path, each.format, encoding)), None)
+    if stories and found:
+        option = "--format" if found is files[0] else "--ref-format"
+        raise InputError(
+            f"{stories[0]} is for stories, and {found.path} holds translations. Choose from "
+            f"{', '.join(TRANSLATION_METRICS)}, or pass `{option} lines` if each line is a story."
+        )
+    # A misspelt name is corrected among its own kind, but bleu-2 is the stories' b-2.
+    misspelt = any(nearest_translation_metric(name) and not name[-1].isdigit() for name in names)
+    return found is not None or (misspelt and not stories)
 
 
 def _default_metrics(*, with_references: bool) -> list[str]:
