@@ -21,6 +21,11 @@ _CODES = frozenset(
         uk ur uz ve vi vo wa wo xh yi yo za zh zu""",
     )
 )
+_NAMES = {
+    **{"arabic": "ar", "chinese": "zh", "czech": "cs", "dutch": "nl", "english": "en", "finnish": "fi"},
+    **{"french": "fr", "german": "de", "hindi": "hi", "italian": "it", "japanese": "ja", "korean": "ko"},
+    **{"polish": "pl", "portuguese": "pt", "russian": "ru", "spanish": "es", "turkish": "tr"},
+}
 
 
 def parse_languages(text: str) -> Languages:
@@ -33,6 +38,10 @@ def language_code(text: str) -> str:
     """The text in lower case if it is a language's code, with or without a region, or else ""."""
     found = re.fullmatch(r"([a-z]{2})(?:[_-][a-z]{2,4})?", text.strip().lower())
     return found[0].replace("-", "_") if found and found[1] in _CODES else ""
+
+
+def language_in_header(cell: str) -> str:
+    return _NAMES.get(cell.lower()) or language_code(cell)
 
 
 def agree(first: str, second: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.json_lines import json_text, json_values
-from longloom.data_shards.readers.languages import UNKNOWN, Languages
+from longloom.data_shards.readers.languages import UNKNOWN, Languages, language_code
 from longloom.data_shards.readers.pair_fields import DOCUMENT, SOURCE, SYSTEM, TARGET, find_field
 from longloom.data_shards.readers.side import Role
 
@@ -88,6 +88,9 @@ def _entry(value: Any, roles: Sequence[Role], wanted: Languages, place: str) -> 
             raise InputError(f"{place}, has 'references' that are no list. Give a list of further ones.")
         fields += further
     texts = [_sentences(field, place) for field in fields]
+    if len(set(map(len, texts))) > 1 and not any(isinstance(field, list) for field in fields):
+        # Line breaks that do not match are no ends of sentences.
+        texts = [[" ".join(filter(None, text))] for text in texts]
     if len(set(map(len, texts))) > 1:
         raise InputError(
             f"{place}, has sides of {' and '.join(str(len(text)) for text in texts)} sentences. Give each "
@@ -100,8 +103,9 @@ def _entry(value: Any, roles: Sequence[Role], wanted: Languages, place: str) -> 
 def _direction(found: list[str], wanted: Languages, place: str) -> Languages:
     if set(wanted) <= set(found):
         return wanted
-    if len(found) == 2 and not any(wanted):
-        return found[0], found[1]
+    codes = found if len(found) == 2 else [key for key in found if language_code(key)]
+    if len(codes) == 2 and not any(wanted):
+        return codes[0], codes[1]
     lacks = f", not {' and '.join(wanted)}" if any(wanted) else ""
     raise InputError(f"{place}, has the languages {', '.join(found)}{lacks}. Pick two with --languages.")
 

@@ -51,12 +51,12 @@ def _match(source: Side, documents: Sequence[Document], side: Side) -> list[list
         place = f"document {min(len(theirs), len(documents)) + 1}"
         raise _parted(source, side, f"{place}: they have {len(documents)} and {len(theirs)} documents")
     return [
-        other and _segments(source, side, document, other, f"'{document.id}'" if document.id else str(number))
+        _segments(source, side, document, other, number) if other else None
         for number, (document, other) in enumerate(zip(documents, matched, strict=True), 1)
     ]
 
 
-def _segments(source: Side, side: Side, ours: Document, theirs: Document, name: str) -> list[str]:
+def _segments(source: Side, side: Side, ours: Document, theirs: Document, number: int) -> list[str]:
     by_id, our_ids = dict(zip(theirs.segment_ids, theirs.sentences, strict=False)), set(ours.segment_ids)
     has_ids = len(by_id) == len(theirs.sentences) and len(our_ids) == len(ours.sentences)
     # In WMT's XML, a segment that was not translated is left out.
@@ -64,6 +64,7 @@ def _segments(source: Side, side: Side, ours: Document, theirs: Document, name: 
         return [by_id.get(segment, "") for segment in ours.segment_ids]
     if len(ours.sentences) != len(theirs.sentences):
         counts = f"{len(ours.sentences)} and {len(theirs.sentences)}"
+        name = f"'{ours.id}'" if ours.id else number
         raise _parted(source, side, f"document {name}: it has {counts} segments")
     return theirs.sentences
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.folders import suffix
-from longloom.data_shards.readers.languages import UNKNOWN, Languages, language_code, pair_in
+from longloom.data_shards.readers.languages import UNKNOWN, Languages, language_in_header, pair_in
 from longloom.data_shards.readers.marks import CLOSING, OPENING, Row
 from longloom.data_shards.readers.pair_fields import DOCUMENT, SOURCE, SYSTEM, TARGET, find_field
 from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
@@ -97,15 +97,15 @@ class PairTable:
         """Spreadsheets quote cells. In published corpora a quotation mark is text, even around a cell."""
         needs_quotes, all_quoted, is_inside = False, True, False
         for line in read_lines(self.path, self._encoding):
-            line = '"' * is_inside + line
             # A cell with a line break in it goes on in the next line.
-            is_inside = line.count('"') % 2 == 1
-            line += '"' * is_inside
-            rest = _QUOTED_CELL.sub("", line)
-            if '"' in rest:
+            was_inside, is_inside = is_inside, (is_inside + line.count('"')) % 2 == 1
+            line = '"' * was_inside + line + '"' * is_inside
+            rest, quoted = _QUOTED_CELL.sub("", line), "".join(c[1:-1] for c in _QUOTED_CELL.findall(line))
+            # A quotation that runs over a whole row, or over several, only looks like a cell.
+            if '"' in rest or ("\t" in quoted and (was_inside or is_inside or "\t" not in rest)):
                 return False
             all_quoted &= not rest.strip()
-            needs_quotes |= is_inside or any(re.search('["\t]', c[1:-1]) for c in _QUOTED_CELL.findall(line))
+            needs_quotes |= is_inside or '"' in quoted or "\t" in quoted
         return (needs_quotes or all_quoted) and not is_inside
 
     def _cells(self) -> Iterator[tuple[int, list[str]]]:
@@ -149,13 +149,17 @@ def _find_header(sample: list[str]) -> tuple[str, int, list[str]] | None:
 
 
 def _no_header(path: Path, sample: list[str]) -> tuple[str, int, list[str]]:
-    if suffix(path) == ".csv" and not looks_like_table(sample):
-        raise InputError(f"{path} has no header. Add one that names the columns source and target.")
+    first = next((line.split("\t") for line in sample if line.strip()), [])
+    is_half_header = find_field(first, (*SOURCE, *TARGET, *SYSTEM, "docid")) is not None and not any(
+        cell.strip().endswith((".", "!", "?")) for cell in first
+    )
+    if is_half_header or (suffix(path) == ".csv" and not looks_like_table(sample)):
+        raise InputError(f"{path} has no header that names the columns source and target. Add one.")
     return "\t", 0, []
 
 
 def _language_columns(header: list[str]) -> dict[str, int]:
-    codes = {code: index for index, cell in enumerate(header) if (code := language_code(cell))}
+    codes = {code: index for index, cell in enumerate(header) if (code := language_in_header(cell))}
     if len(codes) > 2:
         codes.pop("id", None)  # Far more often a row's number than Indonesian.
     return codes
