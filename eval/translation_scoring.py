@@ -1,6 +1,6 @@
 """The metrics of translations, by name, with signatures, intervals and the gaps between two systems."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 from functools import cache
 from itertools import chain
@@ -104,7 +104,7 @@ def _tallies(
     references = [own for document, own in zip(documents, references, strict=True) if document]
     documents = [document for document in documents if document]
     bleu = cache(lambda: sacre.bleu(documents, references, language))
-    families = {
+    families: dict[str, Callable[[], Tally]] = {
         "bleu": bleu,
         "doc-bleu": lambda: sacre.document_bleu(documents, references, language),
         "chrf": lambda: sacre.chrf(documents, references),

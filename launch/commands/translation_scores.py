@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -84,10 +85,23 @@ def _warn_of_distortions(files: Sequence[TranslationFile], scored: ScoredTransla
         if empty := sentences.count(""):
             first = sentences.index("") + 1
             log.warning(f"{file.path} has {empty} empty translation(s), first at segment {first}.")
+        _warn_of_characters(str(file.path), sentences)
         if 2 * sum(sentence.endswith(" .") for sentence in sentences) > len(sentences):
             log.warning(f"{file.path} seems tokenised. Detokenise it to compare with published scores.")
     references = [sentence for own in scored.references for sentence in chain(*own)]
+    _warn_of_characters("The references", references)
     if empty := references.count(""):
         log.warning(f"{empty} reference segment(s) are empty, and match nothing.")
     if not language and 2 * sum(bool(_UNSPACED_SCRIPT.search(each)) for each in references) > len(references):
         log.warning("The references seem to be Chinese or Japanese. Give BLEU `--language zh` or `ja`.")
+
+
+def _warn_of_characters(where: str, sentences: Sequence[str]) -> None:
+    # Nothing is mended, because the score must stay the one that sacreBLEU gives for the same text.
+    if count := sum(len(unicodedata.normalize("NFC", each)) < len(each) for each in sentences):
+        log.warning(
+            f"{where}: {count} segment(s) have accents saved apart from their letters, which do not match "
+            "the joined forms. Save all the files in Unicode NFC."
+        )
+    if count := sum("\x1b" in each for each in sentences):
+        log.warning(f"{where}: {count} segment(s) hold a colour code, which counts as text. Remove it.")

@@ -204,3 +204,19 @@ def test_bad_input_is_named(cli, text, arguments, message):
     outcome = cli("score", write("bad", text), *arguments.split())
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("Er schla\u0308ft.", "NFC"),
+        ("\x1b[32mEr schläft.", "colour code"),
+        ("Er schläft .", "tokenised"),
+        ("", "empty translation"),
+        ("Er schläft.", ""),
+    ],
+)
+def test_what_distorts_a_score_gets_a_warning(cli, line, warning):
+    outcome = cli("score", write("one", [line]), "--ref", write("two", ["Er schläft."]), "--metrics", "chrf")
+    assert outcome.code == 0
+    assert warning in outcome.err if warning else not outcome.err
