@@ -17,7 +17,6 @@ from longloom.benchmarks import sides, texts
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, RunError, suggest
 from longloom.trainer.hardware import choose_device, choose_precision
-from longloom.trainer.loop import training_stream
 from longloom.trainer.models.architecture import BART_BASE, Architecture
 from longloom.trainer.models.bart_files import check_weights, find_backbone, write_bart
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
@@ -26,6 +25,7 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.hint_examples import Example
 from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.tasks.task import training_stream
 
 # Case: (recipe, the kind of corpus that suits it, the lengths of generated texts).
 CASES = {

@@ -28,6 +28,7 @@ class Purpose(IntEnum):
     HELD_OUT = 6
     DROPOUT = 7
     GENERATION = 8
+    PART = 9
 
 
 def random_stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:

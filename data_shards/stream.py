@@ -1,16 +1,18 @@
 """Records for a training step or for held-out scoring, each with the randomness that belongs to it."""
 
+import math
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from typing import TypeVar
 
 import numpy as np
 
-from longloom.data_shards.corpus import Corpus, Record, Shard
+from longloom.data_shards.corpus import Corpus, Record, Shard, ShardReader, draws_of
 from longloom.data_shards.order import Address, Order, Purpose, random_stream
 
 Item = TypeVar("Item")
@@ -33,55 +35,92 @@ class Draw:
     """For everything that a task draws about this sample. It depends on (seed, epoch, sample) alone."""
 
 
-class _Split:
-    def __init__(self, corpus: Corpus, split: str, open_shards: int) -> None:
-        self.shards = corpus.shards(split)
-        self._open = lru_cache(maxsize=open_shards)(corpus.open)
-
-    def __getitem__(self, address: Address) -> Entry:
-        shard = self.shards[address.shard]
-        return Entry(self._open(shard)[address.row], shard, address.row)
-
-
 class TrainingStream:
-    def __init__(self, corpus: Corpus, *, seed: int, batch: int, lanes: int, window: int) -> None:
-        self._split = _Split(corpus, "train", open_shards=4 * lanes)
-        self._order = Order([shard.count for shard in self._split.shards], seed, lanes, window)
-        self._seed, self._batch = seed, batch
+    """Batches with a fixed number of samples from each part of the training split."""
+
+    def __init__(
+        self, corpus: Corpus, *, seed: int, batch: int | Mapping[str, int], lanes: int, window: int
+    ) -> None:
+        sizes = batch if isinstance(batch, Mapping) else {"": batch}
+        self._parts = [
+            _PartStream(corpus, part, _seed_of(part, seed), size, lanes, window)
+            for part, size in sizes.items()
+            if size
+        ]
 
     def draws(self, step: int, rank: int = 0, ranks: int = 1) -> list[Draw]:
         """One rank's share of a step's batch: the samples of its own lanes. Steps count from 1."""
-        positions = range((step - 1) * self._batch, step * self._batch)
-        return [self._draw(p) for p in positions if self._order.lane(p) % ranks == rank]
+        return [draw for part in self._parts for draw in part.draws(step, rank, ranks)]
 
     def shards_reached(self, steps: int) -> list[Shard]:
-        return [self._split.shards[i] for i in sorted(self._order.shards_reached(steps * self._batch))]
+        return [shard for part in self._parts for shard in part.shards_reached(steps)]
+
+    def steps_in(self, epochs: float) -> int:
+        """The steps after which every part has been seen so many times."""
+        return max(math.ceil(epochs * part.order.size / part.batch) for part in self._parts)
+
+
+def _seed_of(part: str, seed: int) -> int:
+    """Parts must not share their random numbers."""
+    return int(random_stream(seed, Purpose.PART, *part.encode()).integers(2**63)) if part else seed
+
+
+class _PartStream:
+    def __init__(self, corpus: Corpus, part: str, seed: int, batch: int, lanes: int, window: int) -> None:
+        self._corpus, self._seed, self.batch = corpus, seed, batch
+        self._shards = [shard for shard in corpus.shards("train") if shard.part == part]
+        self._open = lru_cache(maxsize=4 * lanes)(self._opened)
+        self.order = Order([shard.draws for shard in self._shards], seed, lanes, window)
+
+    def draws(self, step: int, rank: int, ranks: int) -> list[Draw]:
+        positions = range((step - 1) * self.batch, step * self.batch)
+        return [self._draw(p) for p in positions if self.order.lane(p) % ranks == rank]
+
+    def shards_reached(self, steps: int) -> list[Shard]:
+        return [self._shards[i] for i in sorted(self.order.shards_reached(steps * self.batch))]
 
     def _draw(self, position: int) -> Draw:
-        sample = self._order[position]
-        neighbour = None if sample.neighbour is None else self._split[sample.neighbour]
-        random = random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self._order.size))
-        return Draw(self._split[sample.address], neighbour, random)
+        sample = self.order[position]
+        neighbour = None if sample.neighbour is None else self._entry(sample.neighbour)
+        random = random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self.order.size))
+        return Draw(self._entry(sample.address), neighbour, random)
+
+    def _entry(self, address: Address) -> Entry:
+        shard = self._shards[address.shard]
+        reader, ends = self._open(shard)
+        row = bisect_right(ends, address.row)
+        return Entry(reader[row], shard, row)
+
+    def _opened(self, shard: Shard) -> tuple[ShardReader, Sequence[int]]:
+        """The order counts draws, of which a record may have several: where those of each record end."""
+        reader = self._corpus.open(shard)
+        if not shard.extra_draws:
+            return reader, range(1, shard.count + 1)
+        return reader, list(accumulate(map(draws_of, reader)))
 
 
 class HeldOut:
     """The first records of a split, in stored order and with the same draws every time."""
 
     def __init__(self, corpus: Corpus, split: str, limit: int | None, seed: int = 0) -> None:
-        self._split, self._seed = _Split(corpus, split, open_shards=4), seed
-        addresses = (Address(i, row) for i, s in enumerate(self._split.shards) for row in range(s.count))
+        self._shards, self._seed = corpus.shards(split), seed
+        self._open = lru_cache(maxsize=4)(corpus.open)
+        addresses = (Address(i, row) for i, s in enumerate(self._shards) for row in range(s.count))
         self._addresses = list(islice(addresses, limit))
 
     def __len__(self) -> int:
         return len(self._addresses)
 
     def __getitem__(self, index: int) -> Draw:
-        neighbour = self._split[self._addresses[index - 1]] if len(self) > 1 else None
-        random = random_stream(self._seed, Purpose.HELD_OUT, index)
-        return Draw(self._split[self._addresses[index]], neighbour, random)
+        neighbour = self._entry(index - 1) if len(self) > 1 else None
+        return Draw(self._entry(index), neighbour, random_stream(self._seed, Purpose.HELD_OUT, index))
 
     def shards_reached(self) -> list[Shard]:
-        return self._split.shards[: self._addresses[-1].shard + 1] if self._addresses else []
+        return self._shards[: self._addresses[-1].shard + 1] if self._addresses else []
+
+    def _entry(self, index: int) -> Entry:
+        number, row = self._addresses[index]
+        return Entry(self._open(self._shards[number])[row], self._shards[number], row)
 
 
 def prefetched(make: Callable[[int], Item], steps: Iterable[int], ahead: int = 2) -> Generator[Item]:

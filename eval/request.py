@@ -2,66 +2,91 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol, Self, cast
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
-from longloom.data_shards.teacher import fetch_teacher
-from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher
-from longloom.trainer.models.hint_files import check_hint
-from longloom.trainer.recipe import Recipe, Sampling, check_bounds
+from longloom.trainer.models.card import Card
+from longloom.trainer.recipe import Recipe, check_bounds
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
+from longloom.trainer.tasks.task import task_class
 
 
-def checked_metrics(names: Sequence[str], teacher: str) -> list[str]:
-    """The names in their standard spelling. The teacher is fetched now if one of them needs it."""
-    metrics = check_metrics(names, also=MODEL_METRICS)
-    if not metrics:
-        raise InputError("No metric is named. Give some, such as ppl,b-1.")
-    if any(needs_teacher(name) or name == "similarity-r" for name in metrics):
-        fetch_teacher(teacher)
-    return metrics
+class Evaluator(Protocol):
+    """Takes measurements of records, in any process and any order, and then sums them all up."""
+
+    def measure(self, indices: Sequence[int]) -> Sequence[Any]: ...
+
+    def summarise(self, found: Sequence[Any]) -> "Findings": ...
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass(frozen=True, kw_only=True)
+class Request(ABC):
+    """Each kind of model has a subclass, which adds the settings of its own."""
+
     model: Path
     step: int
     corpus: Corpus
     split: str
     limit: int | None
     metrics: list[str]
-    sampling: Sampling
-    teacher: str
     batch: int = 32
     device: str = "auto"
     precision: str = "auto"
+
+    own_keys: ClassVar[tuple[str, ...]]
+    """The fields that the subclass adds. A recipe and a model's card have them under the same names."""
+
+    @abstractmethod
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        """With a command's options applied, and the metrics checked and in their standard spelling."""
+
+    @abstractmethod
+    def evaluator(self) -> Evaluator: ...
+
+    @abstractmethod
+    def check_model(self) -> None:
+        """Raise what loading would raise, and warn of a corpus that does not suit the model."""
+
+    @property
+    def writes(self) -> bool:
+        """Whether the model will produce texts."""
+        return True
+
+    def tune(self, recipe: Recipe, evaluate: Callable[["Request"], "Findings"]) -> dict[str, float]:
+        """Settle what an exported model must learn from validation data, and return its figures then."""
+        return {}
 
     @property
     def size(self) -> int:
         available = sum(shard.count for shard in self.corpus.shards(self.split))
         return min(available, self.limit or available)
 
-    @property
-    def text_metrics(self) -> list[str]:
-        """Those for which the model has to write."""
-        return [name for name in self.metrics if name not in MODEL_METRICS]
-
     def check(self) -> None:
         """Find bad input before any cluster starts."""
+        task_class(Card.read(self.model).task, self.corpus)
         if not self.size:
             raise InputError(
                 f"The {self.split} split of {self.corpus.path} is empty. Choose another --split."
             )
         for shard in HeldOut(self.corpus, self.split, self.limit).shards_reached():
             self.corpus.open(shard)
-        check_hint(self.model)
+        self.check_model()
         check_bounds(Recipe(device=self.device, precision=self.precision))
+
+    def check_step(self) -> None:
+        """For an evaluator that has just loaded the model."""
+        if Card.read(self.model).step != self.step:
+            raise RunError(
+                f"{self.model} is no longer the model of step {self.step}: its run is still training. "
+                "Evaluate a copy, or wait for the run to end."
+            )
 
     def shares(self, actors: int = 1) -> list[range]:
         """The records' indices, a batch at a time, in batches small enough for every actor to get one."""
@@ -70,14 +95,33 @@ class Request:
 
     def settings(self) -> dict[str, Any]:
         """All that the figures depend on, apart from the model."""
+        own = {key: getattr(self, key) for key in self.own_keys}
         return {
             "corpus": self.corpus.fingerprint,
             "split": self.split,
             "records": self.size,
             "metrics": self.metrics,
-            "sampling": asdict(self.sampling),
-            "teacher": self.teacher,
+            **{key: asdict(cast(Any, value)) if is_dataclass(value) else value for key, value in own.items()},
         }
+
+
+def refuse_options(options: Mapping[str, Any], known: Sequence[str], card: type[Card]) -> dict[str, Any]:
+    """The options that are given. One that would have no effect on this kind of model is an error."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if others := [name for name in given if name not in known]:
+        raise InputError(
+            f"--{others[0].replace('_', '-')} does not apply to a model for {card.purpose}. Drop it."
+        )
+    return given
+
+
+def evaluate_here(request: Request, report: Callable[[float], None] = lambda done: None) -> "Findings":
+    """The whole evaluation in this process."""
+    evaluator, found = request.evaluator(), list[Any]()
+    for share in request.shares():
+        found += evaluator.measure(share)
+        report(len(found))
+    return evaluator.summarise(found)
 
 
 def digest(settings: object) -> str:
@@ -92,20 +136,20 @@ class Findings:
     signatures: dict[str, str] = field(default_factory=dict)
     intervals: dict[str, list[float]] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    stories: list[dict[str, Any]] = field(default_factory=list)
+    samples: list[dict[str, Any]] = field(default_factory=list)
 
     def figures(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "stories"}
+        return {key: value for key, value in vars(self).items() if key != "samples"}
 
-    def write_stories(self, path: Path) -> None:
+    def write_samples(self, path: Path) -> None:
         """As JSON Lines that `score` reads."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, "".join(json.dumps(story, ensure_ascii=False) + "\n" for story in self.stories))
+        write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in self.samples))
 
     def store(self, run: RunFolder, label: str = "") -> None:
         """Add them to a run's record. A label sets them apart from the run's own evaluations."""
         name = f"step-{self.step:08d}" + (f"-{label}-{digest(self.settings)}" if label else "")
-        if self.stories:
-            self.write_stories(run.samples / f"{name}.jsonl")
+        if self.samples:
+            self.write_samples(run.samples / f"{name}.jsonl")
         run.evaluations.mkdir(exist_ok=True)
         EVALUATION_FORMAT.write(run.evaluations / f"{name}.json", {"label": label, **self.figures()})

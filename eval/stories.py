@@ -1,25 +1,68 @@
 """Evaluating a story model: measurements for each record, which anyone may take, then one summary."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from longloom.data_shards.corpus import Record
-from longloom.data_shards.errors import RunError
+from longloom.data_shards.errors import InputError
 from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
-from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.eval.metrics import heads
 from longloom.eval.metrics.perplexity import perplexity, story_loss
-from longloom.eval.request import Findings, Request
-from longloom.eval.scoring import score_texts
+from longloom.eval.request import Findings, Request, refuse_options
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher, score_texts
 from longloom.trainer.decoding.storyteller import Storyteller, Written
-from longloom.trainer.models.card import Card
+from longloom.trainer.models.card import StoryCard
+from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.models.packing import Packed, to_device
+from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.story_layout import Story
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoryRequest(Request):
+    sampling: Sampling
+    teacher: str
+
+    own_keys = ("sampling", "teacher")
+
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        """The teacher is fetched now if a metric needs it."""
+        given = refuse_options(options, ["teacher", *vars(self.sampling)], StoryCard)
+        teacher = given.pop("teacher", None) or self.teacher
+        metrics = check_metrics(self.metrics, also=MODEL_METRICS)
+        if not metrics:
+            raise InputError("No metric is named. Give some, such as ppl,b-1.")
+        if any(needs_teacher(name) or name == "similarity-r" for name in metrics):
+            fetch_teacher(teacher)
+        return replace(self, metrics=metrics, teacher=teacher, sampling=self.sampling.changed(**given))
+
+    def evaluator(self) -> "StoryEvaluator":
+        return StoryEvaluator(self)
+
+    def check_model(self) -> None:
+        check_hint(self.model)
+        if self.corpus.conventions != StoryCard.read(self.model).conventions:
+            log.warning(
+                "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path
+            )
+
+    @property
+    def text_metrics(self) -> list[str]:
+        return [name for name in self.metrics if name not in MODEL_METRICS]
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.text_metrics)
 
 
 @dataclass
@@ -35,14 +78,10 @@ class Measured:
 
 
 class StoryEvaluator:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: StoryRequest) -> None:
         self.request = request
         self._teller = Storyteller.load(request.model, device=request.device, precision=request.precision)
-        if Card.read(request.model).step != request.step:
-            raise RunError(
-                f"{request.model} is no longer the model of step {request.step}: its run is still training. "
-                "Evaluate a copy, or wait for the run to end."
-            )
+        request.check_step()
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[Measured]:
@@ -121,7 +160,7 @@ class StoryEvaluator:
         return findings
 
     def _score_stories(self, findings: Findings, stories: Sequence[tuple[Record, Written]]) -> None:
-        findings.stories = [
+        findings.samples = [
             {
                 "prompt": r["prompt"],
                 "text": w.text,
@@ -131,22 +170,13 @@ class StoryEvaluator:
             for r, w in stories
         ]
         scores = score_texts(
-            [story["text"] for story in findings.stories],
+            [story["text"] for story in findings.samples],
             self.request.text_metrics,
-            references=[[story["reference"]] for story in findings.stories],
-            prompts=[story["prompt"] for story in findings.stories],
+            references=[[story["reference"]] for story in findings.samples],
+            prompts=[story["prompt"] for story in findings.samples],
             teacher=self.request.teacher,
             device=str(self._teller.device),
         )
         findings.metrics |= scores.metrics
         findings.signatures |= scores.signatures
         findings.counts |= scores.counts | {"stopped_at_limit": sum(not w.finished for _, w in stories)}
-
-
-def evaluate_here(request: Request, report: Callable[[float], None] = lambda done: None) -> Findings:
-    """The whole evaluation in this process."""
-    evaluator, found = StoryEvaluator(request), []
-    for share in request.shares():
-        found += evaluator.measure(share)
-        report(len(found))
-    return evaluator.summarise(found)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from longloom.data_shards.errors import InputError, RunError
-from longloom.eval.request import Findings, Request
-from longloom.eval.stories import Measured, StoryEvaluator
+from longloom.eval.request import Evaluator, Findings, Request
 from longloom.trainer.hardware import gpu_count
 
 _RETRIES = 3
@@ -20,19 +19,19 @@ class _Actor:
     def __init__(self, index: int) -> None:
         if gpus := gpu_count():
             torch.cuda.set_device(index % gpus)
-        self._loaded: tuple[int, StoryEvaluator] | None = None
+        self._loaded: tuple[int, Evaluator] | None = None
 
-    def measure(self, number: int, request: Request, threads: int, indices: Sequence[int]) -> list[Measured]:
+    def measure(self, number: int, request: Request, threads: int, indices: Sequence[int]) -> Sequence[Any]:
         return self._evaluator(number, request, threads).measure(indices)
 
-    def summarise(self, number: int, request: Request, threads: int, found: Sequence[Measured]) -> Findings:
+    def summarise(self, number: int, request: Request, threads: int, found: Sequence[Any]) -> Findings:
         return self._evaluator(number, request, threads).summarise(found)
 
-    def _evaluator(self, number: int, request: Request, threads: int) -> StoryEvaluator:
+    def _evaluator(self, number: int, request: Request, threads: int) -> Evaluator:
         torch.set_num_threads(threads)
         if self._loaded is None or self._loaded[0] != number:
             self._loaded = None  # Frees one model before the next is read.
-            self._loaded = number, StoryEvaluator(request)
+            self._loaded = number, request.evaluator()
         return self._loaded[1]
 
 
@@ -50,7 +49,7 @@ class Actors(AbstractContextManager["Actors"]):
         """Calls `report(records done)` twice a second or more. An exception from it ends the wait."""
         self._requests += 1
         waiting = request.shares(len(self.handles))[::-1]
-        idle, running, found = list(self.handles), dict[Any, tuple[Any, range]](), dict[int, Measured]()
+        idle, running, found = list(self.handles), dict[Any, tuple[Any, range]](), dict[int, Any]()
         while waiting or running:
             while waiting and idle:
                 actor, share = idle.pop(), waiting.pop()

@@ -16,6 +16,7 @@ from longloom.launch.commands import (
     scoring,
     tracking,
     training,
+    translation,
 )
 from longloom.launch.output import notices
 
@@ -33,6 +34,7 @@ for command in (
     corpora.inspect,
     training.train,
     generation.generate,
+    translation.translate,
     evaluation.evaluate,
     scoring.score,
     tracking.ui,

@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.request import Findings, Request, digest
-from longloom.eval.stories import evaluate_here
+from longloom.eval.request import Findings, Request, digest, evaluate_here
 from longloom.launch.actors import Actors
 from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
 from longloom.launch.output import progress
@@ -47,6 +46,6 @@ def _run_of(model: Path) -> RunFolder | None:
 def _label(request: Request) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card, label = Card.read(request.model), f"{request.split}-{request.size}"
-    used = request.corpus.fingerprint, request.sampling, request.teacher, request.precision
-    own = card.corpus_fingerprint, card.sampling, card.teacher, "auto"
+    used = request.corpus.fingerprint, *(getattr(request, key) for key in request.own_keys), request.precision
+    own = card.corpus_fingerprint, *(getattr(card, key) for key in request.own_keys), "auto"
     return label if used == own else f"{label}-{digest(repr(used))}"

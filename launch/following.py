@@ -1,22 +1,49 @@
 """Evaluating a run's checkpoints as they are committed."""
 
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError
+from longloom.eval.kinds import request_of_run
 from longloom.eval.request import Request
 from longloom.launch.actors import Actors
+from longloom.launch.background import repeating
 from longloom.launch.output import progress
 from longloom.trainer.plan import Plan
 
 log = logging.getLogger(__name__)
 
 
+class _Abandoned(Exception):
+    """Training has failed, so the evaluation in progress is no longer waited for."""
+
+
 class Follower:
     def __init__(self, plan: Plan, actors: Actors) -> None:
         self._plan, self._run, self._actors = plan, plan.run, actors
         self._seen = max(plan.start.step - 1, 0)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Evaluate new checkpoints while the block trains, and then wait for the one in progress."""
+        abandoned = threading.Event()
+
+        def tick() -> None:
+            if abandoned.is_set():
+                raise _Abandoned
+
+        try:
+            with repeating(lambda: self.evaluate_newest(tick), seconds=0.5):
+                try:
+                    yield
+                except BaseException:
+                    abandoned.set()
+                    raise
+        finally:
+            abandoned.set()  # Also after Ctrl-C during the wait.
 
     def evaluate_newest(self, tick: Callable[[], None]) -> None:
         """While training goes on. A failure here is a warning, as it must not stop the training."""
@@ -66,17 +93,4 @@ class Follower:
         )
 
     def _request(self, step: int) -> Request:
-        recipe, corpus = self._plan.recipe, self._plan.corpus
-        return Request(
-            model=self._run.checkpoints.folder(step),
-            step=step,
-            corpus=corpus,
-            split=recipe.evaluation.split,
-            limit=recipe.evaluation.limit,
-            metrics=recipe.evaluation.metrics,
-            sampling=recipe.sampling,
-            teacher=recipe.teacher or corpus.teacher,
-            batch=recipe.evaluation.batch,
-            device="cpu" if recipe.device == "cpu" else "auto",
-            precision="fp32" if recipe.precision == "fp32" else "auto",
-        )
+        return request_of_run(self._plan, self._run.checkpoints.folder(step), step)

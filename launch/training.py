@@ -2,8 +2,7 @@
 
 import logging
 import subprocess
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,8 @@ from typing import Any
 
 import longloom
 from longloom.data_shards.errors import InputError
-from longloom.eval.request import checked_metrics
+from longloom.eval.kinds import request_of_run
+from longloom.eval.request import Findings, Request, evaluate_here
 from longloom.launch.actors import Actors
 from longloom.launch.background import repeating
 from longloom.launch.cluster import (
@@ -43,7 +43,7 @@ def train(recipe: Recipe) -> dict[str, Any]:
     with _claimed(run):
         plan = _checked_plan(recipe)
         mirror = Mirror(run, plan.recipe.tracking.experiment) if recipe.tracking.enabled else None
-        with progress("Embedding sentences with the teacher") as update:
+        with progress("Filling the caches") as update:
             plan.prepare_data(update)
         with ray_cluster(recipe.cluster) as cluster, ExitStack() as stack:
             placement = place_workers(plan.recipe, cluster)
@@ -53,8 +53,8 @@ def train(recipe: Recipe) -> dict[str, Any]:
             plan.begin(code_version())
             if mirror:
                 stack.enter_context(mirror.following())
-            _train_and_evaluate(plan, cluster, placement)
-        return _summary(run) | {"mlflow_run": mirror.run_id if mirror else None}
+            tuned = _train_and_evaluate(plan, cluster, placement)
+        return _summary(run, tuned) | {"mlflow_run": mirror.run_id if mirror else None}
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def _checked_plan(recipe: Recipe) -> Plan:
     plan = plan_run(recipe)
     evaluation = plan.recipe.evaluation
     if evaluation.actors:
-        evaluation.metrics = checked_metrics(evaluation.metrics, plan.recipe.teacher or plan.corpus.teacher)
+        evaluation.metrics = request_of_run(plan, plan.run.model, 0).changed({}).metrics
         if not plan.corpus.splits[evaluation.split]:
             log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
     if not plan.corpus.splits["val"]:
@@ -92,40 +92,32 @@ def _checked_plan(recipe: Recipe) -> Plan:
     return plan
 
 
-class _Abandoned(Exception):
-    """Training has failed, so the evaluation in progress is no longer waited for."""
-
-
-def _train_and_evaluate(plan: Plan, cluster: Cluster, placement: Placement) -> None:
+def _train_and_evaluate(plan: Plan, cluster: Cluster, placement: Placement) -> dict[str, float]:
+    """Returns the figures that tuning the exported model gave."""
     evaluation = plan.recipe.evaluation
     if not evaluation.actors or not plan.corpus.splits[evaluation.split]:
         _train(plan, placement)
-        return
-    failed = threading.Event()
-
-    def follow() -> None:
-        def tick() -> None:
-            if failed.is_set():
-                raise _Abandoned
-
-        follower.evaluate_newest(tick)
-
+        return _tune(plan, evaluate_here)
     with Actors(evaluation.actors) as actors:
         follower = Follower(plan, actors)
-        try:
-            with repeating(follow, seconds=0.5):
-                try:
-                    _train(plan, placement)
-                except BaseException:
-                    failed.set()
-                    raise
-                actors.threads = cluster.threads(evaluation.actors)  # The workers' cores are free now.
-                log.info("Training is done. Waiting for the evaluation actors.")
-        finally:
-            failed.set()
+        with follower.following():
+            _train(plan, placement)
+            actors.threads = cluster.threads(evaluation.actors)  # The workers' cores are free now.
+            log.info("Training is done. Waiting for the evaluation actors.")
         follower.finish()
+        tuned = _tune(plan, actors.evaluate)
     plan.run.checkpoints.prune(plan.recipe.keep_checkpoints)
     plan.run.log_evaluations()
+    return tuned
+
+
+def _tune(plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Findings]) -> dict[str, float]:
+    def with_progress(request: Request) -> Findings:
+        with progress("Tuning on validation data", request.size) as update:
+            return evaluate(request, update)
+
+    exported = request_of_run(plan, plan.run.model, plan.run.checkpoints.latest().best_step)
+    return exported.tune(plan.recipe, with_progress)
 
 
 def _train(plan: Plan, placement: Placement) -> None:
@@ -152,16 +144,21 @@ def _train(plan: Plan, placement: Placement) -> None:
             run_workers(work, placement, run.path / "error.log")
         show()
     if truncated := run.checkpoints.latest().truncated_texts:
-        log.warning("%d texts, negatives included, were cut to max_tokens=%d.", truncated, recipe.max_tokens)
+        log.warning("%d training examples were cut to max_tokens=%d.", truncated, recipe.max_tokens)
 
 
-def _summary(run: RunFolder) -> dict[str, Any]:
+def _summary(run: RunFolder, tuned: dict[str, float]) -> dict[str, Any]:
     """The last step's training figures, and the exported checkpoint's held-out ones."""
     last, metrics = run.checkpoints.latest(), dict[str, float]()
     for line in run.metrics.read():
         if line["step"] == (last.step if "loss" in line else last.best_step):
             metrics |= {name: value for name, value in line.items() if name != "step"}
-    return {"step": last.step, "best_step": last.best_step, "metrics": metrics, "model": str(run.model)}
+    return {
+        "step": last.step,
+        "best_step": last.best_step,
+        "metrics": metrics | tuned,
+        "model": str(run.model),
+    }
 
 
 def code_version() -> str:

@@ -88,3 +88,13 @@ def exported(task, tmp_path_factory):
     model.body.output.bias[[task.layout.sen, task.layout.dis]] += 3
     model.body.output.bias[task.layout.vocabulary.end] += 2
     return save_model(task, model, tmp_path_factory.mktemp("exported") / "model")
+
+
+@pytest.fixture(scope="session")
+def parallel(tmp_path_factory):
+    """A toy translation: 19 training documents, some of them long, and 30 sentences."""
+    from tests.samples import make_parallel, toy_documents
+
+    documents, sentences = toy_documents(19, sizes=(2, 3, 25, 31)), toy_documents(30, 1, sizes=(1,))
+    held_out = toy_documents(7, 2), toy_documents(9, 3)
+    return make_parallel(tmp_path_factory.mktemp("parallel"), documents, sentences, *held_out, shard_size=6)

@@ -9,9 +9,20 @@ from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.task import make_task
 
 WHO = ["Ann", "Bo", "The cat", "A boy", "We"]
 WHAT = ["ran", "ate figs", "sang", "fell", "went home", "saw rain"]
+LEXICON = {
+    "one": "eins",
+    "two": "zwei",
+    "red": "rot",
+    "cat": "Katze",
+    "dog": "Hund",
+    "sea": "Meer",
+    "sun": "Sonne",
+    "old": "alt",
+}
 
 
 def stories(count, seed=0, sizes=(1, 2, 3, 4, 5)):
@@ -32,10 +43,38 @@ def make_corpus(folder, train, val=(), test=(), **options):
     return write_corpus(folder, splits, kind="stories", teacher=DEFAULT_TEACHER, **options)
 
 
+def toy_documents(count, seed=0, sizes=(1, 2, 3)):
+    """A toy translation: other words, in reverse order."""
+    chance, records = random.Random(seed), []
+    for _ in range(count):
+        texts = [chance.sample(sorted(LEXICON), chance.randint(3, 5)) for _ in range(chance.choice(sizes))]
+        target = [" ".join(LEXICON[word] for word in reversed(words)) for words in texts]
+        records.append({"source": [" ".join(words) for words in texts], "target": target})
+    return records
+
+
+def make_parallel(folder, documents=(), sentences=(), val=(), test=(), **options):
+    splits = {
+        "train": {"documents": documents, "sentences": sentences},
+        "val": {"documents": val},
+        "test": {"documents": test},
+    }
+    return write_corpus(folder, splits, kind="parallel", **options)
+
+
+def translation_task(corpus, **keys):
+    task = make_task(tiny_recipe(corpus, "unused", **keys), corpus)
+    task.fill_caches([], lambda done, total: None)
+    return task
+
+
 def tiny_recipe(corpus, out, **keys):
-    """`tiny/hint` on the CPU. A double underscore in a key stands for a dot."""
+    """The tiny recipe for the corpus's kind, on the CPU. A double underscore in a key stands for a dot."""
     keys = {"data": corpus.path, "out": out, "device": "cpu", **keys}
-    return load_recipe("tiny/hint", [f"{key.replace('__', '.')}={value}" for key, value in keys.items()])
+    return load_recipe(
+        "tiny/big-bird" if corpus.kind == "parallel" else "tiny/hint",
+        [f"{key.replace('__', '.')}={value}" for key, value in keys.items()],
+    )
 
 
 def begun(recipe):
@@ -63,5 +102,5 @@ def lively_model(task, seed=0):
 
 def save_model(task, model, folder):
     folder.mkdir(parents=True)
-    task.save_model(model.state_dict(), 1, folder)
+    task.save_model(dict((*model.named_parameters(), *model.named_buffers())), 1, folder)
     return folder

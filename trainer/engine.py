@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from longloom.trainer.models.packing import to_device
-from longloom.trainer.optimizers import MOMENTS, make_optimizer
+from longloom.trainer.optimizers import SM3, make_optimizer, moments
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import Batch
 
@@ -41,7 +41,7 @@ def _config(recipe: Recipe, parameters: int) -> dict[str, Any]:
         # The loop says where each accumulation ends, so DeepSpeed's own arithmetic is kept trivial.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
-        "gradient_clipping": recipe.clip,
+        "gradient_clipping": 0.0 if recipe.optimizer == "sm3" else recipe.clip,  # SM3 clips before it scales.
         "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
         "torch_autocast": {
             "enabled": recipe.precision == "bf16",
@@ -57,6 +57,8 @@ class Engine:
         self.device, self.rank, self.ranks = device, dist.get_rank(), dist.get_world_size()
         self._model, self._stage = model.to(device), recipe.zero
         self._optimizer = make_optimizer(model, recipe)
+        self._moment_names, self._clip = moments(recipe), recipe.clip
+        self._sm3 = SM3(model, recipe.momentum) if recipe.optimizer == "sm3" else None
         self._deepspeed = _start_deepspeed(device)
         config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()))
         self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
@@ -73,6 +75,8 @@ class Engine:
     def step(self, learning_rate: float) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
+        if self._sm3:
+            self._precondition(self._sm3)
         self._engine.step()
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
@@ -101,6 +105,8 @@ class Engine:
                 value = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
             if self.rank == 0:
                 whole[name] = value.cpu()
+        if self._sm3 and self.rank == 0:
+            whole |= {name: value.cpu() for name, value in self._sm3.accumulators.items()}
         return whole
 
     def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
@@ -112,16 +118,40 @@ class Engine:
             elif self._stage < 3:
                 self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, moment)
             else:
-                # Here the function for whole tensors fails on sizes that the ranks do not divide.
-                size = parameter.ds_tensor.ds_numel
-                padded = nn.functional.pad(value.flatten(), (0, size * self.ranks - value.numel()))
-                own = padded[self.rank * size : (self.rank + 1) * size]
+                own = self._own_slice(parameter, value)
                 self._deepspeed.utils.safe_set_local_optimizer_state(parameter, own, moment)
         for state in self._optimizer.state.values():
             if "step" in state:
                 state["step"].fill_(step)
+        for name, accumulator in self._sm3.accumulators.items() if self._sm3 else ():
+            accumulator.copy_(read(name))
+
+    @torch.no_grad()
+    def _precondition(self, sm3: SM3) -> None:
+        """Replace each gradient by SM3's direction. Only one is whole at a time."""
+        access, scale = self._deepspeed.utils, None
+        if self._clip:
+            norms = [access.safe_get_full_grad(parameter).norm() for _, parameter in self._trained()]
+            scale = (self._clip / (torch.stack(norms).norm() + 1e-6)).clamp(max=1)
+        for name, parameter in self._trained():
+            gradient = access.safe_get_full_grad(parameter)
+            direction = sm3.direction(name, gradient if scale is None else gradient * scale)
+            if self._stage == 0:
+                parameter.grad = direction
+            elif self._stage < 3:
+                access.safe_set_full_grad(parameter, direction)
+            else:
+                access.safe_set_local_grad(parameter, self._own_slice(parameter, direction))
+
+    def _own_slice(self, parameter: Any, whole: Tensor) -> Tensor:
+        """At stage 3, the functions that set whole tensors fail on sizes that the ranks do not divide."""
+        size = parameter.ds_tensor.ds_numel
+        padded = nn.functional.pad(whole.flatten(), (0, size * self.ranks - whole.numel()))
+        return padded[self.rank * size : (self.rank + 1) * size]
+
+    def _trained(self) -> Iterator[tuple[str, Any]]:
+        return (named for named in self._model.named_parameters() if named[1].requires_grad)
 
     def _moments(self) -> Iterator[tuple[str, Any, str]]:
-        for name, parameter in self._model.named_parameters():
-            if parameter.requires_grad:
-                yield from ((f"{name}.{moment}", parameter, moment) for moment in MOMENTS)
+        for name, parameter in self._trained():
+            yield from ((f"{name}.{moment}", parameter, moment) for moment in self._moment_names)

@@ -15,20 +15,14 @@ from torch import Tensor
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import RunError
 from longloom.data_shards.order import Purpose, random_stream
-from longloom.data_shards.stream import HeldOut, TrainingStream, prefetched
+from longloom.data_shards.stream import HeldOut, prefetched
 from longloom.trainer.checkpoint import OPTIMIZER
 from longloom.trainer.engine import Engine
 from longloom.trainer.models.bart_files import open_tensors
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.task import Batch, make_task
-
-
-def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:
-    return TrainingStream(
-        corpus, seed=recipe.seed, batch=recipe.batch, lanes=recipe.lanes, window=recipe.shuffle_window
-    )
+from longloom.trainer.tasks.task import Batch, make_task, training_stream
 
 
 def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:

@@ -1,7 +1,6 @@
 """From a recipe to a run that is ready to start. All that a user can get wrong is found here."""
 
 import logging
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +8,12 @@ from pathlib import Path
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.trainer.checkpoint import Progress
-from longloom.trainer.loop import training_stream, validation_set
+from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, find_model
 from longloom.trainer.recipe import Recipe, fixed_differences
 from longloom.trainer.recipe_files import load_recipe, save_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
-from longloom.trainer.tasks.task import Task, make_task
+from longloom.trainer.tasks.task import Task, make_task, training_stream
 
 log = logging.getLogger(__name__)
 
@@ -120,8 +119,8 @@ def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         init=absolute(recipe.init) if recipe.init else None,
         cache=absolute(recipe.cache) if recipe.cache else None,
         backbone=model(recipe.backbone),
-        teacher=model(recipe.teacher or corpus.teacher),
-        steps=recipe.steps or math.ceil(recipe.epochs * corpus.splits["train"] / recipe.batch),
+        teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
+        steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )
 
 

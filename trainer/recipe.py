@@ -3,19 +3,29 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import Format
 
+Section = TypeVar("Section")
+
 RECIPE_FORMAT = Format("longloom-recipe", 1)
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16")
+HINT, BIG_BIRD, LEFT_TO_RIGHT = "hint", "big-bird", "left-to-right"
 
 
 def _key(default: Any, **rules: Any) -> Any:
     """Rules: bounds (`least`, `above`, `most`, `below`), `among`, and `free`: a resumed run may change it."""
     return field(default=default, metadata=rules)
+
+
+def _changed(section: Section, given: Mapping[str, Any]) -> Section:
+    """A section's settings, with those that are given and not None in their place."""
+    changed = replace(cast(Any, section), **{key: value for key, value in given.items() if value is not None})
+    check_bounds(changed)
+    return changed
 
 
 @dataclass
@@ -26,12 +36,42 @@ class RandomModel:
     layers: int = _key(2, least=1)
     heads: int = _key(2, least=1)
 
+    def check(self) -> None:
+        if self.width % self.heads:
+            raise InputError(
+                f"random_model.width ({self.width}) must be a multiple of its heads ({self.heads})."
+            )
+
 
 @dataclass
 class Objectives:
     order_weight: float = _key(0.0, least=0)
     similarity_weight: float = _key(0.0, least=0)
     margin: float = _key(0.1, least=0, most=1)
+
+
+@dataclass
+class Translation:
+    vocabulary: int = _key(32000, least=300)
+    sentence_positions: bool = True
+    pre_norm: bool = False
+    tree_temperature: float = _key(1.0, above=0)
+    document_share: float = _key(0.5, least=0, most=1)
+
+
+@dataclass
+class Decoding:
+    end_penalty: float = 0.0
+    max_iterations: int = _key(64, least=1)
+
+    def changed(self, **given: Any) -> "Decoding":
+        return _changed(self, given)
+
+
+@dataclass
+class Tuning:
+    end_penalties: list[float] = field(default_factory=lambda: [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 7])
+    limit: int | None = _key(1000, least=1)
 
 
 @dataclass
@@ -42,10 +82,7 @@ class Sampling:
     seed: int = _key(0, least=0)
 
     def changed(self, **given: Any) -> "Sampling":
-        """These settings, with those that are given and not None in their place."""
-        sampling = replace(self, **{key: value for key, value in given.items() if value is not None})
-        check_bounds(sampling)
-        return sampling
+        return _changed(self, given)
 
 
 @dataclass
@@ -66,7 +103,7 @@ class Tracking:
 @dataclass
 class Recipe:
     format_version: int = _key(RECIPE_FORMAT.version, free=True)
-    task: str = _key("hint", among=("hint",))
+    task: str = _key(HINT, among=(HINT, BIG_BIRD, LEFT_TO_RIGHT))
     data: str = _key("", free=True)  # The corpus may move. Its fingerprint is what must stay.
     out: str = _key("", free=True)
 
@@ -76,6 +113,7 @@ class Recipe:
     dropout: float | None = _key(None, least=0, below=1)
     max_tokens: int = _key(512, least=8)
     hint: Objectives = field(default_factory=Objectives)
+    translation: Translation = field(default_factory=Translation)
     teacher: str | None = None
     cache: str | None = _key(None, free=True)
 
@@ -85,8 +123,12 @@ class Recipe:
     seed: int = _key(0, least=0, below=2**63)
     lanes: int = _key(64, least=1)
     shuffle_window: int = _key(1000, least=1)
+    optimizer: str = _key("adam", among=("adam", "sm3"))
     lr: float = _key(3e-5, least=0)
+    schedule: str = _key("linear", among=("linear", "quadratic-warmup"))
     warmup: int = _key(0, least=0)
+    momentum: float = _key(0.9, above=0, below=1)
+    adam_beta2: float = _key(0.999, least=0, below=1)
     adam_epsilon: float = _key(1e-6, above=0)
     weight_decay: float = _key(0.0, least=0)
     clip: float = _key(1.0, least=0)
@@ -98,6 +140,7 @@ class Recipe:
     precision: str = _key("auto", among=PRECISIONS, free=True)
     zero: int = _key(0, least=0, most=3, free=True)
     micro_batch: int | None = _key(None, least=1, free=True)
+    micro_batch_tokens: int = _key(8192, least=1, free=True)
     activation_checkpointing: bool = _key(False, free=True)
 
     log_every: int = _key(10, least=1, free=True)
@@ -106,6 +149,8 @@ class Recipe:
     validation_limit: int | None = _key(1000, least=1)
     evaluation: Evaluation = field(default_factory=Evaluation, metadata={"free": True})
     sampling: Sampling = field(default_factory=Sampling, metadata={"free": True})
+    decoding: Decoding = field(default_factory=Decoding, metadata={"free": True})
+    tuning: Tuning = field(default_factory=Tuning, metadata={"free": True})
     tracking: Tracking = field(default_factory=Tracking, metadata={"free": True})
 
     @property
@@ -136,7 +181,8 @@ _BOUNDS = {
 
 def check_bounds(section: Any) -> None:
     for key, value, rules in keys(section):
-        if isinstance(value, float) and not math.isfinite(value):
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, float) and not math.isfinite(item) for item in items):
             raise InputError(f"{key} is {value}, and must be a finite number.")
         for rule, (words, holds) in _BOUNDS.items():
             if value is not None and rule in rules and not holds(value, rules[rule]):

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import longloom
 from longloom import configs
 from longloom.launch.output import JsonFlag, print_json, print_table, results
 
@@ -46,7 +45,9 @@ def demo(
     log.info("3/4 Fine-tuning on the stories, while an actor evaluates.")
     summary = train(fine_tuning)
     log.info("4/4 Writing stories.")
-    texts = longloom.load(fine).generate(_PROMPTS)
+    from longloom.trainer.decoding.storyteller import Storyteller
+
+    texts = Storyteller.load(fine).generate(_PROMPTS)
 
     if as_json:
         print_json(summary | {"prompts": _PROMPTS, "texts": texts})

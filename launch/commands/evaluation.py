@@ -1,6 +1,5 @@
 """The `evaluate` command."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,6 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, print_scores
-
-log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -21,10 +18,12 @@ def evaluate(
     metrics: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="A,B", help="ppl, similarity-r, order-auc or any of score's. Default: the recipe's."
+            metavar="A,B",
+            help="Any of score's; ppl, similarity-r, order-auc (stories); iterations (translations). "
+            "Default: the recipe's.",
         ),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the stories as JSON Lines.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the texts as JSON Lines.")] = None,
     teacher: Annotated[
         str | None, typer.Option(help="Default: the one that the model was trained with.")
     ] = None,
@@ -34,44 +33,49 @@ def evaluate(
     top_p: options.TopP = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    end_penalty: options.EndPenalty = None,
+    max_iterations: options.MaxIterations = None,
     batch: options.Batch = 32,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: JsonFlag = False,
 ) -> None:
-    """Generate from a corpus's prompts, and score the model and its stories."""
+    """Let a model write or translate a corpus's records, and score it."""
     from longloom.data_shards.corpus import Corpus
-    from longloom.eval.request import Request, checked_metrics
+    from longloom.eval.kinds import make_request
     from longloom.launch import evaluating
     from longloom.trainer.models.card import Card, find_model
 
-    folder, records = find_model(model).resolve(), Corpus(corpus.resolve())
+    folder = find_model(model).resolve()
     card = Card.read(folder)
-    teacher = teacher or card.teacher
-    request = Request(
+    given = {
+        "teacher": teacher,
+        "seed": seed,
+        "top_p": top_p,
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+        "end_penalty": end_penalty,
+        "max_iterations": max_iterations,
+    }
+    request = make_request(
+        card,
         model=folder,
         step=card.step,
-        corpus=records,
+        corpus=Corpus(corpus.resolve()),
         split=split,
         limit=limit,
-        metrics=checked_metrics(metrics or card.metrics, teacher),
-        sampling=card.sampling.changed(
-            seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens
-        ),
-        teacher=teacher,
+        metrics=metrics or card.metrics,
         batch=batch,
         device=device,
         precision=precision,
-    )
-    if out and (out.is_dir() or not out.parent.is_dir() or not request.text_metrics):
-        raise InputError(
-            f"--out {out} needs a file name in a folder that exists, and a metric that samples, as d-4."
-        )
-    if records.conventions != card.conventions:
-        log.warning("%s is not in the style of the model's own corpus (case, spacing or names).", corpus)
+    ).changed(given)
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise InputError(f"--out {out} cannot be written. Give a file name in a folder that exists.")
+    if out and not request.writes:
+        raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
     findings = evaluating.evaluate(request, actors, cluster)
     if out:
-        findings.write_stories(out)
+        findings.write_samples(out)
     if as_json:
         print_json(findings.figures())
     else:

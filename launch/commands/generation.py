@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import longloom
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, progress
@@ -32,7 +31,9 @@ def generate(
     prompts = _read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
     if not prompts[0]:
         raise InputError("The prompt is empty. Give the story's first sentence.")
-    teller = longloom.load(model, device=device, precision=precision)
+    from longloom.trainer.decoding.storyteller import Storyteller
+
+    teller = Storyteller.load(model, device=device, precision=precision)
     with progress("Writing", len(prompts)) as update:
         stories = teller.write(
             prompts,

@@ -15,19 +15,26 @@ from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import load_teacher
 from longloom.eval.metrics import heads
-from longloom.eval.request import Request
-from longloom.eval.stories import evaluate_here
-from longloom.trainer.loop import training_stream
+from longloom.eval.request import evaluate_here
+from longloom.eval.stories import StoryRequest
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint_examples import Example, collate
-from longloom.trainer.tasks.task import make_task
+from longloom.trainer.tasks.task import make_task, training_stream
 from tests.samples import make_corpus, save_model, tiny_recipe
 
 
 @pytest.fixture
 def asked(exported, corpus):
-    return Request(
-        exported, 1, corpus, "test", None, ["ppl"], Sampling(max_tokens=40), corpus.teacher, precision="fp32"
+    return StoryRequest(
+        model=exported,
+        step=1,
+        corpus=corpus,
+        split="test",
+        limit=None,
+        metrics=["ppl"],
+        sampling=Sampling(max_tokens=40),
+        teacher=corpus.teacher,
+        precision="fp32",
     )
 
 
@@ -51,12 +58,12 @@ def test_perplexity_is_a_hand_computation_at_any_batch_size(asked, task, batch):
 
 def test_score_gives_the_same_figures_from_the_saved_stories(asked, cli, tmp_path):
     findings = evaluate_here(replace(asked, metrics=["b-1", "b-2", "lr-2", "sr-1", "d-4"]))
-    findings.write_stories(tmp_path / "stories.jsonl")
+    findings.write_samples(tmp_path / "stories.jsonl")
     scored = cli("score", tmp_path / "stories.jsonl", "--metrics", ",".join(findings.metrics), "--json").json
     assert (
         scored["metrics"] == pytest.approx(findings.metrics) and scored["signatures"] == findings.signatures
     )
-    assert len(findings.stories) == 9
+    assert len(findings.samples) == 9
 
 
 def plain_auc(scores, labels):
@@ -112,7 +119,7 @@ def test_bf16_scores_and_writes_and_is_named_in_the_signature(asked):
     )
     assert 0 < abs(rounded.metrics["ppl"] / exact.metrics["ppl"] - 1) < 0.02
     assert rounded.signatures["ppl"] != exact.signatures["ppl"]
-    assert any(story["text"] for story in rounded.stories)
+    assert any(story["text"] for story in rounded.samples)
 
 
 def test_the_order_head_learns_an_order_that_can_be_learnt(asked, tmp_path):

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.request import Request
-from longloom.eval.stories import evaluate_here
+from longloom.eval.request import evaluate_here
+from longloom.eval.stories import StoryRequest
 from longloom.launch.actors import Actors
 from longloom.launch.following import Follower
 from longloom.trainer.checkpoint import Progress
@@ -22,11 +22,23 @@ def actors(shared_ray):
 @pytest.fixture
 def asked(exported, corpus):
     metrics = ["ppl", "b-1", "d-4"]
-    return Request(exported, 1, corpus, "test", None, metrics, Sampling(max_tokens=40), "", 2, "cpu", "fp32")
+    return StoryRequest(
+        model=exported,
+        step=1,
+        corpus=corpus,
+        split="test",
+        limit=None,
+        metrics=metrics,
+        sampling=Sampling(max_tokens=40),
+        teacher="",
+        batch=2,
+        device="cpu",
+        precision="fp32",
+    )
 
 
 def same(findings, expected):
-    return findings.stories == expected.stories and findings.metrics == pytest.approx(
+    return findings.samples == expected.samples and findings.metrics == pytest.approx(
         expected.metrics, rel=1e-5
     )
 

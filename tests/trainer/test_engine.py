@@ -1,6 +1,5 @@
 """The loop under real DeepSpeed in real Ray Train workers. Each group of workers runs many recipes."""
 
-import shutil
 from datetime import timedelta
 
 import pytest
@@ -11,30 +10,17 @@ from transformers import BartForConditionalGeneration
 from longloom.data_shards.errors import RunError
 from longloom.launch.ray_training import Placement, run_workers
 from longloom.launch.worker import run_worker
-from longloom.trainer.loop import training_stream
 from longloom.trainer.models.card import Card
 from longloom.trainer.plan import plan_run
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint_examples import collate
+from longloom.trainer.tasks.task import training_stream
 from tests.samples import begun, lively_model, losses, make_corpus, save_model, stories, tiny_recipe
+from tests.training import killed_after, train_all
 
 STAGES = (0, 1, 2, 3)
 # A large epsilon and a tight clip make the update depend on the gradient's scale, which Adam would hide.
 EXACT = {"dropout": 0, "batch": 5, "adam_epsilon": 1e-2, "lr": 0.02, "clip": 1.5, "keep_checkpoints": 9}
-
-
-def train_all(recipes, workers, root):
-    planned = [begun(recipe).recipe for recipe in recipes]
-    run_workers(lambda: [run_worker(r, 1) for r in planned], Placement(workers, 1, "cpu"), root / "error.log")
-
-
-def killed_after(source, target, step):
-    """A copy of a run, as if it had died before its next checkpoint."""
-    checkpoints = RunFolder(shutil.copytree(source, target)).checkpoints
-    for later in checkpoints.steps():
-        if later > step:
-            shutil.rmtree(checkpoints.folder(later))
-    return target
 
 
 def plain_losses(recipe):

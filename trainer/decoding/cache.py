@@ -4,7 +4,7 @@ from torch import Tensor, arange, cat, empty_like, full, tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.models.encoder_decoder import Attention, EncoderDecoder, packed_context
+from longloom.trainer.models.encoder_decoder import Attention, EncoderDecoder
 from longloom.trainer.models.packing import Packed
 
 _FIRST_CAPACITY = 32
@@ -15,17 +15,15 @@ class CachedDecoder:
 
     def __init__(self, body: EncoderDecoder, source: Packed) -> None:
         self._body, self._lengths, self._position = body, source.lengths, 0
-        self._memory = body.encoder(
-            body.shared(source.tokens), source.positions, packed_context(source, source)
-        )
+        self._memory = body.encode(source)
         lengths = tensor(source.lengths, device=self._memory.device)
         self._visible = (arange(max(source.lengths), device=lengths.device) < lengths[:, None])[:, None, None]
         self._cached: dict[Attention, list[Tensor]] = {}
 
-    def advance(self, tokens: Tensor) -> Tensor:
+    def advance(self, tokens: Tensor, sentences: Tensor | None = None) -> Tensor:
         """Feed each row's next token, [rows], and get the decoder's states, [rows, width]."""
         positions = full(tokens.shape, self._position, device=tokens.device)
-        states = self._body.decoder(self._body.shared(tokens), positions, self._own, self._source)
+        states = self._body.decoder(self._body.embed(tokens, sentences), positions, self._own, self._source)
         self._position += 1
         return states
 

@@ -14,7 +14,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.trainer.decoding.stories import sample_stories
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
-from longloom.trainer.models.card import Card, find_model
+from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint import HintModel
 from longloom.trainer.models.hint_files import read_hint
 from longloom.trainer.models.vocabulary import Vocabulary
@@ -40,14 +40,14 @@ class Written:
 class Storyteller:
     model: HintModel
     layout: StoryLayout
-    card: Card
+    card: StoryCard
     device: torch.device
     precision: str
 
     @classmethod
     def load(cls, path: str | Path, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
         folder, place = find_model(path), choose_device(device)
-        card, precision = Card.read(folder), choose_precision(precision, place)
+        card, precision = StoryCard.read(folder), choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()
         return cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
 

@@ -55,6 +55,18 @@ class Architecture:
         }
 
 
+@dataclass(frozen=True)
+class Variant:
+    """Where a body departs from BART's, which the defaults describe."""
+
+    sinusoidal: bool = False
+    """Fixed token positions and no norm after the embeddings, as in Vaswani et al. (2017)."""
+    pre_norm: bool = False
+    sentence_positions: bool = False
+    causal: bool = True
+
+
+BART_VARIANT = Variant()
 BART_BASE = Architecture(
     vocab_size=50265,
     d_model=768,

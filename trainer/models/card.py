@@ -2,11 +2,12 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import Format
-from longloom.trainer.recipe import Sampling
+from longloom.trainer.recipe import BIG_BIRD, HINT, LEFT_TO_RIGHT, Decoding, Sampling, check_bounds
 
 MODEL_FORMAT = Format("longloom-model", 1)
 CARD = "longloom.json"
@@ -17,25 +18,82 @@ class Card:
     task: str
     step: int
     corpus_fingerprint: str
-    conventions: Conventions
-    teacher: str
     max_tokens: int
-    sampling: Sampling
     metrics: list[str]
     """What `evaluate` computes unless told otherwise."""
 
+    purpose: ClassVar[str]
+
     def write(self, folder: Path) -> None:
-        MODEL_FORMAT.write(folder / CARD, asdict(self) | {"conventions": self.conventions.to_json()})
+        MODEL_FORMAT.write(folder / CARD, self._to_json())
 
     @classmethod
-    def read(cls, folder: Path) -> "Card":
+    def read(cls, folder: Path) -> Self:
+        """The card of the model's own task. Called on a subclass, it refuses a model of another kind."""
         content = MODEL_FORMAT.read(folder / CARD)
         try:
-            content["conventions"] = Conventions.from_json(content["conventions"])
-            content["sampling"] = Sampling(**content["sampling"])
-            return cls(**content)
+            card = _KINDS[content["task"]]._from_json(content)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD} is damaged ({error}). Restore it from a copy.") from None
+        if not isinstance(card, cls):
+            raise InputError(f"The model in {folder} is for {card.purpose}. Name one for {cls.purpose}.")
+        return card
+
+    def _to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(**content)
+
+
+@dataclass(frozen=True)
+class StoryCard(Card):
+    conventions: Conventions
+    teacher: str
+    sampling: Sampling
+
+    purpose = "stories (`longloom generate`)"
+
+    def _to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"conventions": self.conventions.to_json()}
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> Self:
+        conventions = Conventions.from_json(content.pop("conventions"))
+        return cls(conventions=conventions, sampling=Sampling(**content.pop("sampling")), **content)
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that fixes the shapes of a translation model's weights, beside its window and vocabulary."""
+
+    width: int
+    layers: int
+    heads: int
+    pre_norm: bool
+    sentence_positions: bool
+
+
+@dataclass(frozen=True)
+class TranslationCard(Card):
+    design: Design
+    languages: list[str]
+    length_ratio: float
+    """Target tokens over source tokens in the training data."""
+    decoding: Decoding
+    tuning: dict[str, Any] | None = None
+    """How the end penalty was chosen on validation data. None if it is still the recipe's."""
+
+    purpose = "translation (`longloom translate`)"
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> Self:
+        check_bounds(decoding := Decoding(**content.pop("decoding")))
+        return cls(design=Design(**content.pop("design")), decoding=decoding, **content)
+
+
+_KINDS: dict[str, type[Card]] = {HINT: StoryCard, BIG_BIRD: TranslationCard, LEFT_TO_RIGHT: TranslationCard}
 
 
 def find_model(path: str | Path) -> Path:

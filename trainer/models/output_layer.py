@@ -1,5 +1,8 @@
 """The output layer and its cross-entropy, run only where there is a label and a chunk at a time."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -7,29 +10,49 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
+_MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
 
 
 def _chunks(states: Tensor, vocabulary: int) -> list[slice]:
-    rows = max(1, _LOGITS_IN_A_CHUNK[states.device.type] // vocabulary)
+    rows = max(1, min(_LOGITS_IN_A_CHUNK[states.device.type] // vocabulary, _MOST_ROWS[states.device.type]))
     return [slice(start, start + rows) for start in range(0, len(states), rows)]
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A sparse matrix of weights, states × vocabulary. Each field is [entries], and `rows` never falls."""
+
+    rows: Tensor
+    labels: Tensor
+    weights: Tensor
+
+
+def _chunks_with_targets(
+    states: Tensor, vocabulary: int, targets: Targets
+) -> Iterator[tuple[slice, Targets]]:
+    chunks = _chunks(states, vocabulary)
+    starts = targets.rows.new_tensor([*(rows.start for rows in chunks), len(states)])
+    for rows, bounds in zip(chunks, pairwise(torch.searchsorted(targets.rows, starts).tolist()), strict=True):
+        own = slice(*bounds)
+        yield rows, Targets(targets.rows[own] - rows.start, targets.labels[own], targets.weights[own])
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
     """Takes each chunk's gradient as soon as its loss is known, so no logits wait for the backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Targets) -> Tensor:
         kind = states.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
         total = weight.new_zeros(())
         d_states, d_weight = torch.empty_like(states), torch.zeros_like(weight)
         states, weight, bias = states.to(dtype), weight.to(dtype), bias.to(dtype)
-        for rows in _chunks(states, len(weight)):
+        for rows, part in _chunks_with_targets(states, len(weight), targets):
             log_p = F.linear(states[rows], weight, bias).log_softmax(-1, dtype=total.dtype)
-            at_labels = torch.arange(len(log_p), device=log_p.device), labels[rows]
-            total -= log_p[at_labels].sum()
-            d_logits = log_p.exp_()
-            d_logits[at_labels] -= 1
+            at_labels, shares = (part.rows, part.labels), part.weights.to(total.dtype)
+            total -= (log_p[at_labels] * shares).sum()
+            mass = shares.new_zeros(len(log_p)).index_put_((part.rows,), shares, accumulate=True)
+            d_logits = log_p.exp_().mul_(mass[:, None]).index_put_(at_labels, -shares, accumulate=True)
             d_logits = d_logits.to(dtype)
             d_states[rows] = d_logits @ weight
             if dtype == d_weight.dtype:
@@ -54,11 +77,22 @@ class OutputLayer(nn.Module):
         self.weight = embedding.weight
         self.register_buffer("bias", torch.zeros(embedding.num_embeddings))  # BART never trains it.
 
-    def forward(self, states: Tensor, labels: Tensor) -> Tensor:
-        """-Σ log P(label), equations 1 and 2. states: [labels, width]."""
+    def forward(self, states: Tensor, targets: Tensor | Targets) -> Tensor:
+        """-Σ weight · log P(label). states: [rows, width]. A tensor is a label for each row, of weight 1."""
+        if isinstance(targets, Tensor):
+            rows = torch.arange(len(targets), device=targets.device)
+            targets = Targets(rows, targets, torch.ones_like(targets))
         if torch.is_grad_enabled():
-            return _SummedCrossEntropy.apply(states, self.weight, self.bias, labels)
-        return self.token_losses(states, labels).sum()
+            return _SummedCrossEntropy.apply(states, self.weight, self.bias, targets)
+        total = states.new_zeros((), dtype=torch.float32)
+        for chunk, part in _chunks_with_targets(states, len(self.bias), targets):
+            total -= (self.logits(states[chunk]).log_softmax(-1)[part.rows, part.labels] * part.weights).sum()
+        return total
+
+    def best(self, states: Tensor, offsets: Tensor) -> Tensor:
+        """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
+        chunks = _chunks(states, len(self.bias))
+        return torch.cat([self.logits(states[rows]).add_(offsets).max(-1).indices for rows in chunks])
 
     def token_losses(self, states: Tensor, labels: Tensor) -> Tensor:
         losses = states.new_empty(len(labels), dtype=torch.float32)

@@ -1,14 +1,17 @@
 """Sequences laid end to end, with no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Holder = TypeVar("Holder")
+Ids = Sequence[int] | NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -20,16 +23,40 @@ class Packed:
     starts: Tensor
     """[sequences + 1], int32."""
     lengths: list[int]
+    sentences: Tensor | None = None
+    """[tokens]: the sentence that each belongs to, from 0 in each sequence."""
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> "Packed":
+    def of(cls, sequences: Sequence[Ids], sentences: Sequence[Ids] | None = None) -> "Packed":
         lengths = [len(sequence) for sequence in sequences]
         return cls(
-            tokens=torch.tensor(list(chain.from_iterable(sequences)), dtype=torch.long),
-            positions=torch.cat([torch.arange(length) for length in lengths]),
+            tokens=_joined(sequences),
+            positions=_joined([np.arange(length) for length in lengths]),
             starts=torch.tensor([0, *accumulate(lengths)], dtype=torch.int32),
             lengths=lengths,
+            sentences=None if sentences is None else _joined(sentences),
         )
+
+
+def _joined(sequences: Sequence[Ids]) -> Tensor:
+    return torch.from_numpy(np.concatenate([np.asarray(ids, dtype=np.int64) for ids in sequences]))
+
+
+def within_budget(
+    items: Iterable[Holder], size: Callable[[Holder], int], budget: int
+) -> Iterator[list[Holder]]:
+    """Runs of items whose sizes sum to the budget at most. A larger item is a run of its own."""
+    run: list[Holder] = []
+    used = 0
+    for item in items:
+        needed = size(item)
+        if run and used + needed > budget:
+            yield run
+            run, used = [], 0
+        run.append(item)
+        used += needed
+    if run:
+        yield run
 
 
 def to_device(holder: Holder, device: torch.device) -> Holder:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from longloom.data_shards.stream import Draw
 from longloom.data_shards.teacher_cache import TeacherCache
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.bart_files import check_weights, find_backbone, read_body
-from longloom.trainer.models.card import Card, find_model
+from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.hint import HintBatch, HintModel
 from longloom.trainer.models.hint_files import read_heads, write_hint
@@ -32,6 +33,8 @@ def hint_terms(objectives: Objectives) -> dict[str, float]:
 
 
 class HintTask:
+    corpus_kinds: ClassVar[tuple[str, ...]] = ("stories", "books")
+
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         self._recipe, self._corpus = recipe, corpus
         self.terms = hint_terms(recipe.hint)
@@ -41,6 +44,8 @@ class HintTask:
             self._cache = TeacherCache(corpus, self._teacher, Path(recipe.cache) if recipe.cache else None)
 
         trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
+        if trained:
+            StoryCard.read(trained)  # Refuses a model of another task, or of a newer release.
         self._folder = trained or (None if recipe.backbone == "random" else find_backbone(recipe.backbone))
         if self._folder is None:
             vocabulary = Vocabulary.of_bytes()
@@ -56,14 +61,16 @@ class HintTask:
                 f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
                 "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
             )
-        if trained:
-            Card.read(trained)  # Refuses the format of a newer release.
         self._heads = read_heads(trained, self._shape) if trained else None
         if recipe.max_tokens > (positions := self._shape.max_position_embeddings):
             raise InputError(
                 f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
             )
         self.layout = StoryLayout(vocabulary, recipe.max_tokens)
+
+    @staticmethod
+    def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
+        return {"": recipe.batch}
 
     def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
         if self._cache:
@@ -101,7 +108,7 @@ class HintTask:
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         write_hint(folder, state, self._shape, self.layout.vocabulary)
-        Card(
+        StoryCard(
             task=self._recipe.task,
             step=step,
             corpus_fingerprint=self._corpus.fingerprint,
@@ -115,8 +122,7 @@ class HintTask:
 
 def _random_shape(recipe: Recipe, vocabulary: Vocabulary) -> Architecture:
     size = recipe.random_model
-    if size.width % size.heads:
-        raise InputError(f"random_model.width ({size.width}) must be a multiple of its heads ({size.heads}).")
+    size.check()
     return Architecture(
         vocab_size=len(vocabulary),
         d_model=size.width,

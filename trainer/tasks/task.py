@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Shard
-from longloom.data_shards.stream import Draw
-from longloom.trainer.recipe import Recipe
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import Draw, TrainingStream
+from longloom.trainer.recipe import HINT, Recipe
 
 
 class Batch(Protocol):
@@ -20,6 +21,15 @@ class Batch(Protocol):
 
 
 class Task(Protocol):
+    corpus_kinds: ClassVar[tuple[str, ...]]
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        """To go on from `checkpoint` if given. Bad input is found here, before any work."""
+
+    @staticmethod
+    def batch_parts(recipe: Recipe, corpus: Corpus) -> Mapping[str, int]:
+        """How many samples of a batch come from each part of the corpus."""
+
     @property
     def terms(self) -> Mapping[str, float]:
         """The sums that the model returns, each with its weight in the loss. Weight 0: only logged."""
@@ -37,8 +47,26 @@ class Task(Protocol):
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None: ...
 
 
-def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> Task:
-    """The recipe's task, to go on from `checkpoint` if given. Bad input is found here, before any work."""
+def task_class(name: str, corpus: Corpus) -> type[Task]:
     from longloom.trainer.tasks.hint import HintTask
+    from longloom.trainer.tasks.translation import TranslationTask
 
-    return {"hint": HintTask}[recipe.task](recipe, corpus, checkpoint)
+    kind: type[Task] = HintTask if name == HINT else TranslationTask
+    if corpus.kind not in kind.corpus_kinds:
+        commands = " or ".join(f"`longloom prepare {wanted}`" for wanted in kind.corpus_kinds)
+        raise InputError(
+            f"{corpus.path} is a corpus of the kind '{corpus.kind}', and the task {name} needs one made by "
+            f"{commands}."
+        )
+    return kind
+
+
+def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> Task:
+    return task_class(recipe.task, corpus)(recipe, corpus, checkpoint)
+
+
+def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:
+    parts = task_class(recipe.task, corpus).batch_parts(recipe, corpus)
+    return TrainingStream(
+        corpus, seed=recipe.seed, batch=parts, lanes=recipe.lanes, window=recipe.shuffle_window
+    )

@@ -1,0 +1,4 @@
+# big-bird/small without sentence positions.
+extends: big-bird/small
+translation:
+  sentence_positions: false

@@ -1,0 +1,138 @@
+"""The joint SentencePiece vocabulary of a parallel corpus, learnt from its training split alone."""
+
+import io
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stored import Format, replacing
+
+log = logging.getLogger(__name__)
+
+PIECES = "sentencepiece.model"
+UNKNOWN, SEPARATOR, END, END_OF_SLOT = range(4)
+
+_FACTS = Format("longloom-vocabulary", 1)
+_MOST_PAIRS = 1_000_000
+_LONGEST_SENTENCE_BYTES = 1 << 14
+_THREADS = 4  # Fixed, because the result depends on it.
+# Byte pieces can spell these, and one of them would break a file of aligned lines.
+_BREAKS_AND_CONTROLS = re.compile(r"[\x00-\x20\x7f\x85\u2028\u2029]+")
+
+
+class Pieces:
+    """Text never encodes to a marker, and bytes stand in for unknown characters, so nothing is lost."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model, self._processor = model, SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(model)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Pieces":
+        try:
+            return cls((folder / PIECES).read_bytes())
+        except (OSError, RuntimeError):
+            raise InputError(f"{folder / PIECES} is missing or damaged. Restore it from a copy.") from None
+
+    def write(self, folder: Path) -> None:
+        with replacing(folder / PIECES) as scratch:
+            scratch.write_bytes(self._model)
+
+    def __len__(self) -> int:
+        return int(self._processor.vocab_size())
+
+    def encode(self, text: str) -> list[int]:
+        return self._processor.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return _BREAKS_AND_CONTROLS.sub(" ", self._processor.decode(list(ids))).strip()
+
+    def spelling(self, token: int) -> str:
+        """The piece, with a space before it if it starts a word."""
+        return str(self._processor.id_to_piece(token)).replace("▁", " ")
+
+
+class PieceCache:
+    """A vocabulary of one size, and the length ratio under it, keyed by the corpus's fingerprint."""
+
+    def __init__(self, corpus: Corpus, size: int, root: Path | None = None) -> None:
+        self._corpus, self._size = corpus, size
+        name = f"vocabulary-v{_FACTS.version}-{corpus.fingerprint}-{size}"
+        self._folder = (root or corpus.path / "cache") / name
+        self._facts = self._folder / "vocabulary.json"
+
+    def fill(self) -> None:
+        if not self._facts.exists():
+            self._learn()
+        if (size := len(self.read()[0])) < self._size:
+            log.info("The training text supports %d pieces of the %d asked for.", size, self._size)
+
+    def read(self) -> tuple[Pieces, float]:
+        """The vocabulary, and the training data's target tokens over its source tokens."""
+        return Pieces.read(self._folder), _FACTS.read(self._facts)["length_ratio"]
+
+    def _learn(self) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the vocabulary to {self._folder}: {error.strerror}. "
+                "Give cache=FOLDER, a folder that every worker can read."
+            ) from None
+        pairs = list(sample_pairs(self._corpus, _MOST_PAIRS))
+        log.info("Learning a vocabulary of %d pieces from %d training pairs.", self._size, len(pairs))
+        pieces = learn_pieces([text for pair in pairs for text in pair], self._size)
+        source, target = (sum(len(pieces.encode(pair[side])) for pair in pairs) for side in (0, 1))
+        pieces.write(self._folder)
+        _FACTS.write(self._facts, {"length_ratio": target / max(source, 1), "pairs": len(pairs)})
+
+
+def sample_pairs(corpus: Corpus, most: int) -> Iterator[tuple[str, str]]:
+    """All training pairs or, beyond `most`, every n-th one, so that each kind of data has its share."""
+    kept: list[tuple[str, str]] = []
+    stride, seen = 1, 0
+    for record in corpus.records("train"):
+        for pair in zip(record["source"], record["target"], strict=True):
+            if seen % stride == 0:
+                kept.append(pair)
+            seen += 1
+            if len(kept) > most:
+                kept, stride = kept[::2], 2 * stride
+    return iter(kept)
+
+
+def learn_pieces(texts: Sequence[str], size: int) -> Pieces:
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=model,
+            model_type="unigram",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            normalization_rule_name="identity",  # The default would rewrite the users' text, as ² to 2.
+            unk_id=UNKNOWN,
+            bos_id=SEPARATOR,
+            eos_id=END,
+            control_symbols=["<end-of-slot>"],
+            max_sentence_length=_LONGEST_SENTENCE_BYTES,
+            num_threads=_THREADS,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise InputError(
+                f"translation.vocabulary is {size}, and the corpus's characters alone need {needed[1]}. "
+                "Raise it."
+            ) from None
+        raise InputError(
+            f"No vocabulary can be learnt from the training split ({error}). "
+            "Check its text with `longloom inspect`."
+        ) from None
+    return Pieces(model.getvalue())

@@ -1,0 +1,34 @@
+"""Which kind of evaluation a model gets."""
+
+from pathlib import Path
+from typing import Any
+
+from longloom.eval.request import Request
+from longloom.eval.stories import StoryRequest
+from longloom.eval.translations import TranslationRequest
+from longloom.trainer.models.card import Card
+from longloom.trainer.plan import Plan
+from longloom.trainer.recipe import HINT, Recipe
+
+
+def make_request(origin: Recipe | Card, **common: Any) -> Request:
+    """A request of the task's kind, with the settings that a recipe or a stored model gives it."""
+    kind = StoryRequest if origin.task == HINT else TranslationRequest
+    return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
+
+
+def request_of_run(plan: Plan, model: Path, step: int) -> Request:
+    """What a run's recipe asks of one of its models."""
+    recipe = plan.recipe
+    return make_request(
+        recipe,
+        model=model,
+        step=step,
+        corpus=plan.corpus,
+        split=recipe.evaluation.split,
+        limit=recipe.evaluation.limit,
+        metrics=recipe.evaluation.metrics,
+        batch=recipe.evaluation.batch,
+        device="cpu" if recipe.device == "cpu" else "auto",
+        precision="fp32" if recipe.precision == "fp32" else "auto",
+    )

@@ -1,0 +1,118 @@
+"""Evaluating a translation model, and choosing its end penalty on validation data."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, Self
+
+from longloom.data_shards.corpus import Record
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import HeldOut
+from longloom.eval.request import Findings, Request, digest, refuse_options
+from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
+from longloom.trainer.decoding.translator import Translated, Translator
+from longloom.trainer.models.card import TranslationCard
+from longloom.trainer.models.translation_files import check_translation
+from longloom.trainer.recipe import Decoding, Recipe
+from longloom.trainer.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationRequest(Request):
+    decoding: Decoding
+
+    own_keys = ("decoding",)
+
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        given = refuse_options(options, list(vars(self.decoding)), TranslationCard)
+        metrics = check_translation_metrics(self.metrics, also=DECODER_METRICS)
+        if not metrics:
+            raise InputError("No metric is named. Give some, such as bleu,chrf.")
+        return replace(self, metrics=metrics, decoding=self.decoding.changed(**given))
+
+    def evaluator(self) -> "TranslationEvaluator":
+        return TranslationEvaluator(self)
+
+    def check_model(self) -> None:
+        own, other = check_translation(self.model)[0].languages, self.corpus.languages
+        if own and other and own != other:
+            log.warning(
+                "The model translates %s, but %s is %s.", "-".join(own), self.corpus.path, "-".join(other)
+            )
+
+    def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float]:
+        """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
+        penalties, card = sorted(set(recipe.tuning.end_penalties)), TranslationCard.read(self.model)
+        if not penalties or not self.corpus.splits["val"]:
+            log.info("The end penalty is not tuned, and stays %g.", recipe.decoding.end_penalty)
+            replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+            return {}
+        request = replace(
+            self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics]
+        ).changed({})
+        asked = {"end_penalties": penalties, "settings": request.changed({"end_penalty": 0.0}).settings()}
+        if card.tuning and card.tuning["asked"] == asked:
+            return card.tuning["metrics"]
+        found = {penalty: evaluate(request.changed({"end_penalty": penalty})) for penalty in penalties}
+        bleu = {penalty: findings.metrics["bleu"] for penalty, findings in found.items()}
+        best = max(penalties, key=bleu.__getitem__)
+        scores = ", ".join(f"{penalty:g}: {score:.2f}" for penalty, score in bleu.items())
+        log.info("The end penalty is %g. Validation BLEU by penalty: %s.", best, scores)
+        if best == penalties[-1] != penalties[0]:
+            log.warning(
+                "That is the largest of tuning.end_penalties. Train again with larger ones to try them."
+            )
+        found[best].metrics["end-penalty"] = best
+        found[best].store(RunFolder(recipe.out), f"tuned-{digest(asked)}" if card.tuning else "tuned")
+        tuning = {"asked": asked, "bleu": list(bleu.values()), "metrics": found[best].metrics}
+        replace(card, decoding=self.decoding.changed(end_penalty=best), tuning=tuning).write(self.model)
+        return found[best].metrics
+
+
+class TranslationEvaluator:
+    def __init__(self, request: TranslationRequest) -> None:
+        self._request = request
+        self._translator = Translator.load(request.model, device=request.device, precision=request.precision)
+        request.check_step()
+        self._records = HeldOut(request.corpus, request.split, request.limit)
+
+    def measure(self, indices: Sequence[int]) -> list[tuple[Record, Translated]]:
+        records = [self._records[index].entry.record for index in indices]
+        translated = self._translator.decode([record["source"] for record in records], self._request.decoding)
+        return list(zip(records, translated, strict=True))
+
+    def summarise(self, found: Sequence[tuple[Record, Translated]]) -> Findings:
+        request, documents = self._request, [translated for _, translated in found]
+        scores = score_translations(
+            [document.sentences for document in documents],
+            [[record["target"], *record.get("references", ())] for record, _ in found],
+            [name for name in request.metrics if name not in DECODER_METRICS],
+            language=request.corpus.languages[1] if request.corpus.languages else "",
+        )
+        if "iterations" in request.metrics:
+            unit = f"per:document|pieces:{len(self._translator.pieces)}"
+            for name, values, meaning in (
+                ("iterations", [document.iterations for document in documents], "inserting"),
+                (
+                    "log2-length",
+                    [document.fewest_iterations for document in documents],
+                    "of:longest-sentence",
+                ),
+            ):
+                scores.metrics[name], scores.signatures[name] = fmean(values), f"{name}|{meaning}|{unit}"
+        counts = {
+            "passages": sum(document.passages for document in documents),
+            "stopped_at_limit": sum(document.capped for document in documents),
+        }
+        return Findings(
+            step=request.step,
+            settings=request.settings() | {"precision": self._translator.precision},
+            metrics=scores.metrics,
+            signatures=scores.signatures,
+            intervals=scores.intervals,
+            counts=scores.counts | counts,
+            samples=[record | {"translation": translated.sentences} for record, translated in found],
+        )

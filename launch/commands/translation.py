@@ -1,0 +1,95 @@
+"""The `translate` command."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stored import write_text
+from longloom.launch.commands import options
+from longloom.launch.output import JsonFlag, notices, print_json, progress
+
+if TYPE_CHECKING:
+    from longloom.trainer.decoding.translator import Translated
+
+
+def translate(
+    model: options.Model,
+    file: Annotated[
+        Path, typer.Argument(help="Prose, a sentence a line, WMT's SGML or XML, TSV or JSON Lines.")
+    ],
+    to: Annotated[
+        str, typer.Option(metavar="FORMAT", help="text (shaped like FILE), lines, jsonl, sgml or xml.")
+    ] = "text",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Show the canvas after each iteration, on standard error.")
+    ] = False,
+    layout: Annotated[
+        str | None, typer.Option("--format", help="prose, lines, sgml, xml, tsv or jsonl. Default: detected.")
+    ] = None,
+    marks: Annotated[
+        str, typer.Option(help="What parts documents in lines: auto, empty, d or none.")
+    ] = "auto",
+    document_ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The document of each line, as an id a line.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="The file's encoding. Default: detected.")] = None,
+    end_penalty: options.EndPenalty = None,
+    max_iterations: options.MaxIterations = None,
+    batch_tokens: Annotated[int, typer.Option(min=1, help="Source tokens that are decoded together.")] = 8192,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Translate whole documents."""
+    from longloom.data_shards.readers.translation_input import read_translation_input
+    from longloom.data_shards.translation_output import check_output_format, format_translation
+
+    check_output_format(to)
+    if as_json and to != "text" and not out:
+        raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
+    if out and (out.is_dir() or not out.parent.is_dir() or out.resolve() == file.resolve()):
+        raise InputError(
+            f"--out {out} cannot be written. Name a file other than FILE, in a folder that exists."
+        )
+    source = read_translation_input(
+        file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
+    )
+
+    from longloom.trainer.decoding.translator import Translator
+
+    translator = Translator.load(model, device=device, precision=precision)
+    with progress("Translating", sum(map(len, source.documents))) as update:
+        translated = translator.translate_documents(
+            source.documents,
+            end_penalty=end_penalty,
+            max_iterations=max_iterations,
+            batch_tokens=batch_tokens,
+            report=update,
+        )
+    documents = [document.sentences for document in translated]
+    if trace and not as_json:
+        _show_trace(translated)
+    if out or not as_json:
+        text = format_translation(source, documents, to, languages=translator.card.languages)
+        write_text(out, text) if out else sys.stdout.write(text)
+    if as_json:
+        print_json(
+            {
+                "documents": documents,
+                "iterations": [document.iterations for document in translated],
+                "passages": sum(document.passages for document in translated),
+                "stopped_at_limit": sum(document.capped for document in translated),
+                **({"trace": [document.trace() for document in translated]} if trace else {}),
+            }
+        )
+
+
+def _show_trace(translated: "list[Translated]") -> None:
+    for number, document in enumerate(translated, 1):
+        notices.print(f"Document {number}")
+        for iteration, canvas in enumerate(document.trace()):
+            notices.print(f"{iteration:>3}  " + " ".join(f"<s> {sentence}".rstrip() for sentence in canvas))

@@ -1,0 +1,99 @@
+"""Big BIRD (Li and Chan, 2019), and the left-to-right Transformer that it is measured against."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from longloom.trainer.models.architecture import Architecture, Variant
+from longloom.trainer.models.card import Design
+from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.output_layer import Targets
+from longloom.trainer.models.packing import Packed
+from longloom.trainer.recipe import BIG_BIRD
+
+
+@dataclass(frozen=True)
+class TranslationBatch:
+    source: Packed
+    target: Packed
+    """The decoder's inputs: canvases with their end tokens, or whole targets."""
+    rows: Tensor
+    """[predictions]: the decoder's states that predict. For a slot, that of its left neighbour."""
+    targets: Targets
+    counts: dict[str, int]
+
+
+class TranslationModel(nn.Module):
+    """Predicts from each of the decoder's states alone, as a left-to-right model does."""
+
+    term = "loss_lm"
+
+    def __init__(self, body: EncoderDecoder) -> None:
+        super().__init__()
+        self.body = body
+
+    def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
+        return states[rows]
+
+    def forward(self, batch: TranslationBatch) -> dict[str, Tensor]:
+        """The loss, summed. The targets' weights hold all that sets the two kinds of loss apart."""
+        predictors = self.predictors(self.body(batch.source, batch.target), batch.rows)
+        return {self.term: self.body.output(predictors, batch.targets)}
+
+    def randomise(self, seed: int) -> None:
+        """Glorot's initialisation, and embeddings that have unit variance once scaled by √width."""
+        random = torch.Generator().manual_seed(seed)
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                nn.init.xavier_uniform_(module.weight, generator=random)
+                nn.init.zeros_(module.bias)
+        # The sentence positions come last, so that a model without them starts from the same other weights.
+        for module in self.modules():
+            if isinstance(module, nn.Embedding):
+                nn.init.normal_(module.weight, std=module.embedding_dim**-0.5, generator=random)
+
+
+class InsertionModel(TranslationModel):
+    """The Insertion Transformer (Stern et al., 2019). With sentence positions in its body, it is Big BIRD."""
+
+    term = "loss_insertion"
+
+    def __init__(self, body: EncoderDecoder) -> None:
+        super().__init__(body)
+        self.slot = nn.Linear(2 * body.shape.d_model, body.shape.d_model)
+
+    def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
+        """A slot's state, [slots, width], is a projection of its two neighbours' states."""
+        return self.slot(torch.cat([states[rows], states[rows + 1]], -1))
+
+
+def model_class(task: str) -> type[TranslationModel]:
+    return InsertionModel if task == BIG_BIRD else TranslationModel
+
+
+def make_model(
+    task: str, design: Design, vocabulary: int, window: int, dropout: float = 0
+) -> TranslationModel:
+    """The Transformer of Vaswani et al. (2017), which drops out embeddings and residual branches only."""
+    shape = Architecture(
+        vocab_size=vocabulary,
+        d_model=design.width,
+        encoder_layers=design.layers,
+        decoder_layers=design.layers,
+        encoder_attention_heads=design.heads,
+        decoder_attention_heads=design.heads,
+        encoder_ffn_dim=4 * design.width,
+        decoder_ffn_dim=4 * design.width,
+        max_position_embeddings=window,
+        activation_function="relu",
+        scale_embedding=True,
+        dropout=dropout,
+    )
+    variant = Variant(
+        sinusoidal=True,
+        pre_norm=design.pre_norm,
+        sentence_positions=design.sentence_positions,
+        causal=task != BIG_BIRD,
+    )
+    return model_class(task)(EncoderDecoder(shape, variant))

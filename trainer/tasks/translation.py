@@ -1,0 +1,132 @@
+"""The translation tasks: Big BIRD, and a left-to-right Transformer on the very same batches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from torch import Tensor
+
+from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Shard
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.pieces import UNKNOWN, PieceCache, Pieces
+from longloom.data_shards.stream import Draw
+from longloom.trainer.models.card import Design, TranslationCard, find_model
+from longloom.trainer.models.packing import within_budget
+from longloom.trainer.models.translation import TranslationBatch, TranslationModel, make_model, model_class
+from longloom.trainer.models.translation_files import check_translation, load_weights, write_translation
+from longloom.trainer.recipe import BIG_BIRD, Recipe
+from longloom.trainer.tasks.translation_examples import (
+    Example,
+    Passage,
+    collate,
+    insertion_example,
+    left_to_right_example,
+    sample_passage,
+)
+
+_DROPOUT = 0.1  # Transformer Base's.
+
+
+class TranslationTask:
+    corpus_kinds: ClassVar[tuple[str, ...]] = (PARALLEL,)
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        self._recipe, self._corpus = recipe, corpus
+        self._term = model_class(recipe.task).term
+        self.terms = {self._term: 1.0}
+        if recipe.backbone != "random":
+            raise InputError(f"The task {recipe.task} takes no backbone. Give backbone=random, or init=RUN.")
+        size, options = recipe.random_model, recipe.translation
+        size.check()
+        self._design = Design(
+            size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions
+        )
+        self._cache = PieceCache(corpus, options.vocabulary, Path(recipe.cache) if recipe.cache else None)
+        self._trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
+        if self._trained:
+            self._check_fit(check_translation(self._trained)[0])
+
+    @staticmethod
+    def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
+        present, share = corpus.parts("train"), recipe.translation.document_share
+        if len(present) == 1:
+            return dict.fromkeys(present, recipe.batch)
+        documents = round(share * recipe.batch)
+        if 0 < share < 1 and documents in (0, recipe.batch):
+            raise InputError(
+                f"A batch of {recipe.batch} has no room for both documents and sentences at "
+                f"translation.document_share={share}. Raise batch, or make the share 0 or 1."
+            )
+        return {DOCUMENTS: documents, SENTENCES: recipe.batch - documents}
+
+    def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
+        if not self._trained:
+            self._cache.fill()
+
+    @property
+    def pieces(self) -> Pieces:
+        return self._vocabulary[0]
+
+    def example(self, draw: Draw) -> Example | None:
+        passage = sample_passage(draw.entry.record, self.pieces, self._recipe.max_tokens, draw.random)
+        if passage is None:
+            return None
+        if self._recipe.task == BIG_BIRD:
+            return insertion_example(passage, self._recipe.translation.tree_temperature, draw.random)
+        return left_to_right_example(passage)
+
+    def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
+        recipe, examples = self._recipe, filter(None, map(self.example, draws))
+        most = recipe.micro_batch or recipe.micro_batch_tokens
+        return [
+            collate(run[start : start + most], self._term)
+            for run in within_budget(examples, lambda example: example.tokens, recipe.micro_batch_tokens)
+            for start in range(0, len(run), most)
+        ]
+
+    def empty_batch(self) -> TranslationBatch:
+        example = left_to_right_example(Passage([[UNKNOWN]], [[UNKNOWN]]))
+        nothing = replace(example, predictions=1, weights=example.weights[:0], count=0)
+        return collate([replace(nothing, rows=example.rows[:0], labels=example.labels[:0])], self._term)
+
+    def build_model(self) -> TranslationModel:
+        recipe = self._recipe
+        dropout = _DROPOUT if recipe.dropout is None else recipe.dropout
+        model = make_model(recipe.task, self._design, len(self.pieces), recipe.max_tokens, dropout)
+        if self._trained:
+            load_weights(model, self._trained)
+        else:
+            model.randomise(recipe.seed)
+        model.body.recompute_activations(recipe.activation_checkpointing)
+        return model
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        card = TranslationCard(
+            task=self._recipe.task,
+            step=step,
+            corpus_fingerprint=self._corpus.fingerprint,
+            max_tokens=self._recipe.max_tokens,
+            metrics=self._recipe.evaluation.metrics,
+            design=self._design,
+            languages=self._corpus.languages,
+            length_ratio=self._vocabulary[1],
+            decoding=self._recipe.decoding,
+        )
+        write_translation(folder, state, self.pieces, card)
+
+    @cached_property
+    def _vocabulary(self) -> tuple[Pieces, float]:
+        """A trained model keeps its own, so a run can go on without the cache."""
+        if self._trained:
+            return Pieces.read(self._trained), TranslationCard.read(self._trained).length_ratio
+        return self._cache.read()
+
+    def _check_fit(self, card: TranslationCard) -> None:
+        stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}
+        wanted = {"task": self._recipe.task, "max_tokens": self._recipe.max_tokens, **asdict(self._design)}
+        if others := [
+            f"{key} {stored[key]}, not {wanted[key]}" for key in stored if stored[key] != wanted[key]
+        ]:
+            raise InputError(f"The model in {self._trained} has {'; '.join(others)}. Make the recipe agree.")
