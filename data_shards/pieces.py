@@ -3,7 +3,9 @@
 import io
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
@@ -57,8 +59,18 @@ class Pieces:
         return str(self._processor.id_to_piece(token)).replace("▁", " ")
 
 
+@dataclass(frozen=True)
+class Statistics:
+    """Of the training pairs that a vocabulary was learnt from."""
+
+    length_ratio: float
+    """Target tokens over source tokens."""
+    target_counts: list[int]
+    """How often the targets hold each piece."""
+
+
 class PieceCache:
-    """A vocabulary of one size, and the length ratio under it, keyed by the corpus's fingerprint."""
+    """A vocabulary of one size, with its statistics, keyed by the corpus's fingerprint."""
 
     def __init__(self, corpus: Corpus, size: int, root: Path | None = None) -> None:
         self._corpus, self._size = corpus, size
@@ -69,12 +81,14 @@ class PieceCache:
     def fill(self) -> None:
         if not self._facts.exists():
             self._learn()
-        if (size := len(self.read()[0])) < self._size:
+        if (size := len(self.pieces())) < self._size:
             log.info("The training text supports %d pieces of the %d asked for.", size, self._size)
 
-    def read(self) -> tuple[Pieces, float]:
-        """The vocabulary, and the training data's target tokens over its source tokens."""
-        return Pieces.read(self._folder), _FACTS.read(self._facts)["length_ratio"]
+    def pieces(self) -> Pieces:
+        return Pieces.read(self._folder)
+
+    def statistics(self) -> Statistics:
+        return Statistics(**_FACTS.read(self._facts))
 
     def _learn(self) -> None:
         try:
@@ -84,15 +98,19 @@ class PieceCache:
                 f"Cannot write the vocabulary to {self._folder}: {error.strerror}. "
                 "Give cache=FOLDER, a folder that every worker can read."
             ) from None
-        pairs = list(sample_pairs(self._corpus, _MOST_PAIRS))
+        pairs = sample_pairs(self._corpus, _MOST_PAIRS)
         log.info("Learning a vocabulary of %d pieces from %d training pairs.", self._size, len(pairs))
         pieces = learn_pieces([text for pair in pairs for text in pair], self._size)
-        source, target = (sum(len(pieces.encode(pair[side])) for pair in pairs) for side in (0, 1))
+        source_tokens = sum(len(pieces.encode(source)) for source, _ in pairs)
+        counts = Counter(token for _, target in pairs for token in pieces.encode(target))
+        statistics = Statistics(
+            counts.total() / max(source_tokens, 1), [counts[i] for i in range(len(pieces))]
+        )
         pieces.write(self._folder)
-        _FACTS.write(self._facts, {"length_ratio": target / max(source, 1), "pairs": len(pairs)})
+        _FACTS.write(self._facts, asdict(statistics))
 
 
-def sample_pairs(corpus: Corpus, most: int) -> Iterator[tuple[str, str]]:
+def sample_pairs(corpus: Corpus, most: int) -> list[tuple[str, str]]:
     """All training pairs or, beyond `most`, every n-th one, so that each kind of data has its share."""
     kept: list[tuple[str, str]] = []
     stride, seen = 1, 0
@@ -103,7 +121,7 @@ def sample_pairs(corpus: Corpus, most: int) -> Iterator[tuple[str, str]]:
             seen += 1
             if len(kept) > most:
                 kept, stride = kept[::2], 2 * stride
-    return iter(kept)
+    return kept
 
 
 def learn_pieces(texts: Sequence[str], size: int) -> Pieces:

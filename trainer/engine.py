@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from longloom.trainer.models.packing import to_device
-from longloom.trainer.optimizers import SM3, make_optimizer, moments
+from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import Batch
 
@@ -35,13 +35,13 @@ def _start_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
-def _config(recipe: Recipe, parameters: int) -> dict[str, Any]:
+def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
     bucket = min(50_000_000, 2 * parameters)  # The default of 2 GB is allocated whatever the model's size.
     return {
         # The loop says where each accumulation ends, so DeepSpeed's own arithmetic is kept trivial.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
-        "gradient_clipping": 0.0 if recipe.optimizer == "sm3" else recipe.clip,  # SM3 clips before it scales.
+        "gradient_clipping": clip,
         "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
         "torch_autocast": {
             "enabled": recipe.precision == "bf16",
@@ -57,10 +57,12 @@ class Engine:
         self.device, self.rank, self.ranks = device, dist.get_rank(), dist.get_world_size()
         self._model, self._stage = model.to(device), recipe.zero
         self._optimizer = make_optimizer(model, recipe)
-        self._moment_names, self._clip = moments(recipe), recipe.clip
-        self._sm3 = SM3(model, recipe.momentum) if recipe.optimizer == "sm3" else None
+        self._moment_names, self._clip = MOMENTS[recipe.optimizer], recipe.clip
+        self._preconditioner = make_preconditioner(model, recipe)
+        self._replicated = self._preconditioner.state if self._preconditioner else {}
         self._deepspeed = _start_deepspeed(device)
-        config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()))
+        clip = 0.0 if self._preconditioner else recipe.clip  # DeepSpeed would clip the rewritten gradients.
+        config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
         self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
 
     def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
@@ -75,8 +77,8 @@ class Engine:
     def step(self, learning_rate: float) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
-        if self._sm3:
-            self._precondition(self._sm3)
+        if self._preconditioner:
+            self._precondition(self._preconditioner)
         self._engine.step()
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
@@ -105,8 +107,8 @@ class Engine:
                 value = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
             if self.rank == 0:
                 whole[name] = value.cpu()
-        if self._sm3 and self.rank == 0:
-            whole |= {name: value.cpu() for name, value in self._sm3.accumulators.items()}
+        if self.rank == 0:
+            whole |= {name: value.cpu() for name, value in self._replicated.items()}
         return whole
 
     def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
@@ -123,19 +125,19 @@ class Engine:
         for state in self._optimizer.state.values():
             if "step" in state:
                 state["step"].fill_(step)
-        for name, accumulator in self._sm3.accumulators.items() if self._sm3 else ():
-            accumulator.copy_(read(name))
+        for name, tensor in self._replicated.items():
+            tensor.copy_(read(name))
 
     @torch.no_grad()
-    def _precondition(self, sm3: SM3) -> None:
-        """Replace each gradient by SM3's direction. Only one is whole at a time."""
+    def _precondition(self, preconditioner: Preconditioner) -> None:
+        """Replace each gradient by its direction. Only one is whole at a time."""
         access, scale = self._deepspeed.utils, None
         if self._clip:
             norms = [access.safe_get_full_grad(parameter).norm() for _, parameter in self._trained()]
             scale = (self._clip / (torch.stack(norms).norm() + 1e-6)).clamp(max=1)
         for name, parameter in self._trained():
             gradient = access.safe_get_full_grad(parameter)
-            direction = sm3.direction(name, gradient if scale is None else gradient * scale)
+            direction = preconditioner.direction(name, gradient if scale is None else gradient * scale)
             if self._stage == 0:
                 parameter.grad = direction
             elif self._stage < 3:

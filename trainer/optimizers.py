@@ -1,44 +1,51 @@
 """The optimizers and their schedules."""
 
 from functools import reduce
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from longloom.trainer.recipe import Recipe
 
+# What `make_optimizer`'s optimizer keeps for each weight.
+MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "sm3": ("momentum_buffer",), "muon": ()}
+
+
+class Preconditioner(Protocol):
+    """The part of an optimizer that needs each gradient in its own shape, where ZeRO has one flat vector.
+
+    Every rank keeps all of its state and rewrites the gradients. Plain SGD then takes the step.
+    """
+
+    state: dict[str, Tensor]
+
+    def direction(self, name: str, g: Tensor) -> Tensor: ...
+
 
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """The part of the optimizer that treats every weight alike, and that ZeRO can therefore shard."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if recipe.optimizer == "sm3":
-        decay = recipe.weight_decay * (1 - recipe.momentum)  # The momentum sums it up again.
-        return torch.optim.SGD(trained, lr=recipe.lr, momentum=recipe.momentum, weight_decay=decay)
-    return torch.optim.AdamW(
-        trained,
-        lr=recipe.lr,
-        betas=(recipe.momentum, recipe.adam_beta2),
-        eps=recipe.adam_epsilon,
-        weight_decay=recipe.weight_decay,
-        fused=True,
-    )
+    if recipe.optimizer == "adam":
+        betas, epsilon = (recipe.momentum, recipe.adam_beta2), recipe.adam_epsilon
+        return torch.optim.AdamW(trained, recipe.lr, betas, epsilon, recipe.weight_decay, fused=True)
+    momentum = recipe.momentum if recipe.optimizer == "sm3" else 0
+    decay = recipe.weight_decay * (1 - momentum)  # The momentum sums it up again.
+    return torch.optim.SGD(trained, recipe.lr, momentum, weight_decay=decay)
 
 
-def moments(recipe: Recipe) -> tuple[str, ...]:
-    """What `make_optimizer`'s optimizer keeps for each weight."""
-    return ("momentum_buffer",) if recipe.optimizer == "sm3" else ("exp_avg", "exp_avg_sq")
+def make_preconditioner(model: nn.Module, recipe: Recipe) -> Preconditioner | None:
+    if recipe.optimizer == "adam":
+        return None
+    return SM3(model, recipe.momentum) if recipe.optimizer == "sm3" else Muon(model, recipe)
 
 
 class SM3:
-    """The part of SM3-II (Anil et al., 2019) that needs each gradient in its own shape.
-
-    ZeRO hands an optimizer one flat vector, on which SM3 would be Adagrad. So every rank keeps all the
-    accumulators, which are small, and rewrites the gradients; SGD with momentum does the rest.
-    """
+    """SM3-II (Anil et al., 2019), up to its momentum. On a flat vector it would be Adagrad."""
 
     def __init__(self, model: nn.Module, momentum: float) -> None:
         self._momentum = momentum
-        self.accumulators = {
+        self.state = {
             f"{name}.sm3_{axis}": parameter.new_zeros(size)
             for name, parameter in model.named_parameters()
             for axis, size in enumerate(parameter.shape)
@@ -47,13 +54,53 @@ class SM3:
     def direction(self, name: str, g: Tensor) -> Tensor:
         """(1 - β) g / √ν, where ν(i, j) = min(μ_row(i), μ_column(j)) + g(i, j)² and 0 / 0 is 0."""
         axes = range(g.ndim)
-        mu = [self.accumulators[f"{name}.sm3_{axis}"] for axis in axes]
+        mu = [self.state[f"{name}.sm3_{axis}"] for axis in axes]
         along = [mu[axis].view([-1 if other == axis else 1 for other in axes]) for axis in axes]
         nu = torch.addcmul(reduce(torch.minimum, along), g, g)
         for axis in axes:
             others = [other for other in axes if other != axis]
             mu[axis].copy_(nu.amax(others) if others else nu)
         return nu.clamp_(min=torch.finfo(nu.dtype).tiny).rsqrt_().mul_(g).mul_(1 - self._momentum)
+
+
+class Muon:
+    """Muon (Jordan et al., 2024) for the weights of linear layers, and Adam for all others.
+
+    Its steps are scaled to the size of Adam's (Liu et al., 2025), so that one learning rate serves both.
+    """
+
+    _MOMENTUM = 0.95
+    _ADAM_RMS = 0.2
+
+    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
+        self._betas, self._epsilon = (recipe.momentum, recipe.adam_beta2), recipe.adam_epsilon
+        self._matrices = {f"{name}.weight" for name, m in model.named_modules() if isinstance(m, nn.Linear)}
+        self.state = {}
+        for name, parameter in model.named_parameters():
+            self.state[f"{name}.mean"] = torch.zeros_like(parameter)
+            if name not in self._matrices:
+                self.state[f"{name}.square"] = torch.zeros_like(parameter)
+                self.state[f"{name}.steps"] = parameter.new_zeros((), dtype=torch.long)
+
+    def direction(self, name: str, g: Tensor) -> Tensor:
+        mean = self.state[f"{name}.mean"]
+        if name in self._matrices:
+            nesterov = g.lerp(mean.lerp_(g, 1 - self._MOMENTUM), self._MOMENTUM)
+            return _orthogonalised(nesterov).mul_(self._ADAM_RMS * max(g.shape) ** 0.5).contiguous()
+        (beta1, beta2), steps = self._betas, self.state[f"{name}.steps"].add_(1)
+        square = self.state[f"{name}.square"].lerp_(g * g, 1 - beta2) / (1 - beta2**steps)
+        return mean.lerp_(g, 1 - beta1) / (1 - beta1**steps) / square.sqrt_().add_(self._epsilon)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which keep the singular vectors and take the singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    x = matrix / matrix.norm().clamp(min=1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
 
 
 def learning_rate(recipe: Recipe, step: int) -> float:

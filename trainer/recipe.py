@@ -123,7 +123,7 @@ class Recipe:
     seed: int = _key(0, least=0, below=2**63)
     lanes: int = _key(64, least=1)
     shuffle_window: int = _key(1000, least=1)
-    optimizer: str = _key("adam", among=("adam", "sm3"))
+    optimizer: str = _key("adam", among=("adam", "sm3", "muon"))
     lr: float = _key(3e-5, least=0)
     schedule: str = _key("linear", among=("linear", "quadratic-warmup"))
     warmup: int = _key(0, least=0)

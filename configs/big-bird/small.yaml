@@ -9,16 +9,17 @@ max_tokens: 256
 translation:
   vocabulary: 3000
   pre_norm: true
-steps: 6000
+steps: 4400
 batch: 32
-optimizer: adam
-lr: 3e-3
+optimizer: muon
+lr: 5e-3
+weight_decay: 0.05
 adam_beta2: 0.98
 adam_epsilon: 1e-8
 schedule: linear
-warmup: 200
+warmup: 100
 clip: 1
 log_every: 50
-checkpoint_every: 1000
+checkpoint_every: 1100
 decoding:
   end_penalty: 2

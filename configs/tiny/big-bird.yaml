@@ -12,6 +12,9 @@ steps: 20
 batch: 8
 lanes: 8
 shuffle_window: 16
+optimizer: adam
+lr: 3e-3
+weight_decay: 0
 warmup: 0
 log_every: 1
 checkpoint_every: 10

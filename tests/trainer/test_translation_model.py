@@ -144,7 +144,7 @@ def test_the_vocabulary_is_learnt_from_both_sides_of_the_training_split_alone(tm
     def learnt(name, **held_out):
         cache = PieceCache(make_parallel(tmp_path / name, toy_documents(99), **held_out), 1000)
         cache.fill()
-        pieces, ratio = cache.read()
+        pieces, ratio = cache.pieces(), cache.statistics().length_ratio
         return [pieces.spelling(token) for token in range(len(pieces))], ratio
 
     foreign = [{"source": ["zebra zebra"], "target": ["Zebra"]}] * 500
@@ -154,7 +154,7 @@ def test_the_vocabulary_is_learnt_from_both_sides_of_the_training_split_alone(tm
 
 
 def test_a_large_corpus_is_sampled_evenly(parallel):
-    every, some = (list(sample_pairs(parallel, most)) for most in (10**6, 50))
+    every, some = (sample_pairs(parallel, most) for most in (10**6, 50))
     assert len(every) > 200 and some == every[::8]
 
 

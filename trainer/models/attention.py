@@ -32,9 +32,14 @@ def attend_grouped(
     pieces = q.split(queries.lengths), k.split(keys.lengths), v.split(keys.lengths)
     mixed: dict[int, Tensor] = {}
     for members in groups.values():
-        gq, gk, gv = (torch.stack([piece[i].transpose(0, 1) for i in members]) for piece in pieces)
+        gq, gk, gv = (_stacked([piece[i] for i in members]).transpose(1, 2) for piece in pieces)
         mixed.update(zip(members, _dense(gq, gk, gv, causal, rate).transpose(1, 2).unbind(), strict=True))
     return torch.cat([mixed[index] for index in range(len(mixed))])
+
+
+def _stacked(sequences: list[Tensor]) -> Tensor:
+    """Most documents are alone in their group, and need no copy."""
+    return torch.stack(sequences) if len(sequences) > 1 else sequences[0][None]
 
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float) -> Tensor:

@@ -1,13 +1,15 @@
 """Big BIRD (Li and Chan, 2019), and the left-to-right Transformer that it is measured against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from longloom.data_shards.pieces import END_OF_SLOT
 from longloom.trainer.models.architecture import Architecture, Variant
 from longloom.trainer.models.card import Design
-from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.encoder_decoder import EncoderDecoder, Layer
 from longloom.trainer.models.output_layer import Targets
 from longloom.trainer.models.packing import Packed
 from longloom.trainer.recipe import BIG_BIRD
@@ -28,6 +30,8 @@ class TranslationModel(nn.Module):
     """Predicts from each of the decoder's states alone, as a left-to-right model does."""
 
     term = "loss_lm"
+    end_odds = 0.05
+    """Roughly, the labels that are end-of-slot over those that are tokens."""
 
     def __init__(self, body: EncoderDecoder) -> None:
         super().__init__()
@@ -41,8 +45,9 @@ class TranslationModel(nn.Module):
         predictors = self.predictors(self.body(batch.source, batch.target), batch.rows)
         return {self.term: self.body.output(predictors, batch.targets)}
 
-    def randomise(self, seed: int) -> None:
-        """Glorot's initialisation, and embeddings that have unit variance once scaled by √width."""
+    @torch.no_grad()
+    def initialise(self, seed: int, target_counts: Sequence[int]) -> None:
+        """Glorot's initialisation, with three changes that shorten the plateau at the start of training."""
         random = torch.Generator().manual_seed(seed)
         for module in self.modules():
             if isinstance(module, nn.Linear):
@@ -52,12 +57,26 @@ class TranslationModel(nn.Module):
         for module in self.modules():
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=module.embedding_dim**-0.5, generator=random)
+        # Keys that equal the queries attend to like inputs: near places, and the same sentence.
+        for layer in self.modules():
+            if isinstance(layer, Layer):
+                layer.self_attn.k_proj.weight.copy_(0.7 * layer.self_attn.q_proj.weight)
+                if hasattr(layer, "encoder_attn"):
+                    layer.encoder_attn.k_proj.weight.copy_(layer.encoder_attn.q_proj.weight)
+                # Small branches leave the positions legible to the layers above.
+                layer.self_attn.out_proj.weight.mul_(0.3)
+                layer.fc2.weight.mul_(0.3)
+        # Without this fixed bias, the tied embeddings of all source words are pushed one way, and look alike.
+        counts = torch.tensor(target_counts) + 0.1
+        counts[END_OF_SLOT] = self.end_odds * counts.sum()
+        self.body.output.bias.copy_((counts / counts.sum()).log())
 
 
 class InsertionModel(TranslationModel):
     """The Insertion Transformer (Stern et al., 2019). With sentence positions in its body, it is Big BIRD."""
 
     term = "loss_insertion"
+    end_odds = 0.5
 
     def __init__(self, body: EncoderDecoder) -> None:
         super().__init__(body)

@@ -98,7 +98,7 @@ class TranslationTask:
         if self._trained:
             load_weights(model, self._trained)
         else:
-            model.randomise(recipe.seed)
+            model.initialise(recipe.seed, self._cache.statistics().target_counts)
         model.body.recompute_activations(recipe.activation_checkpointing)
         return model
 
@@ -121,7 +121,7 @@ class TranslationTask:
         """A trained model keeps its own, so a run can go on without the cache."""
         if self._trained:
             return Pieces.read(self._trained), TranslationCard.read(self._trained).length_ratio
-        return self._cache.read()
+        return self._cache.pieces(), self._cache.statistics().length_ratio
 
     def _check_fit(self, card: TranslationCard) -> None:
         stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}

@@ -1,0 +1,81 @@
+"""From aligned files to translations, through the commands, on the tests' shared Ray."""
+
+import json
+
+import pytest
+import sacrebleu
+from mlflow import MlflowClient
+
+import longloom
+from longloom.trainer.models.card import TranslationCard
+from tests.samples import losses, toy_documents
+
+
+def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, records in {
+        "train": toy_documents(3000),
+        "val": toy_documents(30, 1),
+        "test": toy_documents(40, 2),
+    }.items():
+        for side, language in (("source", "en"), ("target", "de")):
+            text = "\n\n".join("\n".join(record[side]) for record in records)
+            (tmp_path / f"{name}.{language}").write_text(text + "\n")
+    held_out = [f"--{split}={split}.{language}" for split in ("val", "test") for language in ("en", "de")]
+    assert (
+        cli("prepare", "parallel", "train.en", "train.de", *held_out, "--out=corpus", "--json").json[
+            "splits"
+        ]["test"]
+        == 40
+    )
+
+    keys = [
+        "steps=1000",
+        "batch=16",
+        "lr=1e-2",
+        "checkpoint_every=500",
+        "log_every=50",
+        "tuning.limit=30",
+        "tuning.end_penalties=-20,0,20",
+    ]
+    command = [
+        "train",
+        "tiny/big-bird",
+        "data=corpus",
+        "out=run",
+        "decoding.end_penalty=-20",
+        *keys,
+        "--json",
+    ]
+    trained = cli(*command).json
+    card = TranslationCard.read(tmp_path / "run" / "model")
+    assert card.decoding.end_penalty == trained["metrics"]["end-penalty"] == 0 and card.languages == [
+        "en",
+        "de",
+    ]
+    assert card.tuning["asked"]["settings"]["split"] == "val"
+    assert losses("run", "bleu")[1000] == 0 < trained["metrics"]["bleu"] == max(card.tuning["bleu"])
+    again = cli(*command)
+    assert again.json == trained and "Validation BLEU" not in again.err
+
+    evaluated = cli("evaluate", "run", "corpus", "--out=test.jsonl", "--json").json
+    metrics = evaluated["metrics"]
+    assert metrics["bleu"] >= 90 and "tok:13a" in evaluated["signatures"]["bleu"]
+    assert metrics["log2-length"] <= metrics["iterations"] < metrics["log2-length"] + 1
+    scored = cli("score", "test.jsonl", "--json").json["metrics"]
+    assert (
+        scored == {name: metrics[name] for name in scored} and {"bleu", "doc-bleu", "chrf"} <= scored.keys()
+    )
+
+    lines, references = (
+        cli("translate", "run", "test.en").out.splitlines(),
+        (tmp_path / "test.de").read_text().splitlines(),
+    )
+    assert list(map(bool, lines)) == list(map(bool, references))
+    assert sacrebleu.corpus_bleu(lines, [references]).score == pytest.approx(metrics["bleu"])
+    first = json.loads((tmp_path / "test.jsonl").read_text().splitlines()[0])
+    assert longloom.load("run").translate(first["source"]) == first["translation"]
+
+    logged = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db").get_run(trained["mlflow_run"]).data.metrics
+    assert (logged["tuned/end-penalty"], logged["test-40/bleu"]) == (0, metrics["bleu"])
+    assert {"loss_insertion", "val_loss", "doc-bleu", "iterations"} <= logged.keys()
