@@ -16,6 +16,11 @@ class RunError(Exception):
     """The input was sound but the work could not be finished. Exit code 1."""
 
 
+def first_line(error: object) -> str:
+    """Of another library's error, which may run to pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or lists them all when none is near."""
     choices = sorted(known)

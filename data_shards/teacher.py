@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
 
 DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -28,7 +28,7 @@ class Teacher:
             except (OSError, ValueError):
                 self._model = SentenceTransformer(name, **options)
         except Exception as error:  # The hub's client, transformers and safetensors share no base class.
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
             raise InputError(
                 f"Cannot load the teacher '{name}': {reason} Name a sentence-transformers model with "
                 "safetensors weights, on the hub or in a folder."

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.eval.request import Evaluator, Findings, Request
 from longloom.trainer.hardware import gpu_count
 
@@ -82,5 +82,5 @@ def _first_result(calls: list[Any], tick: Callable[[], None]) -> tuple[Any, Any]
         cause = getattr(error, "cause", error)
         if isinstance(cause, InputError | RunError):
             raise cause from None
-        reason = str(cause).strip().partition("\n")[0]
+        reason = first_line(cause)
         raise RunError(f"An evaluation actor failed: {type(cause).__name__}: {reason}") from None

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
 from longloom.trainer.hardware import choose_device, gpu_count
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ def _joined_ray(address: str) -> Iterator[Cluster]:
             socket.create_connection((place.hostname, place.port), timeout=10).close()
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {reason}. Give its head's HOST:PORT, "
             "and its token in RAY_AUTH_TOKEN."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.launch.cluster import START_SECONDS, Cluster
 from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
@@ -90,7 +90,7 @@ def _explain(failure: Exception, error_log: Path, logs: Path | None) -> Exceptio
     outputs = sorted(logs.glob("worker-*.err")) if logs else []
     tails = [f"--- {file.name}\n{file.read_text(errors='replace')[-8000:]}" for file in outputs]
     error_log.write_text("\n".join([str(failure), *tails]), encoding="utf-8")
-    reason = str(causes[0]).strip().partition("\n")[0]
+    reason = first_line(causes[0])
     return RunError(
         f"The workers failed: {reason}\nThe details are in {error_log}. "
         "The same command goes on from the last checkpoint."

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
 from longloom.data_shards.stored import Format
 from longloom.launch.background import repeating
 from longloom.launch.cluster import refuse_temporary
@@ -129,7 +129,7 @@ class Mirror:
                 self._client.set_terminated(self.run_id, status)
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
             self._client = None  # What a failed call left behind is learnt on connecting again.
-            reason = public(str(error).strip().partition("\n")[0])[:200]
+            reason = public(first_line(error))[:200]
             raise InputError(
                 f"MLflow at {public(self.uri)} cannot be written to ({reason}). The run folder has "
                 f"everything, and `longloom sync {self._run.path}` sends it later."

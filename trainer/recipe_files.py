@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
-from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.errors import InputError, first_line, suggest
 from longloom.data_shards.readers.text import read_lines
 from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
@@ -41,7 +41,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         try:
             OmegaConf.update(merged, key, _literal(value), merge=False)
         except OmegaConfBaseException as error:
-            reason = str(error).partition("\n")[0]
+            reason = first_line(error)
             raise InputError(f"{origin}: '{key}' cannot be {value!r}. {reason}.") from None
         if key == "format_version":
             RECIPE_FORMAT.check_version(Path(origin), merged.format_version)

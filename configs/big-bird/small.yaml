@@ -9,7 +9,7 @@ max_tokens: 256
 translation:
   vocabulary: 3000
   pre_norm: true
-steps: 4400
+steps: 3800
 batch: 32
 optimizer: muon
 lr: 5e-3
@@ -20,6 +20,6 @@ schedule: linear
 warmup: 100
 clip: 1
 log_every: 50
-checkpoint_every: 1100
+checkpoint_every: 950
 decoding:
   end_penalty: 2

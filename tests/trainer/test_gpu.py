@@ -34,17 +34,31 @@ def test_states_are_the_cpus(plain_corpus, precision, tolerance):
     torch.testing.assert_close(found.float().cpu(), expected, atol=tolerance, rtol=tolerance)
 
 
-def test_a_short_run_learns_at_every_stage_and_its_model_writes(plain_corpus, tmp_path, monkeypatch):
+@pytest.fixture
+def process_group(tmp_path, monkeypatch):
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
     dist.init_process_group("nccl", f"file://{tmp_path}/rendezvous", rank=0, world_size=1)
-    try:
-        for zero in range(4):
-            out, keys = tmp_path / str(zero), {"device": "cuda", "precision": "bf16", "lr": 1e-2}
-            run_worker(
-                begun(tiny_recipe(plain_corpus, out, zero=zero, hint__similarity_weight=0, **keys)).recipe, 1
-            )
-            assert losses(out)[20] < losses(out)[1] - 1
-            assert any(longloom.load(out, device="cuda").generate(["Day one.", "Day two."]))
-    finally:
-        dist.destroy_process_group()
+    yield
+    dist.destroy_process_group()
+
+
+def test_a_short_run_learns_at_every_stage_and_its_model_writes(plain_corpus, process_group, tmp_path):
+    for zero in range(4):
+        out, keys = tmp_path / str(zero), {"device": "cuda", "precision": "bf16", "lr": 1e-2}
+        run_worker(
+            begun(tiny_recipe(plain_corpus, out, zero=zero, hint__similarity_weight=0, **keys)).recipe, 1
+        )
+        assert losses(out)[20] < losses(out)[1] - 1
+        assert any(longloom.load(out, device="cuda").generate(["Day one.", "Day two."]))
+
+
+@pytest.mark.parametrize("task", ["big-bird", "left-to-right"])
+def test_translation_learns_with_every_optimizer_and_decodes(parallel, process_group, tmp_path, task):
+    for zero, optimizer in enumerate(("adam", "muon", "sm3", "sm3")):
+        out, keys = tmp_path / str(zero), {"device": "cuda", "precision": "bf16", "lr": 1e-2, "steps": 60}
+        run_worker(
+            begun(tiny_recipe(parallel, out, task=task, zero=zero, optimizer=optimizer, **keys)).recipe, 1
+        )
+        assert losses(out, "val_loss")[60] < losses(out, "val_loss")[10]
+        assert all(longloom.load(out, device="cuda").translate(["red cat", "old dog"], end_penalty=5))

@@ -18,7 +18,6 @@ from longloom.trainer.decoding.passages import Limits, Stop, cut
 from longloom.trainer.tasks.canvas import closed, pack_sources, pack_targets, slot_targets, with_separators
 from longloom.trainer.tasks.task import training_stream
 from tests.samples import (
-    lively_model,
     make_parallel,
     save_model,
     tiny_recipe,
@@ -94,13 +93,24 @@ def loaded(task, model, folder):
     return longloom.load(save_model(task, model, folder), precision="fp32")
 
 
+def trained(task, corpus, steps):
+    model, stream = task.build_model(), training_stream(tiny_recipe(corpus, "unused"), corpus)
+    adam = torch.optim.Adam(model.parameters(), 1e-2, fused=True)
+    for step in range(steps):
+        (batch,) = task.micro_batches(stream.draws(step + 1))
+        adam.param_groups[0]["lr"] = 1e-2 * (1 - step / steps)
+        adam.zero_grad()
+        model(batch)[model.term].backward()
+        adam.step()
+    return model
+
+
 @pytest.fixture(scope="module", params=["big-bird", "left-to-right"])
 def translator(request, parallel, tmp_path_factory):
-    """A random model that ends a slot about as often as not."""
+    """A half-trained model, which would write markers if it were allowed to."""
     task = translation_task(parallel, task=request.param)
-    model = lively_model(task)
-    model.body.output.bias[[UNKNOWN, SEPARATOR, END]] += 9
-    model.body.output.bias[END_OF_SLOT] += 3
+    model = trained(task, parallel, 60)
+    model.body.output.bias[[UNKNOWN, SEPARATOR, END]] += 50
     return loaded(task, model, tmp_path_factory.mktemp("translator") / "model")
 
 
@@ -133,7 +143,7 @@ def plainly(translator, sentences, penalty):
     return list(chain(*written))
 
 
-@pytest.mark.parametrize("penalty", [0, 1])
+@pytest.mark.parametrize("penalty", [0.5, 1])
 def test_batched_and_cached_decoding_is_the_plain_one(translator, penalty):
     found = translator.translate_documents(DOCUMENTS, end_penalty=penalty)
     assert len({document.iterations for document in found}) > 1
@@ -194,14 +204,7 @@ def test_a_model_overfitted_to_a_few_pairs_saved_and_loaded_decodes_them_exactly
     records = toy_documents(4, sizes=(1,))
     corpus = make_parallel(tmp_path / "corpus", sentences=records * 20)
     task = translation_task(corpus, task=name, random_model__layers=1)
-    model, stream = task.build_model(), training_stream(tiny_recipe(corpus, "unused"), corpus)
-    adam = torch.optim.Adam(model.parameters(), 1e-2, fused=True)
-    for step in range(1, 301):
-        (batch,) = task.micro_batches(stream.draws(step))
-        adam.param_groups[0]["lr"] = 1e-2 * (1 - step / 301)
-        adam.zero_grad()
-        model(batch)[model.term].backward()
-        adam.step()
+    model = trained(task, corpus, 600)
     found = loaded(task, model, tmp_path / "model").translate_documents([r["source"] for r in records])
     assert [document.sentences for document in found] == [record["target"] for record in records]
     assert not any(document.capped for document in found)

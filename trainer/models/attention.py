@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from longloom.data_shards.errors import first_line
 from longloom.trainer.models.dropout import dropout
 from longloom.trainer.models.packing import Packed, to_device
 
@@ -83,7 +84,7 @@ def flash_works(device: torch.device, head_width: int) -> bool:
                 flash, plain = ((out, *torch.autograd.grad(out, (q, k, v), upstream)) for out in outputs)
                 torch.testing.assert_close(flash, plain, atol=0.06, rtol=0.06)
     except (AssertionError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         log.warning("Flash attention failed its check on %s, so a slower kernel is used: %s", device, reason)
         return False
     return True

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.vocabulary import Vocabulary
@@ -36,7 +36,7 @@ def find_backbone(name: str) -> Path:
         wanted = [WEIGHTS, "config.json", "tokenizer.json", "vocab.json", "merges.txt"]
         return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise InputError(
             f"The backbone '{name}' is no folder and cannot be fetched from the hub: {reason} "
             "Check its name, or give a folder that holds the model."

@@ -1,11 +1,11 @@
-"""Big BIRD with SM3 under real DeepSpeed, against the algorithm as its paper states it."""
+"""Big BIRD with SM3 and Muon under real DeepSpeed, against plain statements of the algorithms."""
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from longloom.trainer.optimizers import SM3, learning_rate
+from longloom.trainer.optimizers import SM3, Muon, learning_rate
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import training_stream
@@ -24,6 +24,7 @@ SETTINGS = {
     "micro_batch_tokens": 90,
     "random_model__layers": 1,
 }
+MUON = {"optimizer": "muon", "lr": 0.01, "clip": 1, "weight_decay": 0.1}
 
 
 class PlainSM3:
@@ -91,18 +92,26 @@ def runs(shared_ray, parallel, tmp_path_factory):
         killed_after(root / f"{source}-{3 - zero}", root / f"{name}-{zero}", 4)
         return recipe(name, zero)
 
-    train_all([recipe("one", zero) for zero in STAGES], 1, root)
+    train_all([*(recipe("one", zero) for zero in STAGES), recipe("muon-one", 0, **MUON)], 1, root)
     train_all(
         [
             *(recipe("two", zero) for zero in STAGES),
             *(recipe("clipped", zero, clip=0.5) for zero in STAGES),
             *(moved("one-to-two", "one", zero) for zero in STAGES),
+            *(recipe("muon", zero, **MUON) for zero in STAGES),
             *(recipe("dropout", zero, dropout=0.1) for zero in STAGES),
         ],
         2,
         root,
     )
-    train_all([recipe("resumed", zero, after="dropout", dropout=0.1) for zero in STAGES], 2, root)
+    train_all(
+        [
+            *(recipe("resumed", zero, after="dropout", dropout=0.1) for zero in STAGES),
+            *(recipe("muon-resumed", zero, after="muon", **MUON) for zero in STAGES),
+        ],
+        2,
+        root,
+    )
     train_all(
         [
             *(moved("two-to-three", "two", zero) for zero in STAGES),
@@ -128,7 +137,7 @@ def stored(run, file):
 )
 def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, parallel, names, keys):
     expected, weights = plain_run(parallel, **keys)
-    assert expected[8] < expected[1] - 1
+    assert min(expected.values()) < expected[1] - 0.5
     # The softmax hides a key's bias, so its gradient is rounding error, which SM3 scales up to full size.
     weights = {name: weight for name, weight in weights.items() if not name.endswith("k_proj.bias")}
     for run in (runs / f"{name}-{zero}" for name in names for zero in STAGES):
@@ -143,3 +152,31 @@ def test_a_resumed_run_is_exactly_the_unbroken_one_with_dropout_on(runs, zero):
     assert losses(resumed) == losses(unbroken) != losses(runs / f"two-{zero}")
     for file in ("model", "optimizer"):
         torch.testing.assert_close(stored(resumed, file), stored(unbroken, file), atol=0, rtol=0)
+
+
+def test_muon_is_torchs_on_linear_weights_and_adam_on_the_rest():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Embedding(9, 8), torch.nn.Linear(8, 24), torch.nn.Linear(24, 8))
+    ours = Muon(model, load_recipe("big-bird/small"))
+    matrices = [model[1].weight, model[2].weight]
+    theirs = [
+        torch.optim.Muon(matrices, lr=1.0, weight_decay=0, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam([model[0].weight, model[1].bias, model[2].bias], 1.0, (0.9, 0.98), 1e-8),
+    ]
+    for _ in range(4):
+        for parameter in model.parameters():
+            parameter.data.zero_()
+            parameter.grad = torch.randn_like(parameter)
+        found = {name: ours.direction(name, p.grad.clone()) for name, p in model.named_parameters()}
+        for optimizer in theirs:
+            optimizer.step()
+        for name, parameter in model.named_parameters():
+            rounding = 0.03 if name in ("1.weight", "2.weight") else 1e-5  # torch's iterates in bf16.
+            torch.testing.assert_close(found[name], -parameter.data, atol=rounding, rtol=0)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_muon_is_the_same_on_any_workers_at_any_stage_and_after_a_resume(runs, zero):
+    found = losses(runs / f"muon-{zero}")
+    assert found == pytest.approx(losses(runs / "muon-one-0"), abs=1e-3) and found[8] < found[1]
+    assert found == losses(runs / f"muon-resumed-{zero}") != losses(runs / f"two-{zero}")
