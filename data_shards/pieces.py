@@ -1,5 +1,6 @@
 """The joint SentencePiece vocabulary of a parallel corpus, learnt from its training split alone."""
 
+import hashlib
 import io
 import logging
 import re
@@ -45,6 +46,10 @@ class Pieces:
         with replacing(folder / PIECES) as scratch:
             scratch.write_bytes(self._model)
 
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._model).hexdigest()[:16]
+
     def __len__(self) -> int:
         return int(self._processor.vocab_size())
 
@@ -65,24 +70,26 @@ class Statistics:
 
     length_ratio: float
     """Target tokens over source tokens."""
+    most_sentences: int
     target_counts: list[int]
     """How often the targets hold each piece."""
 
 
 class PieceCache:
-    """A vocabulary of one size, with its statistics, keyed by the corpus's fingerprint."""
+    """A vocabulary with its statistics on a corpus. It is given, or learnt at a given size."""
 
-    def __init__(self, corpus: Corpus, size: int, root: Path | None = None) -> None:
-        self._corpus, self._size = corpus, size
-        name = f"vocabulary-v{_FACTS.version}-{corpus.fingerprint}-{size}"
+    def __init__(self, corpus: Corpus, wanted: int | Pieces, root: Path | None = None) -> None:
+        self._corpus, self._wanted = corpus, wanted
+        key = wanted if isinstance(wanted, int) else wanted.fingerprint
+        name = f"vocabulary-v{_FACTS.version}-{corpus.fingerprint}-{key}"
         self._folder = (root or corpus.path / "cache") / name
         self._facts = self._folder / "vocabulary.json"
 
     def fill(self) -> None:
         if not self._facts.exists():
             self._learn()
-        if (size := len(self.pieces())) < self._size:
-            log.info("The training text supports %d pieces of the %d asked for.", size, self._size)
+        if isinstance(self._wanted, int) and (size := len(self.pieces())) < self._wanted:
+            log.info("The training text supports %d pieces of the %d asked for.", size, self._wanted)
 
     def pieces(self) -> Pieces:
         return Pieces.read(self._folder)
@@ -98,30 +105,35 @@ class PieceCache:
                 f"Cannot write the vocabulary to {self._folder}: {error.strerror}. "
                 "Give cache=FOLDER, a folder that every worker can read."
             ) from None
-        pairs = sample_pairs(self._corpus, _MOST_PAIRS)
-        log.info("Learning a vocabulary of %d pieces from %d training pairs.", self._size, len(pairs))
-        pieces = learn_pieces([text for pair in pairs for text in pair], self._size)
+        pairs, most_sentences = sample_pairs(self._corpus, _MOST_PAIRS)
+        if isinstance(pieces := self._wanted, int):
+            log.info("Learning a vocabulary of %d pieces from %d training pairs.", pieces, len(pairs))
+            pieces = learn_pieces([text for pair in pairs for text in pair], pieces)
         source_tokens = sum(len(pieces.encode(source)) for source, _ in pairs)
         counts = Counter(token for _, target in pairs for token in pieces.encode(target))
-        statistics = Statistics(
-            counts.total() / max(source_tokens, 1), [counts[i] for i in range(len(pieces))]
-        )
+        ratio = counts.total() / max(source_tokens, 1)
         pieces.write(self._folder)
-        _FACTS.write(self._facts, asdict(statistics))
+        _FACTS.write(
+            self._facts, asdict(Statistics(ratio, most_sentences, [counts[i] for i in range(len(pieces))]))
+        )
 
 
-def sample_pairs(corpus: Corpus, most: int) -> list[tuple[str, str]]:
-    """All training pairs or, beyond `most`, every n-th one, so that each kind of data has its share."""
+def sample_pairs(corpus: Corpus, most: int) -> tuple[list[tuple[str, str]], int]:
+    """The training pairs, and the most that one record has.
+
+    Beyond `most`, every n-th pair is taken, so that each kind of data has its share.
+    """
     kept: list[tuple[str, str]] = []
-    stride, seen = 1, 0
+    stride, seen, longest = 1, 0, 1
     for record in corpus.records("train"):
+        longest = max(longest, len(record["source"]))
         for pair in zip(record["source"], record["target"], strict=True):
             if seen % stride == 0:
                 kept.append(pair)
             seen += 1
             if len(kept) > most:
                 kept, stride = kept[::2], 2 * stride
-    return kept
+    return kept, longest
 
 
 def learn_pieces(texts: Sequence[str], size: int) -> Pieces:

@@ -59,6 +59,9 @@ class Request(ABC):
         """Whether the model will produce texts."""
         return True
 
+    def check_tuning(self, recipe: Recipe) -> None:  # noqa: B027  (Most models have nothing to tune.)
+        """Raise, before training, what `tune` would raise after it."""
+
     def tune(self, recipe: Recipe, evaluate: Callable[["Request"], "Findings"]) -> dict[str, float]:
         """Settle what an exported model must learn from validation data, and return its figures then."""
         return {}

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Self
 
-from longloom.data_shards.corpus import Record
+from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
+from longloom.eval.metrics import sacre
 from longloom.eval.request import Findings, Request, digest, refuse_options
 from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
 from longloom.trainer.decoding.translator import Translated, Translator
@@ -31,17 +32,42 @@ class TranslationRequest(Request):
         metrics = check_translation_metrics(self.metrics, also=DECODER_METRICS)
         if not metrics:
             raise InputError("No metric is named. Give some, such as bleu,chrf.")
+        if set(metrics) - {"chrf", *DECODER_METRICS}:
+            sacre.tokenizer(self.language)  # Some are extras, which may be missing.
         return replace(self, metrics=metrics, decoding=self.decoding.changed(**given))
+
+    @property
+    def language(self) -> str:
+        return self.corpus.languages[1] if self.corpus.languages else ""
+
+    @property
+    def scored_metrics(self) -> list[str]:
+        """Without documents, doc-bleu would only be bleu under another name."""
+        skipped = (*DECODER_METRICS, *(() if DOCUMENTS in self.corpus.parts(self.split) else ("doc-bleu",)))
+        return [name for name in self.metrics if name not in skipped]
 
     def evaluator(self) -> "TranslationEvaluator":
         return TranslationEvaluator(self)
 
     def check_model(self) -> None:
-        own, other = check_translation(self.model)[0].languages, self.corpus.languages
+        card, _ = check_translation(self.model)
+        card.check_decoding(self.decoding)
+        if "doc-bleu" in self.metrics and "doc-bleu" not in self.scored_metrics:
+            log.warning("The %s split has no documents, so there is no doc-bleu.", self.split)
+        own, other = card.languages, self.corpus.languages
         if own and other and own != other:
             log.warning(
                 "The model translates %s, but %s is %s.", "-".join(own), self.corpus.path, "-".join(other)
             )
+
+    def check_tuning(self, recipe: Recipe) -> None:
+        if recipe.tuning.end_penalties and self.corpus.splits["val"]:
+            self._for_tuning(recipe)
+
+    def _for_tuning(self, recipe: Recipe) -> Self:
+        return replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics]).changed(
+            {}
+        )
 
     def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float]:
         """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
@@ -50,9 +76,7 @@ class TranslationRequest(Request):
             log.info("The end penalty is not tuned, and stays %g.", recipe.decoding.end_penalty)
             replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
             return {}
-        request = replace(
-            self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics]
-        ).changed({})
+        request = self._for_tuning(recipe)
         asked = {"end_penalties": penalties, "settings": request.changed({"end_penalty": 0.0}).settings()}
         if card.tuning and card.tuning["asked"] == asked:
             return card.tuning["metrics"]
@@ -89,8 +113,8 @@ class TranslationEvaluator:
         scores = score_translations(
             [document.sentences for document in documents],
             [[record["target"], *record.get("references", ())] for record, _ in found],
-            [name for name in request.metrics if name not in DECODER_METRICS],
-            language=request.corpus.languages[1] if request.corpus.languages else "",
+            request.scored_metrics,
+            language=request.language,
         )
         if "iterations" in request.metrics:
             unit = f"per:document|pieces:{len(self._translator.pieces)}"

@@ -21,7 +21,7 @@ def evaluate(request: Request, actors: int, address: str | None = None) -> Findi
     if not actors or cluster_address(address) is None:
         check_local_request(0, None, actors, request.device)
     run, mirror = _run_of(request.model), None
-    label = _label(request)
+    label = _label(request, run)
     if run and (tracking := load_recipe(run.recipe).tracking).enabled:
         mirror = Mirror(run, tracking.experiment)
     with progress("Evaluating", request.size) as update:
@@ -43,9 +43,16 @@ def _run_of(model: Path) -> RunFolder | None:
     return run if run.identity.exists() and os.access(run.path, os.W_OK) else None
 
 
-def _label(request: Request) -> str:
+def _label(request: Request, run: RunFolder | None) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card, label = Card.read(request.model), f"{request.split}-{request.size}"
     used = request.corpus.fingerprint, *(getattr(request, key) for key in request.own_keys), request.precision
     own = card.corpus_fingerprint, *(getattr(card, key) for key in request.own_keys), "auto"
-    return label if used == own else f"{label}-{digest(repr(used))}"
+    # Tuning again changes the model's own settings, and MLflow takes no second value for a name and step.
+    settings = request.settings()
+    is_taken = any(
+        (found["label"], found["step"]) == (label, request.step)
+        and any(found["settings"][key] != settings[key] for key in request.own_keys)
+        for _, found in (run.stored_evaluations() if run else ())
+    )
+    return label if used == own and not is_taken else f"{label}-{digest(repr(used))}"

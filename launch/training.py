@@ -82,9 +82,10 @@ def _checked_plan(recipe: Recipe) -> Plan:
     if cluster_address(recipe.cluster) is None:
         check_local_request(recipe.workers, recipe.threads, recipe.evaluation.actors, recipe.device)
     plan = plan_run(recipe)
-    evaluation = plan.recipe.evaluation
+    evaluation, request = plan.recipe.evaluation, request_of_run(plan, plan.run.model, 0)
+    request.check_tuning(plan.recipe)
     if evaluation.actors:
-        evaluation.metrics = request_of_run(plan, plan.run.model, 0).changed({}).metrics
+        evaluation.metrics = request.changed({}).metrics
         if not plan.corpus.splits[evaluation.split]:
             log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
     if not plan.corpus.splits["val"]:
@@ -117,7 +118,9 @@ def _tune(plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Fin
             return evaluate(request, update)
 
     exported = request_of_run(plan, plan.run.model, plan.run.checkpoints.latest().best_step)
-    return exported.tune(plan.recipe, with_progress)
+    # They are validation figures, and must not pass for those of another split.
+    prefix = "" if exported.split == "val" else "tuned/"
+    return {prefix + name: value for name, value in exported.tune(plan.recipe, with_progress).items()}
 
 
 def _train(plan: Plan, placement: Placement) -> None:

@@ -1,5 +1,6 @@
 """Sentence pairs that come a line each, from two aligned files or from one table."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from longloom.data_shards.readers.marks import OPENING, Row, Survey, group, with
 from longloom.data_shards.readers.pair_table import PairTable
 from longloom.data_shards.readers.side import Bitext
 from longloom.data_shards.shards import Record
+
+log = logging.getLogger(__name__)
 
 # Mined corpora have a stray empty line now and then, which makes no documents of what lies between.
 _MAX_MEAN_DOCUMENT = 2000
@@ -33,6 +36,13 @@ def read_line_pairs(source: Path, target: Path, ids: Path | None, reading: LineR
     survey = Survey.of(_naming_first_gap(_same_openings(rows(), source, target) if has_marks else rows()))
     if has_marks and survey.has_gaps and not (ids or survey.openings or reading.empty_segments):
         _check_breaks(rows(), source, target)
+        if survey.breaks:
+            gap = next(row.line for row in rows() if any(row.cells) and not all(row.cells))
+            log.warning(
+                f"Line {gap} is empty in only one of {source} and {target}, and is taken for an empty "
+                "segment. If it is a document break, the files are out of step there. If not, "
+                "--empty-segments silences this."
+            )
     return _bitext(rows, survey, source, ids, reading, (language_of(source), language_of(target)))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers.documents import Document, Side, detect_format, read_sides
-from longloom.data_shards.readers.folders import require_file
+from longloom.data_shards.readers.folders import require_file, suffix
 from longloom.data_shards.readers.line_layout import is_tag, segment_lines
 from longloom.data_shards.readers.prose import find_paragraphs, signs_of_prose
 from longloom.data_shards.readers.text import plain_name, read_lines
@@ -49,6 +49,12 @@ def read_translation_input(
         raise InputError("Prose is one document, and takes no document marks or ids. Pass `--format lines`.")
     require_file(path)
     chosen, name = format or detect_format(path, encoding), Path(plain_name(path)).stem
+    if format is None and chosen == "tsv" and suffix(path) not in (".tsv", ".csv"):
+        # Lists and transcripts have tabs too, and all but their first column would be lost.
+        log.info(f"The tabs in {path} stay text (`--format tsv` translates the source column alone).")
+        chosen = "lines"
+    elif chosen == "tsv":
+        log.info(f"Translating the source column of {path} (`--format lines` translates whole lines).")
     lines = list(read_lines(path, encoding)) if chosen in ("lines", "prose") else None
     if lines is not None and not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty. Give a file with text to translate.")

@@ -1,5 +1,6 @@
 """The `translate` command."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -51,10 +52,13 @@ def translate(
     check_output_format(to)
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
-    if out and (out.is_dir() or not out.parent.is_dir() or out.resolve() == file.resolve()):
-        raise InputError(
-            f"--out {out} cannot be written. Name a file other than FILE, in a folder that exists."
-        )
+    if out and (
+        out.is_dir()
+        or not os.access(out.parent, os.W_OK)
+        or not out.parent.is_dir()
+        or out.resolve() == file.resolve()
+    ):
+        raise InputError(f"--out {out} cannot be written. Name a file other than FILE, in a folder of yours.")
     source = read_translation_input(
         file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
     )

@@ -8,6 +8,14 @@ def files(tmp_path):
     return tmp_path / "a.en", tmp_path / "a.de"
 
 
+def test_a_line_that_may_be_a_misplaced_break_is_named(cli, files, tmp_path):
+    files[0].write_text("A1\n\nB1\nB2\n\nC1\nC2\n")
+    files[1].write_text("a1\nb1\nb2\nc1\n\nc2\nc3\n")
+    command = ["prepare", "parallel", *files, "--split=1/0/0", "--overwrite", "--out", tmp_path / "corpus"]
+    assert "Line 2 is empty in only one" in cli(*command).err
+    assert "Line 2" not in cli(*command, "--empty-segments").err
+
+
 def test_prepare_then_inspect(cli, files, tmp_path):
     out = tmp_path / "corpus"
     prepared = cli("prepare", "parallel", *files, "--pseudo-documents", 4, "--out", out, "--json").json

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.pieces import END_OF_SLOT
 from longloom.eval.kinds import request_of_run
 from longloom.eval.request import Findings
@@ -133,3 +134,35 @@ def test_without_validation_data_the_penalty_is_the_recipes(tmp_path, caplog):
     plan = begun(tiny_recipe(corpus, tmp_path / "run", decoding__end_penalty=1.5))
     save_model(plan.task, plan.task.build_model(), plan.run.model)
     assert tuned(plan, {}) == (1.5, []) and "not tuned" in caplog.text
+
+
+def test_tabs_in_a_text_file_lose_nothing(tmp_path):
+    from longloom.data_shards.readers.translation_input import read_translation_input
+
+    for name, expected in (("steps.txt", "1. Open the lid. 2. Pour."), ("steps.tsv", "1. 2.")):
+        (tmp_path / name).write_text("1.\tOpen the lid.\n2.\tPour.\n")
+        (sentences,) = read_translation_input(tmp_path / name).documents
+        assert " ".join(sentences).split() == expected.split()
+
+
+def test_a_split_without_documents_has_no_document_bleu(cli, model, tmp_path):
+    corpus = write_corpus(tmp_path, {"test": {"sentences": toy_documents(3, sizes=(1,))}}, kind="parallel")
+    outcome = cli("evaluate", model, corpus.path, "--actors=0", "--metrics=bleu,doc-bleu", "--json")
+    assert list(outcome.json["metrics"]) == ["bleu"] and "no doc-bleu" in outcome.err
+
+
+def test_a_metric_that_tuning_would_refuse_is_refused_before_training(cli, parallel, tmp_path):
+    keys = [f"data={parallel.path}", f"out={tmp_path}/run", "evaluation.actors=0", "evaluation.metrics=blue"]
+    outcome = cli("train", "tiny/big-bird", *keys)
+    assert outcome.code == 2 and "Did you mean 'bleu'" in outcome.err and not list(tmp_path.iterdir())
+
+
+def test_figures_from_before_and_after_tuning_again_get_labels_of_their_own(cli, parallel, tmp_path):
+    plan = begun(tiny_recipe(parallel, tmp_path, tracking__enabled="false"))
+    save_model(plan.task, plan.task.build_model(), plan.run.model)
+    for best in (0, 1):
+        plan.recipe.tuning.end_penalties = [best]
+        tuned(plan, {best: 1})
+        assert cli("evaluate", tmp_path, parallel.path, "--actors=0", "--limit=1", "--metrics=chrf").code == 0
+    labels = {found["label"] for _, found in plan.run.stored_evaluations()}
+    assert "test-1" in labels and len(labels) == 4

@@ -177,6 +177,14 @@ def test_a_passage_that_overflows_is_halved_and_joined(translator, monkeypatch):
     assert lone.sentences == [" ".join(["cat"] * 80)] and lone.passages == 2 and not long.capped
 
 
+@pytest.mark.parametrize(("share", "passages"), [(0, 7), (0.5, 3)])
+def test_a_passage_has_no_more_sentences_than_training_showed(tmp_path, share, passages):
+    corpus = make_parallel(tmp_path / "corpus", toy_documents(9, sizes=(2, 3)), toy_documents(9, sizes=(1,)))
+    task = translation_task(corpus, translation__document_share=share)
+    translator = loaded(task, task.build_model(), tmp_path / "model")
+    assert translator.translate_documents([["cat"] * 7], end_penalty=-99)[0].passages == passages
+
+
 def test_translate_keeps_the_shape_of_what_it_is_given(translator):
     first, second = translator.translate([["Red cat.", "Old dog."], []])
     assert translator.translate(["Red cat.", "Old dog."]) == first and len(first) == 2 and second == []

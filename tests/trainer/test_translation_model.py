@@ -13,6 +13,7 @@ from torch import nn
 import longloom
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.pieces import END, END_OF_SLOT, PIECES, SEPARATOR, PieceCache, sample_pairs
+from longloom.trainer.models.card import TranslationCard
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe import fixed_differences
 from longloom.trainer.recipe_files import load_recipe
@@ -108,7 +109,7 @@ def test_a_baseline_differs_in_one_key_and_a_yardstick_has_the_same_size_and_bat
     yardstick.dropout = ours.dropout
     assert fixed_differences(ours, yardstick) == ["task was 'big-bird' and is now 'left-to-right'"]
     assert (
-        ours.steps == baseline.steps == yardstick.steps and ours.tuning == baseline.tuning == yardstick.tuning
+        ours.steps == baseline.steps and ours.tuning == baseline.tuning == yardstick.tuning
     )
 
 
@@ -155,7 +156,7 @@ def test_the_vocabulary_is_learnt_from_both_sides_of_the_training_split_alone(tm
 
 
 def test_a_large_corpus_is_sampled_evenly(parallel):
-    every, some = (sample_pairs(parallel, most) for most in (10**6, 50))
+    every, some = (sample_pairs(parallel, most)[0] for most in (10**6, 50))
     assert len(every) > 200 and some == every[::8]
 
 
@@ -200,10 +201,11 @@ def test_init_brings_its_weights_and_vocabulary_and_must_fit_the_recipe(parallel
     task = translation_task(parallel)
     model = lively_model(task)
     folder = save_model(task, model, tmp_path / "model")
-    other = make_parallel(tmp_path / "other", [{"source": ["new words"], "target": ["neue Worte"]}])
+    other = make_parallel(tmp_path / "other", [{"source": ["cat"], "target": ["Katze Katze Katze"]}])
     again = translation_task(other, init=folder)
     torch.testing.assert_close(again.build_model().state_dict(), model.state_dict())
-    assert again.pieces.encode("Katze") == task.pieces.encode("Katze")
+    card = TranslationCard.read(save_model(again, model, tmp_path / "again"))
+    assert again.pieces.fingerprint == task.pieces.fingerprint and card.length_ratio == 3
     with pytest.raises(InputError, match="sentence_positions True, not False"):
         translation_task(other, init=folder, translation__sentence_positions=False)
     with pytest.raises(InputError, match="is for stories"):

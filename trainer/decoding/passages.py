@@ -36,6 +36,7 @@ class Limits:
     window: int
     length_ratio: float
     iterations: int
+    sentences: int | None = None
 
     def longest(self, sentence: Sequence[int]) -> int:
         """The cap on a translation's tokens, far above any sound one's."""
@@ -68,7 +69,9 @@ def cut(sentences: Source, limits: Limits, starts_word: Callable[[int], bool]) -
                 yield from fitting(half)
 
     def passages(budget: int) -> list[list[Segment]]:
-        return list(within_budget(segments, lambda segment: limits.room(segment.tokens), budget))
+        return list(
+            within_budget(segments, lambda segment: limits.room(segment.tokens), budget, limits.sentences)
+        )
 
     segments = [part for i, ids in enumerate(sentences) if ids for part in fitting(Segment(i, list(ids)))]
     fewest = len(passages(limits.window - 1))

@@ -16,7 +16,6 @@ from longloom.trainer.decoding.left_to_right import decode_left_to_right
 from longloom.trainer.decoding.passages import Decoded, Limits, Segment, Stop, cut, halves
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.models.card import TranslationCard, find_model
-from longloom.trainer.models.packing import within_budget
 from longloom.trainer.models.translation import TranslationModel, make_model
 from longloom.trainer.models.translation_files import check_translation, load_weights
 from longloom.trainer.recipe import BIG_BIRD, Decoding
@@ -103,6 +102,7 @@ class Translator:
     ) -> list[Translated]:
         """Translations with how they grew. Settings that are not given are those stored with the model."""
         decoding = self.card.decoding.changed(end_penalty=end_penalty, max_iterations=max_iterations)
+        self.card.check_decoding(decoding)
         for number, document in enumerate(documents, 1):
             if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
                 raise InputError(
@@ -124,7 +124,8 @@ class Translator:
         report: Callable[[float], None] = lambda sentences: None,
     ) -> list[Translated]:
         """Cut the documents into passages, decode those in batches, and join them again."""
-        limits = Limits(self.card.max_tokens, self.card.length_ratio, decoding.max_iterations)
+        card = self.card
+        limits = Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
         passages = [
             (number, passage)
             for number, document in enumerate(documents)
@@ -132,14 +133,19 @@ class Translator:
                 [self.pieces.encode(text.strip()) for text in document], limits, self._starts_word
             )
         ]
-        found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
+        # Longest first, and counted as if padded, because a left-to-right decoder's cache is.
+        waiting = sorted(range(len(passages)), key=lambda index: -_size(passages[index][1]))
+        results: dict[int, list[tuple[list[Segment], Decoded]]] = {}
         done = 0
-        for batch in within_budget(passages, lambda item: _size(item[1]), batch_tokens):
-            results = self._decode_fitting([passage for _, passage in batch], decoding, limits)
-            for (number, passage), parts in zip(batch, results, strict=True):
-                found[number] += parts
-                done += len(passage)
-            report(done)
+        while len(results) < len(waiting):
+            rows = max(1, batch_tokens // _size(passages[waiting[len(results)]][1]))
+            indices = waiting[len(results) : len(results) + rows]
+            batch = [passages[index][1] for index in indices]
+            results.update(zip(indices, self._decode_fitting(batch, decoding, limits), strict=True))
+            report(done := done + sum(map(len, batch)))
+        found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
+        for index, (number, _) in enumerate(passages):
+            found[number] += results[index]
         return [self._joined(len(document), parts) for document, parts in zip(documents, found, strict=True)]
 
     def _decode_fitting(

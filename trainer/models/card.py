@@ -81,11 +81,19 @@ class TranslationCard(Card):
     languages: list[str]
     length_ratio: float
     """Target tokens over source tokens in the training data."""
+    most_sentences: int
+    """In a training example. The model knows no sentence position beyond."""
     decoding: Decoding
     tuning: dict[str, Any] | None = None
     """How the end penalty was chosen on validation data. None if it is still the recipe's."""
 
     purpose = "translation (`longloom translate`)"
+
+    def check_decoding(self, decoding: Decoding) -> None:
+        if self.task != BIG_BIRD and decoding.max_iterations != self.decoding.max_iterations:
+            raise InputError(
+                "max_iterations caps insertion, and this model writes from left to right. Drop it."
+            )
 
     @classmethod
     def _from_json(cls, content: dict[str, Any]) -> Self:

@@ -43,14 +43,14 @@ def _joined(sequences: Sequence[Ids]) -> Tensor:
 
 
 def within_budget(
-    items: Iterable[Holder], size: Callable[[Holder], int], budget: int
+    items: Iterable[Holder], size: Callable[[Holder], int], budget: int, most: int | None = None
 ) -> Iterator[list[Holder]]:
-    """Runs of items whose sizes sum to the budget at most. A larger item is a run of its own."""
+    """Runs of up to `most` items, whose sizes fit the budget. A larger item is a run of its own."""
     run: list[Holder] = []
     used = 0
     for item in items:
         needed = size(item)
-        if run and used + needed > budget:
+        if run and (used + needed > budget or len(run) == most):
             yield run
             run, used = [], 0
         run.append(item)

@@ -43,10 +43,13 @@ class TranslationTask:
         self._design = Design(
             size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions
         )
-        self._cache = PieceCache(corpus, options.vocabulary, Path(recipe.cache) if recipe.cache else None)
+        self._checkpoint = checkpoint
         self._trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
-        if self._trained:
-            self._check_fit(check_translation(self._trained)[0])
+        self._origin, self._inherited = check_translation(self._trained) if self._trained else (None, None)
+        if self._origin:
+            self._check_fit(self._origin)
+        root = Path(recipe.cache) if recipe.cache else None
+        self._cache = PieceCache(corpus, self._inherited or options.vocabulary, root)
 
     @staticmethod
     def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
@@ -62,12 +65,12 @@ class TranslationTask:
         return {DOCUMENTS: documents, SENTENCES: recipe.batch - documents}
 
     def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
-        if not self._trained:
+        if not self._checkpoint:  # A checkpoint holds all that the cache gives.
             self._cache.fill()
 
-    @property
+    @cached_property
     def pieces(self) -> Pieces:
-        return self._vocabulary[0]
+        return self._inherited or self._cache.pieces()
 
     def example(self, draw: Draw) -> Example | None:
         passage = sample_passage(draw.entry.record, self.pieces, self._recipe.max_tokens, draw.random)
@@ -79,12 +82,10 @@ class TranslationTask:
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
         recipe, examples = self._recipe, filter(None, map(self.example, draws))
-        most = recipe.micro_batch or recipe.micro_batch_tokens
-        return [
-            collate(run[start : start + most], self._term)
-            for run in within_budget(examples, lambda example: example.tokens, recipe.micro_batch_tokens)
-            for start in range(0, len(run), most)
-        ]
+        runs = within_budget(
+            examples, lambda example: example.tokens, recipe.micro_batch_tokens, recipe.micro_batch
+        )
+        return [collate(run, self._term) for run in runs]
 
     def empty_batch(self) -> TranslationBatch:
         example = left_to_right_example(Passage([[UNKNOWN]], [[UNKNOWN]]))
@@ -103,6 +104,7 @@ class TranslationTask:
         return model
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        length_ratio, most_sentences = self._lengths()
         card = TranslationCard(
             task=self._recipe.task,
             step=step,
@@ -111,17 +113,19 @@ class TranslationTask:
             metrics=self._recipe.evaluation.metrics,
             design=self._design,
             languages=self._corpus.languages,
-            length_ratio=self._vocabulary[1],
+            length_ratio=length_ratio,
+            most_sentences=most_sentences,
             decoding=self._recipe.decoding,
         )
         write_translation(folder, state, self.pieces, card)
 
-    @cached_property
-    def _vocabulary(self) -> tuple[Pieces, float]:
-        """A trained model keeps its own, so a run can go on without the cache."""
-        if self._trained:
-            return Pieces.read(self._trained), TranslationCard.read(self._trained).length_ratio
-        return self._cache.pieces(), self._cache.statistics().length_ratio
+    def _lengths(self) -> tuple[float, int]:
+        """The length ratio, and the most sentences that training can put into one example."""
+        if self._checkpoint and self._origin:
+            return self._origin.length_ratio, self._origin.most_sentences
+        statistics = self._cache.statistics()
+        most = statistics.most_sentences if self.batch_parts(self._recipe, self._corpus).get(DOCUMENTS) else 1
+        return statistics.length_ratio, most
 
     def _check_fit(self, card: TranslationCard) -> None:
         stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}
