@@ -208,11 +208,14 @@ def test_a_trace_marks_what_each_iteration_inserted():
 
 
 @pytest.mark.parametrize("name", ["big-bird", "left-to-right"])
-def test_a_model_overfitted_to_a_few_pairs_saved_and_loaded_decodes_them_exactly_and_stops(tmp_path, name):
+def test_a_model_overfitted_to_a_few_pairs_saved_and_loaded_decodes_them_exactly_and_stops(
+    parallel, tmp_path, name
+):
     records = toy_documents(4, sizes=(1,))
     corpus = make_parallel(tmp_path / "corpus", sentences=records * 20)
-    task = translation_task(corpus, task=name, random_model__layers=1)
-    model = trained(task, corpus, 600)
+    # So few pairs would give a vocabulary of letters, where a canvas cannot tell which "e" it holds.
+    task = translation_task(parallel, task=name, random_model__layers=1)
+    model = trained(task, corpus, 250)
     found = loaded(task, model, tmp_path / "model").translate_documents([r["source"] for r in records])
     assert [document.sentences for document in found] == [record["target"] for record in records]
     assert not any(document.capped for document in found)

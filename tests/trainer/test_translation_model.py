@@ -108,9 +108,7 @@ def test_a_baseline_differs_in_one_key_and_a_yardstick_has_the_same_size_and_bat
     assert fixed_differences(ours, baseline) == ["translation.sentence_positions was True and is now False"]
     yardstick.dropout = ours.dropout
     assert fixed_differences(ours, yardstick) == ["task was 'big-bird' and is now 'left-to-right'"]
-    assert (
-        ours.steps == baseline.steps and ours.tuning == baseline.tuning == yardstick.tuning
-    )
+    assert ours.steps == baseline.steps and ours.tuning == baseline.tuning == yardstick.tuning
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
