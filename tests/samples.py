@@ -22,6 +22,10 @@ LEXICON = {
     "sea": "Meer",
     "sun": "Sonne",
     "old": "alt",
+    "hat": "Hut",
+    "egg": "Ei",
+    "ice": "Eis",
+    "day": "Tag",
 }
 
 
@@ -44,10 +48,12 @@ def make_corpus(folder, train, val=(), test=(), **options):
 
 
 def toy_documents(count, seed=0, sizes=(1, 2, 3)):
-    """A toy translation: other words, in reverse order."""
+    """A toy translation: alphabetical words become others, in reverse order."""
     chance, records = random.Random(seed), []
     for _ in range(count):
-        texts = [chance.sample(sorted(LEXICON), chance.randint(3, 5)) for _ in range(chance.choice(sizes))]
+        texts = [
+            sorted(chance.sample(sorted(LEXICON), chance.randint(3, 5))) for _ in range(chance.choice(sizes))
+        ]
         target = [" ".join(LEXICON[word] for word in reversed(words)) for words in texts]
         records.append({"source": [" ".join(words) for words in texts], "target": target})
     return records

@@ -43,6 +43,7 @@ def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
         "gradient_accumulation_steps": 1,
         "gradient_clipping": clip,
         "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
+        "zero_allow_untested_optimizer": True,  # SGD is not on its list.
         "torch_autocast": {
             "enabled": recipe.precision == "bf16",
             "dtype": "bfloat16",

@@ -29,32 +29,18 @@ def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkey
         == 40
     )
 
-    keys = [
-        "steps=1000",
-        "batch=16",
-        "lr=1e-2",
-        "checkpoint_every=500",
-        "log_every=50",
-        "tuning.limit=30",
-        "tuning.end_penalties=-20,0,20",
-    ]
-    command = [
-        "train",
-        "tiny/big-bird",
-        "data=corpus",
-        "out=run",
-        "decoding.end_penalty=-20",
-        *keys,
-        "--json",
-    ]
+    keys = (
+        "random_model.width=48 random_model.heads=3 optimizer=muon lr=1e-2 warmup=20 batch=16 steps=900 "
+        "checkpoint_every=450 log_every=50 decoding.end_penalty=-20 "
+        "tuning.limit=30 tuning.end_penalties=-20,1,20"
+    )
+    command = ["train", "tiny/big-bird", "data=corpus", "out=run", *keys.split(), "--json"]
     trained = cli(*command).json
     card = TranslationCard.read(tmp_path / "run" / "model")
-    assert card.decoding.end_penalty == trained["metrics"]["end-penalty"] == 0 and card.languages == [
-        "en",
-        "de",
-    ]
+    assert card.decoding.end_penalty == trained["metrics"]["end-penalty"] == 1
+    assert card.languages == ["en", "de"]
     assert card.tuning["asked"]["settings"]["split"] == "val"
-    assert losses("run", "bleu")[1000] == 0 < trained["metrics"]["bleu"] == max(card.tuning["bleu"])
+    assert losses("run", "bleu")[900] == 0 < trained["metrics"]["bleu"] == max(card.tuning["bleu"])
     again = cli(*command)
     assert again.json == trained and "Validation BLEU" not in again.err
 
@@ -77,5 +63,5 @@ def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkey
     assert longloom.load("run").translate(first["source"]) == first["translation"]
 
     logged = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db").get_run(trained["mlflow_run"]).data.metrics
-    assert (logged["tuned/end-penalty"], logged["test-40/bleu"]) == (0, metrics["bleu"])
+    assert (logged["tuned/end-penalty"], logged["test-40/bleu"]) == (1, metrics["bleu"])
     assert {"loss_insertion", "val_loss", "doc-bleu", "iterations"} <= logged.keys()

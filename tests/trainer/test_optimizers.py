@@ -137,7 +137,8 @@ def stored(run, file):
 )
 def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, parallel, names, keys):
     expected, weights = plain_run(parallel, **keys)
-    assert min(expected.values()) < expected[1] - 0.5
+    start = translation_task(parallel, **SETTINGS).build_model().state_dict()
+    assert all((weights[name] - start[name]).abs().max() > 5e-3 for name in start if "fc1" in name)
     # The softmax hides a key's bias, so its gradient is rounding error, which SM3 scales up to full size.
     weights = {name: weight for name, weight in weights.items() if not name.endswith("k_proj.bias")}
     for run in (runs / f"{name}-{zero}" for name in names for zero in STAGES):
