@@ -64,9 +64,10 @@ class SM3:
 
 
 class Muon:
-    """Muon (Jordan et al., 2024) for the weights of linear layers, and Adam for all others.
+    """Muon for the weights of linear layers, and Adam for all others.
 
-    Its steps are scaled to the size of Adam's (Liu et al., 2025), so that one learning rate serves both.
+    Its steps are scaled to the size of Adam's, so that one learning rate serves both. `torch.optim.Muon`
+    cannot be used: it needs whole matrices, and iterates in bf16, which many CPUs only emulate.
     """
 
     _MOMENTUM = 0.95

@@ -46,7 +46,7 @@ def packed_context(
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """[tokens, width]: sines in the even columns and cosines in the odd ones (Vaswani et al., 3.5)."""
+    """[tokens, width]: sines in the even columns and cosines in the odd ones (Vaswani et al., 2017)."""
     rates = 10000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
     angles = positions[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]

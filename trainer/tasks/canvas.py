@@ -1,4 +1,4 @@
-"""Canvases, and what each of their slots is taught to insert (Stern et al., 2019, sections 4.2 and 4.4)."""
+"""Canvases, and what each of their slots is taught to insert (Stern et al., 2019)."""
 
 from collections.abc import Sequence
 from itertools import chain
