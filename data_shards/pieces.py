@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import Format, replacing
+from longloom.data_shards.stored import Format, make_cache_folder, replacing
 
 log = logging.getLogger(__name__)
 
@@ -98,13 +98,7 @@ class PieceCache:
         return Statistics(**_FACTS.read(self._facts))
 
     def _learn(self) -> None:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write the vocabulary to {self._folder}: {error.strerror}. "
-                "Give cache=FOLDER, a folder that every worker can read."
-            ) from None
+        make_cache_folder(self._folder, "the vocabulary")
         pairs, most_sentences = sample_pairs(self._corpus, _MOST_PAIRS)
         if isinstance(pieces := self._wanted, int):
             log.info("Learning a vocabulary of %d pieces from %d training pairs.", pieces, len(pairs))

@@ -11,8 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from longloom.data_shards.corpus import Corpus, Shard
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import file_sha256, replacing
+from longloom.data_shards.stored import file_sha256, make_cache_folder, replacing
 from longloom.data_shards.stream import Entry
 from longloom.data_shards.teacher import load_teacher
 
@@ -43,7 +42,7 @@ class TeacherCache:
             # Sentences of like length are embedded together, to spare padding.
             distinct = sorted({sentence for text in texts for sentence in text}, key=lambda s: (len(s), s))
             teacher = load_teacher(self._teacher)
-            self._make_folder()
+            make_cache_folder(self.folder, "the teacher's embeddings")
             vectors: dict[str, NDArray[np.float32]] = {}
             for start in range(0, len(distinct), _SENTENCES_BETWEEN_REPORTS):
                 group = distinct[start : start + _SENTENCES_BETWEEN_REPORTS]
@@ -75,12 +74,3 @@ class TeacherCache:
         except SafetensorError:
             log.warning("%s is damaged, and is computed again.", self._file(shard))
             return False
-
-    def _make_folder(self) -> None:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write the teacher's embeddings to {self.folder}: {error.strerror}. "
-                "Give cache=FOLDER, a folder that every worker can read."
-            ) from None
