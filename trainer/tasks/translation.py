@@ -45,8 +45,10 @@ class TranslationTask:
         )
         self._checkpoint = checkpoint
         self._trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
-        self._origin, self._inherited = check_translation(self._trained) if self._trained else (None, None)
-        if self._origin:
+        self._origin: TranslationCard | None = None
+        self._inherited: Pieces | None = None
+        if self._trained:
+            self._origin, self._inherited = check_translation(self._trained)
             self._check_fit(self._origin)
         root = Path(recipe.cache) if recipe.cache else None
         self._cache = PieceCache(corpus, self._inherited or options.vocabulary, root)
