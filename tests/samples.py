@@ -47,13 +47,12 @@ def make_corpus(folder, train, val=(), test=(), **options):
     return write_corpus(folder, splits, kind="stories", teacher=DEFAULT_TEACHER, **options)
 
 
-def toy_documents(count, seed=0, sizes=(1, 2, 3)):
-    """A toy translation: alphabetical words become others, in reverse order."""
+def toy_documents(count, seed=0, sizes=(1, 2, 3), easy=False):
+    """A toy translation: other words, in reverse order. An easy source has more words, in a fixed order."""
     chance, records = random.Random(seed), []
+    known, order = (sorted(LEXICON), sorted) if easy else (sorted(list(LEXICON)[:8]), list)
     for _ in range(count):
-        texts = [
-            sorted(chance.sample(sorted(LEXICON), chance.randint(3, 5))) for _ in range(chance.choice(sizes))
-        ]
+        texts = [order(chance.sample(known, chance.randint(3, 5))) for _ in range(chance.choice(sizes))]
         target = [" ".join(LEXICON[word] for word in reversed(words)) for words in texts]
         records.append({"source": [" ".join(words) for words in texts], "target": target})
     return records

@@ -14,9 +14,9 @@ from tests.samples import losses, toy_documents
 def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, records in {
-        "train": toy_documents(3000),
-        "val": toy_documents(30, 1),
-        "test": toy_documents(40, 2),
+        "train": toy_documents(3000, easy=True),
+        "val": toy_documents(30, 1, easy=True),
+        "test": toy_documents(40, 2, easy=True),
     }.items():
         for side, language in (("source", "en"), ("target", "de")):
             text = "\n\n".join("\n".join(record[side]) for record in records)
