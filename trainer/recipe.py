@@ -92,6 +92,7 @@ class Evaluation:
     limit: int | None = _key(500, least=1)
     batch: int = _key(32, least=1)
     metrics: list[str] = field(default_factory=lambda: ["ppl", "b-1", "b-2", "lr-2", "sr-1", "d-4"])
+    gpus: float = _key(0.0, least=0, most=1)
 
 
 @dataclass
@@ -152,6 +153,11 @@ class Recipe:
     decoding: Decoding = field(default_factory=Decoding, metadata={"free": True})
     tuning: Tuning = field(default_factory=Tuning, metadata={"free": True})
     tracking: Tracking = field(default_factory=Tracking, metadata={"free": True})
+
+    deepspeed: str | None = _key(None, free=True)
+    restarts: int = _key(3, least=0, free=True)
+    wait_for_nodes: int = _key(0, least=0, free=True)
+    peer_timeout: int = _key(1800, least=1, free=True)
 
     @property
     def last_step(self) -> int:

@@ -21,7 +21,8 @@ _NULLS = ("null", "~")
 
 
 def bundled_recipes() -> dict[str, Path]:
-    return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in _BUNDLED.glob("*/*.yaml")}
+    paths = (path for path in _BUNDLED.glob("*/*.yaml") if path.parent.name != "cluster")
+    return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in paths}
 
 
 def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
