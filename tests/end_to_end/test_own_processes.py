@@ -1,6 +1,5 @@
 """Commands that start a Ray or a server of their own, run as a user runs them."""
 
-import json
 import os
 import re
 import shutil
@@ -8,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
@@ -22,61 +20,8 @@ from longloom.data_shards.teacher import DEFAULT_TEACHER, fetch_teacher
 from longloom.launch.tracking import open_store
 from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.run_folder import RunFolder
+from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running
 from tests.samples import losses
-
-LONGLOOM = [sys.executable, "-m", "longloom"]
-LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-
-
-class Job:
-    """A command whose descendants are known by a mark in their environment, even when orphaned."""
-
-    def __init__(self, command, folder, **settings):
-        self._mark, self._folder = uuid.uuid4().hex, folder
-        unset = ("RAY_", "MLFLOW_", "DO_NOT_TRACK", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY")
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
-        # Renaming a process, as Ray does, would overwrite the environment that others can read.
-        environment = inherited | {"LONGLOOM_TEST_JOB": self._mark, "SPT_NOENV": "1"} | settings
-        with (folder / "out.txt").open("w") as out, (folder / "err.txt").open("w") as err:
-            self.process = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=environment,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-                # A shell's background job ignores Ctrl-C, and so would its children.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-
-    @property
-    def err(self):
-        return (self._folder / "err.txt").read_text()
-
-    def processes(self):
-        found = psutil.process_iter(["environ", "name"])
-        return [p for p in found if (p.info["environ"] or {}).get("LONGLOOM_TEST_JOB") == self._mark]
-
-    def wait_until(self, condition):
-        while not condition():
-            assert self.process.poll() is None, self.err
-            time.sleep(0.05)
-
-    def result(self):
-        assert self.process.wait() == 0, self.err
-        return json.loads((self._folder / "out.txt").read_text())
-
-
-@contextmanager
-def running(*arguments, **settings):
-    job = Job(*arguments, **settings)
-    try:
-        yield job
-    finally:
-        for process in job.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        job.process.wait()
 
 
 @pytest.fixture
@@ -89,12 +34,6 @@ def isolated():
 
 def training(corpus, *keys):
     return [*LONGLOOM, "train", "tiny/hint", f"data={corpus.path}", "device=cpu", *keys, "--json"]
-
-
-def open_sockets(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.net_connections()
-    return []
 
 
 def test_a_run_listens_on_loopback_and_ctrl_c_leaves_no_process(corpus, tmp_path):
