@@ -12,7 +12,8 @@ from typing import Any
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.shards import Record, Shard, ShardReader, write_shard
+from longloom.data_shards.shards import EncodedShard, Record, Shard, ShardReader
+from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import Format
 
 __all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "write_corpus"]
@@ -91,7 +92,7 @@ def draws_of(record: Record) -> int:
 
 def write_corpus(
     folder: Path,
-    splits: Mapping[str, Iterable[Record] | Mapping[str, Iterable[Record]]],
+    splits: Mapping[str, Iterable[Record | str] | Mapping[str, Iterable[Record | str]]],
     *,
     kind: str,
     teacher: str = "",
@@ -102,19 +103,20 @@ def write_corpus(
     shard_size: int = DEFAULT_SHARD_SIZE,
     languages: Sequence[str] = (),
     pseudo_documents: int = 0,
+    spread: Spread = map,
 ) -> Corpus:
     """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
 
     A split is its records or, to keep several kinds apart, the records of each part by its name.
+    A record may come as its JSON text.
     """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
     pairs = {name: Counter[str]() for name in SPLITS}
-    for name, content in splits.items():
-        for part, records in (content if isinstance(content, Mapping) else {"": content}).items():
-            for shard, batch in _write_part(folder, name, part, iter(records), shard_size):
-                pairs[name][part] += sum(len(record.get("source", ())) for record in batch)
-                shards[name].append({key: value for key, value in asdict(shard).items() if value})
+    for name, encoded, count in spread(_encode, _batches(splits, shard_size)):
+        shard = encoded.write(folder)
+        pairs[name][shard.part] += count
+        shards[name].append({key: value for key, value in asdict(shard).items() if value})
     manifest: dict[str, Any] = {
         "kind": kind,
         "teacher": teacher,
@@ -130,13 +132,24 @@ def write_corpus(
     return Corpus(folder)
 
 
-def _write_part(
-    folder: Path, split: str, part: str, records: Iterator[Record], size: int
-) -> Iterator[tuple[Shard, list[Record]]]:
-    stem = f"{split}-{part}" if part else split
-    for number, batch in enumerate(iter(lambda: list(islice(records, size)), [])):
-        shard = write_shard(folder / f"{stem}-{number:06d}.tar", batch)
-        yield replace(shard, part=part, extra_draws=sum(map(draws_of, batch)) - len(batch)), batch
+_Batch = tuple[str, str, int, list[Record | str]]  # A shard's split, part, number and records.
+
+
+def _batches(splits: Mapping[str, Any], size: int) -> Iterator[_Batch]:
+    for split, content in splits.items():
+        for part, records in (content if isinstance(content, Mapping) else {"": content}).items():
+            rest = iter(records)
+            for number, first in enumerate(rest):
+                yield split, part, number, [first, *islice(rest, size - 1)]
+
+
+def _encode(batch: _Batch) -> tuple[str, EncodedShard, int]:
+    """The batch's split, its shard, and its number of sentence pairs."""
+    split, part, number, given = batch
+    records = [json.loads(record) if isinstance(record, str) else record for record in given]
+    encoded = EncodedShard.of(f"{split}-{part}".rstrip("-") + f"-{number:06d}.tar", records)
+    shard = replace(encoded.shard, part=part, extra_draws=sum(map(draws_of, records)) - len(records))
+    return split, replace(encoded, shard=shard), sum(len(record.get("source", ())) for record in records)
 
 
 def _fingerprint(manifest: Mapping[str, Any]) -> str:

@@ -1,8 +1,8 @@
 """One shard: a WebDataset tar file of JSON records, and an index of where each record's bytes lie."""
 
+import hashlib
 import json
 import struct
-import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import file_sha256, finish_file
+from longloom.data_shards.ustar import pack
 
 Record = dict[str, Any]
 
@@ -41,23 +42,35 @@ def _index_name(name: str) -> str:
     return name.removesuffix(".tar") + ".idx"
 
 
-def write_shard(path: Path, records: Iterable[Record]) -> Shard:
-    """Write a shard and its index. The same name and records always give the same bytes."""
-    from webdataset import TarWriter
+@dataclass(frozen=True)
+class EncodedShard:
+    """A shard's two files, which one machine can make and another store."""
 
-    entries = []
-    options = {"user": "", "group": "", "mode": 0o444, "mtime": 0, "format": tarfile.USTAR_FORMAT}
-    with path.open("wb") as file, TarWriter(file, encoder=False, compress=False, **options) as writer:
-        for row, record in enumerate(records):
-            content = json.dumps(record, ensure_ascii=False, sort_keys=True).encode()
-            # A USTAR header is always one block.
-            entries.append(_INDEX_ENTRY.pack(writer.tarstream.offset + tarfile.BLOCKSIZE, len(content)))
-            writer.write({"__key__": f"{path.stem}-{row:06d}", "json": content})
-    index = path.with_name(_index_name(path.name))
-    index.write_bytes(b"".join(entries))
-    finish_file(path)
-    finish_file(index)
-    return Shard(path.name, len(entries), file_sha256(path), path.stat().st_size, file_sha256(index))
+    shard: Shard
+    tar: bytes
+    index: bytes
+
+    @classmethod
+    def of(cls, name: str, records: Iterable[Record]) -> "EncodedShard":
+        """The same name and records always give the same bytes."""
+        encode, stem = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode, name.removesuffix(".tar")
+        tar, places = pack(
+            (f"{stem}-{row:06d}.json", encode(record).encode()) for row, record in enumerate(records)
+        )
+        index = b"".join(_INDEX_ENTRY.pack(*place) for place in places)
+        tar_sum, index_sum = (hashlib.sha256(content).hexdigest() for content in (tar, index))
+        return cls(Shard(name, len(places), tar_sum, len(tar), index_sum), tar, index)
+
+    def write(self, folder: Path) -> Shard:
+        for name, content in ((self.shard.name, self.tar), (self.shard.index_name, self.index)):
+            (folder / name).write_bytes(content)
+            finish_file(folder / name)
+        return self.shard
+
+
+def write_shard(path: Path, records: Iterable[Record]) -> Shard:
+    """Write a shard and its index."""
+    return EncodedShard.of(path.name, records).write(path.parent)
 
 
 class ShardReader:
