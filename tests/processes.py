@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+FOLDERS = ("benchmarks", "configs", "data_shards", "eval", "launch", "trainer")
 LONGLOOM = [sys.executable, "-m", "longloom"]
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -54,7 +56,7 @@ class Job:
 
     def wait_until(self, condition):
         while not condition():
-            assert self.process.poll() is None, self.err
+            assert self.process.poll() is None, self.out + self.err
             time.sleep(0.05)
 
     def result(self, launcher=False):
@@ -92,3 +94,18 @@ def open_sockets(process):
     with suppress(psutil.NoSuchProcess):
         return process.net_connections()
     return []
+
+
+def copy_checkout(target):
+    for folder in (*FOLDERS, "longloom"):
+        shutil.copytree(
+            ROOT / folder, target / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, target)
+    return target
+
+
+def build_wheel(source):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True)
+    return next((source / "dist").glob("*.whl"))
