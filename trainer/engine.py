@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,11 +19,10 @@ from longloom.trainer.models.packing import to_device
 from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import Batch
+from longloom.trainer.tensor_file import write_tensors
 
-_PEER_TIMEOUT = timedelta(minutes=30)
 
-
-def _start_deepspeed(device: torch.device) -> Any:
+def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     import deepspeed
 
@@ -31,7 +31,7 @@ def _start_deepspeed(device: torch.device) -> Any:
     # takes minutes to compile. Without the second, stages 0 and 2 wait for a dead peer for ever.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
-    deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=_PEER_TIMEOUT)
+    deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=timedelta(seconds=peer_timeout))
     return deepspeed
 
 
@@ -44,6 +44,7 @@ def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
         "gradient_clipping": clip,
         "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
         "zero_allow_untested_optimizer": True,  # SGD is not on its list.
+        "zero_force_ds_cpu_optimizer": False,  # Offload keeps our optimizer, and so needs no compiler.
         "torch_autocast": {
             "enabled": recipe.precision == "bf16",
             "dtype": "bfloat16",
@@ -52,18 +53,38 @@ def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
     }
 
 
+def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(ours)
+    for key, value in theirs.items():
+        merged[key] = _merged(ours.get(key, {}), value) if isinstance(value, Mapping) else value
+    return merged
+
+
 class Engine:
-    def __init__(self, model: nn.Module, recipe: Recipe, device: torch.device) -> None:
-        """Needs a process group, and a model that has its weights: ZeRO would undo a later load."""
+    def __init__(
+        self,
+        model: nn.Module,
+        recipe: Recipe,
+        device: torch.device,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Needs a process group, and a model that has its weights: ZeRO would undo a later load.
+
+        `settings` are laid over our DeepSpeed configuration unchecked, so take them from `read_settings`.
+        """
         self.device, self.rank, self.ranks = device, dist.get_rank(), dist.get_world_size()
         self._model, self._stage = model.to(device), recipe.zero
         self._optimizer = make_optimizer(model, recipe)
         self._moment_names, self._clip = MOMENTS[recipe.optimizer], recipe.clip
         self._preconditioner = make_preconditioner(model, recipe)
         self._replicated = self._preconditioner.state if self._preconditioner else {}
-        self._deepspeed = _start_deepspeed(device)
+        # Taken now, because stage 3 leaves the parameters without their shapes.
+        shapes = {name: parameter for name, parameter, _ in self._moments()} | self._replicated
+        self._layout = {name: torch.empty_like(like, device="meta") for name, like in shapes.items()}
+        self._deepspeed = _start_deepspeed(device, recipe.peer_timeout)
         clip = 0.0 if self._preconditioner else recipe.clip  # DeepSpeed would clip the rewritten gradients.
         config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
+        config = _merged(config, settings or {})
         self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
 
     def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
@@ -100,17 +121,22 @@ class Engine:
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """The moments by parameter name, whole, on rank 0's CPU. Other ranks get none."""
-        whole = {}
-        for name, parameter, moment in self._moments():
-            if self._stage == 0:
-                value = self._optimizer.state[parameter][moment]
-            else:
-                value = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
+        return {name: value.cpu() for name, value in self._whole_state() if self.rank == 0}
+
+    def save_optimizer(self, path: Path | None) -> None:
+        """Write `optimizer_state` as safetensors, with one tensor whole at a time. Only rank 0 gives a path.
+
+        Whatever goes wrong on rank 0 is raised once the other ranks no longer wait for it.
+        """
+        tensors = self._whole_state()
+        try:
             if self.rank == 0:
-                whole[name] = value.cpu()
-        if self.rank == 0:
-            whole |= {name: value.cpu() for name, value in self._replicated.items()}
-        return whole
+                if path is None:
+                    raise ValueError("Rank 0 gave no path, so the optimizer's state was not saved.")
+                write_tensors(path, self._layout, tensors)
+        finally:
+            for _ in tensors:
+                pass
 
     def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
         """Undo `optimizer_state`. The state must exist already, as it does after any step."""
@@ -145,6 +171,15 @@ class Engine:
                 access.safe_set_full_grad(parameter, direction)
             else:
                 access.safe_set_local_grad(parameter, self._own_slice(parameter, direction))
+
+    def _whole_state(self) -> Iterator[tuple[str, Tensor]]:
+        """Each tensor is gathered as it is asked for, so every rank must go through to the end."""
+        for name, parameter, moment in self._moments():
+            if self._stage == 0:
+                yield name, self._optimizer.state[parameter][moment]
+            else:
+                yield name, self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
+        yield from self._replicated.items()
 
     def _own_slice(self, parameter: Any, whole: Tensor) -> Tensor:
         """At stage 3, the functions that set whole tensors fail on sizes that the ranks do not divide."""

@@ -161,17 +161,17 @@ def test_fine_tuning_starts_from_init_and_carries_its_heads_along(runs):
 
 
 def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpus, tmp_path):
-    recipe = begun(tiny_recipe(corpus, tmp_path, checkpoint_every=2, keep_checkpoints=1, log_every=4)).recipe
+    keys = {"checkpoint_every": 2, "keep_checkpoints": 1, "log_every": 4, "peer_timeout": 777}
+    recipe = begun(tiny_recipe(corpus, tmp_path, **keys)).recipe
     cpu = torch.device("cpu")
 
     def work():
         import deepspeed
 
-        from longloom.trainer import engine, loop
+        from longloom.trainer import loop
 
         rates = {1: 1e-2, 2: 1e-2, 3: 5.0, 4: 5.0, 5: float("nan")}
         loop.learning_rate = lambda recipe, step: rates.get(step, 0.0)
-        engine._PEER_TIMEOUT = timedelta(seconds=777)
         # The private names that the engine sets.
         assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
         assert deepspeed.utils.groups._WORLD_GROUP is None
