@@ -1,5 +1,6 @@
 """The training loop. It knows no task: a model returns sums, and the loop divides by the global counts."""
 
+import json
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
@@ -38,7 +38,9 @@ class Loop:
         checkpoint = self.run.checkpoints.folder(self.progress.step) if self.progress.step else None
         self.task = make_task(recipe, corpus, checkpoint)
         self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
-        self.engine = Engine(self.task.build_model(), recipe, device)
+        stored = self.run.path / "deepspeed.json"
+        settings = json.loads(stored.read_text(encoding="utf-8")) if stored.exists() else None
+        self.engine = Engine(self.task.build_model(), recipe, device, settings)
         self.empty = self.task.empty_batch()
         if checkpoint:
             self.update([], self.progress.step, rate=0.0)  # Changes no weight, and creates the moments.
@@ -102,13 +104,15 @@ class Loop:
         if loss is None or self.progress.best_loss is None or loss < self.progress.best_loss:
             self.progress = replace(self.progress, best_step=step, best_loss=loss)
         self._announce("saving")
-        weights, moments = self.engine.weights(), self.engine.optimizer_state()
+        weights = self.engine.weights()
 
         def write(folder: Path) -> None:
             self.task.save_model(weights, step, folder)
-            save_file(moments, folder / OPTIMIZER)
+            self.engine.save_optimizer(folder / OPTIMIZER)
 
-        if self.engine.rank == 0:
+        if self.engine.rank:
+            self.engine.save_optimizer(None)
+        else:
             self._require_finite("a weight", all(bool(w.isfinite().all()) for w in weights.values()), step)
             self.run.checkpoints.commit(self.progress, write)
             if self.progress.best_step == step:

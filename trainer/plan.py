@@ -1,5 +1,6 @@
 """From a recipe to a run that is ready to start. All that a user can get wrong is found here."""
 
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +8,9 @@ from pathlib import Path
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
+from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, find_model
 from longloom.trainer.recipe import Recipe, fixed_differences
@@ -46,6 +49,10 @@ class Plan:
         RUN_FORMAT.write(
             run.identity, {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions}
         )
+        if settings := read_settings(self.recipe):
+            write_text(run.path / "deepspeed.json", json.dumps(settings, indent=1) + "\n")
+        else:
+            (run.path / "deepspeed.json").unlink(missing_ok=True)
         run.rewind(start.step)
         exported = Card.read(run.model).step if (run.model / CARD).exists() else 0
         if start.step and exported != start.best_step:
@@ -61,6 +68,7 @@ def plan_run(recipe: Recipe) -> Plan:
         raise InputError("init is empty. Name a run folder, or leave the key out.")
     corpus = Corpus(Path(recipe.data).expanduser().resolve())
     recipe = _resolved(recipe, corpus)
+    read_settings(recipe)
     run, start = RunFolder(recipe.out), Progress()
     if run.identity.exists():
         recipe = _resumed(recipe, corpus, run)
@@ -118,6 +126,7 @@ def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         out=absolute(recipe.out),
         init=absolute(recipe.init) if recipe.init else None,
         cache=absolute(recipe.cache) if recipe.cache else None,
+        deepspeed=absolute(recipe.deepspeed) if recipe.deepspeed else recipe.deepspeed,
         backbone=model(recipe.backbone),
         teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
