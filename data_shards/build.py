@@ -3,19 +3,19 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from longloom.data_shards.conventions import Conventions
-from longloom.data_shards.corpus import SPLITS, Record, write_corpus
+from longloom.data_shards.corpus import SPLITS, write_corpus
 from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.pool import Pool, Shares
-from longloom.data_shards.sentences import SPLITTER, split_sentences
+from longloom.data_shards.sentences import SPLITTER
+from longloom.data_shards.spread import Spread
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ Progress = Callable[[float, float, str], None]
 AnyPool = TypeVar("AnyPool", bound=Pool)
 
 _STYLE_SAMPLE = 2000
-_TEXT_KEYS = ("prompt", "sentences", "source", "target")
+_CHARACTERS_BETWEEN_REPORTS = 100_000
 
 
 @dataclass
@@ -35,7 +35,9 @@ class Build(Generic[AnyPool]):
     style: Conventions
     progress: Progress
     total_bytes: int
+    spread: Spread
     read_bytes: int = 0
+    next_report: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
 
@@ -49,29 +51,23 @@ class Build(Generic[AnyPool]):
         style: Conventions | None,
         progress: Progress | None,
         make_pool: Callable[[Path], AnyPool],
+        spread: Spread,
     ) -> Iterator["Build[AnyPool]"]:
         total = sum(path.stat().st_size for path in paths)
         try:
             with staged(out, overwrite) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
-                yield cls(folder, pool, style or Conventions(), progress or (lambda *_: None), total)
+                yield cls(folder, pool, style or Conventions(), progress or (lambda *_: None), total, spread)
         except sqlite3.OperationalError as error:
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
 
-    def record(self, prompt: str, sentences: list[str]) -> Record:
-        # Only a sentence's last stop is set apart, so a prompt of several is styled piece by piece.
-        opening = split_sentences(prompt) if self.style.spaced_punctuation else [prompt]
-        styled, replaced = self.style.restyle([*opening, *sentences])
-        self.changed["names_replaced"] += len(replaced)
-        return {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}
-
-    def reading(self, records: Iterable[Record], path: Path) -> Iterator[Record]:
-        """Pass records on, and report their length as a rough measure of the input read."""
-        for index, record in enumerate(records):
-            self.read_bytes += sum(len("".join(record.get(key, ""))) for key in _TEXT_KEYS)
-            if index % 100 == 0:
-                total = max(self.total_bytes, self.read_bytes)
-                self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {path.name}")
-            yield record
+    def has_read(self, characters: int, path: Path) -> int:
+        """Report the length of some text as a rough measure of the input read, and return it."""
+        self.read_bytes += characters
+        if self.read_bytes >= self.next_report:
+            self.next_report = self.read_bytes + _CHARACTERS_BETWEEN_REPORTS
+            total = max(self.total_bytes, self.read_bytes)
+            self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {path.name}")
+        return characters
 
     def drop_repeats(self) -> None:
         self.dropped["leaks"] = self.pool.drop_leaks()
@@ -107,9 +103,9 @@ class Build(Generic[AnyPool]):
             logger.warning(f"No records are left for {' and '.join(empty)}.")
         written = 0
 
-        def records(name: str, part: str) -> Iterator[Record]:
+        def records(name: str, part: str) -> Iterator[str]:
             nonlocal written
-            for record in self.pool.records(name, name not in in_file_order, part):
+            for record in self.pool.texts(name, name not in in_file_order, part):
                 if (written := written + 1) % 1000 == 1:
                     self.progress(written, sum(counts.values()), "records, writing shards")
                 yield record
@@ -123,11 +119,12 @@ class Build(Generic[AnyPool]):
             dropped={"duplicates": 0, "leaks": 0, "empty": 0} | dict(sorted((+self.dropped).items())),
             changed=dict(sorted((+self.changed).items())),
             shard_size=shard_size,
+            spread=self.spread,
             **facts,
         )
 
     def _conventions(self, split: str) -> Conventions:
-        sample = islice(self.pool.records(split, in_hash_order=True), _STYLE_SAMPLE)
+        sample = self.pool.sample(split, _STYLE_SAMPLE)
         found = Conventions.detect([[record["prompt"], *record["sentences"]] for record in sample])
         return replace(
             self.style,

@@ -1,5 +1,6 @@
 """The pool of a parallel corpus, in which a single sentence pair can leak as well as a whole record."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -17,18 +18,20 @@ class PairPool(Pool):
         super().__init__(path)
         self._db.execute("CREATE TABLE held_out (key BLOB PRIMARY KEY) WITHOUT ROWID")
 
-    def key(self, record: Record) -> bytes:
+    @staticmethod
+    def key(record: Record) -> bytes:
         return _pair_key("".join(record["source"]), "".join(record["target"]))
 
     def drop_held_out_sentences(self) -> int:
         """Drop the sentence data that is also somewhere in val or test."""
         for split in ("val", "test"):
-            for record in self.records(split, in_hash_order=False):
+            for record in map(json.loads, self.texts(split, in_hash_order=False)):
                 for target in (record["target"], *record.get("references", ())):
                     keys = ((key,) for key in map(_pair_key, record["source"], target))
                     self._db.executemany("INSERT OR IGNORE INTO held_out VALUES (?)", keys)
-        query = "DELETE FROM rows WHERE split = 'train' AND part = ? AND key IN held_out"
-        return self._db.execute(query, (SENTENCES,)).rowcount
+        return self._drop(
+            "SELECT id FROM rows WHERE split = 'train' AND part = ? AND key IN held_out", SENTENCES
+        )
 
     def cut_held_out_pairs(self, dropped: Counter[str]) -> int:
         """Cut out of training documents the pairs that `drop_held_out_sentences` found in val and test.
@@ -52,7 +55,9 @@ class PairPool(Pool):
             if len(kept) < len(pairs):
                 dropped["leaked_pairs"] += len(pairs) - len(kept)
                 source, target = map(list, zip(*kept, strict=True))
-                self._put(row, "train", DOCUMENTS, record | {"source": source, "target": target})
+                self._put(
+                    "train", DOCUMENTS, [(row, self.entry(record | {"source": source, "target": target}))]
+                )
         return stay
 
     def draw_parts(self, shares: Shares, max_pairs: int | None) -> None:
@@ -63,7 +68,7 @@ class PairPool(Pool):
                 if not (count := counts.get(split, 0)):
                     continue
                 if max_pairs:
-                    count = _count_within(islice(self.records("train", True, part), count), max_pairs)
+                    count = _count_within(self.sample("train", min(count, max_pairs), part), max_pairs)
                 self._move({split: count}, "part = ? ORDER BY key", part)
 
     def group_sentences(self, split: str, size: int) -> None:
@@ -80,7 +85,7 @@ class PairPool(Pool):
                 document.setdefault("references", []).append(versions)
             for row, _ in group[1:]:
                 self._remove(row)
-            self._put(group[0][0], split, DOCUMENTS, document)
+            self._put(split, DOCUMENTS, [(group[0][0], self.entry(document))])
 
     def _is_held_out(self, source: str, target: str) -> bool:
         query = "SELECT 1 FROM held_out WHERE key = ?"

@@ -9,17 +9,22 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.errors import InputError
 
 Shares = Mapping[str, Fraction]
+Entry = tuple[str, bytes, bytes]  # A record's JSON, its key, and a digest of its exact spelling.
 
 # More windows than the longest novels have: such a file is many books without boundaries.
 MAX_BOOK_RECORDS = 10_000
 
-_IGNORED = re.compile(r"""[\s"'`“”‘’]+""")
+_QUOTES = "\"'`“”‘’"
+_CACHE_KB = 8192  # SQLite sorts in runs of this size too, and merges them on disk.
+_INSERTED_TOGETHER = 200
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def parse_shares(split: str) -> dict[str, Fraction]:
@@ -43,7 +48,10 @@ def shares_to_draw(split: str, sources: Mapping[str, Sequence[object]]) -> Share
 
 def text_key(text: str) -> bytes:
     """Case, spacing, the style of quotes and the cut into sentences do not make another text."""
-    return _digest(_IGNORED.sub("", text).casefold())
+    text = "".join(text.split())
+    for quote in _QUOTES:  # Several times as fast as a regular expression.
+        text = text.replace(quote, "")
+    return _digest(text.casefold())
 
 
 def allot(count: int, shares: Shares) -> dict[str, int]:
@@ -64,7 +72,9 @@ class Pool:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path)
         self._db.executescript(
-            """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
+            f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;
+            PRAGMA cache_size = -{_CACHE_KB}; PRAGMA temp_store = FILE;
+            CREATE TABLE chosen (id INTEGER PRIMARY KEY);
             CREATE TABLE texts (id INTEGER PRIMARY KEY, record TEXT);
             CREATE TABLE rows (id INTEGER PRIMARY KEY, split TEXT, key BLOB, spelling BLOB, book BLOB,
                                position INTEGER, part TEXT);"""
@@ -74,32 +84,41 @@ class Pool:
     def close(self) -> None:
         self._db.close()
 
-    def key(self, record: Record) -> bytes:
+    @staticmethod
+    def key(record: Record) -> bytes:
         """What copies of a record have in common."""
         return text_key("".join([record["prompt"], *record["sentences"]]))
 
-    def add(self, split: str, records: Iterable[Record], is_book: bool = False, part: str = "") -> int:
-        """Add records and return their number. Those of a book are dealt together."""
+    @classmethod
+    def entry(cls, record: Record) -> Entry:
+        """All that the pool keeps of a record. Any machine can work it out."""
+        content = _to_json(record)
+        return content, cls.key(record), _digest(content)
+
+    def add(self, split: str, entries: Iterable[Entry], is_book: bool = False, part: str = "") -> None:
+        """The entries of a book are dealt together."""
         first, book = self._next_id, hashlib.sha256()
-        for position, record in enumerate(records):
-            book.update(self._put(self._next_id, split, part, record, position if is_book else 0))
-            self._next_id += 1
+        numbered = enumerate(entries, first)
+        while batch := list(islice(numbered, _INSERTED_TOGETHER)):
+            self._put(split, part, batch, first if is_book else None)
+            book.update(b"".join(key for _, (_, key, _) in batch))
+            self._next_id += len(batch)
         if is_book:
             self._db.execute("UPDATE rows SET book = ? WHERE id >= ?", (book.digest()[:16], first))
-        return self._next_id - first
 
     def drop_leaks(self) -> int:
-        return self._db.execute(
-            "DELETE FROM rows WHERE split = 'train' AND key IN (SELECT key FROM rows WHERE split != 'train')"
-        ).rowcount
+        return self._drop(
+            """SELECT id FROM rows
+            WHERE split = 'train' AND key IN (SELECT key FROM rows WHERE split != 'train')"""
+        )
 
     def drop_duplicates(self) -> int:
         """Of equal training records one stays, chosen by content so that the files' order plays no part."""
-        return self._db.execute(
-            """DELETE FROM rows WHERE id IN (SELECT id FROM (
+        return self._drop(
+            """SELECT id FROM (
                 SELECT id, row_number() OVER (PARTITION BY part, key ORDER BY book, spelling, position, id)
-                AS copy FROM rows WHERE split = 'train') WHERE copy > 1)"""
-        ).rowcount
+                AS copy FROM rows WHERE split = 'train') WHERE copy > 1"""
+        )
 
     def count_val_in_test(self) -> int:
         query = """SELECT count(*) FROM rows
@@ -112,7 +131,7 @@ class Pool:
 
     def parts(self, split: str) -> list[str]:
         """The split's parts, in the order in which they came."""
-        query = "SELECT part FROM rows WHERE split = ? GROUP BY part ORDER BY min(id)"
+        query = "SELECT DISTINCT part FROM rows WHERE split = ? ORDER BY id"
         return [part for (part,) in self._db.execute(query, (split,))]
 
     def draw_records(self, shares: Shares) -> None:
@@ -138,32 +157,54 @@ class Pool:
             self._move(allot(sizes[book], shares), "book = ? ORDER BY position DESC", book)
         return len(in_blocks) if len(_wanted(shares)) > 1 else 0
 
-    def records(self, split: str, in_hash_order: bool, part: str | None = None) -> Iterator[Record]:
-        order = "key, spelling" if in_hash_order else "id"
-        query = f"SELECT id FROM rows WHERE split = ? AND part = coalesce(?, part) ORDER BY {order}"
-        for (row,) in self._db.execute(query, (split, part)):
-            yield self._record(row)
+    def texts(self, split: str, in_hash_order: bool, part: str | None = None) -> Iterator[str]:
+        """The records as JSON.
+
+        The text goes through the sort. Looking it up afterwards would cost a seek for each record, once the
+        file is larger than the machine's memory.
+        """
+        query = f"""SELECT record FROM rows CROSS JOIN texts USING (id)
+            WHERE split = ? AND part = coalesce(?, part)
+            ORDER BY {"key, spelling" if in_hash_order else "rows.id"}"""
+        return (content for (content,) in self._db.execute(query, (split, part)))
+
+    def sample(self, split: str, count: int, part: str | None = None) -> Iterator[Record]:
+        """The first records in hash order."""
+        query = (
+            "SELECT id FROM rows WHERE split = ? AND part = coalesce(?, part) ORDER BY key, spelling LIMIT ?"
+        )
+        return (self._record(row) for (row,) in self._db.execute(query, (split, part, count)).fetchall())
 
     def _record(self, row: int) -> Record:
         (content,) = self._db.execute("SELECT record FROM texts WHERE id = ?", (row,)).fetchone()
         record: Record = json.loads(content)
         return record
 
-    def _put(self, row: int, split: str, part: str, record: Record, position: int = 0) -> bytes:
-        """Store a record in a new row or over an old one, and return its key."""
-        content, key = json.dumps(record, ensure_ascii=False), self.key(record)
-        values = (row, split, key, _digest(content), position, part)
-        self._db.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, NULL, ?, ?)", values)
-        self._db.execute("REPLACE INTO texts VALUES (?, ?)", (row, content))
-        return key
+    def _put(
+        self, split: str, part: str, entries: Sequence[tuple[int, Entry]], book_start: int | None = None
+    ) -> None:
+        """Store entries, each in a new row or over an old one."""
+        rows = [
+            (row, split, key, spelling, 0 if book_start is None else row - book_start, part)
+            for row, (_, key, spelling) in entries
+        ]
+        self._db.executemany("REPLACE INTO rows VALUES (?, ?, ?, ?, NULL, ?, ?)", rows)
+        self._db.executemany("REPLACE INTO texts VALUES (?, ?)", [(row, entry[0]) for row, entry in entries])
 
     def _move(self, counts: Mapping[str, int], selection: str, *values: bytes | str) -> None:
+        query = f"SELECT id FROM rows WHERE split = 'train' AND {selection} LIMIT ?"
         for split in ("test", "val"):
-            self._db.execute(
-                f"""UPDATE rows SET split = ? WHERE id IN (
-                    SELECT id FROM rows WHERE split = 'train' AND {selection} LIMIT ?)""",
-                (split, *values, counts.get(split, 0)),
-            )
+            self._change(f"UPDATE rows SET split = '{split}'", query, *values, counts.get(split, 0))
+
+    def _drop(self, query: str, *values: str) -> int:
+        return self._change("DELETE FROM rows", query, *values)
+
+    def _change(self, statement: str, query: str, *values: bytes | str | int) -> int:
+        """Change the rows that a query finds. Given one statement, SQLite may list them in memory."""
+        self._db.execute("DELETE FROM chosen")
+        count = self._db.execute(f"INSERT INTO chosen SELECT id FROM ({query}) ORDER BY id", values).rowcount
+        self._db.executemany(f"{statement} WHERE id = ?", self._db.execute("SELECT id FROM chosen"))
+        return count
 
 
 def _wanted(shares: Shares) -> list[str]:

@@ -2,25 +2,29 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
 from longloom.data_shards.build import Build, Progress
 from longloom.data_shards.conventions import Conventions
-from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus, Record
+from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.pool import Pool, shares_to_draw
-from longloom.data_shards.readers.books import LAYOUTS, read_books
+from longloom.data_shards.pool import Entry, Pool, shares_to_draw
+from longloom.data_shards.readers.books import LAYOUTS, Passage, read_passages
 from longloom.data_shards.readers.folders import list_files, suffix
 from longloom.data_shards.readers.story import Reading, Story
 from longloom.data_shards.readers.story_files import StoryFile, find_story_files, read_stories
 from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.spread import Spread, in_chunks
 
 logger = logging.getLogger(__name__)
 
 Source = TypeVar("Source")
+_Changes = dict[str, int]
+_Book = tuple[int, int]  # The number of its file, and its number in that file.
 
 BOOK_SENTENCES = 10
 WRITING_PROMPTS_SENTENCES = 10
@@ -43,6 +47,7 @@ def prepare_stories(
     teacher: str | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
+    spread: Spread = map,
 ) -> Corpus:
     """Build a corpus of stories, rewritten in `style` if one is given.
 
@@ -52,13 +57,19 @@ def prepare_stories(
     sources = find_story_files({"train": files, "val": val, "test": test}, reading)
     shares = shares_to_draw(split, sources)
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(Path(out), overwrite, paths, style, progress, Pool) as build:
-        for name, file in _each(sources):
-            records = _story_records(build, file, reading, max_sentences, is_given=name != "train")
-            if not build.pool.add(name, build.reading(records, file.path)):
-                raise InputError(
-                    f"{file.path} holds no stories. Check the file, or how it is read (--format)."
-                )
+    with Build.start(Path(out), overwrite, paths, style, progress, Pool, spread) as build:
+        stories = (
+            (
+                name,
+                (story, limit),
+                build.has_read(len(story.prompt or "") + len("".join(story.text)), file.path),
+            )
+            for name, file in _each(sources)
+            for story, limit in _stories(build, file, reading, max_sentences, is_given=name != "train")
+        )
+        results = in_chunks(spread, partial(_story_entry, build.style), stories)
+        for name, run in groupby(results, lambda row: row[0]):
+            build.pool.add(name, _counting_changes(build, run))
         build.drop_repeats()
         build.pool.draw_records(shares)
         in_file_order = [name for name in ("val", "test") if sources[name]]
@@ -81,6 +92,7 @@ def prepare_books(
     teacher: str | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
+    spread: Spread = map,
 ) -> Corpus:
     """Build a corpus of windows from books: one sentence as the prompt, and the next `sentences`."""
     if layout not in (None, *LAYOUTS):
@@ -92,13 +104,13 @@ def prepare_books(
         for name, paths in zip(SPLITS, (files, val, test), strict=True)
     }
     shares = shares_to_draw(split, sources)
-    with Build.start(Path(out), overwrite, list(chain(*sources.values())), style, progress, Pool) as build:
-        for name, path in _each(sources):
-            books = read_books(path, encoding, layout, build.dropped, build.changed)
-            windows = (build.reading(_windows(build, book, sentences), path) for book in books)
-            if not sum(build.pool.add(name, book, is_book=True) for book in windows):
-                build.dropped["short_files"] += 1
-                logger.warning(f"{path} has fewer than {sentences + 1} sentences, so it adds nothing.")
+    named = _each(sources)
+    every = [path for _, path in named]
+    with Build.start(Path(out), overwrite, every, style, progress, Pool, spread) as build:
+        passages = in_chunks(spread, Passage.sentences, _passages(build, every, encoding, layout))
+        results = in_chunks(spread, partial(_entry, build.style), _windows(build, every, passages, sentences))
+        for (file, _), run in groupby(results, lambda row: row[0]):
+            build.pool.add(named[file][0], _counting_changes(build, run), is_book=True)
         for name, paths in sources.items():
             if paths and not build.pool.count(name):
                 raise InputError(
@@ -116,31 +128,60 @@ def _each(sources: Mapping[str, Sequence[Source]]) -> list[tuple[str, Source]]:
     return [(name, source) for name in SPLITS for source in sources[name]]
 
 
-def _story_records(
+def _counting_changes(
+    build: Build[Pool], results: Iterable[tuple[object, tuple[Entry, _Changes]]]
+) -> Iterator[Entry]:
+    for _, (entry, changes) in results:
+        build.changed.update(changes)
+        yield entry
+
+
+def _entry(style: Conventions, texts: Sequence[str]) -> tuple[Entry, _Changes]:
+    """Of a prompt and the sentences after it."""
+    prompt, *sentences = texts
+    # Only a sentence's last stop is set apart, so a prompt of several is styled piece by piece.
+    opening = split_sentences(prompt) if style.spaced_punctuation else [prompt]
+    styled, replaced = style.restyle([*opening, *sentences])
+    record = {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}
+    return Pool.entry(record), {"names_replaced": len(replaced)}
+
+
+def _stories(
     build: Build[Pool], file: StoryFile, reading: Reading, max_sentences: int | None, is_given: bool
-) -> Iterator[Record]:
+) -> Iterator[tuple[Story, int | None]]:
+    """The file's stories that are not empty, each with its limit of sentences."""
     stories = read_stories(file, reading, build.dropped)
     sample = list(islice(stories, 50))
     if max_sentences is None and _is_writing_prompts(file, sample):
         max_sentences = WRITING_PROMPTS_SENTENCES
+    has_any = False
     for story in chain(sample, stories):
         prompt = None if story.prompt is None else _one_line(story.prompt)
-        if isinstance(story.text, str):
-            sentences = split_sentences(story.text.replace("<newline>", "\n"))
-        else:
-            sentences = [sentence for sentence in map(_one_line, story.text) if sentence]
-        if not any(map(_WORD_CHARACTER.search, sentences)) or (prompt == "" and not is_given):
+        text = story.text if isinstance(story.text, str) else " ".join(story.text)
+        if not _WORD_CHARACTER.search(text.replace("<newline>", " ")) or (prompt == "" and not is_given):
             build.dropped["empty"] += 1
-            continue
-        if prompt is None:
-            prompt = sentences.pop(0) if len(sentences) > 1 else ""
-        if not prompt:
-            build.changed["stories_without_prompt"] += 1
-        if max_sentences and len(sentences) > max_sentences:
-            build.changed["stories_cut"] += 1
-            build.changed["sentences_cut"] += len(sentences) - max_sentences
-            del sentences[max_sentences:]
-        yield build.record(prompt, sentences)
+        else:
+            has_any = True
+            yield Story(prompt, story.text), max_sentences
+    if not has_any:
+        raise InputError(f"{file.path} holds no stories. Check the file, or how it is read (--format).")
+
+
+def _story_entry(style: Conventions, item: tuple[Story, int | None]) -> tuple[Entry, _Changes]:
+    story, limit = item
+    if isinstance(story.text, str):
+        sentences = split_sentences(story.text.replace("<newline>", "\n"))
+    else:
+        sentences = [sentence for sentence in map(_one_line, story.text) if sentence]
+    if (prompt := story.prompt) is None:
+        prompt = sentences.pop(0) if len(sentences) > 1 else ""
+    kept = sentences[: limit or None]
+    entry, changes = _entry(style, [prompt, *kept])
+    if not prompt:
+        changes["stories_without_prompt"] = 1
+    if cut := len(sentences) - len(kept):
+        changes |= {"stories_cut": 1, "sentences_cut": cut}
+    return entry, changes
 
 
 def _is_writing_prompts(file: StoryFile, sample: Sequence[Story]) -> bool:
@@ -152,7 +193,27 @@ def _one_line(text: str) -> str:
     return " ".join(text.replace("<newline>", " ").split())
 
 
-def _windows(build: Build[Pool], book: Iterator[str], sentences: int) -> Iterator[Record]:
-    while len(window := list(islice(book, sentences + 1))) > sentences:
-        yield build.record(window[0], window[1:])
-    build.dropped["leftover_sentences"] += len(window)
+def _passages(
+    build: Build[Pool], paths: Sequence[Path], encoding: str | None, layout: str | None
+) -> Iterator[tuple[_Book, Passage, int]]:
+    for file, path in enumerate(paths):
+        yield (file, 0), Passage("", True), 0  # So that `_windows` hears of a file with no text too.
+        for number, book in enumerate(read_passages(path, encoding, layout, build.dropped, build.changed)):
+            for passage in book:
+                yield (file, number), passage, build.has_read(len(passage.text), path)
+
+
+def _windows(
+    build: Build[Pool], paths: Sequence[Path], passages: Iterable[tuple[_Book, list[str]]], sentences: int
+) -> Iterator[tuple[_Book, list[str], int]]:
+    for file, in_file in groupby(passages, lambda row: row[0][0]):
+        has_any = False
+        for book, in_book in groupby(in_file, lambda row: row[0]):
+            rest = chain.from_iterable(texts for _, texts in in_book)
+            while len(window := list(islice(rest, sentences + 1))) > sentences:
+                has_any = True
+                yield book, window, sum(map(len, window))
+            build.dropped["leftover_sentences"] += len(window)
+        if not has_any:
+            build.dropped["short_files"] += 1
+            logger.warning(f"{paths[file]} has fewer than {sentences + 1} sentences, so it adds nothing.")

@@ -28,6 +28,7 @@ from longloom.data_shards.readers.parallel_files import (
     read_parallel,
 )
 from longloom.data_shards.readers.side import Bitext
+from longloom.data_shards.spread import Spread, in_chunks
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def prepare_parallel(
     shard_size: int = DEFAULT_SHARD_SIZE,
     overwrite: bool = False,
     progress: Progress | None = None,
+    spread: Spread = map,
 ) -> Corpus:
     """Build a parallel corpus. Aligned files come source first, then target.
 
@@ -69,7 +71,7 @@ def prepare_parallel(
     shares = shares_to_draw(split or DEFAULT_SPLIT, sources)
     assign_ids(sources, document_ids)
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(Path(out), overwrite, paths, None, progress, PairPool) as build:
+    with Build.start(Path(out), overwrite, paths, None, progress, PairPool, spread) as build:
         pool = build.pool
         direction = _read(build, sources, LineReading(encoding, marks, empty_segments), wanted)
         build.drop_repeats()
@@ -107,16 +109,22 @@ def _read(
             build.progress(0, build.total_bytes // 1000 + 1, f"kB, checking {file.paths[0].name}")
             opened.append((name, file, read_parallel(file, reading, wanted, build.dropped)))
     direction = _direction([(file, bitext.languages) for _, file, bitext in opened], wanted)
-    for name, file, bitext in opened:
-        records = _for_training(build, file, bitext) if name == "train" else _as_given(build, bitext)
-        added = 0
-        for part, run in groupby(records, lambda item: item[0]):
-            added += build.pool.add(
-                name, build.reading((record for _, record in run), file.paths[0]), part=part
-            )
-        if not added:
-            raise InputError(f"{file} holds no sentence pairs. Check the text, or how it is read (--format).")
+    records = chain.from_iterable(_records(build, *each) for each in opened)
+    for (name, part), run in groupby(in_chunks(build.spread, PairPool.entry, records), lambda row: row[0]):
+        build.pool.add(name, (entry for _, entry in run), part=part)
     return direction
+
+
+def _records(
+    build: Build[PairPool], split: str, file: ParallelFile, bitext: Bitext
+) -> Iterator[tuple[tuple[str, str], Record, int]]:
+    has_any = False
+    for part, record in _for_training(build, file, bitext) if split == "train" else _as_given(build, bitext):
+        has_any = True
+        characters = len("".join(record["source"])) + len("".join(record["target"]))
+        yield (split, part), record, build.has_read(characters, file.paths[0])
+    if not has_any:
+        raise InputError(f"{file} holds no sentence pairs. Check the text, or how it is read (--format).")
 
 
 def _direction(found: Sequence[tuple[ParallelFile, Languages]], wanted: Languages) -> Languages:
@@ -146,15 +154,18 @@ def _shown(languages: Languages) -> str:
 
 def _for_training(build: Build[PairPool], file: ParallelFile, bitext: Bitext) -> Iterator[tuple[str, Record]]:
     for record in bitext.records:
-        pairs = [pair for pair in zip(record["source"], record["target"], strict=True) if all(pair)]
-        build.dropped["empty"] += max(1, len(record["source"])) - len(pairs)
-        build.dropped["further_references"] += len(record.pop("references", ()))
+        source, target = record["source"], record["target"]
+        if "references" in record:
+            build.dropped["further_references"] += len(record.pop("references"))
         # Only JSON Lines can hold documents and sentence pairs side by side.
-        is_alone = file.formats == ("jsonl",) and len(record["source"]) == 1 and "id" not in record
-        if pairs:
-            source, target = map(list, zip(*pairs, strict=True))
-            part = DOCUMENTS if bitext.mark and not is_alone else SENTENCES
-            yield part, record | {"source": source, "target": target}
+        is_alone = file.formats == ("jsonl",) and len(source) == 1 and "id" not in record
+        if not (source and all(source) and all(target)):
+            pairs = [pair for pair in zip(source, target, strict=True) if all(pair)]
+            build.dropped["empty"] += max(1, len(source)) - len(pairs)
+            if not pairs:
+                continue
+            record["source"], record["target"] = map(list, zip(*pairs, strict=True))
+        yield DOCUMENTS if bitext.mark and not is_alone else SENTENCES, record
 
 
 def _as_given(build: Build[PairPool], bitext: Bitext) -> Iterator[tuple[str, Record]]:

@@ -4,12 +4,13 @@ import logging
 import pickle
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError, first_line
-from longloom.data_shards.spread import A, B
+from longloom.data_shards.spread import A, B, Spread
+from longloom.launch.cluster import cores, ray_cluster
 
 # A window and its results must fit in the object store of a private Ray, beside those of another call.
 _WINDOW_BYTES = 24 * 2**20
@@ -17,9 +18,25 @@ _WINDOW_ITEMS = 1024
 _RETRIES = 3  # Ray Data's own default retries for ever a task that kills its process.
 
 
+@contextmanager
+def spread_over(address: str | None) -> Iterator[Spread]:
+    """Ray Data on that cluster, or on a private Ray for `local`. Without an address, this process."""
+    if not address:
+        yield map
+        return
+    with ray_cluster(address) as cluster, ExitStack() as unfinished:
+
+        def spread(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+            # A private Ray declares more CPUs than there are.
+            results = ray_data_map(function, items, workers=cores() if cluster.private else None)
+            return unfinished.enter_context(closing(results))  # After an error, it must stop before Ray does.
+
+        yield spread
+
+
 def ray_data_map(
     function: Callable[[A], B], items: Iterable[A], *, workers: int | None = None, gpus: float = 0
-) -> Iterator[B]:
+) -> Generator[B, None, None]:
     """A `Spread` on the Ray that is connected. Each item is one task, with a CPU and `gpus` GPUs.
 
     At most `workers` tasks run at once. Errors come where `map` would raise them.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from longloom.data_shards.readers.gutenberg import number_books, without_notes
 from longloom.data_shards.readers.story import ends_sentence
@@ -33,18 +34,36 @@ _LEADS_ON = re.compile(r"""[,;:—–-][\s"'”’_)]*$|["”’']$""")
 _ITALICS = re.compile(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])")
 
 
+class Passage(NamedTuple):
+    """Text that is split into sentences by itself."""
+
+    text: str
+    is_sentence: bool
+
+    def sentences(self) -> list[str]:
+        return [self.text] if self.is_sentence and self.text else split_sentences(self.text)
+
+
 def read_books(
     path: Path, encoding: str | None, layout: str | None, dropped: Counter[str], changed: Counter[str]
 ) -> Iterator[Iterator[str]]:
-    """For each book in a file, its sentences. Only Gutenberg's markers part books within a file."""
+    """For each book in a file, its sentences."""
+    for book in read_passages(path, encoding, layout, dropped, changed):
+        yield chain.from_iterable(map(Passage.sentences, book))
+
+
+def read_passages(
+    path: Path, encoding: str | None, layout: str | None, dropped: Counter[str], changed: Counter[str]
+) -> Iterator[Iterator[Passage]]:
+    """For each book in a file, its passages. Only Gutenberg's markers part books within a file."""
     for number, rows in groupby(number_books(read_lines(path, encoding), dropped), key=lambda row: row[0]):
         lines = without_notes((line for _, line in rows), dropped)
-        yield _sentences(lines, layout, number > 0, dropped, changed)
+        yield _passages(lines, layout, number > 0, dropped, changed)
 
 
-def _sentences(
+def _passages(
     lines: Iterator[str], layout: str | None, is_gutenberg: bool, dropped: Counter[str], changed: Counter[str]
-) -> Iterator[str]:
+) -> Iterator[Passage]:
     sample = list(islice(lines, _SAMPLE_LINES))
     layout = layout or _detect_layout(sample)
     stripped = (line.strip() for line in chain(sample, lines))
@@ -59,7 +78,7 @@ def _sentences(
         if is_gutenberg and "_" in text:
             text, marks = _ITALICS.subn("", text)
             changed["italics_marks_removed"] += marks
-        yield from filter(None, [text]) if layout == "sentences" else split_sentences(text)
+        yield Passage(text, layout == "sentences")
 
 
 def _detect_layout(sample: Sequence[str]) -> str:

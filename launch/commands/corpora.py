@@ -19,6 +19,7 @@ from longloom.data_shards.readers.story import Reading
 from longloom.data_shards.readers.story_files import FORMATS
 from longloom.launch.corpus_report import measure, report
 from longloom.launch.output import JsonFlag, print_json, progress
+from longloom.launch.ray_data import spread_over
 
 prepare = typer.Typer(help="Build a corpus from your files.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -39,6 +40,9 @@ PaperStyle = Annotated[bool, typer.Option("--paper-style", help="Lower case and 
 ShardSize = Annotated[int, _option("Records in a shard.", "N", min=1)]
 Teacher = Annotated[str | None, _option("A sentence-transformers model. [default: all-MiniLM-L6-v2]", "NAME")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another corpus at --out.")]
+Address = Annotated[
+    str | None, _option("Spread the work with Ray Data: local, auto or HOST:PORT.", "ADDRESS")
+]
 
 
 @prepare.command()
@@ -63,10 +67,11 @@ def stories(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
+    cluster: Address = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Stories from CSV, TSV, JSON Lines, .source and .target pairs, or plain text."""
-    with progress("Preparing") as update:
+    with spread_over(cluster) as spread, progress("Preparing") as update:
         corpus = prepare_stories(
             files,
             out,
@@ -80,6 +85,7 @@ def stories(
             teacher=teacher,
             overwrite=overwrite,
             progress=update,
+            spread=spread,
         )
     report(corpus, as_json)
 
@@ -102,10 +108,11 @@ def books(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
+    cluster: Address = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Windows of sentences from books in plain text, Project Gutenberg's among them."""
-    with progress("Preparing") as update:
+    with spread_over(cluster) as spread, progress("Preparing") as update:
         corpus = prepare_books(
             files,
             out,
@@ -120,6 +127,7 @@ def books(
             teacher=teacher,
             overwrite=overwrite,
             progress=update,
+            spread=spread,
         )
     report(corpus, as_json)
 
@@ -162,10 +170,11 @@ def parallel(
     encoding: Encoding = None,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     overwrite: Overwrite = False,
+    cluster: Address = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Translated documents and sentences from aligned text, TSV, JSON Lines, or WMT's SGML and XML."""
-    with progress("Preparing") as update:
+    with spread_over(cluster) as spread, progress("Preparing") as update:
         corpus = prepare_parallel(
             files,
             out,
@@ -182,6 +191,7 @@ def parallel(
             shard_size=shard_size,
             overwrite=overwrite,
             progress=update,
+            spread=spread,
         )
     report(corpus, as_json)
 

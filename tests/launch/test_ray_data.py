@@ -1,9 +1,11 @@
+import json
 import os
 import time
 from itertools import count, islice
 
 import pytest
 
+from longloom.data_shards import spread
 from longloom.data_shards.errors import InputError, RunError
 from longloom.launch import ray_data
 from longloom.launch.ray_data import ray_data_map
@@ -67,3 +69,84 @@ def test_any_other_failure_is_one_line(capfd):
 def test_a_task_that_kills_its_process_is_not_tried_for_ever():
     with pytest.raises(RunError, match="A task failed"):
         list(ray_data_map(os._exit, [1]))
+
+
+def tale(number, sentences):
+    return " ".join(f"Anna rang bell {number} on day {day}, didn't she?" for day in range(sentences))
+
+
+def story_input(folder):
+    rows = [{"prompt": f"Prompt {n % 17}.", "story": tale(n % 17, 1 + n % 17 % 5)} for n in range(20)]
+    rows += [{"story": "Alone."}, {"prompt": "Nothing.", "story": "<newline>"}]
+    files = {"a.jsonl": rows, "test.jsonl": rows[3:6]}
+    for name, content in files.items():
+        (folder / name).write_text("\n".join(map(json.dumps, content)))
+    (folder / "names").write_text("Anna\n")
+    return "stories a.jsonl --test test.jsonl --max-sentences 3 --female-names names --paper-style"
+
+
+def book_input(folder):
+    for number, paragraphs in enumerate((9, 0, 12, 1, 7)):
+        text = "\n\n".join(tale(100 * number + each, 2) for each in range(paragraphs))
+        (folder / f"{number}.txt").write_text(f"CHAPTER I\n\n{text}")
+    return "books . --sentences 2"
+
+
+def parallel_input(folder):
+    for language in ("en", "de"):
+        lines = [f"{language} ü {number % 50}" if number % 4 else "" for number in range(1, 60)]
+        (folder / f"documents.{language}").write_text("\n".join(lines), encoding="utf-8")
+        (folder / f"lone.{language}").write_text("\n".join(filter(None, lines)), encoding="utf-8")
+    return "parallel documents.en documents.de lone.en lone.de --split 6/2/2"
+
+
+@pytest.mark.parametrize(
+    ("write_input", "fingerprint"),
+    [
+        (story_input, "6fdb36a33d274f4e"),
+        (book_input, "cb68ecd647a75744"),
+        (parallel_input, "3e3143424ed223dd"),
+    ],
+)
+def test_a_cluster_prepares_what_one_process_does(write_input, fingerprint, cli, tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    monkeypatch.chdir(tmp_path / "in")  # Ray's workers are elsewhere, and cannot follow these paths.
+    command = ["prepare", *write_input(tmp_path / "in").split(), "--shard-size", 8, "--json", "--out"]
+    tasks, run = [], ray_data._run
+    monkeypatch.setattr(ray_data, "_run", lambda *given: tasks.extend(given[1]) or run(*given))
+    monkeypatch.setenv("RAY_ADDRESS", "auto")  # As in a Ray job.
+    alone = cli(*command, "../alone")
+    assert alone.json["fingerprint"] == fingerprint and not tasks
+
+    monkeypatch.setattr(spread, "_CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr(ray_data, "_WINDOW_ITEMS", 2)
+    together = cli(*command, "../together", "--cluster", "auto")
+    assert together.json == alone.json and notices(together) == notices(alone) != []
+    files = [
+        {path.name: path.read_bytes() for path in (tmp_path / out).iterdir()} for out in ("alone", "together")
+    ]
+    assert files[0] == files[1]
+    assert len(tasks) > len(files[0]) // 2 + 2
+
+
+def notices(outcome):
+    return [line for line in outcome.err.splitlines() if not line.startswith("Preparing:")]
+
+
+def test_a_cluster_stops_at_the_first_fault_and_says_nothing_of_later_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(spread, "_CHUNK_CHARACTERS", 700)
+    story_input(tmp_path)
+    (tmp_path / "empty.jsonl").write_text('{"story": "..."}')
+    command = ["prepare", "stories", "test.jsonl", "empty.jsonl", "a.jsonl", "--out", "corpus"]
+    alone, together = cli(*command), cli(*command, "--cluster", "auto")
+    assert (together.code, notices(together)) == (2, notices(alone))
+    assert "empty.jsonl holds no stories" in together.err and not (tmp_path / "corpus").exists()
+
+
+def test_a_bad_address_is_refused_before_any_input_is_read(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    outcome = cli(
+        "prepare", "books", tmp_path / "absent.txt", "--out", tmp_path / "c", "--cluster", "no-port"
+    )
+    assert outcome.code == 2 and "Cannot join the Ray cluster at no-port" in outcome.err
