@@ -10,7 +10,6 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.spread import A, B, Spread
-from longloom.launch.cluster import cores, ray_cluster
 
 # A window and its results must fit in the object store of a private Ray, beside those of another call.
 _WINDOW_BYTES = 24 * 2**20
@@ -24,6 +23,8 @@ def spread_over(address: str | None) -> Iterator[Spread]:
     if not address:
         yield map
         return
+    from longloom.launch.cluster import cores, ray_cluster  # It brings torch with it.
+
     with ray_cluster(address) as cluster, ExitStack() as unfinished:
 
         def spread(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

@@ -59,7 +59,7 @@ def test_ten_times_the_pairs_take_the_same_memory_and_about_ten_times_the_work(t
         with capsys.disabled():
             print(f"\n{pairs:>9,} pairs: {seconds:.1f} CPU seconds, {peak:.0f} MB at the peak")
     (small_seconds, small_peak), (large_seconds, large_peak) = figures
-    assert large_peak < 1.2 * small_peak
+    assert large_peak < min(1.2 * small_peak, 150)
     assert large_seconds < 20 * small_seconds
 
 
