@@ -30,7 +30,6 @@ _SWITCHES = (
     "contiguous_gradients",
     "reduce_scatter",
     "allgather_partitions",
-    "round_robin_gradients",
     "use_multi_rank_bucket_allreduce",
     "stage3_use_all_reduce_for_fetch_params",
     "stage3_allgather_sequential",
@@ -40,7 +39,7 @@ _SWITCHES = (
 _PRECISION = "weights and gradients stay in fp32, so that a checkpoint fits any precision. Use precision=bf16"
 _ROUNDED = "ranks would exchange rounded numbers, and the losses would depend on workers. Use precision=bf16"
 _SCALED = "the loop scales the gradients itself, by the global batch's counts. Use lr"
-_SPLIT = "the model is split by ZeRO alone. Use zero=3 and workers"
+_SPLIT = "the model is split only by plain ZeRO, over all workers. Use zero=3 and workers"
 _SAVED = "DeepSpeed's own checkpoints are neither written nor read. Use checkpoint_every"
 _LOGGED = "metrics go to metrics.jsonl and MLflow. Use log_every and tracking.enabled"
 _DATA = "a batch is a function of the corpus, the seed and the step. Use batch and max_tokens"
@@ -51,7 +50,14 @@ _IN_MEMORY = 'checkpoints need the state in memory. Offload to "cpu", or use zer
 
 
 class _Fault(Exception):
-    """What is wrong with a value, whose key only `_checked` knows."""
+    """What is wrong with a value. It learns its keys, the innermost first, on its way out."""
+
+    keys: tuple[str, ...] = ()
+    shown = ""
+
+    def inside(self, key: str, value: Any) -> "_Fault":
+        self.keys, self.shown = (key, *self.keys), self.shown or json.dumps(value, ensure_ascii=False)[:60]
+        return self
 
 
 class _Object(dict[str, Any]):
@@ -113,18 +119,11 @@ def _checked(path: Path, section: _Object, rules: Mapping[str, Any], prefix: str
             else:
                 raise _Fault("and must be an object in braces")
         except _Fault as fault:
-            inner, shown = _culprit(value)
-            raise InputError(f"{path}: '{prefix}{key}{inner}' is {shown}, {fault}.") from None
+            keys = ".".join(fault.inside(key, value).keys)
+            raise InputError(f"{path}: '{prefix}{keys}' is {fault.shown}, {fault}.") from None
         if result is not None and result != {}:
             kept[key] = result
     return kept
-
-
-def _culprit(value: Any) -> tuple[str, str]:
-    """For a message: the rest of the dotted key that switches a section on, and the value there."""
-    if isinstance(value, dict) and "enabled" in value:
-        return ".enabled", json.dumps(value["enabled"])
-    return "", "set" if isinstance(value, dict) else json.dumps(value, ensure_ascii=False)[:60]
 
 
 def _hint(key: str, rules: Mapping[str, Any], prefix: str) -> str:
@@ -178,15 +177,20 @@ def _agrees(key: str, ours: Any, *also: Any) -> Rule:
     return _only(f"the recipe decides this, and its {key} is {shown}. Use {key}", ours, *also)
 
 
-def _is_off(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return _among(value, (False, 0, None, _AUTO))
-    return _is_off(value["enabled"]) if "enabled" in value else all(map(_is_off, value.values()))
+def _off(reason: str, *also: Any) -> Rule:
+    """For a switch, or for a section: one that is not enabled, or that has nothing in it switched on."""
 
+    def rule(value: Any) -> None:
+        if not isinstance(value, dict):
+            _only(reason, False, 0, None, _AUTO, *also)(value)
+            return
+        for key in ["enabled"] if "enabled" in value else value:
+            try:
+                rule(value[key])
+            except _Fault as fault:
+                raise fault.inside(key, value[key]) from None
 
-def _off(reason: str) -> Rule:
-    """For a switch, or for a section whose other keys count only once it is enabled."""
-    return lambda value: None if _is_off(value) else _only(reason)(value)
+    return rule
 
 
 def _offload(recipe: Recipe, least_stage: int) -> dict[str, Any]:
@@ -219,6 +223,12 @@ def _zero_rules(recipe: Recipe) -> dict[str, Any]:
 
         return rule
 
+    def round_robin(value: Any) -> None:
+        # DeepSpeed reorders the flat vector, but not the map from each parameter to its place there.
+        if _switch(value) and recipe.zero in (1, 2):
+            reason = "checkpoints would hold the moments under the wrong names. Leave it out, or use zero=3"
+            _only(reason)(value)
+
     quantised = ("zero_quantized_weights", "zero_quantized_nontrainable_weights", "zero_quantized_gradients")
     exports = ("stage3_gather_16bit_weights_on_model_save", "stage3_gather_fp16_weights_on_model_save")
     return {
@@ -231,11 +241,12 @@ def _zero_rules(recipe: Recipe) -> dict[str, Any]:
         **dict.fromkeys(_SWITCHES, _switch),
         # Every export is whole, whatever the first two say.
         **dict.fromkeys((*exports, "ignore_unused_parameters"), _unused(_switch)),
+        "round_robin_gradients": round_robin,
         "cpu_offload": renamed("offload_optimizer"),
         "cpu_offload_param": renamed("offload_param"),
         **dict.fromkeys(quantised, _off(_ROUNDED)),
-        "zero_hpz_partition_size": _only(f"{_SPLIT}, without a second partition,", 0, 1),
-        "mics_shard_size": _only(f"{_SPLIT}, without a second partition,", -1),
+        "zero_hpz_partition_size": _only(_SPLIT, 0, 1),
+        "mics_shard_size": _only(_SPLIT, -1),
         "compute_grad_norm": _only("clipping needs the norm. Use clip=0", True),
         **dict.fromkeys(("zenflow", "reflow"), _only(_STEPPED)),
         **dict.fromkeys(("elastic_checkpoint", "pipeline_loading_checkpoint"), _off(_SAVED)),
@@ -289,13 +300,12 @@ def _optimizer_rules(recipe: Recipe) -> dict[str, Any]:
 
 def _precision_rules(recipe: Recipe) -> dict[str, Any]:
     def bf16(value: Any) -> None:
-        agreeing = ({"enabled": True}, {"enabled": True, "dtype": "bfloat16"})
-        if recipe.precision != "bf16" or value not in agreeing:
-            _off(_PRECISION)(value)
+        _off(_PRECISION, *[True] * (recipe.precision == "bf16"))(value)
 
     def autocast(value: Any) -> None:
         # With no type, torch's autocast on a GPU is fp16.
-        (bf16 if isinstance(value, dict) and "dtype" in value else _off(_PRECISION))(value)
+        is_bf16 = isinstance(value, dict) and value.get("dtype") in ("bfloat16", "bf16")
+        (bf16 if is_bf16 else _off(_PRECISION))(value)
 
     wire_types = ("communication_data_type", "seq_parallel_communication_data_type")
     return {
@@ -322,12 +332,8 @@ def _rules(recipe: Recipe) -> dict[str, Any]:
         **dict.fromkeys(("zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"), _unused(_switch)),
         **dict.fromkeys(("prescale_gradients", "sparse_gradients"), _off(_SCALED)),
         "gradient_predivide_factor": _only(_SCALED, 1),
-        **dict.fromkeys(("pipeline", "expert_parallel", "hybrid_engine"), _off(_SPLIT)),
-        "tensor_parallel": {
-            "autotp_size": _only(_SPLIT, 0, 1),
-            "tp_size": _only(_SPLIT, 1),
-            "enabled": _off(_SPLIT),
-        },
+        **dict.fromkeys(("pipeline", "tensor_parallel", "expert_parallel"), _off(_SPLIT, 1)),
+        "hybrid_engine": _off(_SPLIT),
         "sequence_parallel_size": _only(_SPLIT, 1),
         **dict.fromkeys(("checkpoint", "nebula", "datastates"), _off(_SAVED)),
         **dict.fromkeys((*monitors, *reports), _off(_LOGGED)),
