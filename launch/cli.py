@@ -11,6 +11,7 @@ from longloom.launch.commands import (
     benchmarks,
     corpora,
     demo,
+    doctor,
     evaluation,
     generation,
     scoring,
@@ -31,6 +32,7 @@ app.add_typer(corpora.prepare, name="prepare")
 app.add_typer(benchmarks.bench, name="bench")
 for command in (
     demo.demo,
+    doctor.doctor,
     corpora.inspect,
     training.train,
     generation.generate,

@@ -1,0 +1,1 @@
+"""The checks of `longloom doctor`. They change nothing, and import what may be broken only when they run."""

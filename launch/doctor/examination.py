@@ -1,0 +1,28 @@
+"""Running every check, whichever of them break."""
+
+import os
+from collections.abc import Callable, Iterator
+
+from longloom.data_shards.errors import first_line
+from longloom.launch.doctor import libraries, machine, models, nodes, store
+from longloom.launch.doctor.findings import Finding, failed
+
+
+def examine(cluster: str | None, seconds: int) -> Iterator[Finding]:
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "libraries": libraries.libraries,
+        "devices": machine.devices,
+        "memory": machine.memory,
+        "disks": machine.disks,
+        "host name": machine.host_name,
+        "models": models.models,
+        "tracking": store.store,
+    }
+    if cluster or os.environ.get("RAY_ADDRESS"):
+        checks["cluster"] = lambda: nodes.cluster(cluster, seconds)
+    for name, check in checks.items():
+        try:
+            yield from check()
+        except Exception as error:  # A broken installation is what this command is for.
+            detail = f"could not be checked: {type(error).__name__}: {first_line(error)}"
+            yield failed(name, detail, "Mend any failure above, or install the library in question again.")

@@ -1,0 +1,70 @@
+"""Whether MLflow's store can be reached. MLflow's own client is not asked, as it would create the store."""
+
+import os
+import socket
+import ssl
+import urllib.request
+from collections.abc import Iterator
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+
+from longloom.data_shards.errors import first_line
+from longloom.launch.doctor.findings import Finding, failed, ok, warning
+from longloom.launch.doctor.machine import nearest_existing
+
+_NAME = "tracking"
+_SECONDS = 5
+_DATABASE_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
+_FORMS = (
+    "Set it to http://HOST:PORT or sqlite:///PATH, with any / ? # or space in a password percent-encoded."
+)
+
+
+def store() -> Iterator[Finding]:
+    from longloom.launch.tracking import public, tracking_uri
+
+    uri = tracking_uri()
+    if uri.startswith("sqlite:///"):
+        yield _file(Path(uri.removeprefix("sqlite:///")))
+    elif uri.startswith("databricks"):
+        yield warning(_NAME, "Databricks is not checked", "Try it with a short run.")
+    elif "@" in (address := public(uri)):  # What is left may be a password.
+        yield failed(_NAME, "MLFLOW_TRACKING_URI is no address", _FORMS)
+    else:
+        yield _server(address.partition("?")[0].rstrip("/"))  # A database's query may hold a password too.
+
+
+def _file(path: Path) -> Finding:
+    place = nearest_existing(path)
+    if not (os.access(place, os.W_OK) and (place.is_file() if place == path else place.is_dir())):
+        return failed(_NAME, f"{path} cannot be written to", "Name another store in MLFLOW_TRACKING_URI.")
+    return ok(_NAME, str(path) if place == path else f"{path}, which the first run creates")
+
+
+def _server(address: str) -> Finding:
+    remedy = "Start the server or correct MLFLOW_TRACKING_URI. `longloom sync` sends what a run could not."
+    try:
+        parts = urlsplit(address)
+        database_port = _DATABASE_PORTS.get(parts.scheme.partition("+")[0])
+        if parts.scheme in ("http", "https"):
+            urllib.request.urlopen(f"{address}/health", timeout=_SECONDS).close()
+        elif database_port:
+            socket.create_connection((parts.hostname, parts.port or database_port), _SECONDS).close()
+        else:
+            return failed(_NAME, f"MLFLOW_TRACKING_URI, {address}, is no server or database", _FORMS)
+    except HTTPError as error:
+        if error.code in (401, 403):
+            return warning(_NAME, f"{address} wants a login, which is not tried", "Try it with a short run.")
+        return failed(_NAME, f"{address} answers with HTTP {error.code}", remedy)
+    except (OSError, ValueError, HTTPException) as error:
+        reason = error.args[0] if error.args and isinstance(error.args[0], OSError) else error
+        if isinstance(reason, ssl.SSLCertVerificationError):
+            return warning(
+                _NAME,
+                f"{address} has a certificate that this machine does not trust",
+                "Name its authority's certificate in MLFLOW_TRACKING_SERVER_CERT_PATH.",
+            )
+        return failed(_NAME, f"{address} cannot be reached: {first_line(reason)}", remedy)
+    return ok(_NAME, f"{address} answers")
