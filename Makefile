@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed
+MINIO = $(VENV)/servers/bin/minio
 
-.PHONY: install demo lint test test-full
+.PHONY: install demo lint servers test test-full
 
 install: $(INSTALLED)
 
@@ -23,8 +24,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# The tests of object storage run against MinIO, and are skipped without it.
+servers: install
+	@test -x $(MINIO) || command -v minio >/dev/null || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix $(abspath $(VENV))/servers --channel conda-forge minio-server
+
+test: lint servers
 	$(BIN)/pytest
 
-test-full: lint
+test-full: lint servers
 	$(BIN)/pytest -m ''

@@ -6,13 +6,22 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.shards import EncodedShard, Record, Shard, ShardReader
+from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.node_cache import goes_through_cache
+from longloom.data_shards.shards import (
+    EncodedShard,
+    Record,
+    Shard,
+    ShardReader,
+    check_in_place,
+    prefetch_shard,
+)
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import Format
 
@@ -25,6 +34,7 @@ DEFAULT_SHARD_SIZE = 1000
 PARALLEL = "parallel"
 DOCUMENTS, SENTENCES = "documents", "sentences"  # The parts of a parallel corpus.
 _SENTENCES_PER_DRAW = 10
+_BYTES_CHECKED_AHEAD = 64 * 2**20
 
 _SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
 
@@ -32,10 +42,11 @@ _SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
 class Corpus:
     """A prepared corpus. Opening one reads the manifest alone."""
 
-    def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
+    def __init__(self, path: Location | str) -> None:
+        self.path = locate(path)
         if not (self.path / MANIFEST).is_file():
-            fault = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
+            is_missing = isinstance(self.path, Path) and not self.path.exists()
+            fault = "it does not exist" if is_missing else f"it has no {MANIFEST}"
             raise InputError(f"{self.path} is not a corpus: {fault}. Make one with `longloom prepare`.")
         manifest = FORMAT.read(self.path / MANIFEST)
         try:
@@ -79,6 +90,21 @@ class Corpus:
 
     def open(self, shard: Shard) -> ShardReader:
         return ShardReader(self.path, shard)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether its shards are read from copies on this node."""
+        return goes_through_cache(self.path)
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        for shard in shards:
+            prefetch_shard(self.path, shard)
+
+    def check(self, shards: Sequence[Shard]) -> None:
+        """Find what damage is cheap to find at any size. `open` finds the rest, when a shard's turn comes."""
+        if isinstance(self.path, Path):
+            for shard, read in zip(shards, accumulate(shard.size for shard in shards), strict=True):
+                check_in_place(self.path, shard, whole=read - shard.size < _BYTES_CHECKED_AHEAD)
 
     def records(self, split: str, limit: int | None = None) -> Iterator[Record]:
         """The split's first `limit` records, or all of them, in their stored order."""

@@ -16,6 +16,18 @@ class RunError(Exception):
     """The input was sound but the work could not be finished. Exit code 1."""
 
 
+class Preempted(RunError):
+    """The work was stopped by SIGTERM, and the same command goes on with it. Exit code 143."""
+
+
+def exit_code(error: Exception) -> int:
+    return 2 if isinstance(error, InputError) else 143 if isinstance(error, Preempted) else 1
+
+
+def reason_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or first_line(error)
+
+
 def first_line(error: object) -> str:
     """Of another library's error, which may run to pages."""
     return str(error).strip().partition("\n")[0]

@@ -7,12 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import Format, make_cache_folder, replacing
 
 log = logging.getLogger(__name__)
@@ -36,13 +36,13 @@ class Pieces:
         self._processor.load_from_serialized_proto(model)
 
     @classmethod
-    def read(cls, folder: Path) -> "Pieces":
+    def read(cls, folder: Location) -> "Pieces":
         try:
             return cls((folder / PIECES).read_bytes())
         except (OSError, RuntimeError):
             raise InputError(f"{folder / PIECES} is missing or damaged. Restore it from a copy.") from None
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Location) -> None:
         with replacing(folder / PIECES) as scratch:
             scratch.write_bytes(self._model)
 
@@ -78,7 +78,7 @@ class Statistics:
 class PieceCache:
     """A vocabulary with its statistics on a corpus. It is given, or learnt at a given size."""
 
-    def __init__(self, corpus: Corpus, wanted: int | Pieces, root: Path | None = None) -> None:
+    def __init__(self, corpus: Corpus, wanted: int | Pieces, root: Location | None = None) -> None:
         self._corpus, self._wanted = corpus, wanted
         key = wanted if isinstance(wanted, int) else wanted.fingerprint
         name = f"vocabulary-v{_FACTS.version}-{corpus.fingerprint}-{key}"
@@ -92,6 +92,11 @@ class PieceCache:
             log.info("The training text supports %d pieces of the %d asked for.", size, self._wanted)
 
     def pieces(self) -> Pieces:
+        if not self._facts.exists():
+            raise InputError(
+                f"A worker cannot reach the vocabulary in {self._folder}. "
+                "Give cache=FOLDER, a folder that every worker can read."
+            )
         return Pieces.read(self._folder)
 
     def statistics(self) -> Statistics:

@@ -4,11 +4,14 @@ import hashlib
 import json
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
+from longloom.data_shards.node_cache import goes_through_cache, node_cache
 from longloom.data_shards.stored import file_sha256, finish_file
 from longloom.data_shards.ustar import pack
 
@@ -73,43 +76,94 @@ def write_shard(path: Path, records: Iterable[Record]) -> Shard:
     return EncodedShard.of(path.name, records).write(path.parent)
 
 
+@dataclass(frozen=True)
+class _File:
+    """One of a shard's two files, as the manifest describes it."""
+
+    place: Location
+    size: int
+    sha256: str
+
+    def check(self, copy: Path, whole: bool = True) -> None:
+        if (found := copy.stat().st_size) != self.size:
+            raise self.damaged(f"has {found:,} bytes where {self.size:,} were written")
+        if whole and file_sha256(copy) != self.sha256:
+            raise self.damaged("was altered: its checksum differs from the manifest's")
+
+    def verify(self) -> None:
+        """Copies in the node's cache are checked too, as they may have lain there for long."""
+        with self.local() as copy:
+            try:
+                return self.check(copy)
+            except InputError:
+                if copy == self.place:
+                    raise
+                node_cache().forget(self.sha256)
+        with self.local():
+            pass
+
+    @contextmanager
+    def local(self) -> Iterator[Path]:
+        try:
+            if isinstance(self.place, Path) and not goes_through_cache(self.place):
+                yield self.place
+            else:
+                with node_cache().file(self.place, self.sha256, self.check) as copy:
+                    yield copy
+        except OSError as error:
+            raise self.damaged(f"cannot be read ({error.strerror})") from None
+
+    def damaged(self, fault: str) -> InputError:
+        return InputError(
+            f"The shard file {self.place} {fault}. Copy the corpus again, or prepare it with --overwrite."
+        )
+
+
+def _files(folder: Location, shard: Shard) -> tuple[_File, _File]:
+    index = _File(folder / shard.index_name, shard.count * _INDEX_ENTRY.size, shard.index_sha256)
+    return _File(folder / shard.name, shard.size, shard.sha256), index
+
+
+def prefetch_shard(folder: Location, shard: Shard) -> None:
+    for file in _files(folder, shard):
+        node_cache().prefetch(file.place, file.sha256, file.check)
+
+
+def check_in_place(folder: Path, shard: Shard, whole: bool) -> None:
+    """The sizes of its files and, if `whole`, their checksums."""
+    for file in _files(folder, shard):
+        try:
+            file.check(folder / file.place.name, whole)
+        except OSError as error:
+            raise file.damaged(f"cannot be read ({error.strerror})") from None
+
+
 class ShardReader:
     """Random access to a verified shard. It keeps only the index, so hundreds can be alive at once."""
 
-    def __init__(self, folder: Path, shard: Shard) -> None:
-        self._path = folder / shard.name
-        _verify(self._path, shard.size, shard.sha256)
-        _verify(folder / shard.index_name, shard.count * _INDEX_ENTRY.size, shard.index_sha256)
-        self._index = (folder / shard.index_name).read_bytes()
+    def __init__(self, folder: Location, shard: Shard) -> None:
+        self._tar, index = _files(folder, shard)
+        self._tar.verify()
+        index.verify()
+        with index.local() as path:
+            self._index = path.read_bytes()
 
     def __len__(self) -> int:
         return len(self._index) // _INDEX_ENTRY.size
 
     def __getitem__(self, row: int) -> Record:
-        offset, size = _INDEX_ENTRY.unpack_from(self._index, range(len(self))[row] * _INDEX_ENTRY.size)
-        try:
-            with self._path.open("rb", buffering=0) as file:
-                file.seek(offset)
-                record: Record = json.loads(file.read(size))
-        except (OSError, ValueError):
-            raise _damaged(self._path, "changed while it was in use") from None
-        return record
+        with self._tar.local() as path, path.open("rb", buffering=0) as file:
+            return self._read(file, range(len(self))[row])
 
     def __iter__(self) -> Iterator[Record]:
-        return (self[row] for row in range(len(self)))
+        with self._tar.local() as path, path.open("rb") as file:
+            yield from (self._read(file, row) for row in range(len(self)))
 
-
-def _verify(path: Path, size: int, sha256: str) -> None:
-    try:
-        if (found := path.stat().st_size) != size:
-            raise _damaged(path, f"has {found:,} bytes where {size:,} were written")
-        if file_sha256(path) != sha256:
-            raise _damaged(path, "was altered: its checksum differs from the manifest's")
-    except OSError as error:
-        raise _damaged(path, f"cannot be read ({error.strerror})") from None
-
-
-def _damaged(path: Path, fault: str) -> InputError:
-    return InputError(
-        f"The shard file {path} {fault}. Copy the corpus again, or prepare it with --overwrite."
-    )
+    def _read(self, file: BinaryIO, row: int) -> Record:
+        offset, size = _INDEX_ENTRY.unpack_from(self._index, row * _INDEX_ENTRY.size)
+        file.seek(offset)
+        try:
+            record: Record = json.loads(file.read(size))
+        except ValueError:
+            raise self._tar.damaged("changed while it was in use") from None
+        return record

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.errors import InputError, NewerFormatError
+from longloom.data_shards.errors import InputError, NewerFormatError, reason_of
+from longloom.data_shards.locations import Location
+from longloom.data_shards.remote import RemotePath
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Location) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` only if the block succeeds."""
+    if isinstance(path, RemotePath):
+        with filling(path.parent) as folder:
+            yield folder / path.name
+        return
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
@@ -23,6 +30,21 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def filling(folder: Location) -> Iterator[Path]:
+    """Yield a local folder. Once the block has succeeded, its files are safely in `folder`."""
+    if isinstance(folder, RemotePath):
+        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+            yield Path(scratch)
+            for file in Path(scratch).iterdir():
+                (folder / file.name).upload(file)
+    else:
+        folder.mkdir(parents=True)
+        yield folder
+        for file in folder.iterdir():
+            finish_file(file)
 
 
 def finish_file(path: Path) -> None:
@@ -33,17 +55,27 @@ def finish_file(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Location, text: str) -> None:
+    if isinstance(path, RemotePath):
+        path.write_text(text)
+        return
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
-def make_cache_folder(folder: Path, content: str) -> None:
+def check_writable(folder: Location) -> None:
+    probe = folder / f".{uuid.uuid4().hex[:8]}.partial"
+    probe.touch()
+    probe.unlink()
+
+
+def make_cache_folder(folder: Location, content: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
+        check_writable(folder)
+    except (OSError, InputError) as error:
         raise InputError(
-            f"Cannot write {content} to {folder}: {error.strerror}. "
+            f"Cannot write {content} to {folder}: {reason_of(error).rstrip('.')}. "
             "Give cache=FOLDER, a folder that every worker can read."
         ) from None
 
@@ -60,11 +92,11 @@ class Format:
     name: str
     version: int
 
-    def write(self, path: Path, content: dict[str, Any]) -> None:
+    def write(self, path: Location, content: dict[str, Any]) -> None:
         document = {"format": self.name, "format_version": self.version, **content}
         write_text(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
 
-    def read(self, path: Path) -> dict[str, Any]:
+    def read(self, path: Location) -> dict[str, Any]:
         """The document's content, without the two keys that name its format."""
         try:
             document = json.loads(path.read_text(encoding="utf-8"))
@@ -77,7 +109,7 @@ class Format:
         self.check_version(path, document.pop("format_version", None))
         return document
 
-    def check_version(self, path: Path, version: object) -> None:
+    def check_version(self, path: Location, version: object) -> None:
         if not isinstance(version, int) or not 1 <= version <= self.version:
             raise NewerFormatError(
                 f"{path} has version {version} of the {self.name} format, and this Longloom reads up to "

@@ -52,6 +52,10 @@ class TrainingStream:
         """One rank's share of a step's batch: the samples of its own lanes. Steps count from 1."""
         return [draw for part in self._parts for draw in part.draws(step, rank, ranks)]
 
+    def shards_of(self, step: int, rank: int = 0, ranks: int = 1) -> set[Shard]:
+        """Those that `draws` will read."""
+        return {shard for part in self._parts for shard in part.shards_of(step, rank, ranks)}
+
     def shards_reached(self, steps: int) -> list[Shard]:
         return [shard for part in self._parts for shard in part.shards_reached(steps)]
 
@@ -73,11 +77,19 @@ class _PartStream:
         self.order = Order([shard.draws for shard in self._shards], seed, lanes, window)
 
     def draws(self, step: int, rank: int, ranks: int) -> list[Draw]:
-        positions = range((step - 1) * self.batch, step * self.batch)
-        return [self._draw(p) for p in positions if self.order.lane(p) % ranks == rank]
+        return [self._draw(position) for position in self._positions(step, rank, ranks)]
+
+    def shards_of(self, step: int, rank: int, ranks: int) -> set[Shard]:
+        samples = [self.order[position] for position in self._positions(step, rank, ranks)]
+        addresses = (address for sample in samples for address in (sample.address, sample.neighbour))
+        return {self._shards[address.shard] for address in addresses if address}
 
     def shards_reached(self, steps: int) -> list[Shard]:
         return [self._shards[i] for i in sorted(self.order.shards_reached(steps * self.batch))]
+
+    def _positions(self, step: int, rank: int, ranks: int) -> list[int]:
+        positions = range((step - 1) * self.batch, step * self.batch)
+        return [position for position in positions if self.order.lane(position) % ranks == rank]
 
     def _draw(self, position: int) -> Draw:
         sample = self.order[position]

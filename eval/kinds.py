@@ -1,13 +1,13 @@
 """Which kind of evaluation a model gets."""
 
-from pathlib import Path
 from typing import Any
 
+from longloom.data_shards.locations import Location
 from longloom.eval.request import Request
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translations import TranslationRequest
 from longloom.trainer.models.card import Card
-from longloom.trainer.plan import Plan
+from longloom.trainer.plan import Run
 from longloom.trainer.recipe import HINT, Recipe
 
 
@@ -17,7 +17,7 @@ def make_request(origin: Recipe | Card, **common: Any) -> Request:
     return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
 
 
-def request_of_run(plan: Plan, model: Path, step: int) -> Request:
+def request_of_run(plan: Run, model: Location, step: int) -> Request:
     """What a run's recipe asks of one of its models."""
     recipe = plan.recipe
     return make_request(
@@ -29,6 +29,6 @@ def request_of_run(plan: Plan, model: Path, step: int) -> Request:
         limit=recipe.evaluation.limit,
         metrics=recipe.evaluation.metrics,
         batch=recipe.evaluation.batch,
-        device="cpu" if recipe.device == "cpu" else "auto",
+        device="cpu" if recipe.device == "cpu" and not recipe.evaluation.gpus else "auto",
         precision="fp32" if recipe.precision == "fp32" else "auto",
     )

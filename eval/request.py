@@ -5,11 +5,11 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, cast
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
 from longloom.trainer.models.card import Card
@@ -30,7 +30,7 @@ class Evaluator(Protocol):
 class Request(ABC):
     """Each kind of model has a subclass, which adds the settings of its own."""
 
-    model: Path
+    model: Location
     step: int
     corpus: Corpus
     split: str
@@ -144,7 +144,7 @@ class Findings:
     def figures(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "samples"}
 
-    def write_samples(self, path: Path) -> None:
+    def write_samples(self, path: Location) -> None:
         """As JSON Lines that `score` reads."""
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in self.samples))

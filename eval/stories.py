@@ -19,7 +19,7 @@ from longloom.eval.metrics.perplexity import perplexity, story_loss
 from longloom.eval.request import Findings, Request, refuse_options
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher, score_texts
 from longloom.trainer.decoding.storyteller import Storyteller, Written
-from longloom.trainer.models.card import StoryCard
+from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.recipe import Sampling
@@ -50,7 +50,7 @@ class StoryRequest(Request):
         return StoryEvaluator(self)
 
     def check_model(self) -> None:
-        check_hint(self.model)
+        check_hint(find_model(self.model))
         if self.corpus.conventions != StoryCard.read(self.model).conventions:
             log.warning(
                 "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path

@@ -13,7 +13,7 @@ from longloom.eval.metrics import sacre
 from longloom.eval.request import Findings, Request, digest, refuse_options
 from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
 from longloom.trainer.decoding.translator import Translated, Translator
-from longloom.trainer.models.card import TranslationCard
+from longloom.trainer.models.card import TranslationCard, find_model
 from longloom.trainer.models.translation_files import check_translation
 from longloom.trainer.recipe import Decoding, Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -50,7 +50,7 @@ class TranslationRequest(Request):
         return TranslationEvaluator(self)
 
     def check_model(self) -> None:
-        card, _ = check_translation(self.model)
+        card, _ = check_translation(find_model(self.model))
         card.check_decoding(self.decoding)
         if "doc-bleu" in self.metrics and "doc-bleu" not in self.scored_metrics:
             log.warning("The %s split has no documents, so there is no doc-bleu.", self.split)
@@ -61,8 +61,11 @@ class TranslationRequest(Request):
             )
 
     def check_tuning(self, recipe: Recipe) -> None:
-        if recipe.tuning.end_penalties and self.corpus.splits["val"]:
+        if self._tunes(recipe):
             self._for_tuning(recipe)
+
+    def _tunes(self, recipe: Recipe) -> bool:
+        return bool(recipe.tuning.end_penalties and self.corpus.splits["val"])
 
     def _for_tuning(self, recipe: Recipe) -> Self:
         return replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics]).changed(
@@ -72,7 +75,7 @@ class TranslationRequest(Request):
     def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float]:
         """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
         penalties, card = sorted(set(recipe.tuning.end_penalties)), TranslationCard.read(self.model)
-        if not penalties or not self.corpus.splits["val"]:
+        if not self._tunes(recipe):
             log.info("The end penalty is not tuned, and stays %g.", recipe.decoding.end_penalty)
             replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
             return {}

@@ -1,13 +1,17 @@
 """Evaluation actors: Ray processes apart from the workers, which share a request's records among them."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from longloom.data_shards.errors import InputError, RunError, first_line
+from longloom.data_shards.retries import expect_answers
 from longloom.eval.request import Evaluator, Findings, Request
+from longloom.launch.cluster import START_SECONDS
 from longloom.trainer.hardware import gpu_count
 
 _RETRIES = 3
@@ -17,6 +21,7 @@ class _Actor:
     """Every call carries its request, so an actor that died and was restarted needs no catching up."""
 
     def __init__(self, index: int) -> None:
+        expect_answers()
         if gpus := gpu_count():
             torch.cuda.set_device(index % gpus)
         self._loaded: tuple[int, Evaluator] | None = None
@@ -36,17 +41,26 @@ class _Actor:
 
 
 class Actors(AbstractContextManager["Actors"]):
-    def __init__(self, count: int, threads: int = 1) -> None:
+    def __init__(self, count: int, threads: int = 1, gpus: float = 0) -> None:
+        self._count, self.threads, self._gpus = count, threads, gpus
+        self._requests = 0
+        if not gpus:  # Others start with their first request, so that the workers have first pick.
+            _ = self.handles
+
+    @cached_property
+    def handles(self) -> list[Any]:
         import ray
 
         # They reserve no CPU: on a small machine the workers would wait for it for ever.
-        actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_RETRIES)(_Actor)
-        self.handles = [actor.remote(index) for index in range(count)]
-        self.threads = threads
-        self._requests = 0
+        actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1, max_task_retries=_RETRIES)(
+            _Actor
+        )
+        return [actor.remote(index) for index in range(self._count)]
 
     def evaluate(self, request: Request, report: Callable[[float], None]) -> Findings:
         """Calls `report(records done)` twice a second or more. An exception from it ends the wait."""
+        if self._gpus:
+            self._await_places(lambda: report(0))
         self._requests += 1
         waiting = request.shares(len(self.handles))[::-1]
         idle, running, found = list(self.handles), dict[Any, tuple[Any, range]](), dict[int, Any]()
@@ -62,10 +76,21 @@ class Actors(AbstractContextManager["Actors"]):
         call = idle[-1].summarise.remote(self._requests, request, self.threads, in_order)
         return _first_result([call], lambda: report(len(found)))[1]
 
+    def _await_places(self, tick: Callable[[], None]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+
+        def impatient_tick() -> None:
+            tick()
+            if time.monotonic() > deadline:
+                raise RunError(f"No GPU came free for an actor within {START_SECONDS} s. Try again later.")
+
+        for handle in self.handles:
+            _first_result([handle.__ray_ready__.remote()], impatient_tick)
+
     def __exit__(self, *_: object) -> None:
         import ray
 
-        for handle in self.handles:
+        for handle in vars(self).get("handles", ()):
             ray.kill(handle)
 
 

@@ -3,10 +3,12 @@
 import io
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.credentials import public
+from longloom.data_shards.errors import InputError, Preempted, RunError, exit_code
 from longloom.launch.commands import (
     benchmarks,
     corpora,
@@ -45,14 +47,22 @@ for command in (
     app.command()(command)
 
 
+@app.callback()
+def _launchers_options(
+    local_rank: Annotated[int, typer.Option("--local_rank", "--local-rank", hidden=True)] = 0,
+) -> None:
+    # The deepspeed launcher puts this before the command, and also into LOCAL_RANK, where it is read.
+    pass
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        notices.print(prefix + record.getMessage())
+        notices.print(prefix + public(record.getMessage()))
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command and exit: with 2 for bad input, 1 for work that failed, 130 after Ctrl-C."""
+    """Run a command and exit: 2 for bad input, 1 for failed work, 130 after Ctrl-C, 143 after SIGTERM."""
     logger = logging.getLogger("longloom")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
@@ -61,5 +71,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:
-        notices.print(f"Error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        notices.print(public(str(error) if isinstance(error, Preempted) else f"Error: {error}"))
+        sys.exit(exit_code(error))

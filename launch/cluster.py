@@ -1,6 +1,7 @@
 """Starting a private Ray that talks to loopback alone, or joining the user's cluster."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -17,7 +19,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.errors import InputError, RunError, first_line
+from longloom.data_shards.locations import Location
+from longloom.launch.process_group import loopback_only
 from longloom.trainer.hardware import choose_device, gpu_count
 
 log = logging.getLogger(__name__)
@@ -29,7 +33,6 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # A head reports once even with statistics off.
     "RAY_ENABLE_AUTO_CONNECT": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(START_SECONDS),
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Actors that reserve no GPU may still share the workers'.
@@ -51,10 +54,14 @@ def cluster_address(named: str | None) -> str | None:
     return None if address in (None, "", "local") else address
 
 
-def check_local_request(workers: int, threads: int | None, actors: int, device: str) -> None:
+def check_local_request(
+    workers: int, threads: int | None, actors: int, device: str, actor_gpus: float = 0
+) -> None:
     """Refuse what a private Ray could never hold, without starting one."""
     processes = most_local_workers()
-    limits = [("workers", workers, gpu_count())] if choose_device(device).type == "cuda" else []
+    workers_gpus = workers if choose_device(device).type == "cuda" else 0
+    limits = [("workers", workers_gpus, gpu_count())]
+    limits += [("GPUs, with the actors' own,", workers_gpus + _whole_gpus(actors, actor_gpus), gpu_count())]
     limits += [("workers", workers, processes), ("threads", threads or 1, processes // max(workers, 1))]
     for name, asked, most in [*limits, ("actors", actors, processes)]:
         if asked > most:
@@ -64,8 +71,13 @@ def check_local_request(workers: int, threads: int | None, actors: int, device: 
             )
 
 
-def refuse_temporary(path: Path, remedy: str) -> None:
-    if "working_dir_files" in path.resolve().parts:
+def _whole_gpus(actors: int, share: float) -> int:
+    """An actor's share cannot span two GPUs."""
+    return math.ceil(actors / int(1 / share)) if share else 0
+
+
+def refuse_temporary(path: Location, remedy: str) -> None:
+    if isinstance(path, Path) and "working_dir_files" in path.resolve().parts:
         raise InputError(
             f"{path} is in the working folder of a Ray job, which Ray deletes afterwards. {remedy}"
         )
@@ -85,18 +97,48 @@ class Cluster:
         """This machine's cores are shared out. On a cluster, a process gets one unless the recipe asks."""
         return max(1, cores() // max(processes, 1)) if self.private else 1
 
-    def check_capacity(self, workers: int, threads: int, on_gpus: bool) -> None:
-        import ray
+    def check_capacity(
+        self, workers: int, threads: int, on_gpus: bool, actors: int = 0, actor_gpus: float = 0, wait: int = 0
+    ) -> None:
+        """Refuse what the nodes could not hold even if they were idle, or wait so many seconds for more."""
+        spare_gpus = _whole_gpus(actors, actor_gpus)
+        if not (shortage := _shortage(workers, threads, on_gpus, spare_gpus)):
+            return
+        if not wait or self.private:
+            raise InputError(f"{shortage} If the cluster autoscales, give wait_for_nodes=SECONDS.")
+        from ray.util import placement_group, remove_placement_group
 
-        places = 0
-        for node in filter(lambda node: node["Alive"], ray.nodes()):
-            by_cpus = int(node["Resources"].get("CPU", 0) // threads)
-            places += min(by_cpus, int(node["Resources"].get("GPU", 0))) if on_gpus else by_cpus
-        if workers > places:
-            raise InputError(
-                f"workers is {workers}, but the cluster has room for {places} with {threads} CPUs"
-                f"{' and a GPU' if on_gpus else ''} each. Lower workers or threads, or add nodes."
-            )
+        log.info("Waiting up to %d s for more nodes.", wait)
+        # An autoscaler adds nodes for what is pending.
+        bundles = [{"CPU": threads, **({"GPU": 1} if on_gpus else {})}] * workers + [{"GPU": 1}] * spare_gpus
+        demand, deadline = placement_group(bundles), time.monotonic() + wait
+        try:
+            while shortage := _shortage(workers, threads, on_gpus, spare_gpus):
+                if time.monotonic() > deadline:
+                    raise RunError(f"The cluster has not grown enough in {wait} s. {shortage}")
+                time.sleep(1)
+        finally:
+            remove_placement_group(demand)
+
+
+def _shortage(workers: int, threads: int, on_gpus: bool, spare_gpus: int) -> str | None:
+    import ray
+
+    places = gpus = 0
+    for node in filter(lambda node: node["Alive"], ray.nodes()):
+        by_cpus, own = int(node["Resources"].get("CPU", 0) // threads), int(node["Resources"].get("GPU", 0))
+        places, gpus = places + (min(by_cpus, own) if on_gpus else by_cpus), gpus + own
+    if workers > places:
+        return (
+            f"workers is {workers}, but the cluster has room for {places} with {threads} CPUs"
+            f"{' and a GPU' if on_gpus else ''} each. Lower workers or threads, or add nodes."
+        )
+    if spare_gpus > (left := gpus - workers * on_gpus):
+        return (
+            f"The evaluation actors need {spare_gpus} GPUs of their own, and {left} are to spare. "
+            "Lower their number or their GPUs, or add nodes."
+        )
+    return None
 
 
 @contextmanager
@@ -127,7 +169,8 @@ def _joined_ray(address: str) -> Iterator[Cluster]:
             if place.scheme or not place.port:
                 raise ValueError("it is not of the form HOST:PORT")
             socket.create_connection((place.hostname, place.port), timeout=10).close()
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        with _own_sigterm():
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         reason = first_line(error)
         raise InputError(
@@ -154,17 +197,18 @@ def _private_ray() -> Iterator[Cluster]:
     try:
         try:
             os.environ["HOME"] = str(scratch)
-            ray.init(
-                address="local",
-                num_cpus=most_local_workers(),
-                num_gpus=gpu_count(),
-                object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                runtime_env={"env_vars": {"HOME": home, **_loopback_only()}},
-                _temp_dir=str(scratch),
-            )
+            with _own_sigterm():
+                ray.init(
+                    address="local",
+                    num_cpus=most_local_workers(),
+                    num_gpus=gpu_count(),
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env={"env_vars": {"HOME": home, **loopback_only()}},
+                    _temp_dir=str(scratch),
+                )
         finally:
             os.environ["HOME"] = home
         yield Cluster(private=True, logs=scratch / "session_latest" / "logs")
@@ -180,10 +224,22 @@ def _private_ray() -> Iterator[Cluster]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _loopback_only() -> dict[str, str]:
-    """Left alone, gloo and NCCL look up the host's name and listen on its outward address."""
-    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
-    return {variable: name for name in loopback for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+@contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """Keep Ray from replacing our handler, and start its processes deaf to SIGTERM.
+
+    A scheduler sends it to every process of a job, and Ray must last until the checkpoint is saved.
+    """
+    handler, mask = (
+        signal.getsignal(signal.SIGTERM),
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]),
+    )
+    try:
+        yield
+    finally:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager

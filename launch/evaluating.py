@@ -1,10 +1,10 @@
 """Evaluating a stored model on request, and adding the result to its run's record."""
 
-import os
 from contextlib import suppress
-from pathlib import Path
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import check_writable
 from longloom.eval.request import Findings, Request, digest, evaluate_here
 from longloom.launch.actors import Actors
 from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
@@ -15,19 +15,21 @@ from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 
 
-def evaluate(request: Request, actors: int, address: str | None = None) -> Findings:
+def evaluate(request: Request, actors: int, address: str | None = None, gpus: float = 0) -> Findings:
     """In Ray actors, or in this process if there are to be none."""
     request.check()
     if not actors or cluster_address(address) is None:
-        check_local_request(0, None, actors, request.device)
+        check_local_request(0, None, actors, request.device, gpus)
     run, mirror = _run_of(request.model), None
     label = _label(request, run)
     if run and (tracking := load_recipe(run.recipe).tracking).enabled:
         mirror = Mirror(run, tracking.experiment)
     with progress("Evaluating", request.size) as update:
         if actors:
-            with ray_cluster(address) as cluster, Actors(actors, cluster.threads(actors)) as pool:
-                findings = pool.evaluate(request, update)
+            with ray_cluster(address) as cluster:
+                cluster.check_capacity(0, 1, False, actors, gpus)
+                with Actors(actors, cluster.threads(actors), gpus) as pool:
+                    findings = pool.evaluate(request, update)
         else:
             findings = evaluate_here(request, update)
     if run:
@@ -38,9 +40,15 @@ def evaluate(request: Request, actors: int, address: str | None = None) -> Findi
     return findings
 
 
-def _run_of(model: Path) -> RunFolder | None:
+def _run_of(model: Location) -> RunFolder | None:
     run = RunFolder(model.parent.parent if model.parent.name == "checkpoints" else model.parent)
-    return run if run.identity.exists() and os.access(run.path, os.W_OK) else None
+    if not run.identity.exists():
+        return None
+    try:
+        check_writable(run.path)
+    except (InputError, OSError):
+        return None
+    return run
 
 
 def _label(request: Request, run: RunFolder | None) -> str:

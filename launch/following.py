@@ -2,17 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.eval.kinds import request_of_run
 from longloom.eval.request import Request
 from longloom.launch.actors import Actors
 from longloom.launch.background import repeating
 from longloom.launch.output import progress
-from longloom.trainer.plan import Plan
+from longloom.trainer.plan import Run
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +23,9 @@ class _Abandoned(Exception):
 
 
 class Follower:
-    def __init__(self, plan: Plan, actors: Actors) -> None:
+    def __init__(self, plan: Run, actors: Actors) -> None:
         self._plan, self._run, self._actors = plan, plan.run, actors
-        self._seen = max(plan.start.step - 1, 0)
+        self._seen = max(plan.run.checkpoints.latest().step - 1, 0)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -36,7 +37,7 @@ class Follower:
                 raise _Abandoned
 
         try:
-            with repeating(lambda: self.evaluate_newest(tick), seconds=0.5):
+            with repeating(lambda: self.evaluate_newest(tick), seconds=self._run.poll_seconds):
                 try:
                     yield
                 except BaseException:
@@ -47,20 +48,25 @@ class Follower:
 
     def evaluate_newest(self, tick: Callable[[], None]) -> None:
         """While training goes on. A failure here is a warning, as it must not stop the training."""
-        steps = [step for step in self._run.checkpoints.steps() if step > self._seen]
-        if not steps:
-            return
-        self._mention_skipped(steps[-1], sparing=())
-        if steps[-1] not in self._run.own_evaluations():
+        try:
+            with without_waiting():
+                steps = [step for step in self._run.checkpoints.steps() if step > self._seen]
+                if not steps:
+                    return
+                done = self._run.own_evaluations()
+        except (Unreachable, OSError):
+            return  # The next look will do as well.
+        self._mention_skipped(steps[-1], sparing=done)
+        if steps[-1] not in done:
             try:
                 self._evaluate(steps[-1], lambda done: tick())
-            except (InputError, RunError) as error:
+            except (InputError, RunError, OSError) as error:
                 log.warning("Step %d was not evaluated, and training goes on. %s", steps[-1], error)
 
     def finish(self) -> None:
         """After training: the best checkpoint and the last, whatever else was skipped."""
         last, done = self._run.checkpoints.latest(), self._run.own_evaluations()
-        self._mention_skipped(last.step, sparing=(last.best_step,))
+        self._mention_skipped(last.step, sparing=(last.best_step, *done))
         for step in sorted({last.best_step, last.step}):
             request = self._request(step)
             if step not in done:
@@ -72,10 +78,10 @@ class Follower:
                     step,
                 )
 
-    def _mention_skipped(self, newest: int, sparing: tuple[int, ...]) -> None:
-        every, done = self._plan.recipe.checkpoint_every, self._run.own_evaluations()
+    def _mention_skipped(self, newest: int, sparing: Container[int]) -> None:
+        every = self._plan.recipe.checkpoint_every
         between = range((self._seen // every + 1) * every, newest, every)
-        if skipped := [step for step in between if step not in sparing and step not in done]:
+        if skipped := [step for step in between if step not in sparing]:
             steps = ", ".join(map(str, skipped))
             log.info("Evaluation is behind training: it skips step %s and goes to step %d.", steps, newest)
         self._seen = newest
@@ -86,7 +92,7 @@ class Follower:
         try:
             findings = self._actors.evaluate(self._request(step), report)
         finally:
-            pin.unlink()
+            pin.unlink(missing_ok=True)
         findings.store(self._run)
         log.info(
             "Step %d: %s", step, ", ".join(f"{name} {value:.4g}" for name, value in findings.metrics.items())

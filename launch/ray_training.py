@@ -1,16 +1,25 @@
 """Running the workers through Ray Train."""
 
+import logging
+import os
 import tempfile
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, RunError, first_line
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import write_text
 from longloom.launch.cluster import START_SECONDS, Cluster
 from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
+from longloom.trainer.peers import Shared, has_lost_contact
 from longloom.trainer.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,13 +29,29 @@ class Placement:
     device: str
     logs: Path | None = None
     """Where Ray keeps the workers' output, if that is on this machine."""
+    restarts: int = 0
+    start_seconds: int = START_SECONDS
+    peer_timeout: int = Recipe.peer_timeout
 
 
 def place_workers(recipe: Recipe, cluster: Cluster) -> Placement:
     on_gpus = recipe.device == "cuda" or (recipe.device == "auto" and cluster.has_gpus())
     threads = recipe.threads or cluster.threads(recipe.workers)
-    cluster.check_capacity(recipe.workers, threads, on_gpus)
-    return Placement(recipe.workers, threads, "cuda" if on_gpus else "cpu", cluster.logs)
+    wait, evaluation = recipe.wait_for_nodes, recipe.evaluation
+    if wait and recipe.device == "auto" and not on_gpus and not cluster.private:
+        log.warning(
+            "The cluster has no GPU now, so its CPUs are used. With device=cuda, GPUs are waited for."
+        )
+    cluster.check_capacity(recipe.workers, threads, on_gpus, evaluation.actors, evaluation.gpus, wait)
+    return Placement(
+        recipe.workers,
+        threads,
+        "cuda" if on_gpus else "cpu",
+        cluster.logs,
+        recipe.restarts,
+        max(START_SECONDS, wait),
+        recipe.peer_timeout,
+    )
 
 
 def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str:
@@ -50,8 +75,12 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
         raise RunError(f"A node cannot run Longloom: {reason} Install it on every node.") from None
 
 
-def run_workers(work: Callable[[], None], placement: Placement, error_log: Path) -> None:
-    """Call `work` in every worker, inside one process group, and wait until all have returned."""
+def run_workers(work: Callable[[], object], placement: Placement, error_log: Location) -> None:
+    """Call `work` in every worker, inside one process group, and wait until all have returned.
+
+    After a failure, new workers call it again, unless all ranks had agreed on an error.
+    """
+    import ray
     from ray import train
     from ray.train.torch import TorchTrainer
 
@@ -59,10 +88,11 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
         def _register_sigint_handler(self, controller: object) -> None:
             """Leave Ctrl-C a KeyboardInterrupt. Ray's handler stays for good and exits as on a failure."""
 
+    os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(placement.start_seconds)
     with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        work, config = with_rendezvous(work, Path(scratch))
+        in_group, config = with_rendezvous(work, Path(scratch), placement.peer_timeout)
         trainer = Trainer(
-            lambda: work(),
+            lambda: _shared_error_of(in_group),
             torch_config=config,
             scaling_config=train.ScalingConfig(
                 num_workers=placement.workers,
@@ -72,26 +102,42 @@ def run_workers(work: Callable[[], None], placement: Placement, error_log: Path)
             run_config=train.RunConfig(
                 name=f"longloom-{uuid.uuid4().hex[:8]}",  # Ray Train would resume a name that it has seen.
                 storage_path=scratch,  # Required, though the run folder holds all that is kept.
-                failure_config=train.FailureConfig(controller_failure_limit=0),
+                failure_config=train.FailureConfig(
+                    max_failures=placement.restarts, controller_failure_limit=placement.restarts
+                ),
             ),
         )
         try:
-            trainer.fit()
-        except train.TrainingFailedError as failure:
-            raise _explain(failure, error_log, placement.logs) from None
+            error = trainer.fit().return_value
+        except (train.TrainingFailedError, ray.exceptions.RayError) as failure:
+            raise _explain(failure, error_log, placement) from None
+    if error:
+        raise error
 
 
-def _explain(failure: Exception, error_log: Path, logs: Path | None) -> Exception:
+def _shared_error_of(work: Callable[[], None]) -> Exception | None:
+    """Returned, because Ray Train restarts the workers whatever they raise."""
+    try:
+        work()
+    except Shared as error:
+        return error
+    return None
+
+
+def _explain(failure: Exception, error_log: Location, placement: Placement) -> Exception:
     causes = list(getattr(failure, "worker_failures", {}).values()) or [failure]
     for cause in causes:
         if isinstance(cause, InputError | RunError):
             return cause
     # A crash in native code speaks only on standard error, and a private Ray's logs are about to be deleted.
-    outputs = sorted(logs.glob("worker-*.err")) if logs else []
+    outputs = sorted(placement.logs.glob("worker-*.err")) if placement.logs else []
     tails = [f"--- {file.name}\n{file.read_text(errors='replace')[-8000:]}" for file in outputs]
-    error_log.write_text("\n".join([str(failure), *tails]), encoding="utf-8")
-    reason = first_line(causes[0])
+    details = ""
+    with suppress(OSError, RunError):
+        write_text(error_log, public("\n".join([str(failure), *tails])))
+        details = f"The details are in {error_log}. "
+    reason = first_line(min(causes, key=has_lost_contact))  # The others only saw the first one go.
+    after = f" (restarts={placement.restarts})" if placement.restarts else ""
     return RunError(
-        f"The workers failed: {reason}\nThe details are in {error_log}. "
-        "The same command goes on from the last checkpoint."
+        f"The workers failed{after}: {reason}\n{details}The same command goes on from the last checkpoint."
     )

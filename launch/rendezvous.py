@@ -1,44 +1,63 @@
 """How Ray Train's workers find one another."""
 
 import os
+import uuid
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
+from longloom.launch import process_group
+from longloom.launch.cluster import START_SECONDS
+from longloom.launch.preemption import note_sigterm
+from longloom.trainer.recipe import Recipe
 
-def with_rendezvous(work: Callable[[], None], scratch: Path) -> tuple[Callable[[], None], Any]:
-    """The workers' function and Ray Train's `TorchConfig`.
 
-    A Ray on loopback is on one machine, so its workers meet in a file. torch's usual TCP store would listen
-    on every interface and send a DNS query.
-    """
-    import ray
+def with_rendezvous(
+    work: Callable[[], object], scratch: Path, peer_timeout: int = Recipe.peer_timeout
+) -> tuple[Callable[[], None], Any]:
+    """The workers' function and Ray Train's `TorchConfig`, whose own store listens on every interface."""
     from ray.train.backend import Backend
     from ray.train.torch import TorchConfig
-
-    if any(node["NodeManagerAddress"] != "127.0.0.1" for node in ray.nodes()):
-        return work, TorchConfig()
 
     class NoProcessGroup(Backend):
         share_cuda_visible_devices = True
 
+        def on_start(self, worker_group: Any, backend_config: Any) -> None:
+            worker_group.execute(note_sigterm)  # In the main thread, which the workers' function is not.
+
     class Config(TorchConfig):
         backend_cls = NoProcessGroup
 
-    return lambda: _in_process_group(work, scratch / "rendezvous"), Config()
+    return lambda: _in_process_group(work, scratch, peer_timeout), Config()
 
 
-def _in_process_group(work: Callable[[], None], file: Path) -> None:
+def _in_process_group(work: Callable[[], object], scratch: Path, peer_timeout: int) -> None:
     from ray.train import get_context
     from ray.train.torch import get_device
 
     rank, ranks, device = get_context().get_world_rank(), get_context().get_world_size(), get_device()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=dist.FileStore(str(file), ranks), rank=rank, world_size=ranks)
+    process_group.join(_store(rank, ranks, scratch), rank, ranks, device, peer_timeout)
     work()
+
+
+def _store(rank: int, ranks: int, scratch: Path) -> dist.Store:
+    """A new one after each restart."""
+    import ray
+    from ray.train.collective import broadcast_from_rank_zero
+
+    address = ray.util.get_node_ip_address()
+    if process_group.is_loopback(address):
+        # Such a Ray is on one machine, so a file will do. A TCP store would send a DNS query.
+        os.environ.update(process_group.loopback_only())
+        return dist.FileStore(broadcast_from_rank_zero(str(scratch / uuid.uuid4().hex)), ranks)
+    process_group.use_interface_of(address)
+    if rank == 0:
+        store = process_group.serve_store(address, 0, START_SECONDS)
+        broadcast_from_rank_zero((address, store.port))
+        return store
+    host, port = broadcast_from_rank_zero(None)
+    return dist.TCPStore(host, port, timeout=timedelta(seconds=START_SECONDS))

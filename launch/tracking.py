@@ -4,18 +4,23 @@ import logging
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.credentials import public
+from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
+from longloom.data_shards.locations import Location
+from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.data_shards.stored import Format
 from longloom.launch.background import repeating
 from longloom.launch.cluster import refuse_temporary
+from longloom.trainer.lease import check_leases
 from longloom.trainer.recipe import keys
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
@@ -37,11 +42,6 @@ def _mlflow() -> Any:
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     return mlflow
-
-
-def public(text: str) -> str:
-    """Without the user name and password of any address in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def _known_runs(run: RunFolder) -> dict[str, str]:
@@ -84,7 +84,8 @@ class Mirror:
         self._run, self._experiment, self.uri = run, experiment, tracking_uri(run)
         self.run_id: str | None = None
         self._client: Any = None
-        self._offset, self._sent, self._uploaded = 0, set[tuple[str, int]](), set[str]()
+        self._place, self._sent, self._uploaded = (0, b""), set[tuple[str, int]](), set[str]()
+        self._unconfirmed: dict[tuple[str, int], Any] = {}
         self._warned = False
         if file := _sqlite_file(self.uri):
             refuse_temporary(file, "Set MLFLOW_TRACKING_URI to a server, or to sqlite:////absolute/path.db.")
@@ -99,14 +100,18 @@ class Mirror:
         """Mirror the folder while the block runs, off the main thread, and then say how the run ended."""
         status = "FAILED"
         try:
-            with repeating(lambda: self.try_sync("RUNNING"), seconds=2):
+            with repeating(lambda: self._poll("RUNNING"), seconds=max(2, self._run.poll_seconds)):
                 yield
             status = "FINISHED"
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit, Preempted):
             status = "KILLED"
             raise
         finally:
             self._warned = False
+            self.try_sync(status) if status == "FINISHED" else self._poll(status)
+
+    def _poll(self, status: str) -> None:
+        with without_waiting(), suppress(RunError):  # The run folder is out of reach, or another job's now.
             self.try_sync(status)
 
     def try_sync(self, status: str | None = None) -> None:
@@ -127,6 +132,9 @@ class Mirror:
                 self._client.update_run(self.run_id, status=status)
             elif status not in (None, "RUNNING"):
                 self._client.set_terminated(self.run_id, status)
+        except RunError:
+            self._client = None
+            raise
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
             self._client = None  # What a failed call left behind is learnt on connecting again.
             reason = public(first_line(error))[:200]
@@ -156,9 +164,18 @@ class Mirror:
         if found is None or found.info.lifecycle_stage != "active":
             return None
         # A folder that was moved keeps its MLflow run. A copy gets its own.
-        owner = RunFolder(found.data.tags.get("run_folder", self._run.path))
-        is_copy = owner.identity.exists() and not owner.path.samefile(self._run.path)
-        return None if is_copy else found
+        return None if self._is_copy_of(found.data.tags.get("run_folder", self._run.path)) else found
+
+    def _is_copy_of(self, name: str | Location) -> bool:
+        other, own = RunFolder(name), self._run.path
+        if other.path == own:
+            return False
+        if isinstance(other.path, Path) and isinstance(own, Path):
+            return other.identity.exists() and not other.path.samefile(own)
+        try:
+            return other.identity.exists()
+        except (InputError, Unreachable):
+            return True
 
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
@@ -177,34 +194,40 @@ class Mirror:
             params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
             tags=[entities.RunTag(*tag) for tag in (tags | {"run_folder": str(self._run.path)}).items()],
         )
-        self._client.log_artifact(self.run_id, str(self._run.recipe))
+        self._upload(self._run.recipe)
 
     def _send_news(self) -> None:
-        lines, offset = self._run.metrics.read_from(self._offset)
+        lines, place = self._run.metrics.read_on(self._place)
         points = {
             (key, line["step"]): value for line in lines for key, value in line.items() if key != "step"
         }
-        evaluations = {
-            name: found for name, found in self._run.stored_evaluations() if name not in self._uploaded
-        }
+        evaluations = dict(self._run.stored_evaluations(apart_from=self._uploaded))
         for found in evaluations.values():
             prefix = f"{found['label']}/" if found["label"] else ""
             points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
+        # A call that timed out may yet take effect. MLflow drops a repeat only if its time is the same too.
         now, metric = int(time.time() * 1000), _mlflow().entities.Metric
         news = [
-            metric(key, value, now, step)
+            self._unconfirmed.setdefault((key, step), metric(key, value, now, step))
             for (key, step), value in points.items()
             if (key, step) not in self._sent
         ]
+        if news:
+            check_leases(self._run.path)
         for start in range(0, len(news), _METRICS_IN_A_CALL):
             self._client.log_batch(self.run_id, metrics=news[start : start + _METRICS_IN_A_CALL])
         self._sent.update(points)
-        self._offset = offset
+        self._place, self._unconfirmed = place, {}
         for name in evaluations:
             for file in (self._run.evaluations / f"{name}.json", self._run.samples / f"{name}.jsonl"):
                 if file.exists():
-                    self._client.log_artifact(self.run_id, str(file), file.parent.name)
+                    self._upload(file, file.parent.name)
             self._uploaded.add(name)
+
+    def _upload(self, file: Location, folder: str | None = None) -> None:
+        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+            (copy := Path(scratch, file.name)).write_bytes(file.read_bytes())
+            self._client.log_artifact(self.run_id, str(copy), folder)
 
 
 def check_store_exists(uri: str) -> None:

@@ -1,25 +1,45 @@
 """What each training process runs, once it is in a process group. It needs neither Ray nor MLflow."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import torch
 import torch.distributed as dist
 
+from longloom.data_shards.retries import expect_answers
 from longloom.trainer.hardware import choose_device
+from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
+from longloom.trainer.peers import together
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.run_folder import SECONDS_FOR_ORPHANS_TO_END, RunFolder
+
+log = logging.getLogger(__name__)
 
 
-def run_worker(recipe: Recipe, threads: int) -> None:
+def run_worker(
+    recipe: Recipe,
+    threads: int,
+    mark: str | None = None,
+    stop: Callable[[], bool] = lambda: False,
+    has_terminal: bool = False,
+) -> int:
+    """Returns the step reached: the last, unless it was asked to stop. `mark` is from `RunFolder.marked`."""
     torch.set_num_threads(threads)
-    run, logger = RunFolder(recipe.out), logging.getLogger("longloom")
+    expect_answers()
+    run, journal = RunFolder(recipe.out), None
     with ExitStack() as stack:
-        if dist.get_rank() == 0:
-            stack.enter_context(run.lease("worker"))
-            # A worker has no terminal, so its warnings go where the command can show them.
-            handler = logging.FileHandler(run.worker_warnings, delay=True, encoding="utf-8")
-            logger.addHandler(handler)
-            stack.callback(logger.removeHandler, handler)
-        Loop(recipe, choose_device(recipe.device)).train()
+        with together():
+            if mark:
+                run.require_mark(mark)
+        with together():
+            if dist.get_rank() == 0:
+                stack.enter_context(run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END))
+                journal = open_journal(run)
+                stack.enter_context(journal.running(with_warnings=not has_terminal))
+                if run.worker_status.exists():  # Other workers of this job were here before.
+                    log.warning("The workers were restarted, and go on from step %d.", run.recover().step)
+        loop = Loop(recipe, choose_device(recipe.device), journal)
+        loop.train(stop)
+    return loop.progress.step

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import uuid
 from dataclasses import dataclass
 
 import pytest
@@ -56,6 +57,30 @@ def shared_ray():
         # Ray tells of a killed actor seconds later, which would land in the output of some other test.
         patch.setattr("ray._private.worker.print_to_stdstream", lambda *args, **kwargs: None)
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.servers import S3Server
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, node_cache):
+    """An empty folder in a real S3 server, as a `RemotePath`."""
+    return s3_server.bucket / uuid.uuid4().hex[:8]
+
+
+@pytest.fixture
+def node_cache(tmp_path_factory, monkeypatch):
+    """The folder of a node cache that is this test's own."""
+    folder = tmp_path_factory.mktemp("node-cache")
+    monkeypatch.setenv("LONGLOOM_NODE_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

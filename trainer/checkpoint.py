@@ -3,14 +3,16 @@ workers or the ZeRO stage, and exists only once its manifest, written last, does
 
 import logging
 import re
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from longloom.data_shards.errors import InputError, NewerFormatError
-from longloom.data_shards.stored import Format, file_sha256, finish_file
+from longloom.data_shards.errors import InputError, NewerFormatError, RunError, reason_of
+from longloom.data_shards.locations import Location, move_folder, remove_folder
+from longloom.data_shards.node_cache import local_folder
+from longloom.data_shards.stored import Format, file_sha256, filling
+from longloom.trainer.lease import check_leases
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +27,16 @@ class Progress:
 
     step: int = 0
     best_step: int = 0
+    """0 until a checkpoint has been validated. One that is saved on SIGTERM is not."""
     best_loss: float | None = None
     truncated_texts: int = 0
 
 
 class Checkpoints:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Location) -> None:
         self.root = root
 
-    def folder(self, step: int) -> Path:
+    def folder(self, step: int) -> Location:
         return self.root / f"step-{step:08d}"
 
     def steps(self) -> list[int]:
@@ -53,21 +56,34 @@ class Checkpoints:
 
     def commit(self, progress: Progress, write: Callable[[Path], None]) -> None:
         folder = self.folder(progress.step)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        write(folder)
-        files = sorted(folder.iterdir())
-        for file in files:
-            finish_file(file)
-        checksums = {file.name: file_sha256(file) for file in files}
-        CHECKPOINT_FORMAT.write(folder / MANIFEST, {"progress": asdict(progress), "files": checksums})
+        check_leases(self.root.parent)
+        self._remove(progress.step)
+        try:
+            with filling(folder) as local:
+                write(local)
+                checksums = {file.name: file_sha256(file) for file in sorted(local.iterdir())}
+            check_leases(self.root.parent)
+            CHECKPOINT_FORMAT.write(folder / MANIFEST, {"progress": asdict(progress), "files": checksums})
+        except Exception as error:
+            # safetensors and tokenizers report a full disk in errors of their own.
+            if not isinstance(error, OSError) and "os error" not in str(error):
+                raise
+            self._remove(progress.step)
+            raise RunError(
+                f"Cannot write the checkpoint {folder}: {reason_of(error)}. {self.last_kept()}"
+                "Make room there, and run the same command again."
+            ) from None
+
+    def last_kept(self) -> str:
+        """A sentence for an error message, or nothing."""
+        return f"The checkpoint of step {steps[-1]} is kept. " if (steps := self.steps()) else ""
 
     def newest_whole(self) -> Progress:
         """Where a run can go on: the newest checkpoint that is undamaged, together with its best one."""
         faults = []
         for step in reversed(self.steps()):
             fault = self._fault(step)
-            if fault is None and (progress := self.progress(step)).best_step != step:
+            if fault is None and (progress := self.progress(step)).best_step not in (0, step):
                 fault = self._fault(progress.best_step)
             if fault is None:
                 return progress
@@ -85,10 +101,10 @@ class Checkpoints:
             folder = self.folder(later)
             if (folder / MANIFEST).exists():
                 earlier = len(list(self.root.glob(f"{folder.name}.damaged-*")))
-                folder.rename(folder.with_suffix(f".damaged-{earlier + 1}"))
+                move_folder(folder, folder.with_suffix(f".damaged-{earlier + 1}"))
             else:
                 log.info("The checkpoint of step %d was cut off while it was written, and is skipped.", later)
-                shutil.rmtree(folder)
+                remove_folder(folder)
 
     def prune(self, keep: int) -> None:
         """Keep the newest few, the best as each of them knows it, and the one that is being evaluated."""
@@ -99,12 +115,15 @@ class Checkpoints:
                 kept.add(self.progress(step).best_step)
         for step in self._begun():
             if step not in kept and not self.pin(step).exists():
-                (self.folder(step) / MANIFEST).unlink(missing_ok=True)
-                shutil.rmtree(self.folder(step), ignore_errors=True)
+                self._remove(step)
 
-    def pin(self, step: int) -> Path:
+    def pin(self, step: int) -> Location:
         """While this file exists, the checkpoint is not pruned."""
         return self.folder(step).with_suffix(".pin")
+
+    def _remove(self, step: int) -> None:
+        (self.folder(step) / MANIFEST).unlink(missing_ok=True)
+        remove_folder(self.folder(step))
 
     def _begun(self) -> list[int]:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
@@ -118,8 +137,9 @@ class Checkpoints:
             raise
         except (InputError, KeyError):
             return f"{folder / MANIFEST} is missing or damaged"
-        present = {file.name for file in folder.iterdir()}
+        local = local_folder(folder)
+        present = {file.name for file in local.iterdir()}
         for name, checksum in files.items():
-            if name not in present or file_sha256(folder / name) != checksum:
+            if name not in present or file_sha256(local / name) != checksum:
                 return f"{folder / name} is missing or damaged"
         return None

@@ -3,8 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,15 +14,21 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import RunError
+from longloom.data_shards.locations import read_from
+from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.data_shards.stream import HeldOut, prefetched
-from longloom.trainer.checkpoint import OPTIMIZER
+from longloom.trainer.checkpoint import OPTIMIZER, Progress
 from longloom.trainer.engine import Engine
+from longloom.trainer.journal import Journal, open_journal
 from longloom.trainer.models.bart_files import open_tensors
 from longloom.trainer.optimizers import learning_rate
+from longloom.trainer.peers import FAULTS, of_rank_zero, raise_first, together
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import Batch, make_task, training_stream
+
+_STEPS_FETCHED_AHEAD = 8
 
 
 def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:
@@ -32,34 +38,37 @@ def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:
 class Loop:
     """One rank's part in a run, from its newest checkpoint to its last step."""
 
-    def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.run, corpus = recipe, RunFolder(recipe.out), Corpus(Path(recipe.data))
-        self.progress = self.run.checkpoints.latest()
-        checkpoint = self.run.checkpoints.folder(self.progress.step) if self.progress.step else None
-        self.task = make_task(recipe, corpus, checkpoint)
-        self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
-        stored = self.run.path / "deepspeed.json"
-        settings = json.loads(stored.read_text(encoding="utf-8")) if stored.exists() else None
-        self.engine = Engine(self.task.build_model(), recipe, device, settings)
+    def __init__(self, recipe: Recipe, device: torch.device, journal: Journal | None = None) -> None:
+        self.recipe, self.run, is_first = recipe, RunFolder(recipe.out), dist.get_rank() == 0
+        self._journal = (journal or open_journal(self.run)) if is_first else None
+        self._fault: Exception | None = None
+        self._wants_to_stop = self._is_stopping = False
+        with together():
+            latest = self.run.checkpoints.latest() if is_first else Progress()
+        self.progress = of_rank_zero(latest)
+        self._announce("loading")
+        with together():
+            self._corpus = corpus = Corpus(recipe.data)
+            step = self.progress.step
+            checkpoint = local_folder(self.run.checkpoints.folder(step)) if step else None
+            self.task = make_task(recipe, corpus, checkpoint)
+            self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
+            model, settings = self.task.build_model(), json.loads(read_from(self.run.deepspeed) or "{}")
+        self.engine = Engine(model, recipe, device, settings)
         self.empty = self.task.empty_batch()
         if checkpoint:
-            self.update([], self.progress.step, rate=0.0)  # Changes no weight, and creates the moments.
+            self.update([], step, rate=0.0)  # Changes no weight, and creates the moments.
             with open_tensors(checkpoint / OPTIMIZER) as file:
-                self.engine.restore_optimizer(file.get_tensor, self.progress.step)
+                self.engine.restore_optimizer(file.get_tensor, step)
 
-    def train(self) -> None:
-        recipe, engine = self.recipe, self.engine
-        steps = range(self.progress.step + 1, recipe.last_step + 1)
-
-        def prepare(step: int) -> Sequence[Batch]:
-            return self.task.micro_batches(self.stream.draws(step, engine.rank, engine.ranks))
-
-        self._announce("")
+    def train(self, stop: Callable[[], bool] = lambda: False) -> None:
+        """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
+        recipe, steps = self.recipe, range(self.progress.step + 1, self.recipe.last_step + 1)
         tokens, seconds = 0, 0.0
-        with closing(prefetched(prepare, steps)) as prepared:
+        with closing(self._prepared(steps)) as prepared:
             for step in steps:
                 started, rate = time.perf_counter(), learning_rate(recipe, step)
-                means, counts = self.update(next(prepared), step, rate)
+                means, counts = self.update(self._next(prepared, stop), step, rate)
                 tokens, seconds = tokens + counts["tokens"], seconds + time.perf_counter() - started
                 truncated = self.progress.truncated_texts + counts["truncated_texts"]
                 self.progress = replace(self.progress, step=step, truncated_texts=truncated)
@@ -72,6 +81,10 @@ class Loop:
                     tokens, seconds = 0, 0.0
                 if step % recipe.checkpoint_every == 0 or step == recipe.last_step:
                     self.checkpoint()
+                elif self._is_stopping:
+                    self._save()  # Not validated, so that the best checkpoint is that of an unbroken run.
+                if self._is_stopping:
+                    return
 
     def update(
         self, batches: Sequence[Batch], step: int, rate: float
@@ -91,7 +104,9 @@ class Loop:
 
     def validate(self) -> dict[str, float]:
         share = range(self.engine.rank, len(self.held_out), self.engine.ranks)
-        batches, counts = self._agree(self.task.micro_batches([self.held_out[index] for index in share]))
+        with together():
+            own = self.task.micro_batches([self.held_out[index] for index in share])
+        batches, counts = self._agree(own)
         return self._means([self.engine.measure(batch) for batch in batches], counts)
 
     def checkpoint(self) -> None:
@@ -103,22 +118,66 @@ class Loop:
             self._log({f"val_{name}": value for name, value in means.items()})
         if loss is None or self.progress.best_loss is None or loss < self.progress.best_loss:
             self.progress = replace(self.progress, best_step=step, best_loss=loss)
+        self._save()
+
+    def _save(self) -> None:
         self._announce("saving")
         weights = self.engine.weights()
+        with together():
+            if self._journal:
+                self._commit(weights, self._journal)
+                if self.progress.best_step == self.progress.step:
+                    self.run.export(self.progress.step)
+                self.run.checkpoints.prune(self.recipe.keep_checkpoints)
+            else:
+                self.engine.save_optimizer(None)
+
+    def _commit(self, weights: dict[str, Tensor], journal: Journal) -> None:
+        """Rank 0's part. The other ranks wait to hand over their moments, whatever fails before that."""
+        step, peers_wait = self.progress.step, True
 
         def write(folder: Path) -> None:
+            nonlocal peers_wait
             self.task.save_model(weights, step, folder)
+            weights.clear()
+            peers_wait = False
             self.engine.save_optimizer(folder / OPTIMIZER)
 
-        if self.engine.rank:
-            self.engine.save_optimizer(None)
-        else:
-            self._require_finite("a weight", all(bool(w.isfinite().all()) for w in weights.values()), step)
+        try:
+            if not all(bool(weight.isfinite().all()) for weight in weights.values()):
+                raise self._not_finite("a weight", step)
+            journal.flush()
             self.run.checkpoints.commit(self.progress, write)
-            if self.progress.best_step == step:
-                self.run.export(step)
-            self.run.checkpoints.prune(self.recipe.keep_checkpoints)
-        dist.barrier()
+        except FAULTS:
+            if peers_wait:
+                with suppress(ValueError):  # It says that nothing was saved.
+                    self.engine.save_optimizer(None)
+            raise
+
+    def _prepared(self, steps: range) -> Generator[Sequence[Batch]]:
+        """Each step's micro-batches, made in the background while remote shards come further ahead."""
+        share = self.engine.rank, self.engine.ranks
+
+        def prepare(step: int) -> Sequence[Batch]:
+            if self._corpus.is_cached:
+                newest = step + _STEPS_FETCHED_AHEAD
+                for later in range(step if step == steps.start else newest, min(newest + 1, steps.stop)):
+                    self._corpus.prefetch(shards := self.stream.shards_of(later, *share))
+                    self.task.prefetch(shards)
+            return self.task.micro_batches(self.stream.draws(step, *share))
+
+        return prefetched(prepare, steps)
+
+    def _next(self, prepared: Generator[Sequence[Batch]], stop: Callable[[], bool]) -> Sequence[Batch]:
+        """A fault and a wish to stop are kept for `_agree`, which tells the other ranks."""
+        try:
+            batches = next(prepared)
+            if self._journal:
+                self._journal.check()
+            self._wants_to_stop = stop() or bool(self._journal and self._journal.is_asked_to_stop())
+        except FAULTS as error:
+            batches, self._fault = [], error
+        return batches
 
     def _agree(self, batches: Sequence[Batch]) -> tuple[list[Batch], dict[str, int]]:
         """The global counts, and this rank's micro-batches filled up to the number that every rank will run.
@@ -126,16 +185,18 @@ class Loop:
         Ranks that run unequal numbers hang ZeRO, or silently get wrong gradients.
         """
         names = list(self.empty.counts)
-        table = torch.zeros(self.engine.ranks, 1 + len(names), dtype=torch.long)
-        table[self.engine.rank] = torch.tensor(
-            [len(batches), *(sum(b.counts[n] for b in batches) for n in names)]
-        )
+        own = [len(batches), self._fault is not None, self._wants_to_stop]
+        own += [sum(batch.counts[name] for batch in batches) for name in names]
+        table = torch.zeros(self.engine.ranks, len(own), dtype=torch.long)
+        table[self.engine.rank] = torch.tensor(own)
         table = table.to(self.engine.device)
         dist.all_reduce(table)
-        missing = max(int(table[:, 0].max()), 1) - len(batches)
-        return [*batches, *[self.empty] * missing], dict(
-            zip(names, table[:, 1:].sum(0).tolist(), strict=True)
-        )
+        sizes, faults, stops, *counts = table.T.tolist()
+        if any(faults):
+            raise_first(self._fault)
+        self._is_stopping = any(stops)
+        missing = max(*sizes, 1) - len(batches)
+        return [*batches, *[self.empty] * missing], dict(zip(names, map(sum, counts), strict=True))
 
     def _means(self, sums: Sequence[Mapping[str, Tensor]], counts: Mapping[str, int]) -> dict[str, float]:
         terms = self.task.terms
@@ -149,18 +210,21 @@ class Loop:
         return {"loss": sum(terms[name] * mean for name, mean in means.items()), **means}
 
     def _require_finite(self, what: str, finite: bool, step: int) -> None:
+        """Of a figure that is the same on every rank."""
         if not finite:
-            steps = self.run.checkpoints.steps()
-            kept = f"The checkpoint of step {steps[-1]} is kept. " if steps else ""
-            raise RunError(
-                f"Training stopped at step {step}, where {what} is not a finite number. {kept}"
-                "Try a lower lr in a new run folder, or precision=fp32."
-            )
+            with together():
+                raise self._not_finite(what, step)
+
+    def _not_finite(self, what: str, step: int) -> RunError:
+        return RunError(
+            f"Training stopped at step {step}, where {what} is not a finite number. "
+            f"{self.run.checkpoints.last_kept()}Try a lower lr in a new run folder, or precision=fp32."
+        )
 
     def _log(self, values: Mapping[str, float]) -> None:
-        if self.engine.rank == 0:
-            self.run.metrics.append({"step": self.progress.step, **values})
+        if self._journal:
+            self._journal.log({"step": self.progress.step, **values})
 
     def _announce(self, note: str) -> None:
-        if self.engine.rank == 0:
-            self.run.set_status(self.progress.step, note)
+        if self._journal:
+            self._journal.announce(self.progress.step, note)

@@ -3,45 +3,54 @@
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location, absolute
+from longloom.data_shards.node_cache import local_folder
+from longloom.data_shards.remote import RemotePath
+from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.loop import validation_set
-from longloom.trainer.models.card import CARD, Card, find_model
+from longloom.trainer.models.card import CARD, Card, locate_model
 from longloom.trainer.recipe import Recipe, fixed_differences
 from longloom.trainer.recipe_files import load_recipe, save_recipe
-from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
 from longloom.trainer.tasks.task import Task, make_task, training_stream
 
 log = logging.getLogger(__name__)
 
-_SECONDS_FOR_ORPHANS_TO_END = 120
-
 
 @dataclass
-class Plan:
+class Run:
+    """All that the evaluation of a run needs."""
+
     recipe: Recipe
     corpus: Corpus
     run: RunFolder
+
+
+@dataclass
+class Plan(Run):
     task: Task
     start: Progress
+    deepspeed: dict[str, Any] = field(default_factory=dict)
 
-    def prepare_data(self, report: Callable[[float, float], None]) -> None:
+    def prepare_data(self, report: Callable[[float, float], None], spread: Spread | None = None) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
-        shards = training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
-        shards += validation_set(self.recipe, self.corpus).shards_reached()
-        for shard in shards:
-            self.corpus.open(shard)
-        self.task.fill_caches(shards, report)
+        shards = validation_set(self.recipe, self.corpus).shards_reached()
+        shards += training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
+        self.corpus.check(shards)
+        self.task.fill_caches(shards, report, spread)
 
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""
-        run, start = self.run, self.start
+        run = self.run
         versions = RUN_FORMAT.read(run.identity)["code_versions"] if run.identity.exists() else []
         if versions[-1:] != [code_version]:
             versions.append(code_version)
@@ -49,14 +58,12 @@ class Plan:
         RUN_FORMAT.write(
             run.identity, {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions}
         )
-        if settings := read_settings(self.recipe):
-            write_text(run.path / "deepspeed.json", json.dumps(settings, indent=1) + "\n")
+        if self.deepspeed:
+            write_text(run.deepspeed, json.dumps(self.deepspeed, indent=1) + "\n")
         else:
-            (run.path / "deepspeed.json").unlink(missing_ok=True)
-        run.rewind(start.step)
-        exported = Card.read(run.model).step if (run.model / CARD).exists() else 0
-        if start.step and exported != start.best_step:
-            run.export(start.best_step)
+            run.deepspeed.unlink(missing_ok=True)
+        run.rewind(self.start.step)
+        run.export_best(self.start)
 
 
 def plan_run(recipe: Recipe) -> Plan:
@@ -66,14 +73,12 @@ def plan_run(recipe: Recipe) -> Plan:
             raise InputError(f"The recipe has no '{key}'. Add {key}=PATH, naming {what}.")
     if recipe.init == "":  # Most likely an unset shell variable, which must not turn HINT into its baseline.
         raise InputError("init is empty. Name a run folder, or leave the key out.")
-    corpus = Corpus(Path(recipe.data).expanduser().resolve())
+    corpus = Corpus(absolute(recipe.data))
     recipe = _resolved(recipe, corpus)
-    read_settings(recipe)
-    run, start = RunFolder(recipe.out), Progress()
+    run, start, deepspeed = RunFolder(recipe.out), Progress(), read_settings(recipe)
     if run.identity.exists():
         recipe = _resumed(recipe, corpus, run)
-        # The workers of a job that was killed take some seconds to notice.
-        with run.lease("worker", wait=_SECONDS_FOR_ORPHANS_TO_END):
+        with run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END):
             start = run.checkpoints.newest_whole()
         if not start.step and (run.model / CARD).exists():
             raise InputError(
@@ -82,26 +87,27 @@ def plan_run(recipe: Recipe) -> Plan:
             )
     elif run.path.is_file() or any(not _harmless(path, run) for path in run.path.glob("*")):
         raise InputError(f"{run.path} exists and is no run folder. Choose a new or empty folder as out.")
-    if start.step > recipe.last_step:
-        raise InputError(f"{run.path} is at step {start.step} already. Give steps={start.step} or more.")
-    task = make_task(recipe, corpus, run.checkpoints.folder(start.step) if start.step else None)
+    fewest = start.step if start.best_step else start.step + 1  # A run must end with a validated model.
+    if recipe.last_step < fewest:
+        raise InputError(f"{run.path} is at step {start.step} already. Give steps={fewest} or more.")
+    task = make_task(recipe, corpus, local_folder(run.checkpoints.folder(start.step)) if start.step else None)
     if recipe.init and not start.step:
         _mention_origin(RunFolder(recipe.init))
-    return Plan(recipe, corpus, run, task, start)
+    return Plan(recipe, corpus, run, task, start, deepspeed)
 
 
 def _mention_origin(origin: RunFolder) -> None:
-    log.info("init is the model of step %d in %s.", Card.read(find_model(origin.path)).step, origin.path)
+    log.info("init is the model of step %d in %s.", Card.read(locate_model(origin.path)).step, origin.path)
     if origin.identity.exists() and (steps := origin.checkpoints.steps()):
         planned = load_recipe(origin.recipe).last_step
         if steps[-1] < planned:
             log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
 
 
-def _harmless(path: Path, run: RunFolder) -> bool:
+def _harmless(path: Location, run: RunFolder) -> bool:
     """Whether a file may be in a folder that has no run yet: a start that was cut short leaves these."""
     if path != run.recipe:
-        return path.name.startswith(".")
+        return path.name.startswith(".") or path == run.cache
     return path.read_bytes().startswith(b"format_version:")
 
 
@@ -114,19 +120,24 @@ def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
             f"workers is {recipe.workers}, and must be at most lanes ({recipe.lanes}). Raise lanes."
         )
 
-    def absolute(path: str) -> str:
-        return str(Path(path).expanduser().resolve())
+    def settled(name: str) -> str:
+        place = absolute(name)
+        return place.with_credentials if isinstance(place, RemotePath) else str(place)
+
+    cache = recipe.cache
+    if not cache and isinstance(corpus.path, RemotePath) and not corpus.path.is_writable:
+        cache = str(RunFolder(recipe.out).cache)
 
     def model(name: str) -> str:
-        return absolute(name) if name != "random" and Path(name).expanduser().is_dir() else name
+        return settled(name) if name != "random" and Path(name).expanduser().is_dir() else name
 
     return replace(
         recipe,
-        data=absolute(recipe.data),
-        out=absolute(recipe.out),
-        init=absolute(recipe.init) if recipe.init else None,
-        cache=absolute(recipe.cache) if recipe.cache else None,
-        deepspeed=absolute(recipe.deepspeed) if recipe.deepspeed else recipe.deepspeed,
+        data=settled(recipe.data),
+        out=settled(recipe.out),
+        init=settled(recipe.init) if recipe.init else None,
+        cache=settled(cache) if cache else None,
+        deepspeed=settled(recipe.deepspeed) if recipe.deepspeed else recipe.deepspeed,
         backbone=model(recipe.backbone),
         teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),

@@ -1,6 +1,7 @@
 """Recipes in YAML: bundled or the user's own, extended, overridden and stored."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,8 +12,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
+from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, first_line, suggest
+from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.readers.text import read_lines
+from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
 
@@ -25,8 +29,17 @@ def bundled_recipes() -> dict[str, Path]:
     return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in paths}
 
 
-def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
     """A recipe by path or bundled name, with `key=value` overrides applied and every value checked."""
+    if isinstance(place := locate(name), RemotePath):
+        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+            try:
+                place.download(copy := Path(scratch, place.name))
+                return load_recipe(copy, overrides)
+            except FileNotFoundError:
+                raise InputError(f"There is no recipe at {place}. Check the address.") from None
+            except InputError as error:
+                raise InputError(str(error).replace(scratch, str(place.parent))) from None
     merged = OmegaConf.structured(Recipe)
     defaults = {key: value for key, value, _ in keys(Recipe())}
     settings = [*_file_settings(_locate(str(name), Path()), ()), *map(_override, overrides)]
@@ -51,8 +64,12 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     return recipe
 
 
-def save_recipe(recipe: Recipe, path: Path) -> None:
-    write_text(path, yaml.safe_dump(asdict(recipe), sort_keys=False, allow_unicode=True))
+def save_recipe(recipe: Recipe, path: Location) -> None:
+    """Without any credentials that its addresses hold."""
+    values = {
+        key: public(value) if isinstance(value, str) else value for key, value in asdict(recipe).items()
+    }
+    write_text(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
 def _literal(value: Any) -> Any:

@@ -1,124 +1,139 @@
 """The run folder, which is the record of a run. Each file has one writer at a time."""
 
-import json
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+import uuid
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import Location, copy_file, locate, move_folder, read_from, remove_folder
+from longloom.data_shards.retries import without_waiting
+from longloom.data_shards.stored import Format, filling
+from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints, Progress
+from longloom.trainer.lease import lease
+from longloom.trainer.metrics_log import MetricsLog
+from longloom.trainer.models.card import CARD, Card
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import Format, finish_file, write_text
-from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints
+__all__ = ["EVALUATION_FORMAT", "RUN_FORMAT", "MetricsLog", "RunFolder"]
 
 RUN_FORMAT = Format("longloom-run", 1)
 EVALUATION_FORMAT = Format("longloom-evaluation", 1)
-
-
-class MetricsLog:
-    """`metrics.jsonl`: a JSON object a line, each with its `step`."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def append(self, line: Mapping[str, float]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
-
-    def read_from(self, offset: int) -> tuple[list[dict[str, Any]], int]:
-        """The finished lines after a byte offset, and the offset after them."""
-        try:
-            with self.path.open("rb") as file:
-                file.seek(offset)
-                data = file.read()
-        except FileNotFoundError:
-            return [], offset
-        finished = data[: data.rfind(b"\n") + 1]
-        lines = []
-        for text in filter(bytes.strip, finished.splitlines()):
-            try:
-                line = json.loads(text)
-                lines.append(line | {"step": int(line["step"])})
-            except (ValueError, KeyError, TypeError):
-                raise InputError(
-                    f"{self.path} has a damaged line, {text[:60]!r}. Delete that line."
-                ) from None
-        return lines, offset + len(finished)
-
-    def read(self) -> list[dict[str, Any]]:
-        return self.read_from(0)[0]
-
-    def rewind(self, step: int) -> None:
-        write_text(
-            self.path, "".join(json.dumps(line) + "\n" for line in self.read() if line["step"] <= step)
-        )
+SECONDS_FOR_ORPHANS_TO_END = 120  # The workers of a job that was killed take a while to notice.
+_SECONDS_FOR_A_FILE_TO_SHOW = 5
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | Location) -> None:
+        self.path = locate(path)
         self.identity = self.path / "run.json"
         self.recipe = self.path / "recipe.yaml"
+        self.deepspeed = self.path / "deepspeed.json"
         self.model = self.path / "model"
+        self.cache = self.path / "cache"
         self.samples = self.path / "samples"
         self.evaluations = self.path / "evaluations"
         self.metrics = MetricsLog(self.path / "metrics.jsonl")
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.tracking = self.path / "tracking.json"
         self.worker_warnings = self.path / ".warnings"
+        self.worker_status = self.path / ".status"
+        self.stop_request = self.path / ".stop"
+        self.poll_seconds = 0.5 if isinstance(self.path, Path) else 3.0
         self._warnings_taken = 0
-        self._status = self.path / ".status"
 
-    def lock(self, role: str) -> Path:
+    def lock(self, role: str) -> Location:
         return self.path / f".{role}.lock"
 
+    def lease(self, role: str, wait: float = 0) -> AbstractContextManager[None]:
+        """Be the only process in a role. A process that dies loses the lease."""
+        return lease(self.lock(role), wait)
+
     @contextmanager
-    def lease(self, role: str, wait: float = 0) -> Iterator[None]:
-        """Be the only process in a role. The operating system takes the lease from a process that dies."""
-        lock = FileLock(self.lock(role))
+    def marked(self) -> Iterator[str]:
+        """Put a new file here, by which a worker can tell this folder from another of the same name."""
+        for stale in self.path.glob(".job-*"):
+            stale.unlink(missing_ok=True)
+        mark = self.path / f".job-{uuid.uuid4().hex}"
+        mark.touch()
         try:
-            lock.acquire(timeout=wait)
-        except Timeout:
-            raise InputError(
-                f"Another job is writing to {self.path}. Wait for it, or choose another out."
-            ) from None
-        try:
-            yield
+            yield mark.name
         finally:
-            lock.release()
+            with without_waiting(), suppress(RunError, OSError):
+                mark.unlink()
+
+    def require_mark(self, mark: str) -> None:
+        # A listing, because a network file system remembers for long that a name was missing.
+        for _ in range(_SECONDS_FOR_A_FILE_TO_SHOW):
+            if any(self.path.glob(mark)):
+                return
+            time.sleep(1)
+        raise InputError(
+            f"A worker cannot reach the run folder {self.path}: it sees none, or another of that name. "
+            "Give out on a file system that every node mounts, or as s3://BUCKET/FOLDER."
+        )
 
     def rewind(self, step: int) -> None:
-        """Forget what happened after the checkpoint that the run goes on from."""
+        """Forget what happened after the checkpoint that a new job goes on from."""
+        self._forget_after(step)
+        notes = (self.worker_status, self.worker_warnings, self.stop_request)
+        for file in (*self.checkpoints.root.glob("*.pin"), *notes):
+            file.unlink(missing_ok=True)
+
+    def recover(self) -> Progress:
+        """The same for workers that take over from dead ones, within a job."""
+        start = self.checkpoints.newest_whole()
+        self._forget_after(start.step)
+        self.export_best(start)
+        return start
+
+    def _forget_after(self, step: int) -> None:
         self.checkpoints.set_aside_after(step)
         self.metrics.rewind(step)
-        for pin in self.checkpoints.root.glob("*.pin"):
-            pin.unlink()
         for file in (*self.evaluations.glob("step-*"), *self.samples.glob("step-*")):
             if int(file.stem.split("-")[1]) > step:
                 file.unlink()
-        self._status.unlink(missing_ok=True)
-        self.worker_warnings.unlink(missing_ok=True)
+
+    def export_best(self, progress: Progress) -> None:
+        """Unless it is exported already."""
+        exported = Card.read(self.model).step if (self.model / CARD).exists() else 0
+        if progress.best_step not in (0, exported):
+            self.export(progress.best_step)
 
     def export(self, step: int) -> None:
         """Make `model/` a copy of a checkpoint, without its optimizer."""
+        files = [
+            file for file in self.checkpoints.folder(step).iterdir() if file.name not in (OPTIMIZER, MANIFEST)
+        ]
+        if not isinstance(self.model, Path):
+            # An object store cannot rename, but a folder without its card is no model.
+            (self.model / CARD).unlink()
+            for file in sorted(files, key=lambda file: file.name == CARD):
+                copy_file(file, self.model / file.name)
+            return
         new, old = self.path / ".model.new", self.path / ".model.old"
         for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-        shutil.copytree(
-            self.checkpoints.folder(step), new, ignore=shutil.ignore_patterns(OPTIMIZER, MANIFEST)
-        )
-        for file in new.iterdir():
-            finish_file(file)
+            remove_folder(leftover)
+        try:
+            with filling(new) as folder:
+                for file in files:
+                    copy_file(file, folder / file.name)
+        except OSError as error:
+            remove_folder(new)
+            raise RunError(
+                f"Cannot export the model to {self.model}: {error.strerror}. {self.checkpoints.last_kept()}"
+                "Make room there, and run the same command again."
+            ) from None
         if self.model.exists():
-            self.model.rename(old)
-        new.rename(self.model)
-        shutil.rmtree(old, ignore_errors=True)
+            move_folder(self.model, old)
+        move_folder(new, self.model)
+        remove_folder(old)
 
-    def stored_evaluations(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        for path in sorted(self.evaluations.glob("step-*.json")):
-            yield path.stem, EVALUATION_FORMAT.read(path)
+    def stored_evaluations(self, apart_from: Container[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+        for name in sorted(path.stem for path in self.evaluations.glob("step-*.json")):
+            if name not in apart_from:
+                yield name, EVALUATION_FORMAT.read(self.evaluations / f"{name}.json")
 
     def own_evaluations(self) -> dict[int, dict[str, Any]]:
         """By step, those that the recipe asks for. Others come from `longloom evaluate`, and have a label."""
@@ -133,15 +148,15 @@ class RunFolder:
 
     def take_worker_warnings(self) -> list[str]:
         """Those that are new since the last call."""
-        lines = self.worker_warnings.read_text("utf-8").splitlines() if self.worker_warnings.exists() else []
+        lines = read_from(self.worker_warnings).decode(errors="replace").split("\n")[:-1]
         news, self._warnings_taken = lines[self._warnings_taken :], len(lines)
         return news
 
     def set_status(self, step: int, note: str) -> None:
-        self._status.write_text(f"{step} {note}\n", encoding="utf-8")
+        self.worker_status.write_text(f"{step} {note}\n", encoding="utf-8")
 
     def status(self) -> tuple[int, str] | None:
         """The workers' latest word for the progress bar. None before the first, or while it is rewritten."""
-        text = self._status.read_text(encoding="utf-8") if self._status.exists() else ""
+        text = read_from(self.worker_status).decode()
         step, _, note = text.partition(" ")
         return (int(step), note.strip()) if text.endswith("\n") else None

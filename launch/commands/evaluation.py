@@ -9,10 +9,12 @@ from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, print_scores
 
+_DEFAULTS = "test", 32, "auto", "auto"  # Of --split, --batch, --device and --precision.
+
 
 def evaluate(
-    model: options.Model,
-    corpus: Annotated[Path, typer.Argument(help="A corpus made by `longloom prepare`.")],
+    model: Annotated[str | None, typer.Argument(help=options.MODEL_HELP)] = None,
+    corpus: Annotated[str | None, typer.Argument(help="A corpus made by `longloom prepare`.")] = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N records.")] = None,
     metrics: Annotated[
@@ -27,7 +29,9 @@ def evaluate(
     teacher: Annotated[
         str | None, typer.Option(help="Default: the one that the model was trained with.")
     ] = None,
-    actors: Annotated[int, typer.Option(min=0, help="Ray actors. 0 works in this process.")] = 1,
+    actors: Annotated[
+        int | None, typer.Option(min=0, help="Ray actors. 0 works in this process. Default: 1.")
+    ] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to join.")] = None,
     seed: options.Seed = None,
     top_p: options.TopP = None,
@@ -39,15 +43,15 @@ def evaluate(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: JsonFlag = False,
+    gpus: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The share of a GPU that each actor reserves.")
+    ] = None,
+    follow: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Evaluate a run's checkpoints as they come, as its recipe says."),
+    ] = None,
 ) -> None:
     """Let a model write or translate a corpus's records, and score it."""
-    from longloom.data_shards.corpus import Corpus
-    from longloom.eval.kinds import make_request
-    from longloom.launch import evaluating
-    from longloom.trainer.models.card import Card, find_model
-
-    folder = find_model(model).resolve()
-    card = Card.read(folder)
     given = {
         "teacher": teacher,
         "seed": seed,
@@ -57,11 +61,30 @@ def evaluate(
         "end_penalty": end_penalty,
         "max_iterations": max_iterations,
     }
+    if follow:
+        others = (model, corpus, limit, metrics, out, *given.values())
+        if any(other is not None for other in others) or (split, batch, device, precision) != _DEFAULTS:
+            raise InputError(
+                "--follow takes its settings from the run's recipe. Give only --actors, --gpus and --cluster."
+            )
+        _follow(follow, actors, gpus, cluster, as_json)
+        return
+    if not model or not corpus:
+        raise InputError("Give a MODEL and a CORPUS, or --follow RUN.")
+
+    from longloom.data_shards.corpus import Corpus
+    from longloom.data_shards.locations import absolute
+    from longloom.eval.kinds import make_request
+    from longloom.launch import evaluating
+    from longloom.trainer.models.card import Card, locate_model
+
+    folder = absolute(locate_model(model))
+    card = Card.read(folder)
     request = make_request(
         card,
         model=folder,
         step=card.step,
-        corpus=Corpus(corpus.resolve()),
+        corpus=Corpus(absolute(corpus)),
         split=split,
         limit=limit,
         metrics=metrics or card.metrics,
@@ -69,14 +92,23 @@ def evaluate(
         device=device,
         precision=precision,
     ).changed(given)
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise InputError(f"--out {out} cannot be written. Give a file name in a folder that exists.")
+    options.check_out(out)
     if out and not request.writes:
         raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
-    findings = evaluating.evaluate(request, actors, cluster)
+    findings = evaluating.evaluate(request, 1 if actors is None else actors, cluster, gpus or 0)
     if out:
         findings.write_samples(out)
     if as_json:
         print_json(findings.figures())
     else:
         print_scores(findings.metrics, findings.signatures, findings.counts, findings.intervals)
+
+
+def _follow(run: str, actors: int | None, gpus: float | None, cluster: str | None, as_json: bool) -> None:
+    from longloom.launch import sidecar
+
+    best = sidecar.follow(run, actors, gpus, cluster)
+    if as_json:
+        print_json(best)
+    else:
+        print_scores(best["metrics"], best["signatures"], best["counts"], best["intervals"])

@@ -1,11 +1,15 @@
 """Arguments that `generate`, `translate` and `evaluate` share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-Model = Annotated[Path, typer.Argument(help="A run folder, an exported model or a checkpoint.")]
+from longloom.data_shards.errors import InputError
+
+MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Seed = Annotated[int | None, typer.Option(help="Default: the recipe's sampling.seed.")]
 TopP = Annotated[float | None, typer.Option(help="The nucleus's mass. Default: the recipe's.")]
 Temperature = Annotated[float | None, typer.Option(help="0 is greedy. Default: the recipe's.")]
@@ -17,3 +21,13 @@ MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. D
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+
+
+def check_out(out: Path | None, *inputs: Path) -> None:
+    """Before the work, whose result would be lost."""
+    if not out:
+        return
+    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
+        raise InputError(f"--out {out} cannot be written. Name a file in a folder of yours.")
+    if out.resolve() in (path.resolve() for path in inputs):
+        raise InputError(f"--out {out} cannot be written. Name a file other than FILE.")

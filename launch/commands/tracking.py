@@ -1,7 +1,6 @@
 """The `ui` and `sync` commands."""
 
 import socket
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,17 +12,18 @@ if TYPE_CHECKING:
     from longloom.trainer.run_folder import RunFolder
 
 
-def _run_folder(path: Path) -> "RunFolder":
+def _run_folder(path: str) -> "RunFolder":
+    from longloom.data_shards.locations import absolute
     from longloom.trainer.run_folder import RunFolder
 
-    run = RunFolder(path.resolve())
+    run = RunFolder(absolute(path))
     if not run.identity.exists():
         raise InputError(f"{path} is no run folder: it has no {run.identity.name}. Give a run's out.")
     return run
 
 
 def ui(
-    run: Annotated[Path | None, typer.Argument(help="A run folder, whose store is opened.")] = None,
+    run: Annotated[str | None, typer.Argument(help="A run folder, whose store is opened.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     as_json: JsonFlag = False,
 ) -> None:
@@ -49,7 +49,7 @@ def ui(
         tracking.serve(uri, port)
 
 
-def sync(run: Annotated[Path, typer.Argument(help="A run folder.")], as_json: JsonFlag = False) -> None:
+def sync(run: Annotated[str, typer.Argument(help="A run folder.")], as_json: JsonFlag = False) -> None:
     """Send MLflow whatever it lacks of a run, as after its server was down."""
     from longloom.launch.tracking import Mirror, public
     from longloom.trainer.recipe_files import load_recipe

@@ -20,9 +20,11 @@ def train(
 
     loaded = load_recipe(recipe, overrides or [])
 
-    from longloom.launch import training
+    from longloom.launch import launched, training
 
-    summary = training.train(loaded)
+    summary = launched.train(loaded) if launched.is_launched() else training.train(loaded)
+    if summary is None:  # Under a launcher, rank 0 alone speaks.
+        return
     if as_json:
         print_json(summary)
         return

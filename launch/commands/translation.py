@@ -1,6 +1,5 @@
 """The `translate` command."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -52,13 +51,7 @@ def translate(
     check_output_format(to)
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
-    if out and (
-        out.is_dir()
-        or not os.access(out.parent, os.W_OK)
-        or not out.parent.is_dir()
-        or out.resolve() == file.resolve()
-    ):
-        raise InputError(f"--out {out} cannot be written. Name a file other than FILE, in a folder of yours.")
+    options.check_out(out, file)
     source = read_translation_input(
         file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
     )

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, overload
 
 import torch
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.trainer.decoding.stories import sample_stories
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
@@ -45,7 +45,7 @@ class Storyteller:
     precision: str
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
+    def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
         folder, place = find_model(path), choose_device(device)
         card, precision = StoryCard.read(folder), choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()

@@ -4,12 +4,12 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
 from longloom.trainer.decoding.insertion import decode_by_insertion
 from longloom.trainer.decoding.left_to_right import decode_left_to_right
@@ -69,7 +69,7 @@ class Translator:
     precision: str
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto", precision: str = "auto") -> "Translator":
+    def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Translator":
         folder, place = find_model(path), choose_device(device)
         card, pieces = check_translation(folder)
         model = make_model(card.task, card.design, len(pieces), card.max_tokens)

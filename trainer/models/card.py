@@ -6,7 +6,10 @@ from typing import Any, ClassVar, Self
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format
+from longloom.trainer.checkpoint import OPTIMIZER
 from longloom.trainer.recipe import BIG_BIRD, HINT, LEFT_TO_RIGHT, Decoding, Sampling, check_bounds
 
 MODEL_FORMAT = Format("longloom-model", 1)
@@ -24,11 +27,11 @@ class Card:
 
     purpose: ClassVar[str]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Location) -> None:
         MODEL_FORMAT.write(folder / CARD, self._to_json())
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Location) -> Self:
         """The card of the model's own task. Called on a subclass, it refuses a model of another kind."""
         content = MODEL_FORMAT.read(folder / CARD)
         try:
@@ -104,9 +107,20 @@ class TranslationCard(Card):
 _KINDS: dict[str, type[Card]] = {HINT: StoryCard, BIG_BIRD: TranslationCard, LEFT_TO_RIGHT: TranslationCard}
 
 
-def find_model(path: str | Path) -> Path:
+def find_model(path: str | Location) -> Path:
+    """`locate_model`'s folder or, if that is in object storage, a copy of it on this machine."""
+    return local_folder(locate_model(path), sparing=(OPTIMIZER,))
+
+
+def locate_model(path: str | Location) -> Location:
     """The model's folder, given that folder, a checkpoint or a run folder."""
-    given = Path(path).expanduser()
+    given = locate(path)
+    if isinstance(given, Path):
+        given = given.expanduser()
+    elif not given.is_writable:
+        raise InputError(
+            f"A model cannot be read from the web server {given}. Give a folder or an s3:// one."
+        )
     for folder in (given, given / "model"):
         if (folder / CARD).is_file():
             return folder

@@ -1,6 +1,6 @@
 """The HINT task: post-training with all three losses, or fine-tuning with the first alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import locate
+from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw
 from longloom.data_shards.teacher_cache import TeacherCache
 from longloom.trainer.models.architecture import Architecture
@@ -41,7 +43,7 @@ class HintTask:
         self._teacher = recipe.teacher or corpus.teacher
         self._cache: TeacherCache | None = None
         if recipe.hint.similarity_weight:
-            self._cache = TeacherCache(corpus, self._teacher, Path(recipe.cache) if recipe.cache else None)
+            self._cache = TeacherCache(corpus, self._teacher, locate(recipe.cache) if recipe.cache else None)
 
         trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
         if trained:
@@ -72,9 +74,15 @@ class HintTask:
     def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
         return {"": recipe.batch}
 
-    def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
+    def fill_caches(
+        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+    ) -> None:
         if self._cache:
-            self._cache.fill(shards, report)
+            self._cache.fill(shards, report, spread)
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        if self._cache:
+            self._cache.prefetch(shards)
 
     def examples(self, draw: Draw) -> list[Example]:
         vectors = None

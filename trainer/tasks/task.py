@@ -1,6 +1,6 @@
 """What the loop needs from a task. A task knows nothing of Ray, DeepSpeed or MLflow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw, TrainingStream
 from longloom.trainer.recipe import HINT, Recipe
 
@@ -34,8 +35,13 @@ class Task(Protocol):
     def terms(self) -> Mapping[str, float]:
         """The sums that the model returns, each with its weight in the loss. Weight 0: only logged."""
 
-    def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
+    def fill_caches(
+        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+    ) -> None:
         """Compute, once and before training, whatever batches from these shards will look up."""
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        """Start to bring that to this node, if it is remote."""
 
     def micro_batches(self, draws: Sequence[Draw]) -> Sequence[Batch]: ...
 

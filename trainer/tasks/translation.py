@@ -1,6 +1,6 @@
 """The translation tasks: Big BIRD, and a left-to-right Transformer on the very same batches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import locate
 from longloom.data_shards.pieces import UNKNOWN, PieceCache, Pieces
+from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw
 from longloom.trainer.models.card import Design, TranslationCard, find_model
 from longloom.trainer.models.packing import within_budget
@@ -50,7 +52,7 @@ class TranslationTask:
         if self._trained:
             self._origin, self._inherited = check_translation(self._trained)
             self._check_fit(self._origin)
-        root = Path(recipe.cache) if recipe.cache else None
+        root = locate(recipe.cache) if recipe.cache else None
         self._cache = PieceCache(corpus, self._inherited or options.vocabulary, root)
 
     @staticmethod
@@ -66,9 +68,14 @@ class TranslationTask:
             )
         return {DOCUMENTS: documents, SENTENCES: recipe.batch - documents}
 
-    def fill_caches(self, shards: Sequence[Shard], report: Callable[[float, float], None]) -> None:
+    def fill_caches(
+        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+    ) -> None:
         if not self._checkpoint:  # A checkpoint holds all that the cache gives.
             self._cache.fill()
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        """The vocabulary serves all shards alike."""
 
     @cached_property
     def pieces(self) -> Pieces:

@@ -1,0 +1,13 @@
+"""Keeping the secrets that an address may hold out of all that is shown or stored."""
+
+import re
+
+# A password should be percent-encoded, but one with a bare / or ? in it must not leak either.
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+(?:[/?\s]|$))\S*@|[^/\s]*@)")
+_QUERY = re.compile(r"""(\b(?:https?|s3)://[^\s?]*)\?[^\s'"]*[^\s'".,:;)]""", re.IGNORECASE)
+_SECRET_OPTION = re.compile(r"(?<=[?&])(password|passwd|pwd|token)=[^&\s]*", re.IGNORECASE)
+
+
+def public(text: str) -> str:
+    """Without the user name, the password and the signed query of any address in it."""
+    return _SECRET_OPTION.sub(r"\1=", _QUERY.sub(r"\1", _LOGIN.sub("", text)))

@@ -1,0 +1,61 @@
+"""What is done alike to a local path and to a remote one."""
+
+import re
+import shutil
+from pathlib import Path
+
+from longloom.data_shards.remote import RemotePath
+
+Location = Path | RemotePath
+
+
+def locate(name: str | Location) -> Location:
+    if isinstance(name, str):
+        return RemotePath.parse(name) if re.match(r"[A-Za-z][\w+]*://", name) else Path(name)
+    return name
+
+
+def absolute(name: str | Location) -> Location:
+    """The same place, under a name that holds in any working folder."""
+    place = locate(name)
+    return place.expanduser().resolve() if isinstance(place, Path) else place
+
+
+def copy_file(source: Location, target: Location) -> None:
+    if isinstance(source, RemotePath):
+        source.copy_to(target) if isinstance(target, RemotePath) else source.download(target)
+    elif isinstance(target, RemotePath):
+        target.upload(source)
+    else:
+        shutil.copyfile(source, target)
+
+
+def remove_folder(folder: Location) -> None:
+    """A folder of files, if it is there."""
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    for file in folder.iterdir():
+        file.unlink()
+
+
+def move_folder(folder: Location, target: Location) -> None:
+    """A folder of files, within one file system or store."""
+    if isinstance(folder, Path) and isinstance(target, Path):
+        folder.rename(target)
+        return
+    for file in folder.iterdir():
+        copy_file(file, target / file.name)
+    remove_folder(folder)
+
+
+def read_from(file: Location, offset: int = 0) -> bytes:
+    """The bytes after an offset. A file that is missing has none."""
+    try:
+        if isinstance(file, RemotePath):
+            return file.read_from(offset) if offset else file.read_bytes()
+        with file.open("rb") as opened:
+            opened.seek(offset)
+            return opened.read()
+    except FileNotFoundError:
+        return b""

@@ -1,0 +1,159 @@
+"""What a training job does before and after its workers' loop, whichever launcher started them."""
+
+import logging
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import longloom
+from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import absolute, remove_folder
+from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.data_shards.spread import Spread
+from longloom.data_shards.stored import check_writable
+from longloom.eval.kinds import request_of_run
+from longloom.eval.request import Findings, Request
+from longloom.launch.background import repeating
+from longloom.launch.cluster import refuse_temporary
+from longloom.launch.output import progress
+from longloom.launch.tracking import Mirror
+from longloom.trainer.plan import Plan, plan_run
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def claimed(recipe: Recipe) -> Iterator[RunFolder]:
+    """Hold the run folder. If no run comes of it, all that was made for it is removed again."""
+    if not recipe.out:
+        raise InputError("The recipe has no 'out'. Add out=PATH, naming the run's folder.")
+    run = RunFolder(absolute(recipe.out))
+    refuse_temporary(run.path, "Give out as an absolute path on storage that every node shares, or as s3://.")
+    above = (run.path, *run.path.parents) if isinstance(run.path, Path) else ()
+    made = [folder for folder in above if not folder.exists()]
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        check_writable(run.path)
+    except OSError as error:
+        reason = (
+            "There is no such bucket"
+            if not above and isinstance(error, FileNotFoundError)
+            else error.strerror
+        )
+        raise InputError(f"Cannot make the run folder {run.path}: {reason}. Choose another out.") from None
+    is_unused = False
+    try:
+        with run.lease("driver"):
+            try:
+                yield run
+            finally:
+                with without_waiting(), suppress(InputError, RunError):
+                    is_unused = not run.identity.exists()
+    finally:
+        if is_unused:
+            lock = run.lock("driver")
+            lock.unlink(missing_ok=True) if isinstance(lock, Path) else remove_folder(lock)
+            for folder in made:
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def checked_plan(recipe: Recipe) -> tuple[Plan, Mirror | None]:
+    plan = plan_run(recipe)
+    evaluation, request = plan.recipe.evaluation, request_of_run(plan, plan.run.model, 0)
+    request.check_tuning(plan.recipe)
+    if evaluation.actors:
+        evaluation.metrics = request.changed({}).metrics
+        if not plan.corpus.splits[evaluation.split]:
+            log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
+    if not plan.corpus.splits["val"]:
+        log.warning("The corpus has no validation records, so the last checkpoint counts as the best.")
+    return plan, Mirror(plan.run, recipe.tracking.experiment) if recipe.tracking.enabled else None
+
+
+def fill_caches(plan: Plan, spread: Spread | None = None) -> None:
+    with progress("Filling the caches") as update:
+        plan.prepare_data(update, spread)
+
+
+def is_trained(plan: Plan) -> bool:
+    if plan.start.step == plan.recipe.last_step:
+        log.info("%s is at its last step, %d, already.", plan.run.path, plan.start.step)
+    return plan.start.step == plan.recipe.last_step
+
+
+@contextmanager
+def watching(plan: Plan, device: str) -> Iterator[None]:
+    """Show the workers' progress and warnings while the block runs them."""
+    recipe, run, start = plan.recipe, plan.run, plan.start.step
+    log.info(
+        "Training from %s to step %d. Workers: %d (%s, %s, ZeRO stage %d).",
+        f"step {start}" if start else recipe.init or recipe.backbone,
+        *(recipe.last_step, recipe.workers, device, recipe.precision, recipe.zero),
+    )
+    with progress("Training", recipe.last_step, start) as update:
+
+        def show() -> None:
+            with without_waiting(), suppress(Unreachable, OSError):
+                if status := run.status():
+                    update(status[0], note=status[1])
+                for warning in run.take_worker_warnings():
+                    log.warning("%s", warning)
+
+        update(start, note="starting the workers")
+        try:
+            with repeating(show, seconds=run.poll_seconds):
+                yield
+        finally:
+            show()
+    if truncated := run.checkpoints.latest().truncated_texts:
+        log.warning("%d training examples were cut to max_tokens=%d.", truncated, recipe.max_tokens)
+
+
+def tune(plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Findings]) -> dict[str, float]:
+    """Returns the figures that tuning the exported model gave."""
+
+    def with_progress(request: Request) -> Findings:
+        with progress("Tuning on validation data", request.size) as update:
+            return evaluate(request, update)
+
+    exported = request_of_run(plan, plan.run.model, plan.run.checkpoints.latest().best_step)
+    # They are validation figures, and must not pass for those of another split.
+    prefix = "" if exported.split == "val" else "tuned/"
+    return {prefix + name: value for name, value in exported.tune(plan.recipe, with_progress).items()}
+
+
+def close_record(run: RunFolder, recipe: Recipe) -> None:
+    """Once workers and actors have left the folder."""
+    run.checkpoints.prune(recipe.keep_checkpoints)
+    run.log_evaluations()
+
+
+def summary(run: RunFolder, tuned: dict[str, float], mirror: Mirror | None) -> dict[str, Any]:
+    """The last step's training figures, and the exported checkpoint's held-out ones."""
+    last, metrics = run.checkpoints.latest(), dict[str, float]()
+    for line in run.metrics.read():
+        if line["step"] == (last.step if "loss" in line else last.best_step):
+            metrics |= {name: value for name, value in line.items() if name != "step"}
+    return {
+        "step": last.step,
+        "best_step": last.best_step,
+        "metrics": metrics | tuned,
+        "model": str(run.model),
+        "mlflow_run": mirror.run_id if mirror else None,
+    }
+
+
+def code_version() -> str:
+    """The release and, in a checkout, its commit."""
+    root = Path(longloom.__file__).resolve().parent.parent
+    if (root / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*"]
+            commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+            return f"{longloom.__version__}+{commit}"
+    return longloom.__version__

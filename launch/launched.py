@@ -1,0 +1,174 @@
+"""One process's part in a job that the `deepspeed` launcher or `torchrun` has started. It needs no Ray.
+
+Rank 0 also does what the driver does on Ray, apart from evaluation.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from longloom.data_shards.errors import InputError, Preempted, RunError, exit_code, first_line
+from longloom.eval.request import evaluate_here
+from longloom.launch import job, process_group
+from longloom.launch.background import repeating
+from longloom.launch.cluster import START_SECONDS, cores
+from longloom.launch.preemption import Preemption, stopped_at
+from longloom.launch.tracking import Mirror
+from longloom.launch.worker import run_worker
+from longloom.trainer.hardware import choose_device, choose_precision, gpu_count
+from longloom.trainer.peers import Shared, has_lost_contact, of_rank_zero, together
+from longloom.trainer.plan import Plan
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+def is_launched() -> bool:
+    return all(os.environ.get(name) for name in _VARIABLES)
+
+
+def train(recipe: Recipe) -> dict[str, Any] | None:
+    """The run's summary on rank 0, and None on the others."""
+    try:
+        # DeepSpeed writes to standard output, which belongs to the result.
+        with Preemption() as preemption, redirect_stdout(sys.stderr):
+            return _train(recipe, preemption)
+    except (Shared, Preempted) as error:
+        if _number("LOCAL_RANK"):  # One process on each host says why.
+            sys.exit(exit_code(error))
+        raise
+    except RuntimeError as error:
+        if not has_lost_contact(error):
+            raise
+        raise RunError(
+            f"Rank {_number('RANK')} has lost contact with another worker ({first_line(error)[:300]}). "
+            "See the other hosts' output. The same command goes on from the last checkpoint."
+        ) from None
+
+
+def _train(recipe: Recipe, preemption: Preemption) -> dict[str, Any] | None:
+    device = _join(recipe)
+    threads = recipe.threads or max(1, cores() // _ranks_on_this_host())
+    plan = mirror = None
+    with ExitStack() as stack:
+        recipe = replace(recipe, workers=dist.get_world_size())
+        side = dist.new_group(backend="gloo", timeout=timedelta(seconds=recipe.peer_timeout))
+        _claim(recipe, stack, side)
+        with _rank_zero_at_work(side):
+            if dist.get_rank() == 0:
+                plan, mirror = _begin(recipe, device, stack)
+        recipe, is_trained = of_rank_zero((plan.recipe, job.is_trained(plan)) if plan else (recipe, False))
+        if not is_trained:
+            with preemption.deferring(lambda: True), ExitStack() as showing:
+                if plan:
+                    showing.enter_context(job.watching(plan, device.type))
+                step = run_worker(recipe, threads, stop=lambda: preemption.received, has_terminal=True)
+                if step < recipe.last_step or preemption.received:
+                    raise stopped_at(step)
+        dist.destroy_process_group()
+        if not plan:
+            return None
+        torch.set_num_threads(recipe.threads or cores())
+        tuned = job.tune(plan, evaluate_here)
+        job.close_record(plan.run, recipe)
+    return job.summary(plan.run, tuned, mirror)
+
+
+def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
+    """Rank 0 takes the run folder, and every rank must see the same one."""
+    with ExitStack() as marking:
+        own = "", ""
+        with _rank_zero_at_work(group):
+            if dist.get_rank() == 0:
+                run = stack.enter_context(job.claimed(recipe))
+                own = str(run.path), marking.enter_context(run.marked())
+        out, mark = of_rank_zero(own, group)
+        with together(group):
+            RunFolder(out).require_mark(mark)
+
+
+def _begin(recipe: Recipe, device: torch.device, stack: ExitStack) -> tuple[Plan, Mirror | None]:
+    plan, mirror = job.checked_plan(recipe)
+    job.fill_caches(plan)
+    plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
+    plan.begin(job.code_version())
+    if mirror:
+        stack.enter_context(mirror.following())
+    if plan.recipe.evaluation.actors:
+        log.info("For the recipe's evaluation, run `longloom evaluate --follow %s` too.", plan.run.path)
+    return plan, mirror
+
+
+@contextmanager
+def _rank_zero_at_work(group: dist.ProcessGroup) -> Iterator[None]:
+    """Filling a cache may outlast `peer_timeout`, so rank 0 keeps telling the others that it is busy."""
+    with together(group):
+        if dist.get_rank():
+            while of_rank_zero(False, group):
+                pass
+            yield
+            return
+        try:
+            with repeating(lambda: of_rank_zero(True, group), seconds=1):
+                yield
+        finally:
+            of_rank_zero(False, group)
+
+
+def _join(recipe: Recipe) -> torch.device:
+    rank, ranks, device = _number("RANK"), _number("WORLD_SIZE"), choose_device(recipe.device)
+    if device.type == "cuda":
+        if _ranks_on_this_host() > gpu_count():
+            raise InputError(
+                f"The launcher starts {_ranks_on_this_host()} workers on a host with {gpu_count()} GPUs. "
+                "Lower its slots, or give device=cpu."
+            )
+        device = torch.device("cuda", _number("LOCAL_RANK"))
+    if rank == 0 and recipe.workers not in (1, ranks):
+        log.warning("The launcher has started %d workers, so workers=%d is not used.", ranks, recipe.workers)
+    host, port = os.environ["MASTER_ADDR"], _number("MASTER_PORT")
+    try:
+        process_group.join(_store(host, port, rank, ranks), rank, ranks, device, recipe.peer_timeout)
+    except (OSError, dist.DistError) as error:
+        raise RunError(
+            f"The {ranks} workers have not met at {host}:{port}: {first_line(error)[:300]} Check that every "
+            "host has started and can reach that address, and that the port is free."
+        ) from None
+    return device
+
+
+def _store(host: str, port: int, rank: int, ranks: int) -> dist.Store:
+    address = process_group.own_address(host)
+    is_private = process_group.is_loopback(address) and _ranks_on_this_host() == ranks
+    if is_private:
+        os.environ.update(process_group.loopback_only())
+    process_group.use_interface_of(address)
+    has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # torchrun serves the store itself.
+    if rank == 0 and is_private and address and not has_agent:
+        return process_group.serve_store(host, port, START_SECONDS)
+    is_server, timeout = rank == 0 and not has_agent, timedelta(seconds=START_SECONDS)
+    store = dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
+    # The agent's store outlives a restart, with the keys of the last attempt in it.
+    return dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store) if has_agent else store
+
+
+def _ranks_on_this_host() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+
+
+def _number(variable: str) -> int:
+    try:
+        return int(os.environ[variable])
+    except ValueError:
+        raise InputError(f"{variable} is '{os.environ[variable]}'. A launcher sets it to a number.") from None

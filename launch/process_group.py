@@ -1,0 +1,60 @@
+"""Forming torch's process group, on the right network interface and with no port open that need not be."""
+
+import ipaddress
+import os
+import socket
+from contextlib import suppress
+from datetime import timedelta
+
+import psutil
+import torch
+import torch.distributed as dist
+
+
+def loopback_only() -> dict[str, str]:
+    """Left alone, gloo and NCCL look up the host's name and listen on its outward address."""
+    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    return {variable: name for name in loopback for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+
+
+def own_address(towards: str) -> str | None:
+    """This machine's IPv4 address on the way to a host. Nothing is sent."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((towards, 9))
+        return str(probe.getsockname()[0])
+    return None
+
+
+def is_loopback(address: str | None) -> bool:
+    return address is not None and ipaddress.ip_address(address).is_loopback
+
+
+def use_interface_of(address: str | None) -> None:
+    """Unless the user has chosen. gloo goes by the host's name, which on many machines means loopback."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if not is_loopback(address) and any(found.address == address for found in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+def serve_store(address: str, port: int, seconds: int) -> dist.TCPStore:
+    """Rank 0's store, on one address. By itself torch listens on all."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    listener = socket.create_server((address, port), family=family)
+    return dist.TCPStore(
+        address,
+        listener.getsockname()[1],
+        is_master=True,
+        timeout=timedelta(seconds=seconds),
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+    )
+
+
+def join(store: dist.Store, rank: int, ranks: int, device: torch.device, peer_timeout: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # The ranks may start far apart, and only the store's own timeout allows for that.
+    store.set(f"longloom-present-{rank}", "")
+    store.wait([f"longloom-present-{other}" for other in range(ranks)])
+    backend, timeout = "nccl" if device.type == "cuda" else "gloo", timedelta(seconds=peer_timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
