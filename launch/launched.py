@@ -6,6 +6,7 @@ Rank 0 also does what the driver does on Ray, apart from evaluation.
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
@@ -40,6 +41,8 @@ def is_launched() -> bool:
 
 def train(recipe: Recipe) -> dict[str, Any] | None:
     """The run's summary on rank 0, and None on the others."""
+    # They are about DeepSpeed's calls, and no user's business.
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
     try:
         # DeepSpeed writes to standard output, which belongs to the result.
         with Preemption() as preemption, redirect_stdout(sys.stderr):

@@ -10,7 +10,7 @@ import pytest
 from longloom.launch.tracking import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.clusters.runs import assert_same_losses
-from tests.hosts import INTERFACE, hosts, ray_on
+from tests.hosts import hosts, ray_on
 from tests.processes import build_wheel, copy_checkout
 from tests.samples import losses
 
@@ -36,7 +36,7 @@ def machines():
 
 @pytest.fixture(scope="module")
 def _cluster(machines, tmp_path_factory):
-    with ray_on(machines[:2], tmp_path_factory.mktemp("ray"), GLOO_SOCKET_IFNAME=INTERFACE) as cluster:
+    with ray_on(machines[:2], tmp_path_factory.mktemp("ray")) as cluster:
         yield cluster
 
 

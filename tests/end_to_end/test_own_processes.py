@@ -67,7 +67,7 @@ def test_a_run_killed_mid_epoch_ends_with_the_unbroken_runs_losses(corpus, tmp_p
 
 @pytest.mark.slow
 def test_a_dead_worker_ends_the_run_with_a_message(corpus, tmp_path):
-    command = training(corpus, "out=run", "workers=2", "steps=100000", "evaluation.actors=0")
+    command = training(corpus, "out=run", "workers=2", "steps=100000", "evaluation.actors=0", "restarts=0")
     with running(command, tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
         next(p for p in job.processes() if "RayTrainWorker" in " ".join(p.cmdline())).kill()
