@@ -77,10 +77,14 @@ def s3(s3_server, node_cache):
 
 @pytest.fixture
 def node_cache(tmp_path_factory, monkeypatch):
-    """The folder of a node cache that is this test's own."""
+    """A temporary folder of this test's own, and so the place of its node cache."""
+    from longloom.data_shards.node_cache import _opened
+
     folder = tmp_path_factory.mktemp("node-cache")
-    monkeypatch.setenv("LONGLOOM_NODE_CACHE", str(folder))
-    return folder
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    _opened.cache_clear()
+    yield folder
+    _opened.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -26,10 +26,7 @@ SECRET = "top-secret-5f1c9a"
 class S3Server:
     def __init__(self, folder):
         self._folder, self._process = folder, None
-        self._program = shutil.which("minio") or shutil.which(
-            "minio", path=Path(sys.prefix, "servers", "bin")
-        )
-        if not self._program:
+        if not self.program():
             pytest.skip("MinIO is not installed.")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -41,6 +38,10 @@ class S3Server:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+
+    @staticmethod
+    def program():
+        return shutil.which("minio") or shutil.which("minio", path=Path(sys.prefix, "servers", "bin"))
 
     def __enter__(self):
         self.start()
@@ -55,7 +56,7 @@ class S3Server:
         settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(self._folder)}
         settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.environ["PATH"]}
         with (self._folder / "minio.log").open("a") as log:
-            command = [self._program, "server", self._folder / "data", "--address", self._address, "--quiet"]
+            command = [self.program(), "server", self._folder / "data", "--address", self._address, "--quiet"]
             self._process = subprocess.Popen(command, env=settings, stdout=log, stderr=log)
         while True:
             assert self._process.poll() is None, (self._folder / "minio.log").read_text()

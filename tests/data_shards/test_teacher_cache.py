@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import Teacher, load_teacher
 from longloom.data_shards.teacher_cache import TeacherCache
+from longloom.launch.ray_data import ray_data_map
 
 
 def test_cached_vectors_are_the_teachers(corpus):
@@ -37,3 +40,12 @@ def test_another_teacher_has_another_cache(corpus):
 def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
     with pytest.raises(InputError, match="Cannot load the teacher"):
         Teacher(str(tmp_path))
+
+
+def test_ray_data_fills_it_with_the_same_bytes(shared_ray, corpus, tmp_path):
+    here, spread = TeacherCache(corpus, corpus.teacher), TeacherCache(corpus, corpus.teacher, tmp_path)
+    spread.fill(corpus.shards("train"), lambda done, total: None, partial(ray_data_map, workers=1))
+    files = list(spread.folder.iterdir())
+    assert len(files) == 4 and all(
+        file.read_bytes() == (here.folder / file.name).read_bytes() for file in files
+    )

@@ -20,6 +20,7 @@ from longloom.data_shards.teacher import DEFAULT_TEACHER, fetch_teacher
 from longloom.launch.tracking import open_store
 from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.run_folder import RunFolder
+from tests.end_to_end.records import training
 from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running
 from tests.samples import losses
 
@@ -32,10 +33,6 @@ def isolated():
     return LOOPBACK_ONLY
 
 
-def training(corpus, *keys):
-    return [*LONGLOOM, "train", "tiny/hint", f"data={corpus.path}", "device=cpu", *keys, "--json"]
-
-
 def test_a_run_listens_on_loopback_and_ctrl_c_leaves_no_process(corpus, tmp_path):
     with running(training(corpus, "out=run", "steps=100000"), tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
@@ -46,23 +43,6 @@ def test_a_run_listens_on_loopback_and_ctrl_c_leaves_no_process(corpus, tmp_path
         os.killpg(job.process.pid, signal.SIGINT)
         assert job.process.wait(120) == 130, job.err
         assert job.processes() == [] and "Traceback" not in job.err
-
-
-@pytest.mark.slow
-def test_a_run_killed_mid_epoch_ends_with_the_unbroken_runs_losses(corpus, tmp_path):
-    keys = ["workers=2", "zero=2", "steps=100", "checkpoint_every=7", "evaluation.actors=0"]
-    with running(training(corpus, "out=unbroken", *keys), tmp_path) as job:
-        job.result()
-    with running(training(corpus, "out=broken", *keys), tmp_path) as killed:
-        killed.wait_until(lambda: len(losses(tmp_path / "broken")) >= 10)
-        killed.process.kill()
-        with running(training(corpus, "out=broken", *keys), tmp_path) as job:
-            run_id = job.result()["mlflow_run"]
-            assert re.search(r"Training from step \d+", job.err)
-        assert killed.processes() == []
-    assert losses(tmp_path / "broken") == losses(tmp_path / "unbroken")
-    client, _ = open_store(f"sqlite:///{tmp_path}/mlflow.db", "longloom")
-    assert sorted(point.step for point in client.get_metric_history(run_id, "loss")) == list(range(1, 101))
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def here(tmp_path, monkeypatch):
 
 def refused(outcome, message):
     assert (outcome.code, outcome.out) == (2, "")
-    assert outcome.err.count("Error: ") == 1 and message in outcome.err
+    assert outcome.err.count("Error: ") == 1 and message in outcome.err and "hush" not in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,12 @@ def refused(outcome, message):
         ("threads=100000", "threads is 100000"),
         ("evaluation.actors=100000", "actors is 100000"),
         ("init=", "init is empty"),
+        ("evaluation.gpus=1 evaluation.actors=100", "with the actors' own"),
+        ("deepspeed=nowhere.json", "nowhere.json"),
+        ("out=http://127.0.0.1/run", "web server can be neither written"),
+        ("init=http://127.0.0.1/run", "cannot be read from the web server"),
+        ("data=ftp://me:hush@127.0.0.1/corpus", "Cannot use ftp://127.0.0.1/corpus"),
+        ("out=s3://key:hush@bucket/run", "takes no credentials"),
         ("lanes=1 workers=2", "at most lanes"),
         ("random_model.heads=5", "multiple"),
         ("evaluation.metrics=pple", "'ppl'"),
@@ -61,6 +67,12 @@ def test_a_tracking_store_that_cannot_serve(cli, corpus, tmp_path, monkeypatch, 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     refused(cli("train", "tiny/hint", f"data={corpus.path}", "out=run"), message)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_bucket_that_is_missing_and_a_run_in_one_that_comes_to_nothing(cli, corpus, s3):
+    refused(cli("train", "tiny/hint", f"data={corpus.path}", "out=s3://no-such-bucket/run"), "no such bucket")
+    refused(cli("train", "tiny/hint", "data=nowhere", f"out={s3}"), "nowhere")
+    assert not s3.exists()
 
 
 def test_a_damaged_shard_is_named(cli, corpus, exported, tmp_path):

@@ -48,6 +48,35 @@ def test_a_resumed_run_with_more_steps_goes_on_in_the_same_run_and_repeats_no_po
     assert (data.params["steps"], data.tags["resumed.steps"]) == ("20", "40")
 
 
+def test_workers_that_restart_rewind_the_log_under_a_mirror_that_stays(plan, store):
+    mirror = Mirror(plan.run, "tests")
+    for step in (1, 2, 3):
+        plan.run.metrics.append({"step": step, "loss": 1.0})
+    mirror.sync()
+    plan.run.metrics.rewind(1)
+    for step in (2, 3, 4, 5):
+        plan.run.metrics.append({"step": step, "loss": 1.000001})
+    mirror.sync()
+    assert history(store, mirror.run_id) == [1, 2, 3, 4, 5]
+
+
+def test_a_call_that_timed_out_and_lands_later_repeats_no_point(plan, store, monkeypatch):
+    mirror, late, log_batch = Mirror(plan.run, "tests"), [], MlflowClient.log_batch
+    mirror.sync()
+    plan.run.metrics.append({"step": 1, "loss": 1.0})
+
+    def time_out(client, *arguments, **options):
+        late.append(lambda: log_batch(client, *arguments, **options))
+        raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_batch", time_out)
+        mirror.try_sync()
+    mirror.sync()
+    late[0]()
+    assert history(store, mirror.run_id) == [1]
+
+
 def test_a_very_long_parameter_is_whole_in_the_recipe_artifact(plan, store, tmp_path):
     plan.recipe.init = "x" * 9000
     save_recipe(plan.recipe, plan.run.recipe)

@@ -1,0 +1,89 @@
+"""SIGTERM and a full disk, under a private Ray and under the `deepspeed` launcher on one host."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from longloom.launch.tracking import open_store
+from longloom.trainer.run_folder import RunFolder
+from tests.end_to_end.records import assert_mirrored, assert_same_run, training
+from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running
+from tests.samples import losses
+
+pytestmark = pytest.mark.slow
+
+KEYS = ["workers=2", "zero=2", "threads=1", "steps=150", "checkpoint_every=100", "evaluation.limit=4"]
+
+
+def under_deepspeed(command):
+    launcher = [str(Path(sys.executable).with_name("deepspeed")), "--num_gpus", "2", "--module", "longloom"]
+    return [*LOOPBACK_ONLY, *launcher, *command[len(LONGLOOM) :]]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _namespaces():
+    if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
+        pytest.skip("Namespaces are not available.")
+
+
+def test_a_run_is_preempted_on_ray_and_under_the_launcher_and_ends_as_if_unbroken(corpus, tmp_path):
+    with running(training(corpus, "out=unbroken", *KEYS, "evaluation.actors=0"), tmp_path) as job:
+        job.result()
+    run, command = RunFolder(tmp_path / "run"), training(corpus, "out=run", *KEYS)
+    store = f"sqlite:///{tmp_path}/mlflow.db"
+
+    def assert_saved(job):
+        step = run.checkpoints.latest().step
+        assert step == max(losses(run.path)) and step % 100 and f"checkpoint of step {step}" in job.err
+        assert "Traceback" not in job.err and "Error" not in job.err
+        client, experiment = open_store(store, "longloom")
+        assert client.search_runs([experiment], "run_name = 'run'")[0].info.status == "KILLED"
+        return step
+
+    with running(command, tmp_path) as job:  # As Slurm does it: to every process.
+        job.wait_until(lambda: losses(run.path))
+        for process in job.processes():
+            process.terminate()
+        assert job.process.wait(300) == 143, job.err
+        assert job.processes() == []
+        step = assert_saved(job)
+
+    with running(under_deepspeed(command), tmp_path) as job:
+        job.wait_until(lambda: max(losses(run.path), default=0) > step)
+        sockets = [found for process in job.processes() for found in open_sockets(process)]
+        listening = {found.laddr for found in sockets if found.status == psutil.CONN_LISTEN}
+        assert {ip for ip, _ in listening} == {"127.0.0.1"} and ("127.0.0.1", 29500) in listening
+        os.kill(job.process.pid, signal.SIGTERM)
+        job.process.wait(300)
+        assert psutil.wait_procs(job.processes(), timeout=120)[1] == []
+        assert assert_saved(job) > step
+
+    (beside := tmp_path / "beside").mkdir()
+    with (
+        running([*LONGLOOM, "evaluate", "--follow", str(run.path), "--json"], beside) as follower,
+        running(under_deepspeed(command), tmp_path) as job,
+    ):
+        result, figures = job.result(launcher=True), follower.result()
+    assert figures["step"] == result["best_step"] and figures["metrics"]["ppl"] > 1
+    assert {"step": 150, **run.own_evaluations()[150]["metrics"]} in run.metrics.read()
+    assert_same_run(run.path, tmp_path / "unbroken")
+    assert_mirrored(run.path, store, result["mlflow_run"])
+
+
+def test_a_disk_that_really_fills_up_ends_the_run_with_its_checkpoints_whole(corpus, tmp_path):
+    (tmp_path / "disk").mkdir()
+    script = 'mount -t tmpfs -o size=4m tmpfs disk && "$@"; code=$?; cp -r disk/run kept; exit $code'
+    keys = ["out=disk/run", "checkpoint_every=1", "keep_checkpoints=99", "tracking.enabled=false"]
+    small_disk = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh"]
+    with running([*small_disk, *training(corpus, *keys, "evaluation.actors=0")], tmp_path) as job:
+        assert job.process.wait(600) == 1, job.err
+    checkpoints = RunFolder(tmp_path / "kept").checkpoints
+    step = checkpoints.newest_whole().step
+    assert "No space left" in job.err and f"step {step} is kept" in job.err and "Traceback" not in job.err
+    assert step > 1 and len(list(checkpoints.root.iterdir())) == step and "restarted" not in job.err

@@ -1,0 +1,73 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from longloom.data_shards.errors import InputError, RunError
+from longloom.trainer import lease
+from longloom.trainer.checkpoint import Progress
+from longloom.trainer.run_folder import RunFolder
+
+
+@pytest.fixture(params=["disk", "s3"])
+def run(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_BEAT_SECONDS", 0.1)
+    return RunFolder(tmp_path if request.param == "disk" else request.getfixturevalue("s3"))
+
+
+def test_a_second_job_is_refused_until_the_first_lets_go(run):
+    assert not lease.is_held(run.lock("driver"))
+    with run.lease("driver"), run.lease("worker"):
+        assert lease.is_held(run.lock("driver"))
+        with pytest.raises(InputError, match="Another job is writing"), run.lease("driver"):
+            pass
+    assert not lease.is_held(run.lock("driver"))
+
+
+def test_of_jobs_that_start_at_once_exactly_one_gets_in(run):
+    start, decided, outcomes = threading.Barrier(4), threading.Barrier(4), []
+
+    def contend():
+        start.wait()
+        try:
+            with run.lease("driver"):
+                outcomes.append("in")
+                decided.wait(60)
+        except InputError:
+            outcomes.append("refused")
+            decided.wait(60)
+
+    threads = [threading.Thread(target=contend) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(outcomes) == ["in", "refused", "refused", "refused"]
+
+
+def test_a_killed_job_loses_its_lease(run):
+    code = f"""
+from longloom.data_shards.locations import locate
+from longloom.trainer import lease
+lease._BEAT_SECONDS = 0.1
+with lease.lease(locate({str(run.lock("driver"))!r})):
+    input("held\\n")
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"held\n" and lease.is_held(run.lock("driver"))
+        job.kill()
+    with run.lease("driver"):
+        assert lease.is_held(run.lock("driver"))
+
+
+def test_a_job_that_was_taken_for_dead_commits_nothing(s3):
+    run = RunFolder(s3)
+
+    def overtaken(folder):
+        (folder / "weights").touch()
+        (run.lock("worker") / "2").write_text("another job")
+
+    with run.lease("worker"), pytest.raises(RunError, match="taken over"):
+        run.checkpoints.commit(Progress(1, 1), overtaken)
+    assert run.checkpoints.steps() == []
