@@ -269,11 +269,11 @@ def _batch_rules(recipe: Recipe) -> dict[str, Any]:
 
 def _optimizer_rules(recipe: Recipe) -> dict[str, Any]:
     # DeepSpeed's "Adam" decouples the weight decay too, unless adam_w_mode is false.
-    names = {"adam": ("Adam", "AdamW", "adam", "adamw"), "muon": ("Muon", "muon")}.get(recipe.optimizer, ())
+    same_optimizer = _agrees("optimizer", recipe.optimizer, *["adamw"] * (recipe.optimizer == "adam"))
     betas = [recipe.momentum, recipe.adam_beta2]
     return {
         "optimizer": {
-            "type": _agrees("optimizer", recipe.optimizer, *names),
+            "type": lambda value: same_optimizer(str(value).lower()),
             "params": {
                 "lr": _agrees("lr", recipe.lr),
                 "betas": _only(f"the recipe's are {betas}. Use momentum and adam_beta2", betas),

@@ -4,8 +4,10 @@ Weights stay in fp32 and bf16 is autocast, so the state is the same at every sta
 Every method is collective: all ranks call it, in the same order.
 """
 
+import ctypes
 import logging
 import os
+import platform
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -86,6 +88,7 @@ class Engine:
         config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
         config = _merged(config, settings or {})
         self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
+        self._return_freed_memory()
 
     def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
         """Add the gradient of Σ scale · sum to the step's, and return the model's sums."""
@@ -113,6 +116,7 @@ class Engine:
         """Parameters and buffers, whole, on rank 0's CPU. Other ranks get none."""
         whole = {}
         for name, tensor in (*self._model.named_parameters(), *self._model.named_buffers()):
+            self._return_freed_memory()
             sharded = self._stage == 3 and isinstance(tensor, nn.Parameter)
             with self._deepspeed.zero.GatheredParameters([tensor], enabled=sharded):
                 if self.rank == 0:
@@ -172,9 +176,21 @@ class Engine:
             else:
                 access.safe_set_local_grad(parameter, self._own_slice(parameter, direction))
 
+    def _return_freed_memory(self) -> None:
+        """Give freed tensors' memory back to the system, now and from now on.
+
+        glibc keeps blocks of up to 32 MB in its heap. Stage 3 gathers and frees weights all the time, and on
+        a CPU the gaps that this leaves would cost a rank most of what the sharding saves.
+        """
+        if self._stage == 3 and self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            libc, mmap_threshold = ctypes.CDLL(None), -3  # M_MMAP_THRESHOLD in malloc.h
+            libc.mallopt(mmap_threshold, 128 * 1024)
+            libc.malloc_trim(0)
+
     def _whole_state(self) -> Iterator[tuple[str, Tensor]]:
         """Each tensor is gathered as it is asked for, so every rank must go through to the end."""
         for name, parameter, moment in self._moments():
+            self._return_freed_memory()
             if self._stage == 0:
                 yield name, self._optimizer.state[parameter][moment]
             else:
