@@ -1,15 +1,18 @@
 """The loop under real DeepSpeed in real Ray Train workers. Each group of workers runs many recipes."""
 
+import errno
+import json
 from datetime import timedelta
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import BartForConditionalGeneration
 
 from longloom.data_shards.errors import RunError
 from longloom.launch.ray_training import Placement, run_workers
 from longloom.launch.worker import run_worker
+from longloom.trainer.loop import Loop
 from longloom.trainer.models.card import Card
 from longloom.trainer.plan import plan_run
 from longloom.trainer.run_folder import RunFolder
@@ -21,6 +24,11 @@ from tests.training import killed_after, train_all
 STAGES = (0, 1, 2, 3)
 # A large epsilon and a tight clip make the update depend on the gradient's scale, which Adam would hide.
 EXACT = {"dropout": 0, "batch": 5, "adam_epsilon": 1e-2, "lr": 0.02, "clip": 1.5, "keep_checkpoints": 9}
+CPU = {"device": "cpu"}
+OFFLOAD = {
+    2: {"offload_optimizer": CPU, "overlap_comm": True, "reduce_bucket_size": 2e4},
+    3: {"offload_optimizer": CPU, "offload_param": CPU, "sub_group_size": 1e4},
+}
 
 
 def plain_losses(recipe):
@@ -50,9 +58,13 @@ def runs(shared_ray, corpus, tmp_path_factory):
     def exact(name, **keys):
         return tiny_recipe(corpus, root / name, **EXACT | keys)
 
-    def moved(source, name, **keys):
-        killed_after(root / source, root / name, 10)
+    def moved(source, name, step=10, **keys):
+        killed_after(root / source, root / name, step)
         return exact(name, **keys)
+
+    def offloaded(zero):
+        (settings := root / f"{zero}.json").write_text(json.dumps({"zero_optimization": OFFLOAD[zero]}))
+        return moved("2-to-1", f"offloaded-{zero}", 15, zero=zero, micro_batch=1, deepspeed=settings)
 
     def with_dropout(name, zero):
         return tiny_recipe(corpus, root / name, zero=zero, steps=8, checkpoint_every=4, micro_batch=1)
@@ -73,18 +85,38 @@ def runs(shared_ray, corpus, tmp_path_factory):
         2,
         root,
     )
-    train_all([*(exact(f"1-{zero}", zero=zero) for zero in STAGES), moved("2-3", "2-to-1", zero=0)], 1, root)
+    two_to_one = moved("2-3", "2-to-1", zero=0, checkpoint_every=5)
+    train_all([*(exact(f"1-{zero}", zero=zero) for zero in STAGES), two_to_one], 1, root)
     train_all(
         [
             *(exact(f"sparse-{zero}", zero=zero, batch=2, steps=6, micro_batch=1) for zero in STAGES),
-            *(moved("1-0", f"1-to-3-{zero}", zero=zero) for zero in (2, 3)),
+            moved("2-to-1", "2-to-1-to-3", 15, zero=2),
+            moved("1-0", "1-to-3", zero=3),
         ],
         3,
         root,
     )
     for zero in STAGES:
         killed_after(root / f"unbroken-{zero}", root / f"resumed-{zero}", 4)
-    train_all([with_dropout(f"resumed-{zero}", zero) for zero in STAGES], 2, root)
+    last = [*(with_dropout(f"resumed-{zero}", zero) for zero in STAGES), *map(offloaded, OFFLOAD)]
+    last = [begun(recipe).recipe for recipe in last]
+    (root / "full").symlink_to("/dev/full")
+
+    def work():
+        for recipe in last:
+            run_worker(recipe, 1)
+        engine, errors = Loop(last[-1], torch.device("cpu")).engine, []
+        for path in (root / "full", root / "no-folder" / "file", None, root / "streamed"):
+            try:
+                engine.save_optimizer(None if engine.rank else path)
+            except (OSError, ValueError) as error:
+                errors.append(getattr(error, "errno", str(error)))
+        save_file(engine.optimizer_state(), root / f"gathered-{engine.rank}")
+        zero = engine._engine.optimizer
+        offloads = [zero.offload_optimizer, zero.offload_param, zero.sub_group_size]
+        (root / f"seen-{engine.rank}").write_text(json.dumps({"errors": errors, "offloads": offloads}))
+
+    run_workers(work, Placement(2, 1, "cpu"), root / "error.log")
     return root
 
 
@@ -115,9 +147,26 @@ def test_workers_with_no_text_or_no_shuffled_text_change_nothing(runs, corpus, t
     assert losses(runs / f"sparse-{zero}") == pytest.approx(plain, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["2-to-1", "1-to-3-2", "1-to-3-3"])
+@pytest.mark.parametrize("name", ["2-to-1", "2-to-1-to-3", "1-to-3", "offloaded-2", "offloaded-3"])
 def test_a_run_resumes_on_other_workers_at_another_stage(runs, expected, name):
     assert losses(runs / name) == pytest.approx(expected, abs=1e-4)
+    torch.testing.assert_close(_moments(runs / name), _moments(runs / "1-0"), atol=1e-5, rtol=0)
+
+
+def _moments(run):
+    return load_file(RunFolder(run).checkpoints.folder(20) / "optimizer.safetensors")
+
+
+def test_the_users_settings_reach_deepspeed(runs):
+    assert json.loads((runs / "seen-1").read_text())["offloads"] == [True, True, 10_000]
+
+
+def test_a_failed_save_is_raised_on_rank_0_and_leaves_the_ranks_in_step(runs):
+    first, second = (json.loads((runs / f"seen-{rank}").read_text())["errors"] for rank in (0, 1))
+    assert first[:2] == [errno.ENOSPC, errno.ENOENT] and "no path" in first[2] and second == []
+    for name in ("streamed", "gathered-0"):
+        torch.testing.assert_close(load_file(runs / name), _moments(runs / "offloaded-3"), atol=0, rtol=0)
+    assert load_file(runs / "gathered-1") == {}
 
 
 @pytest.mark.parametrize("zero", STAGES)

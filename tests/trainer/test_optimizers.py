@@ -1,5 +1,8 @@
 """Big BIRD with SM3 and Muon under real DeepSpeed, against plain statements of the algorithms."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -92,20 +95,29 @@ def runs(shared_ray, parallel, tmp_path_factory):
         killed_after(root / f"{source}-{3 - zero}", root / f"{name}-{zero}", 4)
         return recipe(name, zero)
 
-    train_all([*(recipe("one", zero) for zero in STAGES), recipe("muon-one", 0, **MUON)], 1, root)
+    def offloaded(zero):
+        parts = ["offload_optimizer", "offload_param"][: zero - 1]
+        settings = root / f"{zero}.json"
+        settings.write_text(json.dumps({"zero_optimization": {part: {"device": "cpu"} for part in parts}}))
+        return recipe("offloaded", zero, after="clipped", clip=0.5, deepspeed=settings)
+
     train_all(
         [
             *(recipe("two", zero) for zero in STAGES),
             *(recipe("clipped", zero, clip=0.5) for zero in STAGES),
-            *(moved("one-to-two", "one", zero) for zero in STAGES),
             *(recipe("muon", zero, **MUON) for zero in STAGES),
             *(recipe("dropout", zero, dropout=0.1) for zero in STAGES),
         ],
         2,
         root,
     )
+    two_to_one = replace(moved("two-to-one", "two", 0), checkpoint_every=2, keep_checkpoints=3)
+    train_all([*(recipe("one", zero) for zero in STAGES), recipe("muon-one", 0, **MUON), two_to_one], 1, root)
+    killed_after(root / "two-to-one-0", root / "two-to-one-to-three-2", 6)
     train_all(
         [
+            *(moved("one-to-two", "one", zero) for zero in STAGES),
+            *map(offloaded, (2, 3)),
             *(recipe("resumed", zero, after="dropout", dropout=0.1) for zero in STAGES),
             *(recipe("muon-resumed", zero, after="muon", **MUON) for zero in STAGES),
         ],
@@ -115,6 +127,7 @@ def runs(shared_ray, parallel, tmp_path_factory):
     train_all(
         [
             *(moved("two-to-three", "two", zero) for zero in STAGES),
+            recipe("two-to-one-to-three", 2),
             *(recipe("sparse", z, batch=2) for z in STAGES),
         ],
         3,
@@ -128,20 +141,20 @@ def stored(run, file):
 
 
 @pytest.mark.parametrize(
-    ("names", "keys"),
+    ("names", "others", "keys"),
     [
-        (("one", "two", "one-to-two", "two-to-three"), {}),
-        (("clipped",), {"clip": 0.5}),
-        (("sparse",), {"batch": 2}),
+        (("one", "two", "one-to-two", "two-to-three"), ("two-to-one-0", "two-to-one-to-three-2"), {}),
+        (("clipped",), ("offloaded-2", "offloaded-3"), {"clip": 0.5}),
+        (("sparse",), (), {"batch": 2}),
     ],
 )
-def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, parallel, names, keys):
+def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, parallel, names, others, keys):
     expected, weights = plain_run(parallel, **keys)
     start = translation_task(parallel, **SETTINGS).build_model().state_dict()
     assert all((weights[name] - start[name]).abs().max() > 5e-3 for name in start if "fc1" in name)
     # The softmax hides a key's bias, so its gradient is rounding error, which SM3 scales up to full size.
     weights = {name: weight for name, weight in weights.items() if not name.endswith("k_proj.bias")}
-    for run in (runs / f"{name}-{zero}" for name in names for zero in STAGES):
+    for run in map(runs.joinpath, [*(f"{name}-{zero}" for name in names for zero in STAGES), *others]):
         assert losses(run) == pytest.approx(expected, abs=1e-4), run
         found = stored(run, "model")
         torch.testing.assert_close({name: found[name] for name in weights}, weights, atol=2e-4, rtol=0)
