@@ -13,6 +13,7 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import SPLITS, write_corpus
 from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.pool import Pool, Shares
 from longloom.data_shards.sentences import SPLITTER
 from longloom.data_shards.spread import Spread
@@ -45,7 +46,7 @@ class Build(Generic[AnyPool]):
     @contextmanager
     def start(
         cls,
-        out: Path,
+        out: Location,
         overwrite: bool,
         paths: Sequence[Path],
         style: Conventions | None,

@@ -8,15 +8,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import Location
+from longloom.data_shards.remote import RemotePath
 
 _STAGING_PREFIX = ".preparing-"
+_UPLOADING = ".uploading"  # Marks the remains of a broken upload as ours to replace.
 _SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})(?:-[a-z]+)?-\d+\.(?:tar|idx)")
 
 
 @contextmanager
-def staged(out: Path, overwrite: bool) -> Iterator[Path]:
+def staged(out: Location, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder. The corpus written there moves to `out` if the block succeeds."""
+    if isinstance(out, RemotePath):
+        with _staged_for_upload(out, overwrite) as folder:
+            yield folder
+        return
     created: list[Path] = []
     staging = None
     try:
@@ -37,8 +44,47 @@ def staged(out: Path, overwrite: bool) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def _existing_manifest(out: Path) -> dict[str, object] | None:
+@contextmanager
+def _staged_for_upload(out: RemotePath, overwrite: bool) -> Iterator[Path]:
+    try:
+        _existing_manifest(out)
+        (out / _UPLOADING).touch()  # A refusal should come before the work, not after it.
+        if (out / MANIFEST).is_file() or len(out.versions()) == 1:
+            (out / _UPLOADING).unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+    with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+        yield Path(scratch)
+        try:
+            _upload(Path(scratch), out, overwrite)
+        except OSError as error:
+            raise RunError(f"Cannot upload to {out}: {error.strerror}. Run the command again.") from None
+
+
+def _upload(staging: Path, out: RemotePath, overwrite: bool) -> None:
+    is_another = "fingerprint" in _check_overwrite(staging, out, overwrite)
+    names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
+    (out / _UPLOADING).touch()
+    if is_another:
+        (out / MANIFEST).unlink()
+        _remove_tree(out / "cache")
+    for path in out.iterdir():
+        if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
+            path.unlink()
+    for name in (*sorted(names), MANIFEST):
+        (out / name).upload(staging / name)
+    (out / _UPLOADING).unlink()
+
+
+def _remove_tree(folder: RemotePath) -> None:
+    for path in folder.iterdir():
+        _remove_tree(path) if path.is_dir() else path.unlink()
+
+
+def _existing_manifest(out: Location) -> dict[str, object] | None:
     if not out.exists() or (out.is_dir() and all(p.name.startswith(_STAGING_PREFIX) for p in out.iterdir())):
+        return None
+    if (out / _UPLOADING).is_file() and not (out / MANIFEST).is_file():
         return None
     try:
         return FORMAT.read(out / MANIFEST)
@@ -49,7 +95,8 @@ def _existing_manifest(out: Path) -> dict[str, object] | None:
         ) from None
 
 
-def _commit(staging: Path, out: Path, overwrite: bool) -> None:
+def _check_overwrite(staging: Path, out: Location, overwrite: bool) -> list[str]:
+    """The keys in which the new manifest differs from the old, if it may."""
     old, new = _existing_manifest(out), FORMAT.read(staging / MANIFEST)
     differing = [key for key in ("fingerprint", "teacher") if old is not None and old.get(key) != new[key]]
     if old is not None and differing and not overwrite:
@@ -58,6 +105,11 @@ def _commit(staging: Path, out: Path, overwrite: bool) -> None:
             f"{out} holds another corpus (its {key} is {old.get(key)}, and this one's is {new[key]}). "
             "Choose another --out, or give --overwrite to replace it."
         )
+    return differing
+
+
+def _commit(staging: Path, out: Path, overwrite: bool) -> None:
+    differing = _check_overwrite(staging, out, overwrite)
     names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
 
     def move_in() -> None:

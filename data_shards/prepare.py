@@ -12,6 +12,7 @@ from longloom.data_shards.build import Build, Progress
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.pool import Entry, Pool, shares_to_draw
 from longloom.data_shards.readers.books import LAYOUTS, Passage, read_passages
 from longloom.data_shards.readers.folders import list_files, suffix
@@ -35,7 +36,7 @@ _WRITING_PROMPTS_TAG = re.compile(r"\s*\[ ?[A-Za-z]{2} ?\]")
 
 def prepare_stories(
     files: Sequence[Path],
-    out: Path,
+    out: Location | str,
     *,
     val: Sequence[Path] = (),
     test: Sequence[Path] = (),
@@ -57,7 +58,7 @@ def prepare_stories(
     sources = find_story_files({"train": files, "val": val, "test": test}, reading)
     shares = shares_to_draw(split, sources)
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(Path(out), overwrite, paths, style, progress, Pool, spread) as build:
+    with Build.start(locate(out), overwrite, paths, style, progress, Pool, spread) as build:
         stories = (
             (
                 name,
@@ -79,7 +80,7 @@ def prepare_stories(
 
 def prepare_books(
     files: Sequence[Path],
-    out: Path,
+    out: Location | str,
     *,
     val: Sequence[Path] = (),
     test: Sequence[Path] = (),
@@ -106,7 +107,7 @@ def prepare_books(
     shares = shares_to_draw(split, sources)
     named = _each(sources)
     every = [path for _, path in named]
-    with Build.start(Path(out), overwrite, every, style, progress, Pool, spread) as build:
+    with Build.start(locate(out), overwrite, every, style, progress, Pool, spread) as build:
         passages = in_chunks(spread, Passage.sentences, _passages(build, every, encoding, layout))
         results = in_chunks(spread, partial(_entry, build.style), _windows(build, every, passages, sentences))
         for (file, _), run in groupby(results, lambda row: row[0]):

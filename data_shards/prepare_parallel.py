@@ -16,6 +16,7 @@ from longloom.data_shards.corpus import (
     Record,
 )
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.pair_pool import PairPool
 from longloom.data_shards.pool import shares_to_draw
 from longloom.data_shards.readers.languages import UNKNOWN, Languages, agree, parse_languages
@@ -39,7 +40,7 @@ MAX_DRAWN_PAIRS = 3000
 
 def prepare_parallel(
     files: Sequence[Path],
-    out: Path,
+    out: Location | str,
     *,
     val: Sequence[Path] = (),
     test: Sequence[Path] = (),
@@ -71,7 +72,7 @@ def prepare_parallel(
     shares = shares_to_draw(split or DEFAULT_SPLIT, sources)
     assign_ids(sources, document_ids)
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(Path(out), overwrite, paths, None, progress, PairPool, spread) as build:
+    with Build.start(locate(out), overwrite, paths, None, progress, PairPool, spread) as build:
         pool = build.pool
         direction = _read(build, sources, LineReading(encoding, marks, empty_segments), wanted)
         build.drop_repeats()

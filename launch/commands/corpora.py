@@ -29,7 +29,7 @@ def _option(help: str, metavar: str | None = None, **settings: Any) -> Any:
 
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, or folders of them.")]
-Out = Annotated[Path, _option("The folder for the corpus.", "CORPUS")]
+Out = Annotated[str, _option("The folder for the corpus, or s3://BUCKET/FOLDER.", "CORPUS")]
 Val = Annotated[list[Path] | None, _option("Validation data. Can be repeated.", "FILE")]
 Test = Annotated[list[Path] | None, _option("Test data. Can be repeated.", "FILE")]
 Split = Annotated[str, _option("Shares for the splits that are not given.", "TRAIN/VAL/TEST")]
@@ -197,7 +197,7 @@ def parallel(
 
 
 def inspect(
-    corpus: Annotated[Path, typer.Argument(metavar="CORPUS")],
+    corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A folder or a URL.")],
     dump: Annotated[str | None, _option("Print this split's records as JSON lines.", "SPLIT")] = None,
     limit: Annotated[int | None, _option("Only the first N records of a split.", "N", min=0)] = None,
     as_json: JsonFlag = False,
