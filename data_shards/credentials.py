@@ -5,7 +5,9 @@ import re
 # A password should be percent-encoded, but one with a bare / or ? in it must not leak either.
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+(?:[/?\s]|$))\S*@|[^/\s]*@)")
 _QUERY = re.compile(r"""(\b(?:https?|s3)://[^\s?]*)\?[^\s'"]*[^\s'".,:;)]""", re.IGNORECASE)
-_SECRET_OPTION = re.compile(r"(?<=[?&])(password|passwd|pwd|token)=[^&\s]*", re.IGNORECASE)
+_SECRET_OPTION = re.compile(
+    r"(?<=[?&])(\w*(?:password|passwd|pwd|token|secret)|odbc_connect)=[^&\s]*", re.IGNORECASE
+)
 
 
 def public(text: str) -> str:

@@ -23,6 +23,7 @@ from longloom.data_shards.errors import InputError, RunError, reason_of
 from longloom.data_shards.locations import Location, copy_file
 from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.retries import number_from_environment, without_waiting
+from longloom.data_shards.stored import finish_file
 
 FOLDER, SIZE = "LONGLOOM_NODE_CACHE", "LONGLOOM_NODE_CACHE_GB"
 _DOWNLOADS_AT_ONCE = 4
@@ -122,6 +123,7 @@ class NodeCache:
                 with suppress(FileNotFoundError):
                     self._download(source, scratch, lambda copy: None)
                 if source.parent.versions().get(source.name) == version:
+                    finish_file(scratch)
                     scratch.replace(target)
         return target.exists()
 
@@ -161,24 +163,33 @@ class NodeCache:
             with suppress(FileNotFoundError):
                 files = entry.iterdir() if entry.is_dir() else [entry]
                 entries.append((entry.stat().st_mtime_ns, entry, sum(file.stat().st_size for file in files)))
+        # A model in use comes on top of the bound. A large one would else leave no room for shards.
+        entries = [(used, entry, size) for used, entry, size in entries if entry.is_file() or _is_idle(entry)]
         excess = sum(size for _, _, size in entries) - self._most_bytes
         for _, entry, size in sorted(entries):
-            if excess > 0 and (handle := _hold(entry, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+            if excess > 0 and (handle := _hold(entry, alone=True)) is not None:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
                 os.close(handle)
                 excess -= size
 
 
-def _hold(entry: Path, how: int = fcntl.LOCK_SH) -> int | None:
+def _is_idle(entry: Path) -> bool:
+    if (handle := _hold(entry, alone=True)) is not None:
+        os.close(handle)
+    return handle is not None
+
+
+def _hold(entry: Path, alone: bool = False) -> int | None:
     """A descriptor that locks the entry until it is closed. None if it is gone, or cannot be locked now."""
     try:
         handle = os.open(entry, os.O_RDONLY)
     except FileNotFoundError:
         return None
     with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(handle, how)
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         if os.path.samestat(os.fstat(handle), entry.stat()):
-            os.utime(handle)
+            if not alone:
+                os.utime(handle)
             return handle
     os.close(handle)
     return None

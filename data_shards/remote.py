@@ -72,7 +72,9 @@ class RemotePath:
             ) from None
         login, at, host = parts.netloc.rpartition("@")
         key = PurePosixPath("/", quote(parts.path.lstrip("/"), safe="/%@:+,="))
-        return cls(f"{scheme}://{host}", key, login + at, "?" * bool(parts.query) + parts.query)
+        return cls(
+            f"{scheme}://{host}", key, quote(login, safe=":%") + at, "?" * bool(parts.query) + parts.query
+        )
 
     def __str__(self) -> str:
         return f"{self.store}{self.key}".removesuffix("/")

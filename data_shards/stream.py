@@ -137,11 +137,20 @@ class HeldOut:
 
 def prefetched(make: Callable[[int], Item], steps: Iterable[int], ahead: int = 2) -> Generator[Item]:
     """`make(step)` for each step, computed in a background thread while the caller works."""
-    with ThreadPoolExecutor(1, thread_name_prefix="batches") as pool:
-        waiting: deque[Future[Item]] = deque()
+    waiting: deque[Future[Item]] = deque()
+
+    def unless_failed(step: int, earlier: Future[Item] | None) -> Item:
+        if earlier:
+            earlier.result()  # After an outage, no step may wait it out once more.
+        return make(step)
+
+    pool = ThreadPoolExecutor(1, thread_name_prefix="batches")
+    try:
         for step in steps:
-            waiting.append(pool.submit(make, step))
+            waiting.append(pool.submit(unless_failed, step, waiting[-1] if waiting else None))
             if len(waiting) > ahead:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -12,6 +12,7 @@ from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
+from longloom.trainer.lease import check_leases
 from longloom.trainer.models.card import Card
 from longloom.trainer.recipe import Recipe, check_bounds
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
@@ -151,6 +152,7 @@ class Findings:
 
     def store(self, run: RunFolder, label: str = "") -> None:
         """Add them to a run's record. A label sets them apart from the run's own evaluations."""
+        check_leases(run.path)
         name = f"step-{self.step:08d}" + (f"-{label}-{digest(self.settings)}" if label else "")
         if self.samples:
             self.write_samples(run.samples / f"{name}.jsonl")

@@ -156,14 +156,13 @@ def _store(host: str, port: int, rank: int, ranks: int) -> dist.Store:
     is_private = process_group.is_loopback(address) and _ranks_on_this_host() == ranks
     if is_private:
         os.environ.update(process_group.loopback_only())
-    process_group.use_interface_of(address)
     has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # torchrun serves the store itself.
-    if rank == 0 and is_private and address and not has_agent:
-        return process_group.serve_store(host, port, START_SECONDS)
-    is_server, timeout = rank == 0 and not has_agent, timedelta(seconds=START_SECONDS)
-    store = dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
-    # The agent's store outlives a restart, with the keys of the last attempt in it.
-    return dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store) if has_agent else store
+    if rank == 0 and is_private and not has_agent:
+        store = process_group.serve_store(host, port, START_SECONDS)
+    else:
+        is_server, timeout = rank == 0 and not has_agent, timedelta(seconds=START_SECONDS)
+        store = dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
+    return process_group.meet(store, rank, ranks, address)
 
 
 def _ranks_on_this_host() -> int:

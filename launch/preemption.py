@@ -1,5 +1,6 @@
 """SIGTERM, by which schedulers and clouds announce that a job is about to end."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -8,6 +9,8 @@ from typing import Any
 
 from longloom.data_shards.errors import Preempted
 
+_SECONDS_BETWEEN_QUESTIONS = 10.0
+
 _noted = threading.Event()
 
 
@@ -15,7 +18,8 @@ class Preemption(AbstractContextManager["Preemption"]):
     """In a command. SIGTERM ends the block as Ctrl-C would, with `Preempted`."""
 
     def __init__(self) -> None:
-        self.received = False
+        self.received = self._is_ending = False
+        self._reminder: threading.Timer | None = None
         self._save: Callable[[], bool] = lambda: False
         self._before: Any = None
 
@@ -32,20 +36,31 @@ class Preemption(AbstractContextManager["Preemption"]):
 
     @contextmanager
     def deferring(self, save: Callable[[], bool]) -> Iterator[None]:
-        """Here SIGTERM calls `save` first. If that returns True, the block will come to an end by itself."""
+        """Here SIGTERM calls `save`, then and every few seconds. The block goes on while that is True."""
         self._save = save
         try:
             yield
         except Exception:
-            self.received = True  # A launcher ends the other ranks once one has failed. Let them say why.
+            self._is_ending = True  # A launcher ends the other ranks once one has failed. Let them say why.
             raise
         finally:
+            self._is_ending |= self.received
             self._save = lambda: False
+            if self._reminder:
+                self._reminder.cancel()
 
     def _handle(self, *_: object) -> None:
-        is_first, self.received = not self.received, True
-        if is_first and not self._save():
+        self.received = True
+        if self._is_ending:
+            return
+        self._is_ending = True  # Also keeps a second signal out of `save`.
+        if not self._save():
             raise KeyboardInterrupt  # The only exception that Ray's waits pass on unchanged.
+        self._is_ending = False
+        if self._reminder:
+            self._reminder.cancel()
+        self._reminder = threading.Timer(_SECONDS_BETWEEN_QUESTIONS, os.kill, (os.getpid(), signal.SIGTERM))
+        self._reminder.start()
 
 
 def stopped_at(step: int) -> Preempted:

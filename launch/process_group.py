@@ -3,6 +3,8 @@
 import ipaddress
 import os
 import socket
+import time
+import uuid
 from contextlib import suppress
 from datetime import timedelta
 
@@ -29,7 +31,7 @@ def is_loopback(address: str | None) -> bool:
     return address is not None and ipaddress.ip_address(address).is_loopback
 
 
-def use_interface_of(address: str | None) -> None:
+def _use_interface_of(address: str | None) -> None:
     """Unless the user has chosen. gloo goes by the host's name, which on many machines means loopback."""
     for name, addresses in psutil.net_if_addrs().items():
         if not is_loopback(address) and any(found.address == address for found in addresses):
@@ -50,11 +52,33 @@ def serve_store(address: str, port: int, seconds: int) -> dist.TCPStore:
     )
 
 
+def meet(store: dist.Store, rank: int, ranks: int, address: str | None) -> dist.Store:
+    """Wait for all ranks, choose gloo's interface, and return a part of the store that is theirs alone.
+
+    torchrun's store outlives a restart, with the last attempt's keys in it. So rank 0 makes up a prefix, and
+    gives it to each rank under a key that the rank has made up.
+    """
+    token, deadline = uuid.uuid4().hex, time.monotonic() + store.timeout.total_seconds()
+    if rank:
+        store.set(f"longloom-hello-{rank}", token)
+        token = store.get(f"longloom-answer-{token}").decode()
+    own, keys = dist.PrefixStore(token, store), [f"address-{other}" for other in range(ranks)]
+    own.set(keys[rank], address or "")
+    while rank == 0 and (late := [other for other in range(ranks) if not own.check([keys[other]])]):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Rank {late[0]} has not come.")
+        for hello in (f"longloom-hello-{other}" for other in late):
+            if store.check([hello]):
+                store.set(f"longloom-answer-{store.get(hello).decode()}", token)
+        time.sleep(0.05)
+    outward = [found for key in keys if (found := own.get(key).decode()) and not is_loopback(found)]
+    # To its own host, the master's name often means loopback.
+    _use_interface_of(own_address(outward[0]) if outward and is_loopback(address) else address)
+    return own
+
+
 def join(store: dist.Store, rank: int, ranks: int, device: torch.device, peer_timeout: int) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    # The ranks may start far apart, and only the store's own timeout allows for that.
-    store.set(f"longloom-present-{rank}", "")
-    store.wait([f"longloom-present-{other}" for other in range(ranks)])
     backend, timeout = "nccl" if device.type == "cuda" else "gloo", timedelta(seconds=peer_timeout)
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)

@@ -35,26 +35,26 @@ def with_rendezvous(
 
 
 def _in_process_group(work: Callable[[], object], scratch: Path, peer_timeout: int) -> None:
+    import ray
     from ray.train import get_context
     from ray.train.torch import get_device
 
     rank, ranks, device = get_context().get_world_rank(), get_context().get_world_size(), get_device()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
-    process_group.join(_store(rank, ranks, scratch), rank, ranks, device, peer_timeout)
+    address = ray.util.get_node_ip_address()
+    store = process_group.meet(_store(address, rank, ranks, scratch), rank, ranks, address)
+    process_group.join(store, rank, ranks, device, peer_timeout)
     work()
 
 
-def _store(rank: int, ranks: int, scratch: Path) -> dist.Store:
+def _store(address: str, rank: int, ranks: int, scratch: Path) -> dist.Store:
     """A new one after each restart."""
-    import ray
     from ray.train.collective import broadcast_from_rank_zero
 
-    address = ray.util.get_node_ip_address()
     if process_group.is_loopback(address):
         # Such a Ray is on one machine, so a file will do. A TCP store would send a DNS query.
         os.environ.update(process_group.loopback_only())
         return dist.FileStore(broadcast_from_rank_zero(str(scratch / uuid.uuid4().hex)), ranks)
-    process_group.use_interface_of(address)
     if rank == 0:
         store = process_group.serve_store(address, 0, START_SECONDS)
         broadcast_from_rank_zero((address, store.port))

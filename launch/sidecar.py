@@ -15,7 +15,7 @@ from longloom.launch.cluster import check_local_request, cluster_address, ray_cl
 from longloom.launch.following import Follower
 from longloom.launch.job import close_record
 from longloom.launch.preemption import Preemption
-from longloom.launch.tracking import Mirror
+from longloom.launch.tracking import Mirror, missing_store
 from longloom.trainer.lease import Busy, is_held
 from longloom.trainer.plan import Run
 from longloom.trainer.recipe_files import load_recipe
@@ -103,6 +103,10 @@ def _hand_in(run: Run) -> None:
     while True:
         with suppress(Busy), run.run.lease("driver", wait=_SECONDS_BETWEEN_SIGNS_OF_LIFE):
             close_record(run.run, run.recipe)
-            if run.recipe.tracking.enabled:
+            if run.recipe.tracking.enabled and (store := missing_store(run.run)):
+                log.warning(
+                    "MLflow's %s is on another machine. Run `longloom sync %s` there.", store, run.run.path
+                )
+            elif run.recipe.tracking.enabled:
                 Mirror(run.run, run.recipe.tracking.experiment).try_sync()
             return

@@ -57,6 +57,12 @@ def tracking_uri(run: RunFolder | None = None) -> str:
     return f"{_SQLITE}{file.resolve()}" if (file := _sqlite_file(uri)) else uri
 
 
+def missing_store(run: RunFolder) -> Path | None:
+    """The SQLite file that the run used last, if this machine does not have it."""
+    files = [_sqlite_file(uri) for uri in list(_known_runs(run))[-1:]]
+    return next((file for file in files if file and not file.exists()), None)
+
+
 def _sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
 

@@ -16,6 +16,7 @@ from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray_data import ray_data_map
 from longloom.launch.ray_training import Placement, place_workers, run_workers, settle_precision
 from longloom.launch.worker import run_worker
+from longloom.trainer.lease import is_held
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -74,10 +75,10 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
     run = plan.run
 
     def ask_workers_to_save() -> bool:
-        """Workers that have not begun have nothing to save, and may be waiting for a place."""
-        if have_begun := run.worker_status.exists():
-            run.stop_request.touch()
-        return have_begun
+        """Workers that are waiting for a place have nothing to save."""
+        if are_training := is_held(run.lock("worker")):
+            run.ask_to_stop()
+        return are_training
 
     with (
         run.marked() as mark,
@@ -86,11 +87,11 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
     ):
         work = partial(_work, replace(plan.recipe, device=placement.device), placement.threads, mark)
         run_workers(work, placement, run.path / "error.log")
-    if preemption.received or run.stop_request.exists():
+    if preemption.received:
         raise stopped_at(run.checkpoints.latest().step)
 
 
 def _work(recipe: Recipe, threads: int, mark: str) -> None:
     step = run_worker(recipe, threads, mark, stop=was_terminated)
-    if step < recipe.last_step and not RunFolder(recipe.out).stop_request.exists():
+    if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
         raise stopped_at(step)  # Only a worker's node is going, so Ray Train starts the workers elsewhere.

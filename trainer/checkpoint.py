@@ -3,7 +3,7 @@ workers or the ZeRO stage, and exists only once its manifest, written last, does
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -38,6 +38,14 @@ class Checkpoints:
 
     def folder(self, step: int) -> Location:
         return self.root / f"step-{step:08d}"
+
+    def local_folder(self, step: int) -> Path:
+        """The folder or, if that is in object storage, a checked copy on this node."""
+        if not isinstance(self.root, Path) and (fault := self._fault(step)):
+            raise InputError(
+                f"{fault}. Run the same command again, which goes on from the checkpoint before."
+            )
+        return local_folder(self.folder(step))
 
     def steps(self) -> list[int]:
         """The committed steps, oldest first."""
@@ -97,6 +105,7 @@ class Checkpoints:
 
     def set_aside_after(self, step: int) -> None:
         """Clear the way for a run that goes on from `step`. What was committed is kept under another name."""
+        check_leases(self.root.parent)
         for later in (begun for begun in self._begun() if begun > step):
             folder = self.folder(later)
             if (folder / MANIFEST).exists():
@@ -108,6 +117,7 @@ class Checkpoints:
 
     def prune(self, keep: int) -> None:
         """Keep the newest few, the best as each of them knows it, and the one that is being evaluated."""
+        check_leases(self.root.parent)
         newest = self.steps()[-keep:]
         kept = set(newest)
         for step in newest:
@@ -137,9 +147,16 @@ class Checkpoints:
             raise
         except (InputError, KeyError):
             return f"{folder / MANIFEST} is missing or damaged"
-        local = local_folder(folder)
-        present = {file.name for file in local.iterdir()}
-        for name, checksum in files.items():
-            if name not in present or file_sha256(local / name) != checksum:
-                return f"{folder / name} is missing or damaged"
-        return None
+        damaged = _damaged_files(local := local_folder(folder), files)
+        if damaged and local != folder:  # The fault may be in this node's copy alone.
+            for file in (file for file in local.iterdir() if file.name in damaged):
+                file.unlink(missing_ok=True)
+            damaged = _damaged_files(local_folder(folder), files)
+        return f"{folder / damaged[0]} is missing or damaged" if damaged else None
+
+
+def _damaged_files(folder: Path, checksums: Mapping[str, str]) -> list[str]:
+    present = {file.name for file in folder.iterdir()}
+    return [
+        name for name, own in checksums.items() if name not in present or file_sha256(folder / name) != own
+    ]

@@ -37,7 +37,7 @@ class Journal:
             self._run.set_status(step, note)
 
     def is_asked_to_stop(self) -> bool:
-        return self._run.stop_request.exists()
+        return self._run.is_asked_to_stop()
 
     def check(self) -> None:
         """Raise what went wrong in noting."""
@@ -112,7 +112,7 @@ class _RemoteJournal(Journal):
                 try:
                     with without_waiting(), suppress(Unreachable):
                         self._send(all_of_it=False)
-                        self._stop = self._run.stop_request.exists()
+                        self._stop = self._run.is_asked_to_stop()
                 except (InputError, RunError, OSError) as error:
                     self._fault = error
 

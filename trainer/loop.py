@@ -15,7 +15,6 @@ from torch import Tensor
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import RunError
 from longloom.data_shards.locations import read_from
-from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.data_shards.stream import HeldOut, prefetched
 from longloom.trainer.checkpoint import OPTIMIZER, Progress
@@ -50,7 +49,7 @@ class Loop:
         with together():
             self._corpus = corpus = Corpus(recipe.data)
             step = self.progress.step
-            checkpoint = local_folder(self.run.checkpoints.folder(step)) if step else None
+            checkpoint = self.run.checkpoints.local_folder(step) if step else None
             self.task = make_task(recipe, corpus, checkpoint)
             self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
             model, settings = self.task.build_model(), json.loads(read_from(self.run.deepspeed) or "{}")

@@ -16,6 +16,7 @@ from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.deepspeed_settings import read_settings
+from longloom.trainer.lease import check_leases
 from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, locate_model
 from longloom.trainer.recipe import Recipe, fixed_differences
@@ -51,6 +52,7 @@ class Plan(Run):
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""
         run = self.run
+        check_leases(run.path)
         versions = RUN_FORMAT.read(run.identity)["code_versions"] if run.identity.exists() else []
         if versions[-1:] != [code_version]:
             versions.append(code_version)

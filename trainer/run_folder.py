@@ -12,7 +12,7 @@ from longloom.data_shards.locations import Location, copy_file, locate, move_fol
 from longloom.data_shards.retries import without_waiting
 from longloom.data_shards.stored import Format, filling
 from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints, Progress
-from longloom.trainer.lease import lease
+from longloom.trainer.lease import check_leases, lease
 from longloom.trainer.metrics_log import MetricsLog
 from longloom.trainer.models.card import CARD, Card
 
@@ -39,7 +39,7 @@ class RunFolder:
         self.tracking = self.path / "tracking.json"
         self.worker_warnings = self.path / ".warnings"
         self.worker_status = self.path / ".status"
-        self.stop_request = self.path / ".stop"
+        self._stop_request = self.path / ".stop"
         self.poll_seconds = 0.5 if isinstance(self.path, Path) else 3.0
         self._warnings_taken = 0
 
@@ -64,7 +64,7 @@ class RunFolder:
                 mark.unlink()
 
     def require_mark(self, mark: str) -> None:
-        # A listing, because a network file system remembers for long that a name was missing.
+        # By listing, which a network file system does not answer from its memory of missing names.
         for _ in range(_SECONDS_FOR_A_FILE_TO_SHOW):
             if any(self.path.glob(mark)):
                 return
@@ -77,9 +77,17 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Forget what happened after the checkpoint that a new job goes on from."""
         self._forget_after(step)
-        notes = (self.worker_status, self.worker_warnings, self.stop_request)
+        notes = (self.worker_status, self.worker_warnings)
         for file in (*self.checkpoints.root.glob("*.pin"), *notes):
             file.unlink(missing_ok=True)
+        # There from the start, because a network file system remembers for long that a name was missing.
+        self._stop_request.write_text("", encoding="utf-8")
+
+    def ask_to_stop(self) -> None:
+        self._stop_request.write_text("stop\n", encoding="utf-8")
+
+    def is_asked_to_stop(self) -> bool:
+        return bool(read_from(self._stop_request))
 
     def recover(self) -> Progress:
         """The same for workers that take over from dead ones, within a job."""
@@ -103,6 +111,7 @@ class RunFolder:
 
     def export(self, step: int) -> None:
         """Make `model/` a copy of a checkpoint, without its optimizer."""
+        check_leases(self.path)
         files = [
             file for file in self.checkpoints.folder(step).iterdir() if file.name not in (OPTIMIZER, MANIFEST)
         ]

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from longloom.trainer.run_folder import RunFolder
 from tests.clusters.runs import assert_same_losses
 from tests.hosts import hosts
 from tests.processes import ROOT, json_objects, running
@@ -77,6 +78,26 @@ def test_a_run_folder_that_one_host_cannot_see_is_refused(launcher, pair, runs, 
             code, err = failure(launcher, job)
             assert code == 2 and "cannot reach" in err and "Traceback" not in err, err
     assert losses(pair[0].seen(out)) == {}
+
+
+def test_torchrun_restarts_a_killed_worker_though_the_masters_name_is_loopback_to_itself(
+    pair, runs, oracle, tmp_path
+):
+    def elastic(pair, rank, folder):
+        master = "127.0.1.1" if rank == 0 else pair[0].address  # As a host's own name resolves on Debian.
+        place = ["--node-rank", str(rank), "--master-addr", master]
+        return ["torchrun", "--nnodes", "2", *place, "--max-restarts", "1", "-m"]
+
+    out = tmp_path / "run"
+    with launched(elastic, pair, tmp_path, runs["long"].arguments(out, "checkpoint_every=5")) as (
+        first,
+        second,
+    ):
+        first.wait_until(RunFolder(out).checkpoints.steps)
+        next(process for process in second.processes() if "RANK" in process.environ()).kill()
+        assert first.result(launcher=True)["step"] == runs["long"].steps
+    assert "lost contact" in first.err and "Training from step" in first.err
+    assert_same_losses(out, oracle["long"])
 
 
 def test_an_unplugged_host_ends_the_run_on_both(pair, runs, tmp_path):

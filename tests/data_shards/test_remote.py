@@ -16,7 +16,7 @@ from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import locate
 from longloom.data_shards.node_cache import NodeCache
-from longloom.data_shards.stream import TrainingStream
+from longloom.data_shards.stream import TrainingStream, prefetched
 from longloom.data_shards.teacher_cache import TeacherCache
 from tests.samples import make_corpus, stories
 from tests.servers import WebServer, upload
@@ -47,6 +47,7 @@ def cached_bytes(folder):
         ("s3://key:se/cret@bucket/a", "s3://bucket/a"),
         ("'https://host/a?sig=abc&x=1', then", "'https://host/a', then"),
         ("postgresql://host/db?ssl=1&password=pw", "postgresql://host/db?ssl=1&password="),
+        ("mssql:///?sslpassword=a&odbc_connect=PWD%3Db", "mssql:///?sslpassword=&odbc_connect="),
         ("http://host:8000/sets/roc@main", "http://host:8000/sets/roc@main"),
         ("Why? Write to me@host.", "Why? Write to me@host."),
     ],
@@ -55,11 +56,11 @@ def test_public_drops_secrets_and_nothing_else(text, shown):
     assert public(text) == shown
 
 
-@given(st.sampled_from(["http", "s3", "gs"]), st.text("ab/?#@:%[", max_size=4))
+@given(st.sampled_from(["http", "s3", "gs"]), st.text("ab/?#@:%[ ", max_size=4))
 def test_no_password_shows_in_an_address_or_its_refusal(scheme, noise):
     try:
         place = locate(f"{scheme}://me:hush{noise}hush@host/corpus")
-        shown = f"{place} {place!r} {place / 'a'}"
+        shown = f"{place} {place!r} {place / 'a'} {public(place.with_credentials)}"
     except InputError as error:
         shown = str(error)
     assert "hush" not in shown
@@ -133,6 +134,33 @@ def test_the_least_recently_used_goes_first_and_never_one_in_use(tmp_path):
             with use(key):
                 pass
         assert sorted(file.name for file in held.parent.iterdir()) == ["a", "c", "held"]
+
+
+def test_a_model_in_use_leaves_the_shards_their_room_and_goes_when_it_is_let_go(s3, tmp_path):
+    for name in "abc":
+        (s3 / name / "weights").write_text("x" * 100)
+    (source := tmp_path / "source").write_bytes(b"x" * 10)
+    cache = NodeCache(tmp_path / "cache", most_bytes=30)
+    model = cache.folder(s3 / "a")
+    for key in ("1", "2"):
+        with cache.file(source, key, lambda copy: None):
+            pass
+    assert {entry.name for entry in model.parent.iterdir()} == {model.name, "1", "2"}
+    assert cache.folder(s3 / "b") != cache.folder(s3 / "c") and not model.exists()
+
+
+def test_after_a_batch_has_failed_no_later_one_is_tried():
+    tried = []
+
+    def fail(step):
+        tried.append(step)
+        time.sleep(0.05)
+        raise RunError
+
+    with pytest.raises(RunError):
+        list(prefetched(fail, range(5)))
+    time.sleep(0.1)
+    assert tried == [0]
 
 
 def test_prefetching_brings_just_the_shards_of_a_ranks_step(node_cache, tmp_path):

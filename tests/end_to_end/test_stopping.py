@@ -13,7 +13,7 @@ import pytest
 from longloom.launch.tracking import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
-from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running
+from tests.processes import LONGLOOM, LOOPBACK_ONLY, running
 from tests.samples import losses
 
 pytestmark = pytest.mark.slow
@@ -24,6 +24,13 @@ KEYS = ["workers=2", "zero=2", "threads=1", "steps=150", "checkpoint_every=100",
 def under_deepspeed(command):
     launcher = [str(Path(sys.executable).with_name("deepspeed")), "--num_gpus", "2", "--module", "longloom"]
     return [*LOOPBACK_ONLY, *launcher, *command[len(LONGLOOM) :]]
+
+
+def listening(pid):
+    """In the network namespace of a process."""
+    enter = ["nsenter", f"--target={pid}", "--user", "--preserve-credentials", "--net"]
+    lines = subprocess.run([*enter, "ss", "-Hltn"], capture_output=True, text=True, check=True).stdout
+    return {line.split()[3] for line in lines.splitlines()}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,10 +63,10 @@ def test_a_run_is_preempted_on_ray_and_under_the_launcher_and_ends_as_if_unbroke
 
     with running(under_deepspeed(command), tmp_path) as job:
         job.wait_until(lambda: max(losses(run.path), default=0) > step)
-        sockets = [found for process in job.processes() for found in open_sockets(process)]
-        listening = {found.laddr for found in sockets if found.status == psutil.CONN_LISTEN}
-        assert {ip for ip, _ in listening} == {"127.0.0.1"} and ("127.0.0.1", 29500) in listening
-        os.kill(job.process.pid, signal.SIGTERM)
+        addresses = listening(job.process.pid)
+        assert {address.rpartition(":")[0] for address in addresses} == {"127.0.0.1"}
+        assert "127.0.0.1:29500" in addresses  # torch's rendezvous.
+        os.killpg(job.process.pid, signal.SIGTERM)
         job.process.wait(300)
         assert psutil.wait_procs(job.processes(), timeout=120)[1] == []
         assert assert_saved(job) > step

@@ -127,3 +127,13 @@ def test_a_damaged_older_manifest_does_not_stop_pruning(checkpoints):
 def test_weights_are_as_readable_as_the_files_beside_them(task, checkpoints):
     checkpoints.commit(Progress(3, 3), lambda to: task.save_model(task.build_model().state_dict(), 3, to))
     assert len({file.stat().st_mode & 0o044 for file in checkpoints.folder(3).iterdir()}) == 1
+
+
+def test_a_bad_copy_on_a_node_does_not_condemn_a_checkpoint_in_object_storage(s3):
+    checkpoints = Checkpoints(s3 / "checkpoints")
+    for step in (1, 2, 3):
+        commit(checkpoints, step)
+    checkpoints.prune(keep=2)
+    (checkpoints.local_folder(3) / "weights").write_text("")
+    assert checkpoints.newest_whole().step == 3 and checkpoints.steps() == [2, 3]
+    assert (checkpoints.local_folder(3) / "weights").read_text() == "12345"

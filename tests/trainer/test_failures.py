@@ -60,7 +60,7 @@ def meet_every_case(recipes, root, environment):
         case("unseen", mark=".job-known" if dist.get_rank() == 0 else ".job-of-another-disk")
         case("stopped", stop=after(1))
         case("stopped")
-        case("asked", stop=after(3, RunFolder(recipes["asked"].out).stop_request.touch, rank=0))
+        case("asked", stop=after(3, RunFolder(recipes["asked"].out).ask_to_stop, rank=0))
         # The weights fit and the moments, twice their size, do not; then not even the weights.
         weights = (root / "unbroken" / "model" / "model.safetensors").stat().st_size
         case("full", stop=after(2))

@@ -8,6 +8,7 @@ from longloom.data_shards.errors import InputError, RunError
 from longloom.trainer import lease
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.run_folder import RunFolder
+from tests.samples import begun, tiny_recipe
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -71,3 +72,14 @@ def test_a_job_that_was_taken_for_dead_commits_nothing(s3):
     with run.lease("worker"), pytest.raises(RunError, match="taken over"):
         run.checkpoints.commit(Progress(1, 1), overtaken)
     assert run.checkpoints.steps() == []
+
+
+def test_nor_does_it_rewind_its_successors_run(corpus, s3):
+    plan = begun(tiny_recipe(corpus, s3))
+    plan.run.checkpoints.commit(Progress(5, 5), lambda folder: (folder / "weights").touch())
+    with plan.run.lease("driver"):
+        (plan.run.lock("driver") / "2").write_text("another job")
+        for write in (lambda: plan.begin("late"), plan.run.recover, lambda: plan.run.export(5)):
+            with pytest.raises(RunError, match="taken over"):
+                write()
+    assert plan.run.checkpoints.steps() == [5] and "late" not in plan.run.identity.read_text()
