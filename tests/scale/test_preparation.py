@@ -87,7 +87,9 @@ def test_a_corpus_is_uploaded_and_replaced_by_the_rules_of_a_folder(s3, cli, tmp
     assert "holds another corpus" in cli(*command, s3).err
     assert "is not a corpus" in cli(*command, s3 / "cache", "--overwrite").err
 
-    def refuse(path, source, upload=type(s3).upload):
+    upload = type(s3).upload
+
+    def refuse(path, source):
         if path.name.startswith("val"):
             raise OSError(0, "The store is full")
         upload(path, source)
