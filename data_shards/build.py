@@ -3,19 +3,19 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from longloom.data_shards.conventions import Conventions
-from longloom.data_shards.corpus import SPLITS, write_corpus
+from longloom.data_shards.corpus import SPLITS, Record, write_corpus
 from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.pool import Pool, Shares
-from longloom.data_shards.sentences import SPLITTER
+from longloom.data_shards.sentences import SPLITTER, split_sentences
 from longloom.data_shards.spread import Spread
 
 logger = logging.getLogger(__name__)
@@ -27,6 +27,15 @@ AnyPool = TypeVar("AnyPool", bound=Pool)
 
 _STYLE_SAMPLE = 2000
 _CHARACTERS_BETWEEN_REPORTS = 100_000
+_TEXT_KEYS = ("prompt", "sentences", "source", "target")
+
+
+def styled_record(style: Conventions, prompt: str, sentences: Sequence[str]) -> tuple[Record, int]:
+    """The record, and the number of names that were replaced in it."""
+    # Only a sentence's last stop is set apart, so a prompt of several is styled piece by piece.
+    opening = split_sentences(prompt) if style.spaced_punctuation else [prompt]
+    styled, replaced = style.restyle([*opening, *sentences])
+    return {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}, len(replaced)
 
 
 @dataclass
@@ -36,11 +45,11 @@ class Build(Generic[AnyPool]):
     style: Conventions
     progress: Progress
     total_bytes: int
-    spread: Spread
     read_bytes: int = 0
-    next_report: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
+    spread: Spread = map
+    next_report: int = 0
 
     @classmethod
     @contextmanager
@@ -52,14 +61,27 @@ class Build(Generic[AnyPool]):
         style: Conventions | None,
         progress: Progress | None,
         make_pool: Callable[[Path], AnyPool],
-        spread: Spread,
+        spread: Spread = map,
     ) -> Iterator["Build[AnyPool]"]:
         total = sum(path.stat().st_size for path in paths)
         try:
             with staged(out, overwrite) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
-                yield cls(folder, pool, style or Conventions(), progress or (lambda *_: None), total, spread)
+                yield cls(
+                    folder, pool, style or Conventions(), progress or (lambda *_: None), total, spread=spread
+                )
         except sqlite3.OperationalError as error:
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
+
+    def record(self, prompt: str, sentences: list[str]) -> Record:
+        record, replaced = styled_record(self.style, prompt, sentences)
+        self.changed["names_replaced"] += replaced
+        return record
+
+    def reading(self, records: Iterable[Record], path: Path) -> Iterator[Record]:
+        """Pass records on, and report them as read."""
+        for record in records:
+            self.has_read(sum(len("".join(record.get(key, ""))) for key in _TEXT_KEYS), path)
+            yield record
 
     def has_read(self, characters: int, path: Path) -> int:
         """Report the length of some text as a rough measure of the input read, and return it."""

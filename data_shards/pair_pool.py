@@ -1,6 +1,5 @@
 """The pool of a parallel corpus, in which a single sentence pair can leak as well as a whole record."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -25,7 +24,7 @@ class PairPool(Pool):
     def drop_held_out_sentences(self) -> int:
         """Drop the sentence data that is also somewhere in val or test."""
         for split in ("val", "test"):
-            for record in map(json.loads, self.texts(split, in_hash_order=False)):
+            for record in self.records(split, in_hash_order=False):
                 for target in (record["target"], *record.get("references", ())):
                     keys = ((key,) for key in map(_pair_key, record["source"], target))
                     self._db.executemany("INSERT OR IGNORE INTO held_out VALUES (?)", keys)

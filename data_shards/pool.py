@@ -95,8 +95,11 @@ class Pool:
         content = _to_json(record)
         return content, cls.key(record), _digest(content)
 
-    def add(self, split: str, entries: Iterable[Entry], is_book: bool = False, part: str = "") -> None:
-        """The entries of a book are dealt together."""
+    def add(self, split: str, records: Iterable[Record], is_book: bool = False, part: str = "") -> int:
+        """Add records and return their number. Those of a book are dealt together."""
+        return self.add_entries(split, map(self.entry, records), is_book, part)
+
+    def add_entries(self, split: str, entries: Iterable[Entry], is_book: bool = False, part: str = "") -> int:
         first, book = self._next_id, hashlib.sha256()
         numbered = enumerate(entries, first)
         while batch := list(islice(numbered, _INSERTED_TOGETHER)):
@@ -105,6 +108,7 @@ class Pool:
             self._next_id += len(batch)
         if is_book:
             self._db.execute("UPDATE rows SET book = ? WHERE id >= ?", (book.digest()[:16], first))
+        return self._next_id - first
 
     def drop_leaks(self) -> int:
         return self._drop(
@@ -156,6 +160,9 @@ class Pool:
         for book in in_blocks:
             self._move(allot(sizes[book], shares), "book = ? ORDER BY position DESC", book)
         return len(in_blocks) if len(_wanted(shares)) > 1 else 0
+
+    def records(self, split: str, in_hash_order: bool, part: str | None = None) -> Iterator[Record]:
+        return map(json.loads, self.texts(split, in_hash_order, part))
 
     def texts(self, split: str, in_hash_order: bool, part: str | None = None) -> Iterator[str]:
         """The records as JSON.

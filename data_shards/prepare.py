@@ -8,7 +8,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
-from longloom.data_shards.build import Build, Progress
+from longloom.data_shards.build import Build, Progress, styled_record
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError, suggest
@@ -70,7 +70,7 @@ def prepare_stories(
         )
         results = in_chunks(spread, partial(_story_entry, build.style), stories)
         for name, run in groupby(results, lambda row: row[0]):
-            build.pool.add(name, _counting_changes(build, run))
+            build.pool.add_entries(name, _counting_changes(build, run))
         build.drop_repeats()
         build.pool.draw_records(shares)
         in_file_order = [name for name in ("val", "test") if sources[name]]
@@ -111,7 +111,7 @@ def prepare_books(
         passages = in_chunks(spread, Passage.sentences, _passages(build, every, encoding, layout))
         results = in_chunks(spread, partial(_entry, build.style), _windows(build, every, passages, sentences))
         for (file, _), run in groupby(results, lambda row: row[0]):
-            build.pool.add(named[file][0], _counting_changes(build, run), is_book=True)
+            build.pool.add_entries(named[file][0], _counting_changes(build, run), is_book=True)
         for name, paths in sources.items():
             if paths and not build.pool.count(name):
                 raise InputError(
@@ -139,12 +139,8 @@ def _counting_changes(
 
 def _entry(style: Conventions, texts: Sequence[str]) -> tuple[Entry, _Changes]:
     """Of a prompt and the sentences after it."""
-    prompt, *sentences = texts
-    # Only a sentence's last stop is set apart, so a prompt of several is styled piece by piece.
-    opening = split_sentences(prompt) if style.spaced_punctuation else [prompt]
-    styled, replaced = style.restyle([*opening, *sentences])
-    record = {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}
-    return Pool.entry(record), {"names_replaced": len(replaced)}
+    record, replaced = styled_record(style, texts[0], texts[1:])
+    return Pool.entry(record), {"names_replaced": replaced}
 
 
 def _stories(

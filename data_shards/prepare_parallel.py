@@ -112,7 +112,7 @@ def _read(
     direction = _direction([(file, bitext.languages) for _, file, bitext in opened], wanted)
     records = chain.from_iterable(_records(build, *each) for each in opened)
     for (name, part), run in groupby(in_chunks(build.spread, PairPool.entry, records), lambda row: row[0]):
-        build.pool.add(name, (entry for _, entry in run), part=part)
+        build.pool.add_entries(name, (entry for _, entry in run), part=part)
     return direction
 
 

@@ -140,7 +140,7 @@ class RemotePath:
     def read_from(self, offset: int) -> bytes:
         def rest(store: Any, address: str) -> bytes:
             size = store.size(address)
-            return store.cat_file(address, offset, size) if offset < size else b""
+            return store.cat_file(address, start=offset, end=size) if offset < size else b""
 
         return self._ask(rest)
 
@@ -174,7 +174,7 @@ class RemotePath:
             if self.is_writable:
                 return self._ask(lambda store, address: store.info(address))["type"]
             # For a web server, fsspec's `info` and `exists` take any failure for a missing file.
-            self._ask(lambda store, address: store.cat_file(address, 0, 1))
+            self._ask(lambda store, address: store.cat_file(address, start=0, end=1))
         except FileNotFoundError:
             return None
         return "file"

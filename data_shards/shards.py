@@ -1,8 +1,10 @@
 """One shard: a WebDataset tar file of JSON records, and an index of where each record's bytes lie."""
 
 import hashlib
+import io
 import json
 import struct
+import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +15,6 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.node_cache import goes_through_cache, node_cache
 from longloom.data_shards.stored import file_sha256, finish_file
-from longloom.data_shards.ustar import pack
 
 Record = dict[str, Any]
 
@@ -56,11 +57,18 @@ class EncodedShard:
     @classmethod
     def of(cls, name: str, records: Iterable[Record]) -> "EncodedShard":
         """The same name and records always give the same bytes."""
+        from webdataset import TarWriter
+
         encode, stem = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode, name.removesuffix(".tar")
-        tar, places = pack(
-            (f"{stem}-{row:06d}.json", encode(record).encode()) for row, record in enumerate(records)
-        )
-        index = b"".join(_INDEX_ENTRY.pack(*place) for place in places)
+        options = {"user": "", "group": "", "mode": 0o444, "mtime": 0, "format": tarfile.USTAR_FORMAT}
+        file, places = io.BytesIO(), []
+        with TarWriter(file, encoder=False, compress=False, **options) as writer:
+            for row, record in enumerate(records):
+                content = encode(record).encode()
+                # A USTAR header is always one block.
+                places.append(_INDEX_ENTRY.pack(writer.tarstream.offset + tarfile.BLOCKSIZE, len(content)))
+                writer.write({"__key__": f"{stem}-{row:06d}", "json": content})
+        tar, index = file.getvalue(), b"".join(places)
         tar_sum, index_sum = (hashlib.sha256(content).hexdigest() for content in (tar, index))
         return cls(Shard(name, len(places), tar_sum, len(tar), index_sum), tar, index)
 

@@ -162,7 +162,7 @@ def _store(host: str, port: int, rank: int, ranks: int) -> dist.Store:
     else:
         is_server, timeout = rank == 0 and not has_agent, timedelta(seconds=START_SECONDS)
         store = dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
-    return process_group.meet(store, rank, ranks, address)
+    return process_group.meet(store, rank, ranks, address, START_SECONDS)
 
 
 def _ranks_on_this_host() -> int:

@@ -52,13 +52,13 @@ def serve_store(address: str, port: int, seconds: int) -> dist.TCPStore:
     )
 
 
-def meet(store: dist.Store, rank: int, ranks: int, address: str | None) -> dist.Store:
+def meet(store: dist.Store, rank: int, ranks: int, address: str | None, seconds: int) -> dist.Store:
     """Wait for all ranks, choose gloo's interface, and return a part of the store that is theirs alone.
 
     torchrun's store outlives a restart, with the last attempt's keys in it. So rank 0 makes up a prefix, and
     gives it to each rank under a key that the rank has made up.
     """
-    token, deadline = uuid.uuid4().hex, time.monotonic() + store.timeout.total_seconds()
+    token, deadline = uuid.uuid4().hex, time.monotonic() + seconds
     if rank:
         store.set(f"longloom-hello-{rank}", token)
         token = store.get(f"longloom-answer-{token}").decode()

@@ -42,7 +42,7 @@ def _in_process_group(work: Callable[[], object], scratch: Path, peer_timeout: i
     rank, ranks, device = get_context().get_world_rank(), get_context().get_world_size(), get_device()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
     address = ray.util.get_node_ip_address()
-    store = process_group.meet(_store(address, rank, ranks, scratch), rank, ranks, address)
+    store = process_group.meet(_store(address, rank, ranks, scratch), rank, ranks, address, START_SECONDS)
     process_group.join(store, rank, ranks, device, peer_timeout)
     work()
 

@@ -138,7 +138,7 @@ class Mirror:
                 self._client.update_run(self.run_id, status=status)
             elif status not in (None, "RUNNING"):
                 self._client.set_terminated(self.run_id, status)
-        except RunError:
+        except (InputError, RunError):  # The run folder's own.
             self._client = None
             raise
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.

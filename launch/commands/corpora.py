@@ -67,8 +67,8 @@ def stories(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
-    cluster: Address = None,
     as_json: JsonFlag = False,
+    cluster: Address = None,
 ) -> None:
     """Stories from CSV, TSV, JSON Lines, .source and .target pairs, or plain text."""
     with spread_over(cluster) as spread, progress("Preparing") as update:
@@ -108,8 +108,8 @@ def books(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
-    cluster: Address = None,
     as_json: JsonFlag = False,
+    cluster: Address = None,
 ) -> None:
     """Windows of sentences from books in plain text, Project Gutenberg's among them."""
     with spread_over(cluster) as spread, progress("Preparing") as update:
@@ -170,8 +170,8 @@ def parallel(
     encoding: Encoding = None,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     overwrite: Overwrite = False,
-    cluster: Address = None,
     as_json: JsonFlag = False,
+    cluster: Address = None,
 ) -> None:
     """Translated documents and sentences from aligned text, TSV, JSON Lines, or WMT's SGML and XML."""
     with spread_over(cluster) as spread, progress("Preparing") as update:

@@ -221,3 +221,28 @@ def test_a_server_that_never_answered_is_bad_input(monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="Cannot reach"):
             Corpus(f"http://127.0.0.1:{silent.getsockname()[1]}/corpus")
+
+
+def test_a_corpus_is_uploaded_and_replaced_by_the_rules_of_a_folder(s3, cli, tmp_path, monkeypatch):
+    command = ["prepare", "parallel", tmp_path / "a.tsv", "--json", "--out"]
+    (tmp_path / "a.tsv").write_text("".join(f"One {n}.\tEins {n}.\n" for n in range(20)))
+    first = cli(*command, s3, "--shard-size", 9).json
+    assert cli("inspect", s3, "--json").json["fingerprint"] == first["fingerprint"]
+    (s3 / "cache/teacher/old").touch()
+    assert "holds another corpus" in cli(*command, s3).err
+    assert "is not a corpus" in cli(*command, s3 / "cache", "--overwrite").err
+
+    upload = type(s3).upload
+
+    def refuse(path, source):
+        if path.name.startswith("val"):
+            raise OSError(0, "The store is full")
+        upload(path, source)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(s3), "upload", refuse)
+        assert cli(*command, s3, "--overwrite").code == 1
+    assert cli("inspect", s3).code == 2
+    assert cli(*command, s3).json == cli(*command, tmp_path / "local").json
+    local = {path.name: path.read_bytes() for path in (tmp_path / "local").iterdir()}
+    assert {path.name: path.read_bytes() for path in s3.iterdir()} == local

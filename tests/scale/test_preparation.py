@@ -1,16 +1,12 @@
-import io
 import json
 import os
 import random
 import shutil
 import subprocess
 import sys
-import tarfile
 from itertools import accumulate
 
 import pytest
-
-from longloom.data_shards.ustar import pack
 
 
 def write_aligned(folder, pairs, seed=0):
@@ -59,45 +55,5 @@ def test_ten_times_the_pairs_take_the_same_memory_and_about_ten_times_the_work(t
         with capsys.disabled():
             print(f"\n{pairs:>9,} pairs: {seconds:.1f} CPU seconds, {peak:.0f} MB at the peak")
     (small_seconds, small_peak), (large_seconds, large_peak) = figures
-    assert large_peak < min(1.2 * small_peak, 150)
-    assert large_seconds < 20 * small_seconds
-
-
-@pytest.mark.parametrize("sizes", [[], [0, 1, 511, 512, 513, 70_000], [512] * 9, [512] * 10])
-def test_the_fast_tar_writer_gives_the_bytes_of_webdatasets_own(sizes):
-    from webdataset import TarWriter
-
-    members = {f"train-{row:06d}": random.Random(row).randbytes(size) for row, size in enumerate(sizes)}
-    file = io.BytesIO()
-    options = {"user": "", "group": "", "mode": 0o444, "mtime": 0, "format": tarfile.USTAR_FORMAT}
-    with TarWriter(file, encoder=False, compress=False, **options) as writer:
-        for key, content in members.items():
-            writer.write({"__key__": key, "json": content})
-    archive, places = pack((f"{key}.json", content) for key, content in members.items())
-    assert archive == file.getvalue()
-    assert [archive[offset : offset + size] for offset, size in places] == list(members.values())
-
-
-def test_a_corpus_is_uploaded_and_replaced_by_the_rules_of_a_folder(s3, cli, tmp_path, monkeypatch):
-    command = ["prepare", "parallel", tmp_path / "a.tsv", "--json", "--out"]
-    (tmp_path / "a.tsv").write_text("".join(f"One {n}.\tEins {n}.\n" for n in range(20)))
-    first = cli(*command, s3, "--shard-size", 9).json
-    assert cli("inspect", s3, "--json").json["fingerprint"] == first["fingerprint"]
-    (s3 / "cache/teacher/old").touch()
-    assert "holds another corpus" in cli(*command, s3).err
-    assert "is not a corpus" in cli(*command, s3 / "cache", "--overwrite").err
-
-    upload = type(s3).upload
-
-    def refuse(path, source):
-        if path.name.startswith("val"):
-            raise OSError(0, "The store is full")
-        upload(path, source)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(type(s3), "upload", refuse)
-        assert cli(*command, s3, "--overwrite").code == 1
-    assert cli("inspect", s3).code == 2
-    assert cli(*command, s3).json == cli(*command, tmp_path / "local").json
-    local = {path.name: path.read_bytes() for path in (tmp_path / "local").iterdir()}
-    assert {path.name: path.read_bytes() for path in s3.iterdir()} == local
+    assert large_peak < 1.2 * small_peak
+    assert large_seconds < 14 * small_seconds

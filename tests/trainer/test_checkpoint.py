@@ -137,3 +137,21 @@ def test_a_bad_copy_on_a_node_does_not_condemn_a_checkpoint_in_object_storage(s3
     (checkpoints.local_folder(3) / "weights").write_text("")
     assert checkpoints.newest_whole().step == 3 and checkpoints.steps() == [2, 3]
     assert (checkpoints.local_folder(3) / "weights").read_text() == "12345"
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "s3"])
+def test_a_reader_of_the_metrics_gets_each_new_line_and_all_after_a_rewind(place, request):
+    metrics, cursor = RunFolder(request.getfixturevalue(place)).metrics, (0, b"")
+
+    def news(*steps, loss=1.0):
+        nonlocal cursor
+        for step in steps:
+            metrics.append({"step": step, "loss": loss})
+        lines, cursor = metrics.read_on(cursor)
+        return [line["step"] for line in lines]
+
+    assert [news(), news(1, 2), news(), news(3, 4), news(5)] == [[], [1, 2], [], [3, 4], [5]]
+    metrics.rewind(1)
+    assert [news(), news(2)] == [[1], [2]]
+    metrics.rewind(1)
+    assert news(2, 3, loss=2.0) == [1, 2, 3]
