@@ -2,8 +2,8 @@
 
 import re
 
-# A password should be percent-encoded, but one with a bare / or ? in it must not leak either.
-_LOGIN = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+(?:[/?\s]|$))\S*@|[^/\s]*@)")
+# A password should be percent-encoded, but one with a bare /, ? or space in it must not leak either.
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+(?:[/?\s]|[.,:;)'](?:\s|$)|$)|\s).*@|[^/\s]*@)")
 _QUERY = re.compile(r"""(\b(?:https?|s3)://[^\s?]*)\?[^\s'"]*[^\s'".,:;)]""", re.IGNORECASE)
 _SECRET_OPTION = re.compile(
     r"(?<=[?&])(\w*(?:password|passwd|pwd|token|secret)|odbc_connect)=[^&\s]*", re.IGNORECASE

@@ -57,7 +57,7 @@ class RemotePath:
                 f"Cannot use {public(address)}. Give a path, s3://BUCKET/FOLDER or http(s)://HOST/FOLDER."
             )
         if scheme == "s3":
-            if public(address) != address:
+            if public(address) != address or ":" in host or "@" in host:
                 raise InputError(
                     "An s3:// address takes no credentials or options. Remove them, and set "
                     "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."

@@ -44,8 +44,8 @@ class Plan(Run):
 
     def prepare_data(self, report: Callable[[float, float], None], spread: Spread | None = None) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
-        shards = validation_set(self.recipe, self.corpus).shards_reached()
-        shards += training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
+        shards = training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
+        shards += validation_set(self.recipe, self.corpus).shards_reached()
         self.corpus.check(shards)
         self.task.fill_caches(shards, report, spread)
 

@@ -30,10 +30,10 @@ def store() -> Iterator[Finding]:
         yield _file(Path(uri.removeprefix("sqlite:///")))
     elif uri.startswith("databricks"):
         yield warning(_NAME, "Databricks is not checked", "Try it with a short run.")
-    elif "@" in (address := public(uri)):  # What is left may be a password.
+    elif "@" in uri.partition("://")[2].partition("/")[2]:  # A password with a bare / in it.
         yield failed(_NAME, "MLFLOW_TRACKING_URI is no address", _FORMS)
     else:
-        yield _server(address.partition("?")[0].rstrip("/"))  # A database's query may hold a password too.
+        yield _server(public(uri).partition("?")[0].rstrip("/"))
 
 
 def _file(path: Path) -> Finding:

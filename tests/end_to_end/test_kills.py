@@ -49,7 +49,7 @@ def frozen_in_a_checkpoint(job, run):
 
 
 def await_new_steps(job, run, count):
-    """Steps of workers that are alive now, which the lines of dead ones must not pass for."""
+    """Two more than `count`, as the first may be the last word of workers that have died."""
     seen = set()
 
     def enough():
@@ -68,7 +68,7 @@ def await_new_steps(job, run, count):
 )
 def test_ten_kills_change_nothing(fixture, keys, request, tmp_path):
     corpus, chance = request.getfixturevalue(fixture), random.Random(fixture)
-    keys = [*keys, "workers=2", "steps=200", "checkpoint_every=4", "restarts=9", "evaluation.limit=4"]
+    keys = [*keys, "workers=2", "steps=240", "checkpoint_every=4", "restarts=9", "evaluation.limit=4"]
     with running(training(corpus, "out=unbroken", *keys, "evaluation.actors=0"), tmp_path) as job:
         job.result()
 
@@ -83,7 +83,7 @@ def test_ten_kills_change_nothing(fixture, keys, request, tmp_path):
                 jobs.append(job := stack.enter_context(running(command, tmp_path)))
                 time.sleep(chance.uniform(2, 20))
             else:
-                await_new_steps(job, run, chance.randrange(3))
+                await_new_steps(job, run, chance.randrange(20))
                 time.sleep(chance.uniform(0, 0.2))
                 frozen = frozen_in_a_checkpoint(job, run) if moment == "checkpoint" else []
             if role == "driver":
@@ -100,5 +100,5 @@ def test_ten_kills_change_nothing(fixture, keys, request, tmp_path):
         assert [process for earlier in jobs for process in earlier.processes()] == []
 
     assert_same_run(run.path, tmp_path / "unbroken")
-    assert {result["best_step"], 200} <= set(run.own_evaluations())
+    assert {result["best_step"], 240} <= set(run.own_evaluations())
     assert_mirrored(run.path, f"sqlite:///{tmp_path}/mlflow.db", result["mlflow_run"])
