@@ -134,14 +134,16 @@ class Ray:
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._folder))
         return running([*host.prefix, "ray", *map(str, arguments)], folder, **self._settings)
 
-    def add_node(self, host):
+    def add_node(self, host, gpus=0):
+        """Its GPUs exist only in Ray's books."""
         # Ray's dashboard asks the clouds' metadata addresses unless it finds this file in its home.
         host.seen(host.private / "ray_bootstrap_config.yaml").write_text("{}\n")
         role = ["--head", "--disable-usage-stats"] if host is self.head else [f"--address={self.address}"]
-        size = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
+        size = ["--num-cpus=1", f"--num-gpus={gpus}", f"--object-store-memory={100 * 2**20}"]
         start = self._running(host, "node", "start", *role, *size, f"--node-ip-address={host.address}")
         node = self._nodes[host] = self._stack.enter_context(start)
         assert node.process.wait() == 0, node.out + node.err
+        return node
 
     def kill_node(self, host):
         """As a power cut does: all are stopped before any is killed, so none can tell of another's end."""

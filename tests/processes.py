@@ -109,3 +109,13 @@ def copy_checkout(target):
 def build_wheel(source):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True)
     return next((source / "dist").glob("*.whl"))
+
+
+def titled(job, role):
+    """A job's Ray workers or evaluation actors."""
+    title, found = {"worker": "ray::RayTrainWorker", "actor": "ray::_Actor"}[role], []
+    for process in job.processes():
+        with suppress(psutil.NoSuchProcess):
+            if " ".join(process.cmdline()).startswith(title):
+                found.append(process)
+    return found

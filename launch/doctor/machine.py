@@ -85,12 +85,12 @@ def disks() -> Iterator[Finding]:
 
 
 def host_name() -> Iterator[Finding]:
-    """gloo listens on the address of the host's name, unless it is given an interface."""
+    """Launchers and schedulers often pass a host's name to the other hosts."""
     name = socket.gethostname()
     if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
         yield ok("host name", f"{name}, with workers on {interface}")
         return
-    remedy = "To train on several hosts, set GLOO_SOCKET_IFNAME to the interface that joins them."
+    remedy = "Give launchers this host's IP address. If workers still do not meet, set GLOO_SOCKET_IFNAME."
     try:
         address = socket.getaddrinfo(name, None)[0][4][0]
     except (OSError, UnicodeError):

@@ -11,7 +11,7 @@ from longloom.launch.tracking import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.clusters.runs import assert_same_losses
 from tests.hosts import hosts, ray_on
-from tests.processes import build_wheel, copy_checkout
+from tests.processes import build_wheel, copy_checkout, titled
 from tests.samples import losses
 
 pytestmark = pytest.mark.slow
@@ -128,13 +128,21 @@ def test_a_run_folder_that_one_host_cannot_see_is_refused(ray, runs):
     assert losses(ray.head.seen(out)) == {}
 
 
-def test_a_job_waits_for_a_node_that_joins_later(ray, machines, runs, oracle, tmp_path):
-    command = [*MODULE, *runs["hint"].arguments(tmp_path / "run", "workers=3", "wait_for_nodes=300")]
-    with ray.submit(command) as job:
+def test_a_job_waits_for_a_node_whose_gpu_its_actor_then_takes(ray, machines, runs, oracle, tmp_path):
+    keys = [
+        "workers=3",
+        "wait_for_nodes=300",
+        "evaluation.actors=1",
+        "evaluation.gpus=1",
+        "evaluation.limit=2",
+    ]
+    keys.append(f"cache={tmp_path / 'cache'}")  # A new one, which Ray Data fills.
+    with ray.submit([*MODULE, *runs["hint"].arguments(tmp_path / "run", *keys)]) as job:
         job.wait_until(lambda: "Waiting" in job.out)
         try:
-            ray.add_node(machines[2])
-            job.result(launcher=True)
+            node = ray.add_node(machines[2], gpus=1)
+            job.wait_until(lambda: titled(node, "actor"))
+            assert job.result(launcher=True)["metrics"]["ppl"] > 1
         finally:
             ray.kill_node(machines[2])
     assert_same_losses(tmp_path / "run", oracle["hint"])

@@ -2,34 +2,23 @@
 
 import random
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-import psutil
 import pytest
 
 from longloom.trainer.checkpoint import MANIFEST
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
-from tests.processes import running
+from tests.processes import running, titled
 from tests.samples import losses
 
 pytestmark = pytest.mark.slow
 
-TITLES = {"worker": "ray::RayTrainWorker", "actor": "ray::_Actor"}
 KILLS = [
     *[("worker", "step"), ("worker", "checkpoint")] * 2,
     *[("driver", "step"), ("driver", "checkpoint"), ("driver", "start")],
     *[("actor", "step")] * 3,
 ]
-
-
-def titled(job, role):
-    found = []
-    for process in job.processes():
-        with suppress(psutil.NoSuchProcess):
-            if " ".join(process.cmdline()).startswith(TITLES[role]):
-                found.append(process)
-    return found
 
 
 def frozen_in_a_checkpoint(job, run):

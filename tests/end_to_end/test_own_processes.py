@@ -21,7 +21,7 @@ from longloom.launch.tracking import open_store
 from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import training
-from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running
+from tests.processes import LONGLOOM, LOOPBACK_ONLY, open_sockets, running, titled
 from tests.samples import losses
 
 
@@ -50,7 +50,7 @@ def test_a_dead_worker_ends_the_run_with_a_message(corpus, tmp_path):
     command = training(corpus, "out=run", "workers=2", "steps=100000", "evaluation.actors=0", "restarts=0")
     with running(command, tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)
-        next(p for p in job.processes() if "RayTrainWorker" in " ".join(p.cmdline())).kill()
+        titled(job, "worker")[0].kill()
         assert job.process.wait(120) == 1
         assert job.processes() == [] and "error.log" in job.err and "Traceback" not in job.err
     assert (tmp_path / "out.txt").read_text() == ""

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,7 +14,7 @@ import pytest
 from longloom.launch.tracking import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
-from tests.processes import LONGLOOM, LOOPBACK_ONLY, running
+from tests.processes import LONGLOOM, LOOPBACK_ONLY, running, titled
 from tests.samples import losses
 
 pytestmark = pytest.mark.slow
@@ -53,10 +54,16 @@ def test_a_run_is_preempted_on_ray_and_under_the_launcher_and_ends_as_if_unbroke
         assert client.search_runs([experiment], "run_name = 'run'")[0].info.status == "KILLED"
         return step
 
-    with running(command, tmp_path) as job:  # As Slurm does it: to every process.
+    with running(command, tmp_path) as job:
         job.wait_until(lambda: losses(run.path))
-        for process in job.processes():
-            process.terminate()
+        titled(job, "worker")[-1].terminate()
+        job.wait_until(lambda: "restarted" in job.err)
+        saved = run.checkpoints.latest().step
+        assert 0 < saved < 100 and f"go on from step {saved}" in job.err
+        job.wait_until(lambda: max(losses(run.path)) > saved)
+        for process in job.processes():  # As Slurm does it.
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
         assert job.process.wait(300) == 143, job.err
         assert job.processes() == []
         step = assert_saved(job)
