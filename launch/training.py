@@ -76,17 +76,20 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
 
     def ask_workers_to_save() -> bool:
         """Workers that are waiting for a place have nothing to save."""
-        if are_training := is_held(run.lock("worker")):
-            run.ask_to_stop()
-        return are_training
+        run.ask_to_stop()
+        return is_held(run.lock("worker"))
 
-    with (
-        run.marked() as mark,
-        job.watching(plan, placement.device),
-        preemption.deferring(ask_workers_to_save),
-    ):
-        work = partial(_work, replace(plan.recipe, device=placement.device), placement.threads, mark)
-        run_workers(work, placement, run.path / "error.log")
+    try:
+        with (
+            run.marked() as mark,
+            job.watching(plan, placement.device),
+            preemption.deferring(ask_workers_to_save),
+        ):
+            work = partial(_work, replace(plan.recipe, device=placement.device), placement.threads, mark)
+            run_workers(work, placement, run.path / "error.log")
+    except KeyboardInterrupt:
+        if not preemption.received or not run.checkpoints.steps():
+            raise
     if preemption.received:
         raise stopped_at(run.checkpoints.latest().step)
 
