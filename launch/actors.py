@@ -98,9 +98,14 @@ def _first_result(calls: list[Any], tick: Callable[[], None]) -> tuple[Any, Any]
     import ray
 
     ready: list[Any] = []
-    while not ready:
-        tick()
-        ready, _ = ray.wait(calls, timeout=0.5)
+    try:
+        while not ready:
+            tick()
+            ready, _ = ray.wait(calls, timeout=0.5)
+    except BaseException:
+        for call in calls:  # Else Ray announces that it will retry them when their actors are ended.
+            ray.cancel(call)
+        raise
     try:
         return ready[0], ray.get(ready[0])
     except ray.exceptions.RayError as error:
