@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -40,7 +40,6 @@ def _permutation(size: int, seed: int, purpose: Purpose, *place: int) -> NDArray
     return random_stream(seed, purpose, *place).permutation(size)
 
 
-@lru_cache(maxsize=4)
 def _shard_sequence(sizes: tuple[int, ...], seed: int, epoch: int) -> tuple[list[int], list[int]]:
     """The epoch's shards in order, and where each starts."""
     shards = random_stream(seed, Purpose.SHARDS, epoch).permutation(len(sizes)).tolist()
@@ -64,6 +63,8 @@ class Order:
 
     def __init__(self, sizes: Sequence[int], seed: int, lanes: int, window: int) -> None:
         self._sizes, self._seed, self._window = tuple(sizes), seed, window
+        # Keyed by the epoch alone: hashing the sizes would make every sample cost more in a larger corpus.
+        self._sequence = lru_cache(maxsize=4)(partial(_shard_sequence, self._sizes, seed))
         self.size = sum(sizes)
         self.lanes = min(lanes, self.size)
 
@@ -87,7 +88,7 @@ class Order:
         """Every shard that the first `samples` positions, or their neighbours, can lie in."""
         if samples >= self.size:
             return set(range(len(self._sizes)))
-        shards, starts = _shard_sequence(self._sizes, self._seed, 0)
+        shards, starts = self._sequence(0)
         reached: set[int] = set()
         for lane in range(min(self.lanes, samples)):
             windows = (samples - 1 - lane) // self.lanes // self._window + 1
@@ -102,7 +103,7 @@ class Order:
         return range(start, start + length + (lane < longer))
 
     def _address(self, epoch: int, index: int) -> Address:
-        shards, starts = _shard_sequence(self._sizes, self._seed, epoch)
+        shards, starts = self._sequence(epoch)
         place = bisect_right(starts, index) - 1
         shard = shards[place]
         rows = _permutation(self._sizes[shard], self._seed, Purpose.ROWS, epoch, shard)

@@ -66,7 +66,8 @@ def test_resuming_late_takes_no_more_work_or_memory_in_a_larger_corpus(corpora, 
         content = CHECKPOINT_FORMAT.read(manifest)
         content["progress"] |= {"step": late, "best_step": late}
         CHECKPOINT_FORMAT.write(manifest, content)
-        found[size] = one_worker(corpus, folder, steps=late + 3)
+        resumes = [one_worker(corpus, folder, steps=late + more) for more in (2, 4, 6)]
+        found[size] = tuple(map(min, zip(*resumes, strict=True)))  # Other jobs can only add.
         print(f"{size} records, from step {late}:", "{:.1f} s, {:.1f} CPU s, {:.0f} MiB".format(*found[size]))
     (_, small_work, small_memory), (_, work, memory) = found.values()
     assert memory < 1.2 * small_memory and work < 1.2 * small_work
