@@ -24,11 +24,16 @@ from longloom.trainer.tasks.task import Batch
 from longloom.trainer.tensor_file import write_tensors
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    return "untested optimizer" not in record.getMessage()  # It means SGD, which our own tests cover.
+
+
 def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     import deepspeed
 
     logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
+    logging.getLogger("DeepSpeed").addFilter(_is_news)
     # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator that
     # takes minutes to compile. Without the second, stages 0 and 2 wait for a dead peer for ever.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
