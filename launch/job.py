@@ -53,10 +53,11 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
             finally:
                 with without_waiting(), suppress(InputError, RunError):
                     is_unused = not run.identity.exists()
+                if is_unused and isinstance(run.path, Path):
+                    run.lock("driver").unlink(missing_ok=True)  # While no other job can have taken it.
     finally:
         if is_unused:
-            lock = run.lock("driver")
-            lock.unlink(missing_ok=True) if isinstance(lock, Path) else remove_folder(lock)
+            remove_folder(run.lock("driver"))  # In object storage, where letting go is a write.
             for folder in made:
                 with suppress(OSError):
                     folder.rmdir()

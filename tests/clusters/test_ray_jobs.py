@@ -128,6 +128,14 @@ def test_a_run_folder_that_one_host_cannot_see_is_refused(ray, runs):
     assert losses(ray.head.seen(out)) == {}
 
 
+def test_a_job_that_is_stopped_saves_its_step(ray, runs, tmp_path):
+    out = tmp_path / "run"
+    command = [*MODULE, *runs["hint"].arguments(out, "workers=2", "steps=100000", "checkpoint_every=100000")]
+    with ray.submit(command, env={"RAY_JOB_STOP_WAIT_TIME_S": 120}) as job:  # Leaving it is `ray job stop`.
+        job.wait_until(lambda: losses(out))
+    assert RunFolder(out).checkpoints.steps() == [max(losses(out))]
+
+
 def test_a_job_waits_for_a_node_whose_gpu_its_actor_then_takes(ray, machines, runs, oracle, tmp_path):
     keys = [
         "workers=3",
