@@ -10,6 +10,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import write_text
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
+from longloom.trainer.decoding import BATCH_TOKENS
 
 if TYPE_CHECKING:
     from longloom.trainer.decoding.translator import Translated
@@ -39,7 +40,9 @@ def translate(
     encoding: Annotated[str | None, typer.Option(help="The file's encoding. Default: detected.")] = None,
     end_penalty: options.EndPenalty = None,
     max_iterations: options.MaxIterations = None,
-    batch_tokens: Annotated[int, typer.Option(min=1, help="Source tokens that are decoded together.")] = 8192,
+    batch_tokens: Annotated[
+        int, typer.Option(min=1, help="Source tokens that are decoded together.")
+    ] = BATCH_TOKENS,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: JsonFlag = False,

@@ -11,6 +11,7 @@ import torch
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
+from longloom.trainer.decoding import BATCH_TOKENS
 from longloom.trainer.decoding.insertion import decode_by_insertion
 from longloom.trainer.decoding.left_to_right import decode_left_to_right
 from longloom.trainer.decoding.passages import Decoded, Limits, Segment, Stop, cut, halves
@@ -21,8 +22,6 @@ from longloom.trainer.models.translation_files import check_translation, load_we
 from longloom.trainer.recipe import BIG_BIRD, Decoding
 
 log = logging.getLogger(__name__)
-
-BATCH_TOKENS = 8192
 
 
 @dataclass(frozen=True)
