@@ -9,7 +9,7 @@ from pathlib import Path
 
 from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
 from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import Location
+from longloom.data_shards.locations import Location, remove_folder
 from longloom.data_shards.remote import RemotePath
 
 _STAGING_PREFIX = ".preparing-"
@@ -67,18 +67,13 @@ def _upload(staging: Path, out: RemotePath, overwrite: bool) -> None:
     (out / _UPLOADING).touch()
     if is_another:
         (out / MANIFEST).unlink()
-        _remove_tree(out / "cache")
+        remove_folder(out / "cache")
     for path in out.iterdir():
         if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
             path.unlink()
     for name in (*sorted(names), MANIFEST):
         (out / name).upload(staging / name)
     (out / _UPLOADING).unlink()
-
-
-def _remove_tree(folder: RemotePath) -> None:
-    for path in folder.iterdir():
-        _remove_tree(path) if path.is_dir() else path.unlink()
 
 
 def _existing_manifest(out: Location) -> dict[str, object] | None:

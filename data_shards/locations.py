@@ -31,12 +31,12 @@ def copy_file(source: Location, target: Location) -> None:
 
 
 def remove_folder(folder: Location) -> None:
-    """A folder of files, if it is there."""
+    """With all that is in it, if it is there."""
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    for file in folder.iterdir():
-        file.unlink()
+    for name, version in folder.versions().items():
+        (folder / name).unlink() if version else remove_folder(folder / name)
 
 
 def move_folder(folder: Location, target: Location) -> None:

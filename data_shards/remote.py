@@ -115,7 +115,7 @@ class RemotePath:
         return self._kind() == "directory"
 
     def versions(self) -> dict[str, str]:
-        """Of each thing in this folder, a text that changes when its content does."""
+        """Of each file in this folder, a text that changes when its content does. A folder's is empty."""
         self._require_object_store()
         try:
             entries = self._ask(lambda store, address: store.ls(address, detail=True))

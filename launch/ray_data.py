@@ -25,12 +25,20 @@ def spread_over(address: str | None) -> Iterator[Spread]:
         return
     from longloom.launch.cluster import cores, ray_cluster  # It brings torch with it.
 
-    with ray_cluster(address) as cluster, ExitStack() as unfinished:
+    # A private Ray declares more CPUs than there are.
+    with ray_cluster(address) as cluster, spreading(cores() if cluster.private else None) as spread:
+        yield spread
+
+
+@contextmanager
+def spreading(workers: int | None, gpus: float = 0) -> Iterator[Spread]:
+    """`ray_data_map`, whose work ends with the block. After an error it must stop before Ray does."""
+    with ExitStack() as unfinished:
 
         def spread(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-            # A private Ray declares more CPUs than there are.
-            results = ray_data_map(function, items, workers=cores() if cluster.private else None)
-            return unfinished.enter_context(closing(results))  # After an error, it must stop before Ray does.
+            return unfinished.enter_context(
+                closing(ray_data_map(function, items, workers=workers, gpus=gpus))
+            )
 
         yield spread
 

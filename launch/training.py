@@ -13,7 +13,7 @@ from longloom.launch.cluster import Cluster, check_local_request, cluster_addres
 from longloom.launch.following import Follower
 from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
-from longloom.launch.ray_data import ray_data_map
+from longloom.launch.ray_data import spreading
 from longloom.launch.ray_training import Placement, place_workers, run_workers, settle_precision
 from longloom.launch.worker import run_worker
 from longloom.trainer.lease import is_held
@@ -41,8 +41,8 @@ def train(recipe: Recipe) -> dict[str, Any]:
                 plan.recipe, precision=settle_precision(plan.recipe.precision, cluster, placement)
             )
             if not is_local:
-                gpus = int(placement.device == "cuda")
-                job.fill_caches(plan, partial(ray_data_map, workers=placement.workers, gpus=gpus))
+                with spreading(placement.workers, gpus=int(placement.device == "cuda")) as spread:
+                    job.fill_caches(plan, spread)
             plan.begin(code_version())
             if mirror:
                 stack.enter_context(mirror.following())

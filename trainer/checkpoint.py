@@ -77,10 +77,13 @@ class Checkpoints:
             if not isinstance(error, OSError) and "os error" not in str(error):
                 raise
             self._remove(progress.step)
-            raise RunError(
-                f"Cannot write the checkpoint {folder}: {reason_of(error)}. {self.last_kept()}"
-                "Make room there, and run the same command again."
-            ) from None
+            raise self.out_of_room(f"write the checkpoint {folder}", error) from None
+
+    def out_of_room(self, action: str, error: Exception) -> RunError:
+        return RunError(
+            f"Cannot {action}: {reason_of(error)}. {self.last_kept()}"
+            "Make room there, and run the same command again."
+        )
 
     def last_kept(self) -> str:
         """A sentence for an error message, or nothing."""

@@ -68,10 +68,7 @@ class Journal:
             with Path(str(place)).open("a", encoding="utf-8") as file:
                 file.write(text)
         except OSError as error:
-            self._fault = RunError(
-                f"Cannot write to {place}: {error.strerror}. {self._run.checkpoints.last_kept()}"
-                "Make room there, and run the same command again."
-            )
+            self._fault = self._run.checkpoints.out_of_room(f"write to {place}", error)
 
 
 class _Warnings(logging.Handler):

@@ -130,10 +130,7 @@ class RunFolder:
                     copy_file(file, folder / file.name)
         except OSError as error:
             remove_folder(new)
-            raise RunError(
-                f"Cannot export the model to {self.model}: {error.strerror}. {self.checkpoints.last_kept()}"
-                "Make room there, and run the same command again."
-            ) from None
+            raise self.checkpoints.out_of_room(f"export the model to {self.model}", error) from None
         if self.model.exists():
             move_folder(self.model, old)
         move_folder(new, self.model)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import Teacher, load_teacher
 from longloom.data_shards.teacher_cache import TeacherCache
-from longloom.launch.ray_data import ray_data_map
+from longloom.launch.ray_data import spreading
 
 
 def test_cached_vectors_are_the_teachers(corpus):
@@ -44,7 +42,8 @@ def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
 
 def test_ray_data_fills_it_with_the_same_bytes(shared_ray, corpus, tmp_path):
     here, spread = TeacherCache(corpus, corpus.teacher), TeacherCache(corpus, corpus.teacher, tmp_path)
-    spread.fill(corpus.shards("train"), lambda done, total: None, partial(ray_data_map, workers=1))
+    with spreading(workers=1) as on_ray:
+        spread.fill(corpus.shards("train"), lambda done, total: None, on_ray)
     files = list(spread.folder.iterdir())
     assert len(files) == 4 and all(
         file.read_bytes() == (here.folder / file.name).read_bytes() for file in files
