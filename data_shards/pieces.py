@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format, make_cache_folder, replacing
+from longloom.data_shards.stored import CACHE_REMEDY, Format, make_cache_folder, replacing
 
 log = logging.getLogger(__name__)
 
@@ -93,10 +93,7 @@ class PieceCache:
 
     def pieces(self) -> Pieces:
         if not self._facts.exists():
-            raise InputError(
-                f"A worker cannot reach the vocabulary in {self._folder}. "
-                "Give cache=FOLDER, a folder that every worker can read."
-            )
+            raise InputError(f"A worker cannot reach the vocabulary in {self._folder}. " + CACHE_REMEDY)
         return Pieces.read(self._folder)
 
     def statistics(self) -> Statistics:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError, NewerFormatError, reason_of
-from longloom.data_shards.locations import Location
+from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.remote import RemotePath
+
+CACHE_REMEDY = "Give cache=FOLDER, a folder that every worker can read."
 
 
 @contextmanager
@@ -63,6 +65,14 @@ def write_text(path: Location, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def append_text(path: Location, text: str) -> None:
+    if isinstance(path, RemotePath):  # An object store cannot append.
+        path.write_text(read_from(path).decode() + text)
+        return
+    with path.open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
 def check_writable(folder: Location) -> None:
     probe = folder / f".{uuid.uuid4().hex[:8]}.partial"
     probe.touch()
@@ -75,8 +85,7 @@ def make_cache_folder(folder: Location, content: str) -> None:
         check_writable(folder)
     except (OSError, InputError) as error:
         raise InputError(
-            f"Cannot write {content} to {folder}: {reason_of(error).rstrip('.')}. "
-            "Give cache=FOLDER, a folder that every worker can read."
+            f"Cannot write {content} to {folder}: {reason_of(error).rstrip('.')}. " + CACHE_REMEDY
         ) from None
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.hub import TEACHER_FILES, cached_folder
 
 DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -42,12 +43,8 @@ class Teacher:
 
 def fetch_teacher(name: str) -> None:
     """Make sure that the teacher can be had. One in the hub's cache is spared the seconds of loading it."""
-    from huggingface_hub import try_to_load_from_cache
-
     with suppress(ValueError):  # Not a name that the hub could have.
-        if all(
-            isinstance(try_to_load_from_cache(name, f), str) for f in ("modules.json", "model.safetensors")
-        ):
+        if cached_folder(name, TEACHER_FILES):
             return
     load_teacher(name)
 

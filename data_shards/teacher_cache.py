@@ -18,7 +18,7 @@ from longloom.data_shards.locations import Location
 from longloom.data_shards.node_cache import node_cache
 from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.spread import Spread
-from longloom.data_shards.stored import file_sha256, make_cache_folder, replacing
+from longloom.data_shards.stored import CACHE_REMEDY, file_sha256, make_cache_folder, replacing
 from longloom.data_shards.stream import Entry
 from longloom.data_shards.teacher import load_teacher
 
@@ -71,7 +71,7 @@ class TeacherCache:
         except (OSError, SafetensorError):
             raise InputError(
                 f"A worker cannot reach the teacher's embeddings in {self._file(entry.shard)}. "
-                "Give cache=FOLDER, a folder that every worker can read."
+                + CACHE_REMEDY
             ) from None
 
     def _file(self, shard: Shard) -> Location:

@@ -11,7 +11,7 @@ from pathlib import Path
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.retries import Unreachable, without_waiting
-from longloom.data_shards.stored import finish_file
+from longloom.data_shards.stored import append_text, finish_file
 from longloom.trainer.lease import check_leases
 from longloom.trainer.metrics_log import as_line
 from longloom.trainer.run_folder import RunFolder
@@ -65,8 +65,7 @@ class Journal:
         if self._fault:  # What followed a torn line would be joined to it.
             return
         try:
-            with Path(str(place)).open("a", encoding="utf-8") as file:
-                file.write(text)
+            append_text(place, text)
         except OSError as error:
             self._fault = self._run.checkpoints.out_of_room(f"write to {place}", error)
 

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, read_from
-from longloom.data_shards.stored import write_text
+from longloom.data_shards.stored import append_text, write_text
 
 
 def as_line(values: Mapping[str, float]) -> str:
@@ -19,11 +18,7 @@ class MetricsLog:
         self.path = path
 
     def append(self, line: Mapping[str, float]) -> None:
-        if isinstance(self.path, Path):
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(as_line(line))
-        else:
-            write_text(self.path, read_from(self.path).decode() + as_line(line))
+        append_text(self.path, as_line(line))
 
     def read_from(self, offset: int) -> tuple[list[dict[str, Any]], int]:
         """The finished lines after a byte offset, and the offset after them."""

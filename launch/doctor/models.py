@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 
+from longloom.data_shards.hub import BACKBONE_FILES, TEACHER_FILES, cached_folder
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.launch.doctor.findings import Finding, ok, warning
 from longloom.trainer.recipe import Recipe
 
 
 def models() -> Iterator[Finding]:
-    from huggingface_hub import try_to_load_from_cache
-
     for role, name, files in (
-        ("backbone", Recipe.backbone, ("config.json", "tokenizer.json", "model.safetensors")),
-        ("teacher", DEFAULT_TEACHER, ("modules.json", "model.safetensors")),
+        ("backbone", Recipe.backbone, BACKBONE_FILES),
+        ("teacher", DEFAULT_TEACHER, TEACHER_FILES),
     ):
-        if all(isinstance(try_to_load_from_cache(name, file), str) for file in files):
+        if cached_folder(name, files):
             yield ok(role, f"{name} is cached")
         else:
             yield warning(

@@ -9,6 +9,7 @@ from dataclasses import astuple
 from importlib.util import find_spec
 from typing import Any
 
+from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, first_line
 from longloom.launch.doctor.findings import Finding, Status, failed, ok, warning
 from longloom.launch.doctor.machine import GIB
@@ -20,7 +21,6 @@ _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
 def cluster(named: str | None, seconds: int) -> Iterator[Finding]:
     """Joins in another process, because nothing interrupts Ray while it waits for a head that is silent."""
     from longloom.launch.cluster import cluster_address
-    from longloom.launch.tracking import public
 
     if (address := cluster_address(named)) is None:
         return

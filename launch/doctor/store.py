@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
+from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import first_line
 from longloom.launch.doctor.findings import Finding, failed, ok, warning
 from longloom.launch.doctor.machine import nearest_existing
@@ -23,7 +24,7 @@ _FORMS = (
 
 
 def store() -> Iterator[Finding]:
-    from longloom.launch.tracking import public, tracking_uri
+    from longloom.launch.tracking import tracking_uri
 
     uri = tracking_uri()
     if uri.startswith("sqlite:///"):

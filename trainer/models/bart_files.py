@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.hub import BACKBONE_FILES, cached_folder
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.vocabulary import Vocabulary
@@ -26,14 +27,13 @@ def find_backbone(name: str) -> Path:
     """The folder of a model given by path or by its name on the hub. A cached one costs no request."""
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import snapshot_download
 
     try:
-        cached = [try_to_load_from_cache(name, file) for file in (WEIGHTS, "config.json", "tokenizer.json")]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
+        if cached := cached_folder(name, BACKBONE_FILES):
+            return cached
         log.info("Fetching %s.", name)
-        wanted = [WEIGHTS, "config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+        wanted = [*BACKBONE_FILES, "vocab.json", "merges.txt"]
         return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         reason = first_line(error)
