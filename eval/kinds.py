@@ -8,12 +8,12 @@ from longloom.eval.stories import StoryRequest
 from longloom.eval.translations import TranslationRequest
 from longloom.trainer.models.card import Card
 from longloom.trainer.plan import Run
-from longloom.trainer.recipe import HINT, Recipe
+from longloom.trainer.recipe import STORY_TASKS, Recipe
 
 
 def make_request(origin: Recipe | Card, **common: Any) -> Request:
     """A request of the task's kind, with the settings that a recipe or a stored model gives it."""
-    kind = StoryRequest if origin.task == HINT else TranslationRequest
+    kind = StoryRequest if origin.task in STORY_TASKS else TranslationRequest
     return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
 
 

@@ -19,7 +19,7 @@ from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.lease import check_leases
 from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, locate_model
-from longloom.trainer.recipe import Recipe, fixed_differences
+from longloom.trainer.recipe import Judges, Recipe, fixed_differences
 from longloom.trainer.recipe_files import load_recipe, save_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
 from longloom.trainer.tasks.task import Task, make_task, training_stream
@@ -141,6 +141,7 @@ def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         cache=settled(cache) if cache else None,
         deepspeed=settled(recipe.deepspeed) if recipe.deepspeed else recipe.deepspeed,
         backbone=model(recipe.backbone),
+        judges=Judges(**{aspect: path and settled(path) for aspect, path in vars(recipe.judges).items()}),
         teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )

@@ -14,6 +14,10 @@ RECIPE_FORMAT = Format("longloom-recipe", 1)
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16")
 HINT, BIG_BIRD, LEFT_TO_RIGHT = "hint", "big-bird", "left-to-right"
+MULTI_TASK, DENOISING, PLAN_AND_WRITE, JUDGE = "multi-task", "denoising", "plan-and-write", "judge"
+STORY_TASKS = (HINT, MULTI_TASK, DENOISING, PLAN_AND_WRITE)
+TRANSLATION_TASKS = (BIG_BIRD, LEFT_TO_RIGHT)
+ASPECTS = ("relatedness", "order")
 
 
 def _key(default: Any, **rules: Any) -> Any:
@@ -48,6 +52,21 @@ class Objectives:
     order_weight: float = _key(0.0, least=0)
     similarity_weight: float = _key(0.0, least=0)
     margin: float = _key(0.1, least=0, most=1)
+
+
+@dataclass
+class Baselines:
+    classifier_weight: float = _key(0.1, above=0)
+    masked_share: float = _key(0.3, least=0, below=1)
+    mean_span: float = _key(3.0, above=0)
+
+
+@dataclass
+class Judges:
+    """The trained judges that the metrics of the same names use."""
+
+    relatedness: str | None = None
+    order: str | None = None
 
 
 @dataclass
@@ -104,7 +123,7 @@ class Tracking:
 @dataclass
 class Recipe:
     format_version: int = _key(RECIPE_FORMAT.version, free=True)
-    task: str = _key(HINT, among=(HINT, BIG_BIRD, LEFT_TO_RIGHT))
+    task: str = _key(HINT, among=(*STORY_TASKS, *TRANSLATION_TASKS, JUDGE))
     data: str = _key("", free=True)  # The corpus may move. Its fingerprint is what must stay.
     out: str = _key("", free=True)
 
@@ -158,6 +177,11 @@ class Recipe:
     restarts: int = _key(3, least=0, free=True)
     wait_for_nodes: int = _key(0, least=0, free=True)
     peer_timeout: int = _key(1800, least=1, free=True)
+
+    pretrained: bool = True
+    baselines: Baselines = field(default_factory=Baselines)
+    aspect: str = _key(ASPECTS[0], among=ASPECTS)
+    judges: Judges = field(default_factory=Judges, metadata={"free": True})
 
     @property
     def last_step(self) -> int:

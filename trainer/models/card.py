@@ -1,6 +1,6 @@
 """`longloom.json`: what a stored model must remember beside its weights."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,15 @@ from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format
 from longloom.trainer.checkpoint import OPTIMIZER
-from longloom.trainer.recipe import BIG_BIRD, HINT, LEFT_TO_RIGHT, Decoding, Sampling, check_bounds
+from longloom.trainer.recipe import (
+    BIG_BIRD,
+    STORY_TASKS,
+    TRANSLATION_TASKS,
+    Decoding,
+    Judges,
+    Sampling,
+    check_bounds,
+)
 
 MODEL_FORMAT = Format("longloom-model", 1)
 CARD = "longloom.json"
@@ -55,6 +63,7 @@ class StoryCard(Card):
     conventions: Conventions
     teacher: str
     sampling: Sampling
+    judges: Judges = field(default_factory=Judges)
 
     purpose = "stories (`longloom generate`)"
 
@@ -64,7 +73,8 @@ class StoryCard(Card):
     @classmethod
     def _from_json(cls, content: dict[str, Any]) -> Self:
         conventions = Conventions.from_json(content.pop("conventions"))
-        return cls(conventions=conventions, sampling=Sampling(**content.pop("sampling")), **content)
+        sampling, judges = Sampling(**content.pop("sampling")), Judges(**content.pop("judges", {}))
+        return cls(conventions=conventions, sampling=sampling, judges=judges, **content)
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,10 @@ class TranslationCard(Card):
         return cls(design=Design(**content.pop("design")), decoding=decoding, **content)
 
 
-_KINDS: dict[str, type[Card]] = {HINT: StoryCard, BIG_BIRD: TranslationCard, LEFT_TO_RIGHT: TranslationCard}
+_KINDS: dict[str, type[Card]] = {
+    **dict.fromkeys(STORY_TASKS, StoryCard),
+    **dict.fromkeys(TRANSLATION_TASKS, TranslationCard),
+}
 
 
 def find_model(path: str | Location) -> Path:

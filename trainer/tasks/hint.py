@@ -63,6 +63,7 @@ class HintTask:
                 f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
                 "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
             )
+        self._is_fresh = not trained and not recipe.pretrained
         self._heads = read_heads(trained, self._shape) if trained else None
         if recipe.max_tokens > (positions := self._shape.max_position_embeddings):
             raise InputError(
@@ -102,7 +103,7 @@ class HintTask:
         shape, rate = self._shape, self._recipe.dropout
         if rate is not None:
             shape = replace(shape, dropout=rate, attention_dropout=rate, activation_dropout=rate)
-        if self._folder is None:
+        if self._folder is None or self._is_fresh:
             body = EncoderDecoder(shape)
             body.randomise(self._recipe.seed)
         else:
@@ -125,6 +126,7 @@ class HintTask:
             max_tokens=self._recipe.max_tokens,
             sampling=self._recipe.sampling,
             metrics=self._recipe.evaluation.metrics,
+            judges=self._recipe.judges,
         ).write(folder)
 
 

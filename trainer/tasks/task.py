@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import ClassVar, Protocol
 
 from torch import Tensor, nn
@@ -10,7 +11,26 @@ from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw, TrainingStream
-from longloom.trainer.recipe import HINT, Recipe
+from longloom.trainer.recipe import (
+    BIG_BIRD,
+    DENOISING,
+    HINT,
+    JUDGE,
+    LEFT_TO_RIGHT,
+    MULTI_TASK,
+    PLAN_AND_WRITE,
+    Recipe,
+)
+
+_CLASSES = {
+    HINT: "hint:HintTask",
+    MULTI_TASK: "multi_task:MultiTask",
+    DENOISING: "denoising:DenoisingTask",
+    PLAN_AND_WRITE: "plan_and_write:PlanAndWriteTask",
+    JUDGE: "judge:JudgeTask",
+    BIG_BIRD: "translation:TranslationTask",
+    LEFT_TO_RIGHT: "translation:TranslationTask",
+}
 
 
 class Batch(Protocol):
@@ -54,10 +74,7 @@ class Task(Protocol):
 
 
 def task_class(name: str, corpus: Corpus) -> type[Task]:
-    from longloom.trainer.tasks.hint import HintTask
-    from longloom.trainer.tasks.translation import TranslationTask
-
-    kind: type[Task] = HintTask if name == HINT else TranslationTask
+    kind: type[Task] = resolve_name(f"{__package__}.{_CLASSES[name]}")
     if corpus.kind not in kind.corpus_kinds:
         commands = " or ".join(f"`longloom prepare {wanted}`" for wanted in kind.corpus_kinds)
         raise InputError(

@@ -1,0 +1,3 @@
+# Seq2Seq: BART's architecture from random weights.
+extends: hint/roc
+pretrained: false

@@ -1,0 +1,3 @@
+# The GPT-2 baseline.
+extends: hint/wp
+backbone: openai-community/gpt2
