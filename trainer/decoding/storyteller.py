@@ -18,7 +18,7 @@ from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint import HintModel
 from longloom.trainer.models.hint_files import read_hint
 from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.recipe import Sampling
+from longloom.trainer.recipe import PLAN_AND_WRITE, Sampling
 from longloom.trainer.tasks.story_layout import StoryLayout
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,12 @@ class Storyteller:
         folder, place = find_model(path), choose_device(device)
         card, precision = StoryCard.read(folder), choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()
-        return cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
+        teller = cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
+        if card.task == PLAN_AND_WRITE:
+            from longloom.trainer.decoding.planning import with_planner  # It builds on this module.
+
+            return with_planner(teller, folder)
+        return teller
 
     @overload
     def generate(self, prompts: str, **options: object) -> str: ...  # type: ignore[overload-overlap]
