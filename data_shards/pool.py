@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.errors import InputError
 
+Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
 Entry = tuple[str, bytes, bytes]  # A record's JSON, its key, and a digest of its exact spelling.
 
@@ -41,9 +43,24 @@ def shares_to_draw(split: str, sources: Mapping[str, Sequence[object]]) -> Share
     """The shares of train and of the splits that have no files of their own."""
     if not sources["train"]:
         raise InputError("There are no files to read. Name at least one.")
-    return {
-        name: share for name, share in parse_shares(split).items() if name == "train" or not sources[name]
-    }
+    return _not_given(parse_shares(split), sources)
+
+
+def counts_to_draw(draw: str, sources: Mapping[str, Sequence[object]]) -> dict[str, int]:
+    """From a text such as 900/50/50, the records for train and for the splits with no files of their own."""
+    parts = [part.strip() for part in draw.split("/")]
+    if len(parts) == 3 and all(re.fullmatch(r"[0-9]{1,15}", part) for part in parts):
+        counts = _not_given(dict(zip(SPLITS, map(int, parts), strict=True)), sources)
+        if any(counts.values()):
+            return counts
+    raise InputError(
+        f"--draw '{draw}' is not the numbers of stories to draw for train, val and test. "
+        "Write it like 26758/2000/2000."
+    )
+
+
+def _not_given(amounts: Mapping[str, Amount], sources: Mapping[str, Sequence[object]]) -> dict[str, Amount]:
+    return {name: amount for name, amount in amounts.items() if name == "train" or not sources[name]}
 
 
 def text_key(text: str) -> bytes:
@@ -141,6 +158,21 @@ class Pool:
     def draw_records(self, shares: Shares) -> None:
         """Move training records to the other splits, in the order of their hashes."""
         self._move(allot(self.count("train"), shares), "1 ORDER BY key")
+
+    def draw_counts(self, counts: Mapping[str, int], seed: int) -> int:
+        """Deal so many training records to each split, by a seeded hash. Returns how many were left over.
+
+        Test is dealt first and train last, so a smaller train is part of a larger one, with the same test.
+        """
+        if (wanted := sum(counts.values())) > (available := self.count("train")):
+            raise InputError(
+                f"--draw asks for {wanted} stories, and the files hold {available} once copies and empty "
+                "ones are left out. Draw fewer, or give more files."
+            )
+        self._db.create_function("seeded", 1, lambda key: _digest(f"{seed} {key.hex()}"), deterministic=True)
+        self._move(counts, "1 ORDER BY seeded(key)")
+        rest = "SELECT id FROM rows WHERE split = 'train' ORDER BY seeded(key) DESC LIMIT ?"
+        return self._change("DELETE FROM rows", rest, available - wanted)
 
     def draw_books(self, shares: Shares) -> int:
         """Move whole books to the other splits. Returns how many had to be cut into blocks instead."""

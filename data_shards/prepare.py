@@ -13,7 +13,7 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.locations import Location, locate
-from longloom.data_shards.pool import Entry, Pool, shares_to_draw
+from longloom.data_shards.pool import Entry, Pool, counts_to_draw, shares_to_draw
 from longloom.data_shards.readers.books import LAYOUTS, Passage, read_passages
 from longloom.data_shards.readers.folders import list_files, suffix
 from longloom.data_shards.readers.story import Reading, Story
@@ -27,6 +27,7 @@ Source = TypeVar("Source")
 _Changes = dict[str, int]
 _Book = tuple[int, int]  # The number of its file, and its number in that file.
 
+DEFAULT_SHARES = "90/5/5"
 BOOK_SENTENCES = 10
 WRITING_PROMPTS_SENTENCES = 10
 
@@ -40,7 +41,7 @@ def prepare_stories(
     *,
     val: Sequence[Path] = (),
     test: Sequence[Path] = (),
-    split: str = "90/5/5",
+    split: str = DEFAULT_SHARES,
     reading: Reading | None = None,
     max_sentences: int | None = None,
     style: Conventions | None = None,
@@ -49,14 +50,22 @@ def prepare_stories(
     overwrite: bool = False,
     progress: Progress | None = None,
     spread: Spread = map,
+    draw: str | None = None,
+    seed: int = 0,
 ) -> Corpus:
     """Build a corpus of stories, rewritten in `style` if one is given.
 
     `max_sentences` cuts each story after its prompt. It defaults to ten for WritingPrompts, and 0 keeps all.
+    `draw` takes the place of `split`: so many stories for each split, chosen by `seed`, and no others.
     """
     reading = reading or Reading()
     sources = find_story_files({"train": files, "val": val, "test": test}, reading)
     shares = shares_to_draw(split, sources)
+    counts = None if draw is None else counts_to_draw(draw, sources)
+    if counts and split != DEFAULT_SHARES:
+        raise InputError("--draw and --split both say how large the splits are. Give only one of them.")
+    if seed and not counts:
+        logger.warning("--seed has no effect without --draw.")
     paths = [path for file in chain(*sources.values()) for path in file.paths]
     with Build.start(locate(out), overwrite, paths, style, progress, Pool, spread) as build:
         stories = (
@@ -72,9 +81,12 @@ def prepare_stories(
         for name, run in groupby(results, lambda row: row[0]):
             build.pool.add_entries(name, _counting_changes(build, run))
         build.drop_repeats()
-        build.pool.draw_records(shares)
+        if counts:
+            build.dropped["not_drawn"] = build.pool.draw_counts(counts, seed)
+        else:
+            build.pool.draw_records(shares)
         in_file_order = [name for name in ("val", "test") if sources[name]]
-        build.write("stories", in_file_order, shares, shard_size, teacher)
+        build.write("stories", in_file_order, {} if counts else shares, shard_size, teacher)
     return Corpus(out)
 
 
@@ -84,7 +96,7 @@ def prepare_books(
     *,
     val: Sequence[Path] = (),
     test: Sequence[Path] = (),
-    split: str = "90/5/5",
+    split: str = DEFAULT_SHARES,
     encoding: str | None = None,
     layout: str | None = None,
     sentences: int = BOOK_SENTENCES,

@@ -10,7 +10,7 @@ import typer
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, Corpus
 from longloom.data_shards.names import read_names
-from longloom.data_shards.prepare import BOOK_SENTENCES, prepare_books, prepare_stories
+from longloom.data_shards.prepare import BOOK_SENTENCES, DEFAULT_SHARES, prepare_books, prepare_stories
 from longloom.data_shards.prepare_parallel import DEFAULT_SPLIT, MAX_DRAWN_PAIRS, prepare_parallel
 from longloom.data_shards.readers import documents
 from longloom.data_shards.readers.books import LAYOUTS
@@ -51,7 +51,7 @@ def stories(
     out: Out,
     val: Val = None,
     test: Test = None,
-    split: Split = "90/5/5",
+    split: Split = DEFAULT_SHARES,
     format: Annotated[str | None, _option(f"{', '.join(FORMATS)}. Detected if left out.", "NAME")] = None,
     prompt_column: Annotated[str | None, _option("The prompt's column or key.", "NAME")] = None,
     story_column: Annotated[
@@ -69,6 +69,10 @@ def stories(
     overwrite: Overwrite = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
+    draw: Annotated[
+        str | None, _option("In place of --split: so many stories, and no others.", "TRAIN/VAL/TEST")
+    ] = None,
+    seed: Annotated[int, _option("Chooses the stories of --draw.", "N", min=0)] = 0,
 ) -> None:
     """Stories from CSV, TSV, JSON Lines, .source and .target pairs, or plain text."""
     with spread_over(cluster) as spread, progress("Preparing") as update:
@@ -86,6 +90,8 @@ def stories(
             overwrite=overwrite,
             progress=update,
             spread=spread,
+            draw=draw,
+            seed=seed,
         )
     report(corpus, as_json)
 
@@ -96,7 +102,7 @@ def books(
     out: Out,
     val: Val = None,
     test: Test = None,
-    split: Split = "90/5/5",
+    split: Split = DEFAULT_SHARES,
     format: Annotated[
         str | None, _option(f"What a line holds: {', '.join(LAYOUTS)}. Detected if left out.", "NAME")
     ] = None,
