@@ -1,0 +1,1 @@
+"""A comparison as Markdown, CSV, LaTeX and HTML."""

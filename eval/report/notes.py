@@ -1,0 +1,113 @@
+"""What a reader must know to read a comparison's table rightly."""
+
+from collections.abc import Iterator
+
+from longloom.eval.papers import PaperTable
+from longloom.eval.report.wording import LEVELS, NOT_COMPARABLE, OTHER_SCALE, label, listed, number
+from longloom.eval.score_table import Comparison
+
+
+def notes(comparison: Comparison) -> list[str]:
+    return [
+        f"Every system was scored on the same {comparison.records}.",
+        *_tests(comparison),
+        *_seeds(comparison),
+        *_missing_statistics(comparison),
+        *_vocabularies(comparison),
+        *_sampling(comparison),
+        *(_paper(comparison, comparison.paper) if comparison.paper else ()),
+    ]
+
+
+def _tests(comparison: Comparison) -> Iterator[str]:
+    if sizes := sorted({column.tests for column in comparison.columns} - {0}):
+        size = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else str(sizes[0])
+        yield (
+            f"Stars mark a difference from {comparison.baseline} in either direction, by a two-sided paired "
+            f"test: one for p < {LEVELS[0]} and two for p < {LEVELS[1]}, after Holm's correction. "
+            f"A family is the tests of one metric (here {size}); nothing is corrected across metrics."
+        )
+    if references := [system.name for system in comparison.systems if system.is_reference]:
+        yield f"The human texts ({listed(references)}) are scored like a system, and never ranked as best."
+
+
+def _seeds(comparison: Comparison) -> Iterator[str]:
+    by_seeds: dict[int, list[str]] = {}
+    for system in comparison.systems:
+        if not system.is_reference:
+            by_seeds.setdefault(len(system.entries), []).append(system.name)
+    who = {seeds: listed(names) if len(by_seeds) > 1 else "each system" for seeds, names in by_seeds.items()}
+    yield "Brackets hold 95% intervals over the test set's records."
+    if several := [f"{seeds} for {names}" for seeds, names in sorted(who.items()) if seeds > 1]:
+        yield (
+            f"Values are means over seeds ({'; '.join(several)}), and ± is the standard deviation "
+            "between the seeds. A starred difference holds across seeds as well as across records."
+        )
+    if 1 in who:
+        yield (
+            f"With one seed for {who[1]}, the variation between seeds is left out: "
+            "training again might reverse a difference."
+        )
+
+
+def _missing_statistics(comparison: Comparison) -> Iterator[str]:
+    bare: dict[str, list[str]] = {}
+    for column in comparison.columns:
+        if names := [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]:
+            bare.setdefault(listed(names), []).append(label(column.metric))
+    for systems, metrics in bare.items():
+        yield (
+            f"There is no interval or test of {listed(metrics)} for {systems}: the evaluation holds too few "
+            "records, or no statistics of each. Run `longloom evaluate` again."
+        )
+    if len(comparison.systems) > 1 and (
+        untested := [label(c.metric) for c in comparison.columns if not c.cells[comparison.baseline].estimate]
+    ):
+        yield f"The baseline has no {listed(untested)}, so no system is tested there."
+
+
+def _vocabularies(comparison: Comparison) -> Iterator[str]:
+    for column in comparison.columns:
+        if others := [
+            f"{name} ({number(column.metric, cell.estimate.value)})"
+            for name, cell in column.cells.items()
+            if cell.estimate and not cell.is_comparable
+        ]:
+            has_bpb = any(other.metric == "bpb" for other in comparison.columns)
+            remedy = "" if has_bpb else ", which `longloom evaluate --metrics bpb` adds"
+            yield (
+                f"{NOT_COMPARABLE}: not comparable. The perplexity of {listed(others)} is over another "
+                f"vocabulary, and is neither ranked nor tested. Compare bits per byte (bpb){remedy}."
+            )
+
+
+def _sampling(comparison: Comparison) -> Iterator[str]:
+    users: dict[str, dict[object, dict[str, None]]] = {}
+    for system in comparison.systems:
+        for run in () if system.is_reference else system.runs:
+            for group in ("sampling", "decoding"):
+                for key, value in run.settings.get(group, {}).items():
+                    users.setdefault(f"{group}.{key}", {}).setdefault(value, {})[system.name] = None
+    users.pop("sampling.seed", None)  # Another seed draws from the same distribution.
+    for key, values in users.items():
+        if len(values) > 1:
+            each = "; ".join(f"{value} for {listed(names)}" for value, names in values.items())
+            yield f"The setting {key} differs ({each}), which moves the scores of the texts by itself."
+
+
+def _paper(comparison: Comparison, paper: PaperTable) -> Iterator[str]:
+    if paper.records in (None, comparison.records.size):
+        caveat = "They compare with ours only if ours is that test set, which Longloom cannot check."
+    else:
+        caveat = (
+            f"That has {paper.records} records and ours {comparison.records.size}: it is another test set."
+        )
+    yield f"The paper's figures are from {paper.source}, on {paper.data}. {caveat}"
+    objections: dict[str, list[str]] = {}
+    for column in comparison.columns:
+        if column.objection:
+            objections.setdefault(column.objection, []).append(label(column.metric))
+    for objection, metrics in objections.items():
+        yield f"{OTHER_SCALE} Not comparable with ours, for {listed(metrics)}: {objection}."
+    if missed := [system.name for system in comparison.systems if not paper.figures(system.name)]:
+        yield f"The paper's table has no row for {listed(missed)}. Its rows are {listed(paper.systems)}."

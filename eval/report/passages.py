@@ -1,0 +1,73 @@
+"""The systems' texts for the first records of the test set, with their repeated 4-grams marked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from typing import Any
+
+from longloom.eval.metrics.lexical_repetition import ORDER
+from longloom.eval.metrics.tokens import count_ngrams, tokenize
+from longloom.eval.score_table import Comparison
+
+RECORDS, SENTENCES = 20, 12
+
+Line = list[tuple[str, bool]]
+"""Stretches of text, each with whether it is marked."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One record. A story is one line, and a translation has a line for each sentence."""
+
+    heading: str
+    versions: list[tuple[str, bool, list[Line]]]
+    """A name, whether people wrote the text, and its lines."""
+    lines: int
+    left_out: int
+
+
+def mark_repeats(lines: Sequence[str]) -> list[Line]:
+    """Mark every occurrence of a 4-gram that occurs twice or more, as LR-n counts them."""
+    text = "\n".join(lines)
+    tokens, spans, end = tokenize(text), [], 0
+    for token in tokens:
+        start = text.index(token, end)
+        spans.append((start, end := start + len(token)))
+    counts, marked = count_ngrams(tokens, ORDER), [False] * len(text)
+    for first in range(len(tokens) - ORDER + 1):
+        if counts[tuple(tokens[first : first + ORDER])] > 1:
+            start, end = spans[first][0], spans[first + ORDER - 1][1]
+            marked[start:end] = [True] * (end - start)
+    starts = accumulate((len(line) + 1 for line in lines), initial=0)
+    return [
+        [
+            ("".join(character for character, _ in stretch), is_marked)
+            for is_marked, stretch in groupby(zip(line, marked[start:], strict=False), lambda pair: pair[1])
+        ]
+        for line, start in zip(lines, starts, strict=False)
+    ]
+
+
+def passages(comparison: Comparison) -> list[Passage]:
+    """Of each system's first seed."""
+    writers = [system for system in comparison.systems if system.runs[0].samples]
+    found = []
+    for samples in zip(*(system.runs[0].samples[:RECORDS] for system in writers), strict=False):
+        record, is_translation = samples[0], "translation" in samples[0]
+        texts = [
+            (system.name, system.is_reference, _lines(sample, "translation", "text"))
+            for system, sample in zip(writers, samples, strict=True)
+        ]
+        if not any(system.is_reference for system in writers):
+            texts.insert(0, ("Reference", True, _lines(record, "target", "reference")))
+        if is_translation:
+            texts.insert(0, ("Source", True, record["source"]))
+        size = max(len(lines) for _, _, lines in texts)
+        versions = [(name, is_human, mark_repeats(lines[:SENTENCES])) for name, is_human, lines in texts]
+        heading = "".join(record["source"][:1]) if is_translation else record["prompt"]
+        found.append(Passage(heading, versions, min(size, SENTENCES), max(0, size - SENTENCES)))
+    return found
+
+
+def _lines(sample: dict[str, Any], of_translation: str, of_story: str) -> list[str]:
+    return sample[of_translation] if of_translation in sample else [sample[of_story]]

@@ -1,0 +1,116 @@
+"""A comparison's figures and headings as plain text, which each format then escapes in its own way."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from longloom.eval.score_table import Cell, Column, Comparison
+
+ABSENT, NOT_COMPARABLE, OTHER_SCALE = "–", "n/c", "†"
+LEVELS = (0.05, 0.01)
+
+_LABELS = {"ppl": "PPL", "bpb": "BPB", "bleu": "BLEU", "doc-bleu": "Doc-BLEU", "chrf": "chrF"}
+_TWO_DECIMALS = ("ppl", "bleu", "doc-bleu", "chrf", "iterations", "log2-length")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+
+
+def one_line(text: str) -> str:
+    """A line break would end a table's row, and a terminal would obey an escape code."""
+    return _CONTROLS.sub(" ", text)
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def title(comparison: Comparison) -> str:
+    return comparison.title or "Comparison"
+
+
+def label(metric: str) -> str:
+    return _LABELS.get(metric) or (
+        metric.upper() if re.fullmatch(r"\w+-\d+", metric) else metric.capitalize()
+    )
+
+
+def heading(column: Column) -> str:
+    return label(column.metric) + {True: " ↓", False: " ↑", None: ""}[column.lower_is_better]
+
+
+def number(metric: str, value: float, sign: str = "") -> str:
+    return f"{value:{sign}.{2 if metric in _TWO_DECIMALS else 3}f}"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A cell's parts. Those that it lacks are empty, except the value."""
+
+    value: str
+    is_best: bool
+    stars: str
+    interval: str
+    spread: str
+    difference: str
+    difference_interval: str
+    p: str
+    p_holm: str
+    paper: str
+
+
+def show(column: Column, cell: Cell) -> Shown:
+    metric, score, gap = column.metric, cell.score, cell.gap
+    return Shown(
+        value=number(metric, score.value) if score else NOT_COMPARABLE if cell.estimate else ABSENT,
+        is_best=cell.is_best,
+        stars="*" * sum(cell.p_holm is not None and cell.p_holm < level for level in LEVELS),
+        interval=_interval(metric, score.low, score.high) if score else "",
+        spread=f"±{number(metric, score.seed_sd)}" if score and score.seed_sd is not None else "",
+        difference=number(metric, gap.difference, "+") if gap else "",
+        difference_interval=_interval(metric, gap.low, gap.high) if gap else "",
+        p=_p(gap.p if gap else None),
+        p_holm=_p(cell.p_holm),
+        paper=f"({cell.paper}){OTHER_SCALE}" if cell.paper and column.objection else cell.paper,
+    )
+
+
+def _interval(metric: str, low: float | None, high: float | None) -> str:
+    return "" if low is None or high is None else f"[{number(metric, low)}, {number(metric, high)}]"
+
+
+def _p(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def overview(comparison: Comparison) -> dict[str, list[Shown]]:
+    """Each system's cells, in the order of the columns."""
+    return {
+        system.name: [show(column, column.cells[system.name]) for column in comparison.columns]
+        for system in comparison.systems
+    }
+
+
+def details(column: Column) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of one metric's own table, without the parts that no system has."""
+    cells = [show(column, cell) for cell in column.cells.values()]
+    parts = [
+        ("System", list(column.cells)),
+        (heading(column), [cell.value for cell in cells]),
+        ("95% interval", [cell.interval for cell in cells]),
+        ("Seed SD", [cell.spread for cell in cells]),
+        ("Difference", [f"{cell.difference} {cell.difference_interval}".strip() for cell in cells]),
+        ("p", [cell.p for cell in cells]),
+        ("Holm p", [cell.p_holm for cell in cells]),
+        ("Paper", [cell.paper for cell in cells]),
+    ]
+    header, filled = zip(*(part for part in parts if any(part[1])), strict=True)
+    return list(header), [list(row) for row in zip(*filled, strict=True)]
+
+
+def signatures(comparison: Comparison) -> list[str]:
+    """Each column's, followed by those of its perplexities over other vocabularies."""
+    lines = []
+    for column in comparison.columns:
+        others = [(name, cell) for name, cell in column.cells.items() if not cell.is_comparable]
+        lines += [column.signature, *(f"{cell.signature} ({name})" for name, cell in others)]
+    return lines

@@ -1,0 +1,107 @@
+"""Reading runs for a comparison, and printing and storing its result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from rich.cells import cell_len
+
+from longloom.data_shards.errors import InputError, reason_of
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import Format, write_text
+from longloom.eval.comparison import Comparison, Entry
+from longloom.eval.report import latex, markdown, spreadsheet, wording
+from longloom.eval.request import Findings
+from longloom.launch.output import results
+from longloom.trainer.run_folder import RunFolder
+
+RESULTS_FORMAT = Format("longloom-results", 1)
+RESULTS = "results.json"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run and its system's name. `evaluation` is a stored file's stem, or empty until it is chosen."""
+
+    name: str
+    run: RunFolder
+    evaluation: str = ""
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a study compared, and how."""
+
+    title: str = ""
+    baseline: str | None = None
+    paper: str | None = None
+    metrics: list[str] | None = None
+    sources: list[Source] = field(default_factory=list)
+
+
+def read_results(folder: Location) -> Results:
+    content = RESULTS_FORMAT.read(folder / RESULTS)
+    try:
+        sources = [
+            Source(entry["name"], RunFolder(folder / entry["run"]), entry["evaluation"])
+            for entry in content["entries"]
+        ]
+        baseline, paper, metrics = (content[key] or None for key in ("baseline", "paper", "metrics"))
+        return Results(content["title"], baseline, paper, metrics, sources)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / RESULTS} is damaged ({error}). Run `longloom reproduce` again, which rewrites it."
+        ) from None
+
+
+def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
+    return Entry(name, Findings.read(run, evaluation), run.metrics.read())
+
+
+def write_reports(comparison: Comparison, folder: Location) -> dict[str, str]:
+    """Returns the path of each format's file."""
+    from longloom.eval.report import page  # matplotlib takes a second to import.
+
+    formats = {
+        "markdown": ("table.md", markdown.render),
+        "csv": ("table.csv", spreadsheet.render),
+        "latex": ("table.tex", latex.render),
+        "html": ("report.html", page.render),
+    }
+    texts = {name: render(comparison) for name, render in formats.values()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in texts.items():
+            write_text(folder / name, text)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {reason_of(error)}. Name another folder.") from None
+    return {kind: str(folder / name) for kind, (name, _) in formats.items()}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Each metric's own table, and last the overview, which is what stays on the screen."""
+    for column in comparison.columns:
+        _print_aligned(*wording.details(column))
+    _print_lines(wording.signatures(comparison))
+    _print_lines([wording.title(comparison)])
+    _print_aligned(
+        ["System", *map(wording.heading, comparison.columns)],
+        [
+            [name, *(cell.value + cell.stars for cell in cells)]
+            for name, cells in wording.overview(comparison).items()
+        ],
+    )
+    _print_lines(comparison.notes)
+
+
+def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """At its natural width. Folded to fit a narrow terminal or a pipe, a number would read as two."""
+    lines = [[wording.one_line(text) for text in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    _print_lines(
+        "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
+        for line in lines
+    )
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    results.print("".join(wording.one_line(line).rstrip() + "\n" for line in lines), soft_wrap=True)
