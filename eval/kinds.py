@@ -3,17 +3,24 @@
 from typing import Any
 
 from longloom.data_shards.locations import Location
+from longloom.eval.judge_accuracy import JudgeRequest
 from longloom.eval.request import Request
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translations import TranslationRequest
 from longloom.trainer.models.card import Card
 from longloom.trainer.plan import Run
-from longloom.trainer.recipe import STORY_TASKS, Recipe
+from longloom.trainer.recipe import JUDGE, STORY_TASKS, TRANSLATION_TASKS, Recipe
+
+_KINDS: dict[str, type[Request]] = {
+    **dict.fromkeys(STORY_TASKS, StoryRequest),
+    **dict.fromkeys(TRANSLATION_TASKS, TranslationRequest),
+    JUDGE: JudgeRequest,
+}
 
 
 def make_request(origin: Recipe | Card, **common: Any) -> Request:
     """A request of the task's kind, with the settings that a recipe or a stored model gives it."""
-    kind = StoryRequest if origin.task in STORY_TASKS else TranslationRequest
+    kind = _KINDS[origin.task]
     return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
 
 

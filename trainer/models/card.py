@@ -12,6 +12,7 @@ from longloom.data_shards.stored import Format
 from longloom.trainer.checkpoint import OPTIMIZER
 from longloom.trainer.recipe import (
     BIG_BIRD,
+    JUDGE,
     STORY_TASKS,
     TRANSLATION_TASKS,
     Decoding,
@@ -78,6 +79,27 @@ class StoryCard(Card):
 
 
 @dataclass(frozen=True)
+class JudgeCard(Card):
+    aspect: str
+    conventions: Conventions
+    backbone: str
+    pretrained: bool
+    accuracy: float | None
+    """On validation stories and one negative for each. None if these weights were not validated."""
+    held_out: int
+    """The number of those texts."""
+
+    purpose = "judging texts (the metrics relatedness and order)"
+
+    def _to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"conventions": self.conventions.to_json()}
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(conventions=Conventions.from_json(content.pop("conventions")), **content)
+
+
+@dataclass(frozen=True)
 class Design:
     """All that fixes the shapes of a translation model's weights, beside its window and vocabulary."""
 
@@ -117,6 +139,7 @@ class TranslationCard(Card):
 _KINDS: dict[str, type[Card]] = {
     **dict.fromkeys(STORY_TASKS, StoryCard),
     **dict.fromkeys(TRANSLATION_TASKS, TranslationCard),
+    JUDGE: JudgeCard,
 }
 
 

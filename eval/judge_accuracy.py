@@ -1,0 +1,105 @@
+"""Evaluating a judge: how often it tells held-out stories from their negatives."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import HeldOut
+from longloom.eval.bootstrap import interval
+from longloom.eval.judges import check_judge, load_judge
+from longloom.eval.metrics.tally import Tally, ratio
+from longloom.eval.request import Findings, Request, refuse_options
+from longloom.trainer.hardware import choose_precision
+from longloom.trainer.models.card import JudgeCard
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeRequest(Request):
+    aspect: str
+
+    own_keys = ("aspect",)
+
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        refuse_options(options, [], JudgeCard)
+        if {name.strip().lower() for name in self.metrics} != {"accuracy"}:
+            raise InputError(
+                f"A judge's only metric is accuracy, and the metrics are {self.metrics}. Name that alone."
+            )
+        return replace(self, metrics=["accuracy"])
+
+    def evaluator(self) -> "JudgeEvaluator":
+        return JudgeEvaluator(self)
+
+    def check_model(self) -> None:
+        if self.corpus.conventions != check_judge(self.model, self.aspect).conventions:
+            log.warning(
+                "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path
+            )
+
+    @property
+    def writes(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """On one story and its negative."""
+
+    kind: str
+    accepts_human: bool
+    rejects_negative: bool
+    truncated: int
+
+
+class JudgeEvaluator:
+    def __init__(self, request: JudgeRequest) -> None:
+        self.request = request
+        self._judge = load_judge(request.model, request.aspect, request.device)
+        self._precision = choose_precision(request.precision, self._judge.device)
+        request.check_step()
+        self._records = HeldOut(request.corpus, request.split, request.limit)
+
+    def measure(self, indices: Sequence[int]) -> list[Verdicts | None]:
+        """None for a story that allows no negative."""
+        pairs = [self._judge.layout.pair(self._records[index], self.request.aspect) for index in indices]
+        readings = [reading for pair in pairs if pair for reading in (pair.human, pair.negative)]
+        is_human = (p > 0.5 for p in self._judge.probabilities(readings, self._precision))
+        return [
+            Verdicts(p.kind, next(is_human), not next(is_human), p.human.truncated + p.negative.truncated)
+            if p
+            else None
+            for p in pairs
+        ]
+
+    def summarise(self, found: Sequence[Verdicts | None]) -> Findings:
+        request, pairs = self.request, [verdicts for verdicts in found if verdicts]
+        if not pairs:
+            raise InputError(
+                f"None of the {len(found)} {request.split} records of {request.corpus.path} allows a "
+                "negative. Choose another --split, or raise --limit."
+            )
+        findings = Findings(request.step, request.settings() | {"precision": self._precision})
+        findings.counts = {
+            "texts": 2 * len(pairs),
+            "unpaired_stories": len(found) - len(pairs),
+            "truncated_texts": sum(pair.truncated for pair in pairs),
+        }
+        # For each story: the texts judged rightly, and the texts judged.
+        rows = {
+            "accuracy": [[pair.accepts_human + pair.rejects_negative, 2] for pair in pairs],
+            "accuracy-human": [[int(pair.accepts_human), 1] for pair in pairs],
+        }
+        for pair in sorted(pairs, key=lambda pair: pair.kind):
+            rows.setdefault(f"accuracy-{pair.kind}", []).append([int(pair.rejects_negative), 1])
+        settings = (
+            f"aspect:{request.aspect}|max_tokens:{self._judge.card.max_tokens}|precision:{self._precision}"
+        )
+        for name, own in rows.items():
+            tally = Tally(own, ratio, settings)
+            findings.metrics[name], findings.intervals[name] = tally.value, interval(tally)
+            findings.signatures[name] = f"{name}|{settings}"
+        return findings

@@ -1,0 +1,93 @@
+"""Trained judges, loaded once in a process: the probability that a human wrote a text."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location, absolute
+from longloom.data_shards.stored import file_sha256
+from longloom.trainer.hardware import choose_device, computing_in
+from longloom.trainer.models.bart_files import WEIGHTS
+from longloom.trainer.models.card import CARD, JudgeCard, find_model, locate_model
+from longloom.trainer.models.judge import HUMAN, padded
+from longloom.trainer.tasks.judge_examples import JudgeLayout, Reading
+
+log = logging.getLogger(__name__)
+
+_BATCH_TOKENS = 2048
+
+
+class Judge:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        from longloom.trainer.models.judge_files import JudgeFiles  # It imports transformers, which is slow.
+
+        self.card, self.device = (card := JudgeCard.read(folder)), device
+        files = JudgeFiles.read(folder)
+        self._model, self._pad = files.model().to(device).eval(), files.pad
+        self.layout = JudgeLayout(files.tokenizer(), card.conventions, card.max_tokens)
+        self.accuracy = card.accuracy
+        backbone = Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone
+        accuracy = "none" if card.accuracy is None else f"{card.accuracy:.3f}"
+        self.signature = (
+            f"judge:{file_sha256(folder / WEIGHTS)[:12]}|backbone:{backbone}|max_tokens:{card.max_tokens}"
+            f"|accuracy:{accuracy}|held_out:{card.held_out}"
+        )
+
+    def scores(self, prompts: Sequence[str], texts: Sequence[str]) -> list[float]:
+        """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
+        stories = zip(prompts, texts, strict=True)
+        readings = [self.layout.read(self._styled(prompt, text), "") for prompt, text in stories]
+        if cut := sum(reading.truncated for reading in readings):
+            log.warning(
+                "The %s judge reads %d tokens, so %d of %d texts were cut.",
+                *(self.card.aspect, self.card.max_tokens, cut, len(readings)),
+            )
+        return self.probabilities(readings)
+
+    def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
+        waiting = sorted(range(len(readings)), key=lambda index: -len(readings[index].tokens))
+        found = [0.0] * len(readings)
+        while waiting:
+            size = max(1, _BATCH_TOKENS // len(readings[waiting[0]].tokens))
+            group, waiting = waiting[:size], waiting[size:]
+            tokens, mask = padded([readings[index].tokens for index in group], self._pad)
+            with torch.inference_mode(), computing_in(precision, self.device):
+                logits = self._model.logits(tokens.to(self.device), mask.to(self.device))
+            for index, probability in zip(group, logits.softmax(-1)[:, HUMAN].tolist(), strict=True):
+                found[index] = probability
+        return found
+
+    def _styled(self, prompt: str, text: str) -> str:
+        return self.card.conventions.apply(f"{prompt} {text}")[0]
+
+
+_loaded: dict[tuple[str, str], tuple[object, Judge]] = {}
+
+
+def check_judge(path: str | Location, aspect: str) -> JudgeCard:
+    """The card of a judge of this aspect. No weights are read."""
+    card = JudgeCard.read(folder := locate_model(path))
+    if card.aspect != aspect:
+        raise InputError(
+            f"The judge in {folder} was trained for {card.aspect}, not for {aspect}. "
+            f"Train one with `longloom train judge/{aspect}`."
+        )
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder / WEIGHTS} is missing. Restore it from a copy.")
+    return card
+
+
+def load_judge(path: str | Location, aspect: str, device: str | None = None) -> Judge:
+    """From a run folder or a model folder. It is read again only if the stored model has changed."""
+    check_judge(path, aspect)
+    folder = find_model(path)
+    place = torch.device(device) if device and ":" in device else choose_device(device or "auto")
+    files = [(folder / name).stat() for name in (CARD, WEIGHTS)]
+    version = folder.resolve(), [(file.st_ino, file.st_size, file.st_mtime_ns) for file in files]
+    key = str(absolute(locate_model(path))), str(place)
+    if key not in _loaded or _loaded[key][0] != version:
+        _loaded[key] = version, Judge(folder, place)
+    return _loaded[key][1]

@@ -1,0 +1,115 @@
+"""The judges' task: tell each human text from its own negative."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from torch import Tensor
+
+from longloom.data_shards.corpus import Corpus, Shard
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.spread import Spread
+from longloom.data_shards.stream import Draw, HeldOut
+from longloom.trainer.models.bart_files import find_backbone
+from longloom.trainer.models.card import JudgeCard, find_model
+from longloom.trainer.models.judge import JudgeBatch, JudgeModel
+from longloom.trainer.models.judge_files import JudgeFiles
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.judge_examples import JudgeLayout, Pair
+
+_RECORDS_TRIED = 200
+NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
+
+
+class JudgeTask:
+    corpus_kinds: ClassVar[tuple[str, ...]] = ("stories", "books")
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        self._recipe, self._corpus = recipe, corpus
+        self.terms = {"loss_judge": 1.0, "accuracy": 0.0, "unpaired": 0.0}
+        trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
+        self._is_trained = trained is not None
+        if trained:
+            card = JudgeCard.read(trained)
+            self._backbone, self._pretrained = card.backbone, card.pretrained
+        else:
+            self._backbone = recipe.backbone
+            self._pretrained = recipe.pretrained and recipe.backbone != "random"
+        if trained or recipe.backbone != "random":
+            self._files = JudgeFiles.read(trained or find_backbone(recipe.backbone))
+        else:
+            self._files = JudgeFiles.random(recipe.random_model, recipe.max_tokens)
+        if recipe.max_tokens > (positions := self._files.positions):
+            raise InputError(
+                f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
+            )
+        self.layout = JudgeLayout(self._files.tokenizer(), corpus.conventions, recipe.max_tokens)
+        first = HeldOut(corpus, "train", _RECORDS_TRIED)
+        if not any(self.layout.pair(first[index], recipe.aspect) for index in range(len(first))):
+            raise InputError(
+                f"None of the first {len(first)} training records of {corpus.path} allows a negative within "
+                f"max_tokens={recipe.max_tokens}. The {recipe.aspect} judge needs {NEEDS[recipe.aspect]}."
+            )
+
+    @staticmethod
+    def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
+        return {"": recipe.batch}
+
+    def fill_caches(
+        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+    ) -> None:
+        """A judge looks nothing up."""
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        """A judge looks nothing up."""
+
+    def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
+        """Pairs of like length go together, so that little is padded."""
+        pairs = [pair for draw in draws if (pair := self.layout.pair(draw, self._recipe.aspect))]
+        size, groups = self._recipe.micro_batch or self._recipe.batch, list[list[Pair]]([[]])
+        for pair in sorted(pairs, key=lambda pair: pair.width):
+            if len(groups[-1]) == size:
+                groups.append([])
+            groups[-1].append(pair)
+        unpaired = len(draws) - len(pairs)
+        return [self.layout.collate(g, 0 if i else unpaired, self._files.pad) for i, g in enumerate(groups)]
+
+    def empty_batch(self) -> JudgeBatch:
+        return self.layout.collate([], 0, self._files.pad)
+
+    def build_model(self) -> JudgeModel:
+        recipe, is_fresh = self._recipe, not self._is_trained and not self._pretrained
+        model = self._files.model(
+            seed=recipe.seed, dropout=recipe.dropout, fresh=is_fresh, has_head=self._is_trained
+        )
+        # They are up to half of the weights, and a corpus of stories would move only the few that it uses.
+        model.classifier.get_input_embeddings().requires_grad_(not self._pretrained)
+        if recipe.activation_checkpointing:
+            model.classifier.gradient_checkpointing_enable({"use_reentrant": False})
+        return model.train()
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        self._files.write(folder, state)
+        accuracy, held_out = self._validation(step)
+        JudgeCard(
+            task=self._recipe.task,
+            step=step,
+            corpus_fingerprint=self._corpus.fingerprint,
+            max_tokens=self._recipe.max_tokens,
+            metrics=["accuracy"],
+            aspect=self._recipe.aspect,
+            conventions=self._corpus.conventions,
+            backbone=self._backbone,
+            pretrained=self._pretrained,
+            accuracy=accuracy,
+            held_out=held_out,
+        ).write(folder)
+
+    def _validation(self, step: int) -> tuple[float | None, int]:
+        """The accuracy that the run recorded for these weights, and the number of texts that it is over."""
+        for line in RunFolder(self._recipe.out).metrics.read():
+            if line["step"] == step and "val_accuracy" in line:
+                stories = len(HeldOut(self._corpus, "val", self._recipe.validation_limit))
+                return line["val_accuracy"], 2 * round(stories * (1 - line["val_unpaired"]))
+        return None, 0
