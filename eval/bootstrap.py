@@ -1,6 +1,8 @@
 """Intervals and paired tests (Koehn, 2004) that resample whole documents, whose sentences vary together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from longloom.eval.metrics.tally import Tally
 
@@ -19,7 +21,12 @@ class Gap:
 
 
 def interval(tally: Tally) -> list[float]:
-    return _middle(_resampled(tally))
+    return interval_of_mean([tally])
+
+
+def interval_of_mean(tallies: Sequence[Tally]) -> list[float]:
+    """Of several runs on the same documents."""
+    return _middle([fmean(scores) for scores in zip(*map(_resampled, tallies), strict=True)])
 
 
 def paired_gap(system: Tally, baseline: Tally) -> Gap:

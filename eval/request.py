@@ -3,8 +3,8 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Protocol, Self, cast
 
 from longloom.data_shards.corpus import Corpus
@@ -12,6 +12,10 @@ from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
+from longloom.eval.jackknife import interval_between_texts
+from longloom.eval.metrics.families import Rows
+from longloom.eval.rescoring import recover_statistics
+from longloom.eval.scoring import Scores
 from longloom.trainer.lease import check_leases
 from longloom.trainer.models.card import Card
 from longloom.trainer.recipe import Recipe, check_bounds
@@ -56,6 +60,11 @@ class Request(ABC):
         """Raise what loading would raise, and warn of a corpus that does not suit the model."""
 
     @property
+    def setting_keys(self) -> tuple[str, ...]:
+        """Those of `own_keys` that every evaluation's settings hold as they are."""
+        return self.own_keys
+
+    @property
     def writes(self) -> bool:
         """Whether the model will produce texts."""
         return True
@@ -75,10 +84,7 @@ class Request(ABC):
     def check(self) -> None:
         """Find bad input before any cluster starts."""
         task_class(Card.read(self.model).task, self.corpus)
-        if not self.size:
-            raise InputError(
-                f"The {self.split} split of {self.corpus.path} is empty. Choose another --split."
-            )
+        check_split(self.corpus, self.split)
         for shard in HeldOut(self.corpus, self.split, self.limit).shards_reached():
             self.corpus.open(shard)
         self.check_model()
@@ -99,7 +105,7 @@ class Request(ABC):
 
     def settings(self) -> dict[str, Any]:
         """All that the figures depend on, apart from the model."""
-        own = {key: getattr(self, key) for key in self.own_keys}
+        own = {key: getattr(self, key) for key in self.setting_keys}
         return {
             "corpus": self.corpus.fingerprint,
             "split": self.split,
@@ -107,6 +113,11 @@ class Request(ABC):
             "metrics": self.metrics,
             **{key: asdict(cast(Any, value)) if is_dataclass(value) else value for key, value in own.items()},
         }
+
+
+def check_split(corpus: Corpus, split: str) -> None:
+    if not any(shard.count for shard in corpus.shards(split)):
+        raise InputError(f"The {split} split of {corpus.path} is empty. Choose another --split.")
 
 
 def refuse_options(options: Mapping[str, Any], known: Sequence[str], card: type[Card]) -> dict[str, Any]:
@@ -132,6 +143,11 @@ def digest(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
 
 
+def digest_of_texts(records: Iterable[object]) -> str:
+    """Names a test set by its texts and their order, whichever corpus holds them."""
+    return hashlib.sha256(json.dumps(list(records)).encode()).hexdigest()[:16]
+
+
 @dataclass
 class Findings:
     step: int
@@ -141,20 +157,59 @@ class Findings:
     intervals: dict[str, list[float]] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+    statistics: dict[str, Rows] = field(default_factory=dict)
+    """Each metric's row for each text, from which intervals and paired tests are made."""
+    test_set: str = ""
+    """A digest of the evaluated records' text. Empty if the evaluation was stored without one."""
+
+    @classmethod
+    def read(cls, run: RunFolder, name: str) -> "Findings":
+        """A stored evaluation, with its samples. One without statistics gets those that its samples give."""
+        path, samples = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
+        stored = EVALUATION_FORMAT.read(path)
+        try:
+            findings = cls(**{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
+        except TypeError as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+        try:
+            if samples.exists():  # As bytes, whose lines do not end at a U+2028 in a text.
+                findings.samples = [json.loads(line) for line in samples.read_bytes().splitlines()]
+            if findings.samples and "statistics" not in stored:
+                findings._recover_statistics()
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{samples} is damaged ({error}). Restore it from a copy.") from None
+        return findings
+
+    def _recover_statistics(self) -> None:
+        self.statistics = recover_statistics(self.samples, self.metrics, self.signatures)
+        for name, rows in self.statistics.items():
+            if name not in self.intervals and (
+                bounds := interval_between_texts(name, [self.metrics[name]], [rows])
+            ):
+                self.intervals[name] = bounds
+
+    def add(self, scores: Scores) -> None:
+        self.metrics |= scores.metrics
+        self.signatures |= scores.signatures
+        self.intervals |= scores.intervals
+        self.counts |= scores.counts
+        self.statistics |= scores.statistics
 
     def figures(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "samples"}
+        return {key: value for key, value in vars(self).items() if key not in ("samples", "statistics")}
 
     def write_samples(self, path: Location) -> None:
         """As JSON Lines that `score` reads."""
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in self.samples))
 
-    def store(self, run: RunFolder, label: str = "") -> None:
-        """Add them to a run's record. A label sets them apart from the run's own evaluations."""
+    def store(self, run: RunFolder, label: str = "") -> str:
+        """Add them to a run's record, and return their name there. A label sets them apart from its own."""
         check_leases(run.path)
         name = f"step-{self.step:08d}" + (f"-{label}-{digest(self.settings)}" if label else "")
         if self.samples:
             self.write_samples(run.samples / f"{name}.jsonl")
-        run.evaluations.mkdir(exist_ok=True)
-        EVALUATION_FORMAT.write(run.evaluations / f"{name}.json", {"label": label, **self.figures()})
+        run.evaluations.mkdir(parents=True, exist_ok=True)
+        content = {"label": label, **self.figures(), "statistics": self.statistics}
+        EVALUATION_FORMAT.write(run.evaluations / f"{name}.json", content)
+        return name

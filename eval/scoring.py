@@ -2,20 +2,25 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
+from statistics import fmean
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
+from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
+from longloom.eval.metrics.families import Rows
+from longloom.eval.metrics.judged import judge_signatures, judge_texts
 from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
+from longloom.trainer.recipe import ASPECTS, Judges
 
 log = logging.getLogger(__name__)
 
 PAPER_METRICS = ("b-1", "b-2", "lr-2", "lr-5", "sr-1", "sr-10", "d-4")
-MODEL_METRICS = ("ppl", "similarity-r", "order-auc")
+MODEL_METRICS = ("ppl", "bpb", "similarity-r", "order-auc")
 
 _NAME = re.compile(r"(b|lr|sr|d)-([1-9][0-9]?)")
 _LONG_NAMES = {"bleu": "b", "distinct": "d", "dist": "d"}
@@ -25,13 +30,22 @@ _LONG_NAMES = {"bleu": "b", "distinct": "d", "dist": "d"}
 class Scores:
     """Stories' `counts` are `texts`, `empty`, `under_four_tokens` and, with an SR-n, `under_two_sentences`.
 
-    `intervals` holds the two ends of a 95% interval, for the metrics that have one.
+    `intervals` holds the two ends of a 95% interval, for the metrics that have one. `statistics` holds each
+    metric's row for each text.
     """
 
     metrics: dict[str, float]
     signatures: dict[str, str]
     counts: dict[str, int]
     intervals: dict[str, list[float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.statistics: dict[str, Rows] = {}  # No field, so that `asdict` gives the figures alone.
+
+    def add(self, name: str, value: float, rows: Rows, settings: str) -> None:
+        self.metrics[name], self.signatures[name], self.statistics[name] = value, f"{name}|{settings}", rows
+        if bounds := interval_between_texts(name, [value], [rows]):
+            self.intervals[name] = bounds
 
 
 def metric_names(names: Sequence[str]) -> list[str]:
@@ -41,14 +55,14 @@ def metric_names(names: Sequence[str]) -> list[str]:
 
 
 def is_story_metric(name: str) -> bool:
-    return name in MODEL_METRICS or bool(_NAME.fullmatch(name))
+    return name in (*MODEL_METRICS, *ASPECTS) or bool(_NAME.fullmatch(name))
 
 
 def check_metrics(names: Sequence[str], also: Collection[str] = ()) -> list[str]:
     """The names in lower case, without blanks or duplicates. `also` holds the caller's own metrics."""
     checked = metric_names(names)
     for name in checked:
-        if name in also or _NAME.fullmatch(name):
+        if name in (*also, *ASPECTS) or _NAME.fullmatch(name):
             continue
         if name in MODEL_METRICS:
             raise InputError(
@@ -57,7 +71,7 @@ def check_metrics(names: Sequence[str], also: Collection[str] = ()) -> list[str]
             )
         nearest = _nearest_name(name, also)
         offer = f" Did you mean '{nearest}'?" if nearest else ""
-        known = ", ".join([*sorted(also), "b-N", "lr-N", "sr-N", "d-N"])
+        known = ", ".join([*sorted(also), *ASPECTS, "b-N", "lr-N", "sr-N", "d-N"])
         raise InputError(f"Unknown metric '{name}'.{offer} The metrics are {known}, with N from 1 to 99.")
     return checked
 
@@ -68,7 +82,7 @@ def _nearest_name(name: str, also: Collection[str]) -> str | None:
         respelt = f"{_LONG_NAMES.get(parts[1], parts[1])}-{parts[2]}"
         if _NAME.fullmatch(respelt):
             return respelt
-    return next(iter(get_close_matches(name, [*PAPER_METRICS, *also], n=1)), None)
+    return next(iter(get_close_matches(name, [*PAPER_METRICS, *ASPECTS, *also], n=1)), None)
 
 
 def needs_references(metric: str) -> bool:
@@ -87,10 +101,13 @@ def score_texts(
     prompts: Sequence[str] | None = None,
     teacher: str = DEFAULT_TEACHER,
     device: str | None = None,
+    judges: Judges | None = None,
+    judged: Mapping[str, Sequence[float]] | None = None,
 ) -> Scores:
     """Score texts, given without their prompts. `references[i]` holds all the references of `texts[i]`.
 
-    Only B-n reads the references, and only SR-n the prompts. Every value is finite.
+    Only B-n reads the references, and only SR-n and the judges the prompts. Every value is finite.
+    `judged` holds the result of `judge_texts`, for a caller that has it already.
     """
     names = check_metrics(metrics)
     for kind, given in (("references", references), ("prompts", prompts)):
@@ -100,15 +117,22 @@ def score_texts(
             )
     if any(map(needs_references, names)):
         _check_references(references)
+    signatures = judge_signatures(names, judges, device)
 
     pairs = max((_parse(name)[1] for name in names if needs_teacher(name)), default=0)
     scorer = _Scorer(texts, references or (), prompts or [""] * len(texts), teacher, device, pairs)
     families = {"b": scorer.bleu, "lr": scorer.lexical, "sr": scorer.semantic, "d": scorer.distinct}
     scores = Scores({}, {}, scorer.counts())
+    if judged is None:
+        judged = judge_texts(names, judges, scorer.prompts, texts, device)
     for name in names:
-        family, n = _parse(name)
-        scores.metrics[name], settings = families[family](n)
-        scores.signatures[name] = f"{name}|{settings}"
+        if name in signatures:
+            rows: Rows = [[probability, 1] for probability in judged[name]]
+            value = fmean(judged[name]) if rows else 0.0
+            scores.add(name, value, rows, f"{signatures[name]}|{scorer.prompted}")
+        else:
+            family, n = _parse(name)
+            scores.add(name, *families[family](n))
     return scores
 
 
@@ -128,7 +152,7 @@ def _check_references(references: Sequence[Sequence[str]] | None) -> None:
 
 @dataclass
 class _Scorer:
-    """Holds what several metrics share. A family's method returns its value and its settings."""
+    """Holds what several metrics share. A family's method returns its value, its rows and its settings."""
 
     texts: Sequence[str]
     references: Sequence[Sequence[str]]
@@ -162,6 +186,10 @@ class _Scorer:
             log.warning("No text has two sentences, so SR-n has nothing to compare and is given as 0.")
         return cosines
 
+    @property
+    def prompted(self) -> str:
+        return "prompts:yes" if any(prompt.strip() for prompt in self.prompts) else "prompts:no"
+
     def counts(self) -> dict[str, int]:
         counts = {
             "texts": len(self.texts),
@@ -172,25 +200,28 @@ class _Scorer:
             counts["under_two_sentences"] = sum(not cosines for cosines in self.cosines)
         return counts
 
-    def bleu(self, n: int) -> tuple[float, str]:
+    def bleu(self, n: int) -> tuple[float, Rows, str]:
         examples = zip(self.tokens, self.reference_tokens, strict=True)
-        value = bleu.corpus_bleu([bleu.overlap(text, references, n) for text, references in examples])
+        overlaps = [bleu.overlap(text, references, n) for text, references in examples]
         sizes = sorted({len(own) for own in self.references}) or [0]
         each = str(sizes[0]) if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
-        return value, f"references:{each}|smoothing:none|{self._TOKEN_SETTINGS}"
+        settings = f"references:{each}|smoothing:none|{self._TOKEN_SETTINGS}"
+        return bleu.corpus_bleu(overlaps), [text.row for text in overlaps], settings
 
-    def lexical(self, n: int) -> tuple[float, str]:
+    def lexical(self, n: int) -> tuple[float, Rows, str]:
         occurrences = [lexical_repetition.most_occurrences(text) for text in self.tokens]
         value = lexical_repetition.lexical_repetition(occurrences, n)
-        return value, f"ngram:{lexical_repetition.ORDER}|{self._TOKEN_SETTINGS}"
+        rows: Rows = [[int(count >= n), 1] for count in occurrences]
+        return value, rows, f"ngram:{lexical_repetition.ORDER}|{self._TOKEN_SETTINGS}"
 
-    def distinct(self, n: int) -> tuple[float, str]:
-        value = distinct.distinct(count_ngrams(text, n) for text in self.tokens)
-        return value, f"texts:{len(self.texts)}|{self._TOKEN_SETTINGS}"
+    def distinct(self, n: int) -> tuple[float, Rows, str]:
+        ngrams = [count_ngrams(text, n) for text in self.tokens]
+        settings = f"texts:{len(self.texts)}|{self._TOKEN_SETTINGS}"
+        return distinct.distinct(ngrams), distinct.rows(ngrams), settings
 
-    def semantic(self, n: int) -> tuple[float, str]:
+    def semantic(self, n: int) -> tuple[float, Rows, str]:
         from longloom.data_shards.sentences import SPLITTER
 
         value = semantic_repetition.semantic_repetition(self.cosines, n)
-        prompted = "yes" if any(prompt.strip() for prompt in self.prompts) else "no"
-        return value, f"teacher:{self.teacher}|splitter:{SPLITTER}|prompts:{prompted}"
+        rows = [[fmean(cosines[:n]), 1] if cosines else [0.0, 0] for cosines in self.cosines]
+        return value, rows, f"teacher:{self.teacher}|splitter:{SPLITTER}|{self.prompted}"

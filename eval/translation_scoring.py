@@ -69,12 +69,14 @@ def score_translations(
         "empty_references": sum(not each.strip() for own in references for each in chain(*own)),
     }
     resample = intervals and sum(map(bool, documents)) > 1
-    return Scores(
+    scores = Scores(
         {name: tally.value for name, tally in tallies.items()},
         {name: f"{name}|{tally.settings}" for name, tally in tallies.items()},
         counts,
         {name: interval(tally) for name, tally in tallies.items()} if resample else {},
     )
+    scores.statistics = {name: [list(row) for row in tally.rows] for name, tally in tallies.items()}
+    return scores
 
 
 def compare_translations(

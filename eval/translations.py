@@ -10,7 +10,7 @@ from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.metrics import sacre
-from longloom.eval.request import Findings, Request, digest, refuse_options
+from longloom.eval.request import Findings, Request, digest, digest_of_texts, refuse_options
 from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
 from longloom.trainer.decoding.translator import Translated, Translator
 from longloom.trainer.models.card import TranslationCard, find_model
@@ -113,9 +113,10 @@ class TranslationEvaluator:
 
     def summarise(self, found: Sequence[tuple[Record, Translated]]) -> Findings:
         request, documents = self._request, [translated for _, translated in found]
+        references = [[record["target"], *record.get("references", ())] for record, _ in found]
         scores = score_translations(
             [document.sentences for document in documents],
-            [[record["target"], *record.get("references", ())] for record, _ in found],
+            references,
             request.scored_metrics,
             language=request.language,
         )
@@ -129,7 +130,7 @@ class TranslationEvaluator:
                     "of:longest-sentence",
                 ),
             ):
-                scores.metrics[name], scores.signatures[name] = fmean(values), f"{name}|{meaning}|{unit}"
+                scores.add(name, fmean(values), [[value, 1] for value in values], f"{meaning}|{unit}")
         counts = {
             "passages": sum(document.passages for document in documents),
             "stopped_at_limit": sum(document.capped for document in documents),
@@ -142,4 +143,6 @@ class TranslationEvaluator:
             intervals=scores.intervals,
             counts=scores.counts | counts,
             samples=[record | {"translation": translated.sentences} for record, translated in found],
+            statistics=scores.statistics,
+            test_set=digest_of_texts(zip([record["source"] for record, _ in found], references, strict=True)),
         )

@@ -1,6 +1,7 @@
 """Evaluating a stored model on request, and adding the result to its run's record."""
 
 from contextlib import suppress
+from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
@@ -54,13 +55,21 @@ def _run_of(model: Location) -> RunFolder | None:
 def _label(request: Request, run: RunFolder | None) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card, label = Card.read(request.model), f"{request.split}-{request.size}"
-    used = request.corpus.fingerprint, *(getattr(request, key) for key in request.own_keys), request.precision
-    own = card.corpus_fingerprint, *(getattr(card, key) for key in request.own_keys), "auto"
+    keys, settings = request.setting_keys, request.settings()
+    used = request.corpus.fingerprint, *(getattr(request, key) for key in keys), request.precision
+    own = card.corpus_fingerprint, *(getattr(card, key) for key in keys), "auto"
+    judges = settings.get("judges", {})
+
+    def clashes(other: dict[str, Any]) -> bool:
+        return any(other[key] != settings[key] for key in keys) or any(
+            judges.get(aspect, judge) != judge for aspect, judge in other.get("judges", {}).items()
+        )
+
     # Tuning again changes the model's own settings, and MLflow takes no second value for a name and step.
-    settings = request.settings()
     is_taken = any(
-        (found["label"], found["step"]) == (label, request.step)
-        and any(found["settings"][key] != settings[key] for key in request.own_keys)
+        (found["label"], found["step"]) == (label, request.step) and clashes(found["settings"])
         for _, found in (run.stored_evaluations() if run else ())
     )
-    return label if used == own and not is_taken else f"{label}-{digest(repr(used))}"
+    if used == own and not is_taken:
+        return label
+    return f"{label}-{digest(repr((*used, *sorted(judges.values()))))}"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams
 
 
@@ -16,6 +17,10 @@ class Overlap:
     totals: tuple[int, ...]
     length: int
     reference_length: int
+
+    @property
+    def row(self) -> list[float]:
+        return [self.length, self.reference_length, *self.matches, *self.totals]
 
 
 def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
@@ -34,12 +39,15 @@ def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
 
 def corpus_bleu(overlaps: Sequence[Overlap]) -> float:
     """From 0 to 1. There is no smoothing, so an order without a match makes it 0."""
-    matches = [sum(order) for order in zip(*(text.matches for text in overlaps), strict=True)]
-    totals = [sum(order) for order in zip(*(text.totals for text in overlaps), strict=True)]
-    if not matches or 0 in matches:
+    return from_counts(add_rows([text.row for text in overlaps])) if overlaps else 0.0
+
+
+def from_counts(counts: Sequence[float]) -> float:
+    """The score of a sum of rows."""
+    (length, reference_length), n = counts[:2], len(counts) // 2 - 1
+    matches, totals = counts[2 : 2 + n], counts[2 + n :]
+    if 0 in matches:
         return 0.0
     log_precision = math.fsum(math.log(hit / total) for hit, total in zip(matches, totals, strict=True))
-    length = sum(text.length for text in overlaps)
-    reference_length = sum(text.reference_length for text in overlaps)
     log_brevity_penalty = min(0.0, 1 - reference_length / length)
-    return math.exp(log_brevity_penalty + log_precision / len(matches))
+    return math.exp(log_brevity_penalty + log_precision / n)

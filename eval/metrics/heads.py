@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import pearsonr, rankdata
+from scipy.stats import pearsonr, rankdata, zscore
 
 Scored = NDArray[np.floating]
 """[2, pairs]: a head's outputs, then their targets."""
@@ -26,6 +26,32 @@ def auc(scored: Scored) -> float:
     if not positives or not negatives:
         return 0.5
     return float((rankdata(scored[0])[right].mean() - (positives + 1) / 2) / negatives)
+
+
+def correlation_rows(texts: Sequence[Scored]) -> list[list[float]]:
+    scored = np.concatenate(texts, axis=1, dtype=np.float64)
+    if not (r := correlation(scored)):
+        return [[0.0, 1] for _ in texts]
+    x, y = zscore(scored, axis=1)
+    return _pseudo_values(r, (x * y - r * (x**2 + y**2) / 2) / len(x), texts)
+
+
+def auc_rows(texts: Sequence[Scored]) -> list[list[float]]:
+    """From the share of the other class that each pair beats, as DeLong's variance is."""
+    scored = np.concatenate(texts, axis=1, dtype=np.float64)
+    value, ranks, right = auc(scored), rankdata(scored[0]), scored[1] == 1
+    influences = np.zeros(len(ranks))
+    if right.any() and not right.all():
+        for own, sign in ((right, 1), (~right, -1)):
+            beaten = (ranks[own] - rankdata(scored[0][own])) / (~own).sum()
+            influences[own] = sign * (beaten - beaten.mean()) / own.sum()
+    return _pseudo_values(value, influences, texts)
+
+
+def _pseudo_values(value: float, influences: Scored, texts: Sequence[Scored]) -> list[list[float]]:
+    """A number for each text, from its pairs' influences. Their mean is the value, and varies as it does."""
+    owners = np.repeat(np.arange(len(texts)), [text.shape[1] for text in texts])
+    return [[value + len(texts) * own, 1] for own in np.bincount(owners, influences, len(texts)).tolist()]
 
 
 def with_interval(statistic: Callable[[Scored], float], texts: Sequence[Scored]) -> tuple[float, list[float]]:

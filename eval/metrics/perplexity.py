@@ -1,4 +1,4 @@
-"""Perplexity: exp of the summed loss over the summed tokens. Marker labels are left out."""
+"""Perplexity and bits per byte: the summed loss, over tokens or over bytes. Marker labels are left out."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from longloom.trainer.models.output_layer import OutputLayer
-from longloom.trainer.tasks.story_layout import Story
+from longloom.trainer.tasks.story_layout import Story, StoryLayout
 
 
 def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float, int]:
@@ -20,3 +20,12 @@ def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float
 
 def perplexity(losses: Sequence[tuple[float, int]]) -> float:
     return math.exp(sum(loss for loss, _ in losses) / sum(tokens for _, tokens in losses))
+
+
+def scored_bytes(layout: StoryLayout, story: Story, sentences: Sequence[str]) -> tuple[int, bool]:
+    """The UTF-8 bytes of the text that the story holds, and whether its tokens spell all of that text."""
+    kept, spelt = " ".join(sentences[: len(story.sen)]), " ".join(layout.sentences(story.labels))
+    is_exact = "".join(kept.split()) == "".join(spelt.split())
+    if story.truncated and len(story.sen) == 1 and not is_exact:  # Only a first sentence is ever cut.
+        return min(len(spelt.encode()), len(kept.encode())), True
+    return len(kept.encode()), is_exact

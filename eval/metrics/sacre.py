@@ -6,6 +6,7 @@ score from summed counts, and its own bootstrap resamples sentences, not documen
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from longloom.data_shards.errors import InputError
@@ -26,7 +27,7 @@ _SEGMENTS_AT_ONCE = 256
 
 
 def bleu(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]], language: str) -> Tally:
-    return _tally(_bleu_metric(language), documents, references)
+    return _tally(_bleu_metric(language), bleu_from_counts, documents, references)
 
 
 def document_bleu(
@@ -40,7 +41,23 @@ def document_bleu(
 def chrf(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]) -> Tally:
     from sacrebleu.metrics import CHRF
 
-    return _tally(CHRF(), documents, references)
+    return _tally(CHRF(), chrf_from_counts, documents, references)
+
+
+def bleu_from_counts(counts: list[int]) -> float:
+    return float(_plain_metric("BLEU")._compute_score_from_stats(counts).score)
+
+
+def chrf_from_counts(counts: list[int]) -> float:
+    return float(_plain_metric("CHRF")._compute_score_from_stats(counts).score)
+
+
+@cache
+def _plain_metric(name: str) -> "Metric":
+    """Once the counts are made, the language no longer matters."""
+    from sacrebleu import metrics
+
+    return getattr(metrics, name)()
 
 
 def length_ratio(counted: Tally) -> Tally:
@@ -71,7 +88,10 @@ def _bleu_metric(language: str) -> "BLEU":
 
 
 def _tally(
-    metric: "Metric", documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]
+    metric: "Metric",
+    formula: Callable[[list[int]], float],
+    documents: Sequence[Sentences],
+    references: Sequence[Sequence[Sentences]],
 ) -> Tally:
     rows = []
     for document, own in zip(documents, references, strict=True):
@@ -83,4 +103,4 @@ def _tally(
     signature = metric.get_signature()
     if len({len(own) for own in references}) > 1:
         signature.update("nrefs", "var")
-    return Tally(rows, lambda counts: float(metric._compute_score_from_stats(counts).score), str(signature))
+    return Tally(rows, formula, str(signature))

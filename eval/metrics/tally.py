@@ -10,8 +10,8 @@ Sentences = Sequence[str]
 class Tally:
     """`rows[d]` holds document d's counts, and `formula` turns a sum of rows into the score."""
 
-    rows: Sequence[Sequence[int]]
-    formula: Callable[[list[int]], float]
+    rows: Sequence[Sequence[float]]
+    formula: Callable[[list], float]
     settings: str
 
     @property
@@ -19,10 +19,10 @@ class Tally:
         return self.formula(add_rows(self.rows))
 
 
-def add_rows(rows: Sequence[Sequence[int]]) -> list[int]:
+def add_rows(rows: Sequence[Sequence[float]]) -> list[float]:
     return [sum(column) for column in zip(*rows, strict=True)]
 
 
-def ratio(counts: Sequence[int]) -> float:
+def ratio(counts: Sequence[float]) -> float:
     """The first count over the second, or 0 where there is nothing to measure."""
     return counts[0] / counts[1] if counts[1] else 0.0

@@ -21,8 +21,8 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="Any of score's; ppl, similarity-r, order-auc (stories); iterations (translations). "
-            "Default: the recipe's.",
+            help="Any of score's; ppl, bpb, similarity-r, order-auc (stories); iterations (translations). "
+            "Default: the recipe's, and those of the judges given.",
         ),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the texts as JSON Lines.")] = None,
@@ -50,9 +50,13 @@ def evaluate(
         str | None,
         typer.Option(metavar="RUN", help="Evaluate a run's checkpoints as they come, as its recipe says."),
     ] = None,
+    relatedness: options.Relatedness = None,
+    order: options.Order = None,
 ) -> None:
     """Let a model write or translate a corpus's records, and score it."""
+    judges = {"relatedness": relatedness, "order": order}
     given = {
+        **judges,
         "teacher": teacher,
         "seed": seed,
         "top_p": top_p,
@@ -87,7 +91,7 @@ def evaluate(
         corpus=Corpus(absolute(corpus)),
         split=split,
         limit=limit,
-        metrics=metrics or card.metrics,
+        metrics=metrics or [*card.metrics, *(aspect for aspect, judge in judges.items() if judge)],
         batch=batch,
         device=device,
         precision=precision,
@@ -109,6 +113,6 @@ def _follow(run: str, actors: int | None, gpus: float | None, cluster: str | Non
 
     best = sidecar.follow(run, actors, gpus, cluster)
     if as_json:
-        print_json(best)
+        print_json({key: value for key, value in best.items() if key != "statistics"})
     else:
         print_scores(best["metrics"], best["signatures"], best["counts"], best["intervals"])

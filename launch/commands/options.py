@@ -1,4 +1,4 @@
-"""Arguments that `generate`, `translate` and `evaluate` share."""
+"""Arguments that `generate`, `translate`, `evaluate` and `score` share."""
 
 import os
 from pathlib import Path
@@ -21,6 +21,10 @@ MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. D
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+Relatedness = Annotated[
+    str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
+]
+Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric order.")]
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.scored_translations import TranslationFile, is_translation_file
 from longloom.data_shards.readers.system_output import Layout, Source, read_system_output
 from longloom.data_shards.teacher import DEFAULT_TEACHER
+from longloom.eval.metrics.judged import check_judges
 from longloom.eval.scoring import (
     PAPER_METRICS,
     check_metrics,
@@ -22,8 +24,10 @@ from longloom.eval.scoring import (
     score_texts,
 )
 from longloom.eval.translation_scoring import DECODER_METRICS, TRANSLATION_METRICS, nearest_translation_metric
+from longloom.launch.commands import options
 from longloom.launch.commands.translation_scores import Reading, report_translations
 from longloom.launch.output import JsonFlag, print_json, print_scores
+from longloom.trainer.recipe import ASPECTS, Judges
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +58,15 @@ def score(
         typer.Option(metavar="FILE", help="A reference for each text, in order. Repeat it for several."),
     ] = None,
     prompts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The prompt of each text, in order, for sr-N.")
+        Path | None, typer.Option(metavar="FILE", help="The prompt of each text, for sr-N and the judges.")
     ] = None,
     metrics: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="For stories, any of b-N, lr-N, sr-N and d-N; default: lr-2, lr-5, d-4 and, with "
-            f"references, b-1, b-2. For translations, any of {', '.join(TRANSLATION_METRICS)}, or all.",
+            help="For stories, any of b-N, lr-N, sr-N, d-N, relatedness and order; default: lr-2, lr-5, d-4, "
+            "with references b-1 and b-2, and those of the judges given. "
+            f"For translations, any of {', '.join(TRANSLATION_METRICS)}, or all.",
         ),
     ] = None,
     teacher: Annotated[
@@ -98,6 +103,8 @@ def score(
         typer.Option(metavar="CODE", help="The translations' language, for BLEU. Default: the files' own."),
     ] = None,
     as_json: JsonFlag = False,
+    relatedness: options.Relatedness = None,
+    order: options.Order = None,
 ) -> None:
     """Score any system's stories or translations."""
     names = metric_names(metrics or [])
@@ -105,6 +112,8 @@ def score(
         raise InputError("--metrics names no metric. Give some, such as b-1,d-4, or leave the option out.")
     for_stories = {
         "--prompts": prompts,
+        "--relatedness": relatedness,
+        "--order": order,
         "--allow-other-prompts": allow_other_prompts,
         "the format 'prompted'": Format.PROMPTED in (layout, ref_format),
     }
@@ -128,28 +137,37 @@ def score(
         report_translations(systems, references, names, reading, as_json=as_json)
         return
 
-    names = check_metrics(names)
+    names, judges = check_metrics(names), Judges(relatedness, order)
+    judged = [aspect for aspect in ASPECTS if getattr(judges, aspect)]
+    check_judges(names or judged, judges)
     output = read_system_output(
         Source(file, Layout(layout), "--format", encoding),
         [Source(path, Layout(ref_format), "--ref-format", encoding) for path in ref or []],
         Source(prompts, prompts_format, "--prompts-format", encoding) if prompts else None,
         allow_other_prompts=allow_other_prompts,
     )
-    names = names or _default_metrics(with_references=output.references is not None)
+    names = names or [*_default_metrics(with_references=output.references is not None), *judged]
     if output.references is None and (wanting := list(filter(needs_references, names))):
         raise InputError(f"{wanting[0]} needs references, and {file} holds none. Give them with --ref FILE.")
     if output.prompts is None and any(map(needs_teacher, names)):
         log.warning("SR-n is defined with the prompt included, and there are none. Give --prompts FILE.")
+    if output.prompts is None and set(names) & set(ASPECTS):
+        log.warning("A judge reads the prompt too, and there are none. Give --prompts FILE.")
 
     scores = score_texts(
-        output.texts, names, references=output.references, prompts=output.prompts, teacher=teacher
+        output.texts,
+        names,
+        references=output.references,
+        prompts=output.prompts,
+        teacher=teacher,
+        judges=judges,
     )
     if output.other_prompts:
         scores.counts["other_prompts"] = output.other_prompts
     if as_json:
-        print_json({"metrics": scores.metrics, "signatures": scores.signatures, "counts": scores.counts})
+        print_json(asdict(scores))
         return
-    print_scores(scores.metrics, scores.signatures, scores.counts)
+    print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals)
 
 
 def _are_translations(

@@ -1,0 +1,128 @@
+"""A system's score over its seeds, and whether it really differs from another's. No model is needed."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev, variance
+
+import numpy as np
+from scipy.special import stdtr
+
+from longloom.data_shards.errors import InputError
+from longloom.eval.bootstrap import Gap
+from longloom.eval.jackknife import Jackknife, critical_t, interval_between_texts
+from longloom.eval.metrics.families import Rows, distinct_order, family_of
+from longloom.eval.permutation import permutation_variance
+from longloom.eval.request import Findings
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean over seeds. The 95% interval is the variation between texts; `seed_sd` is between seeds."""
+
+    value: float
+    low: float | None
+    high: float | None
+    seeds: int
+    seed_sd: float | None
+
+
+def lower_is_better(metric: str) -> bool | None:
+    """None for a metric without a direction."""
+    return family_of(metric).lower_is_better
+
+
+def estimate(metric: str, runs: Sequence[Findings]) -> Estimate:
+    """`runs` are one system's seeds on the same texts. Without statistics, or with one text, no interval."""
+    values, rows = _values(metric, runs), _statistics(metric, runs)
+    low, high = (interval_between_texts(metric, values, rows) if rows else None) or (None, None)
+    return Estimate(fmean(values), low, high, len(runs), stdev(values) if len(runs) > 1 else None)
+
+
+def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Findings]) -> Gap | None:
+    """`system` minus `baseline`, each a list of seeds. None without statistics, or with one text.
+
+    A difference must hold for other texts and, where there are several seeds, for other seeds too. The
+    more cautious of those two t-tests gives p and the interval.
+    """
+    rows = _statistics(metric, [*system, *baseline])
+    if not rows or (texts := len(rows[0])) < 2:
+        return None
+    values, sides = (
+        (_values(metric, system), _values(metric, baseline)),
+        (rows[: len(system)], rows[len(system) :]),
+    )
+    ours, theirs = (Jackknife.of(metric, side) for side in sides)
+    difference = fmean(values[0]) - fmean(values[1])
+    paired = float(((ours.effects.mean(0) - theirs.effects.mean(0)) ** 2).sum())
+
+    tests = [(paired, texts - 1.0)]
+    if (n := distinct_order(metric)) and all(len(run.samples) == texts for run in (*system, *baseline)):
+        written = [[[story["text"] for story in run.samples] for run in side] for side in (system, baseline)]
+        tests = [(permutation_variance(written[0], written[1], n, difference), texts - 1.0)]
+    if len(rows) > 2:
+        tests += _between_seeds(values, (ours, theirs), paired, texts)
+
+    reach = max(critical_t(freedom) * math.sqrt(spread) for spread, freedom in tests)
+    if abs(difference) < _ROUNDING:
+        return Gap(difference, difference - reach, difference + reach, 1.0)
+    ps = [2 * stdtr(freedom, -abs(difference) / math.sqrt(spread)) for spread, freedom in tests if spread]
+    p = float(max(*ps, _least_p(*sides), sys.float_info.min))
+    if p > 0.05:  # Also where too few texts differ, the interval must not claim more than p does.
+        reach = max(reach, abs(difference))
+    return Gap(difference, difference - reach, difference + reach, p)
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """The p-values in their own order, corrected for being so many (Holm, 1979)."""
+    corrected, highest = [0.0] * len(ps), 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        corrected[index] = highest = min(1.0, max(highest, (len(ps) - rank) * ps[index]))
+    return corrected
+
+
+def _between_seeds(
+    values: Sequence[Sequence[float]], sides: Sequence[Jackknife], paired: float, texts: int
+) -> list[tuple[float, float]]:
+    """The gap's variance over seeds and texts together, with its degrees of freedom, unless it has none.
+
+    The seeds' scores already vary with the luck of each text. So only that part of the texts' variance is
+    added which all seeds share, as Obuchowski and Rockette do for readers and cases.
+    """
+    several = [(own, side) for own, side in zip(values, sides, strict=True) if len(own) > 1]
+    # A system of one seed is taken to vary as much as the other one does.
+    weights = [1 / len(own) + (len(several) == 1) for own, _ in several]
+    parts = [
+        (weight * variance(own), len(own) - 1) for weight, (own, _) in zip(weights, several, strict=True)
+    ]
+    noise = sum(weight * side.noise for weight, (_, side) in zip(weights, several, strict=True))
+    parts.append((max(0.0, paired - noise), texts - 1))
+    if (total := sum(part for part, _ in parts)) < _ROUNDING**2:
+        return []
+    return [(total, total**2 / sum(part**2 / freedom for part, freedom in parts))]  # Satterthwaite's.
+
+
+def _least_p(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
+    """The chance that all the texts on which two equal systems differ favour the same one."""
+    is_same = np.isclose(np.mean(ours, axis=0), np.mean(theirs, axis=0), rtol=_ROUNDING, atol=0).all(axis=1)
+    return min(1.0, 2 * 0.5 ** int((~is_same).sum()))
+
+
+def _values(metric: str, runs: Sequence[Findings]) -> list[float]:
+    if not runs or any(metric not in run.metrics for run in runs):
+        raise InputError(f"Not every run has been scored on {metric}. Evaluate each with --metrics {metric}.")
+    return [run.metrics[metric] for run in runs]
+
+
+def _statistics(metric: str, runs: Sequence[Findings]) -> list[Rows] | None:
+    if any(metric not in run.statistics for run in runs):
+        return None
+    rows = [run.statistics[metric] for run in runs]
+    if len(set(map(len, rows))) > 1 or len({run.test_set for run in runs} - {""}) > 1:
+        raise InputError(
+            f"These scores of {metric} come from different texts. Evaluate all on the same split and --limit."
+        )
+    return rows
