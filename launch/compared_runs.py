@@ -84,7 +84,7 @@ def _open(reference: str, scratch: Path) -> RunFolder:
 def read_entries(sources: Sequence[Source]) -> list[Entry]:
     """A run counted twice would pass for two seeds that agree. Its copy, or its MLflow run, would too."""
     entries = [read_entry(source.name, source.run, source.evaluation) for source in sources]
-    contents = [(e.name, e.findings.step, e.findings.metrics, e.findings.samples, e.curve) for e in entries]
+    contents = [(e.name, e.findings.metrics, e.findings.samples, _losses(e)) for e in entries]
     for source, content in zip(sources, contents, strict=True):
         if contents.count(content) > 1:
             raise InputError(
@@ -92,3 +92,8 @@ def read_entries(sources: Sequence[Source]) -> list[Entry]:
                 "itself. Seeds are runs that were trained apart: give each once."
             )
     return entries
+
+
+def _losses(entry: Entry) -> dict[float, float]:
+    """MLflow gives back the same points as the run folder, but in other lines."""
+    return {line["step"]: line["loss"] for line in entry.curve if "loss" in line}

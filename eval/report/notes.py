@@ -43,6 +43,8 @@ def _seeds(comparison: Comparison) -> Iterator[str]:
             f"Values are means over seeds ({'; '.join(several)}), and ± is the standard deviation "
             "between the seeds. A starred difference holds across seeds as well as across records."
         )
+    if 2 in who:
+        yield "Two seeds say so little of their variation that even a large difference may get no star."
     if 1 in who:
         yield (
             f"With one seed for {who[1]}, the variation between seeds is left out: "

@@ -25,6 +25,11 @@ class Passage:
     lines: int
     left_out: int
 
+    @property
+    def repeating(self) -> int:
+        """How many of the versions have a mark."""
+        return sum(any(mark for line in lines for _, mark in line) for _, _, lines in self.versions)
+
 
 def mark_repeats(lines: Sequence[str]) -> list[Line]:
     """Mark every occurrence of a 4-gram that occurs twice or more, as LR-n counts them."""
@@ -51,6 +56,7 @@ def mark_repeats(lines: Sequence[str]) -> list[Line]:
 def passages(comparison: Comparison) -> list[Passage]:
     """Of each system's first seed."""
     writers = [system for system in comparison.systems if system.runs[0].samples]
+    writers.sort(key=lambda system: not system.is_reference)
     found = []
     for samples in zip(*(system.runs[0].samples[:RECORDS] for system in writers), strict=False):
         record, is_translation = samples[0], "translation" in samples[0]

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from longloom.eval.comparability import settings_of
 from longloom.eval.report import wording
 from longloom.eval.score_table import Column, Comparison, Entry, System
 
@@ -37,10 +38,13 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
+    "figure.constrained_layout.h_pad": 0.1,
+    "figure.constrained_layout.w_pad": 0.14,
     "grid.color": _FAINT,
     "xtick.color": _GREY,
     "ytick.left": False,
 }
+_STAGES = {"Training": "", "Validation": "val_"}
 _INCHES, _PANELS_ACROSS, _POINTS, _LONGEST_NAME = 12, 4, 200, 32
 
 
@@ -66,13 +70,17 @@ def _svg(figure: Figure) -> str:
     return file.getvalue()
 
 
+def _short(name: str) -> str:
+    name = wording.one_line(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
 def intervals(comparison: Comparison) -> str:
-    columns, names = comparison.columns, [wording.one_line(system.name) for system in comparison.systems]
-    names = [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in names]
+    columns, names = comparison.columns, [_short(system.name) for system in comparison.systems]
     down = ceil(len(columns) / _PANELS_ACROSS)
     across = ceil(len(columns) / down)
     with _styled():
-        figure = Figure(figsize=(_INCHES, down * (0.8 + 0.22 * len(names))), layout="constrained")
+        figure = Figure(figsize=(_INCHES, down * (0.9 + 0.2 * len(names))), layout="constrained")
         for index, column in enumerate(columns):
             panel = figure.add_subplot(down, across, index + 1)
             _draw_intervals(panel, column, comparison)
@@ -83,7 +91,7 @@ def intervals(comparison: Comparison) -> str:
 
 def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None:
     panel.set(title=wording.heading(column), ylim=(len(column.cells) - 0.4, -0.6), yticks=[])
-    panel.xaxis.set_major_locator(MaxNLocator(4))
+    panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     panel.hlines(
         range(len(column.cells)), 0, 1, _FAINT, transform=panel.get_yaxis_transform(), lw=0.6, zorder=0
     )
@@ -109,28 +117,25 @@ def _term(entry: Entry) -> str | None:
 
 
 def curves(comparison: Comparison) -> str:
-    """A row of panels for each kind of loss and each vocabulary. Nothing if no system has a curve."""
-    apart = {
-        name: cell.signature
-        for column in comparison.columns
-        for name, cell in column.cells.items()
-        if not cell.is_comparable
-    }
-    groups: dict[tuple[str, str], list[System]] = {}
+    """A row of panels for each group of losses that compare. Nothing if no system has a curve."""
+    groups: dict[tuple[str, str | None], list[System]] = {}
     for system in comparison.systems:
         if term := _term(system.entries[0]):
-            groups.setdefault((term, apart.get(system.name, "")), []).append(system)
+            # A model has no perplexity if its loss is given more than the prompt, such as a plan.
+            vocabulary = settings_of(system.runs[0].signatures.get("ppl", "")).get("vocabulary")
+            groups.setdefault((term, vocabulary), []).append(system)
     if not groups:
         return ""
+    largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
+    heights = [3.6, *[2.2] * (len(groups) - 1)]
     with _styled():
-        figure = Figure(figsize=(_INCHES, 3.2 * len(groups)), layout="constrained")
-        rows = figure.subplots(len(groups), 2, squeeze=False)
-        for panels, (term, other) in zip(rows, sorted(groups), strict=True):
-            for panel, stage, key in zip(
-                panels, ("Training", "Validation"), (term, f"val_{term}"), strict=True
-            ):
-                panel.set_title(f"{stage} {term}" + (", over another vocabulary" if other else ""))
-                _draw_curves(panel, key, groups[term, other], colours(comparison))
+        figure = Figure(figsize=(_INCHES, sum(heights)), layout="constrained")
+        rows = figure.subplots(len(groups), 2, squeeze=False, height_ratios=heights)
+        for index, ((term, _), systems) in enumerate(largest_first):
+            whose = f" of {_short(wording.listed(system.name for system in systems))}" if index else ""
+            for panel, (stage, prefix) in zip(rows[index], _STAGES.items(), strict=True):
+                panel.set_title(f"{stage} {term}{whose}")
+                _draw_curves(panel, prefix + term, systems, colours(comparison))
         return _svg(figure)
 
 

@@ -1,4 +1,4 @@
-"""A comparison as CSV: a row for each system and metric, with unrounded figures."""
+"""A comparison as CSV: a row for each system and metric, with unrounded figures. The first has the notes."""
 
 import csv
 import io
@@ -20,6 +20,8 @@ def render(comparison: Comparison) -> str:
         for system, scores in comparison.to_json()["scores"].items()
         for metric, figures in scores.items()
     ]
+    for row in rows:
+        row["notes"] = " ".join(comparison.notes) if row is rows[0] else None
     file = io.StringIO()
     # All text is quoted, because a spreadsheet in some countries would start a new cell at a semicolon.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
