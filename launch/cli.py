@@ -11,12 +11,14 @@ from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, Preempted, RunError, exit_code
 from longloom.launch.commands import (
     benchmarks,
+    comparison,
     corpora,
     demo,
     doctor,
     evaluation,
     generation,
     scoring,
+    studies,
     tracking,
     training,
     translation,
@@ -41,6 +43,8 @@ for command in (
     translation.translate,
     evaluation.evaluate,
     scoring.score,
+    studies.reproduce,
+    comparison.compare,
     tracking.ui,
     tracking.sync,
 ):

@@ -63,7 +63,8 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
                     folder.rmdir()
 
 
-def checked_plan(recipe: Recipe) -> tuple[Plan, Mirror | None]:
+def checked_plan(recipe: Recipe, mirrored: bool = True) -> tuple[Plan, Mirror | None]:
+    """Without `mirrored`, it is the caller who keeps MLflow up to date."""
     plan = plan_run(recipe)
     evaluation, request = plan.recipe.evaluation, request_of_run(plan, plan.run.model, 0)
     request.check_tuning(plan.recipe)
@@ -73,7 +74,8 @@ def checked_plan(recipe: Recipe) -> tuple[Plan, Mirror | None]:
             log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
     if not plan.corpus.splits["val"]:
         log.warning("The corpus has no validation records, so the last checkpoint counts as the best.")
-    return plan, Mirror(plan.run, recipe.tracking.experiment) if recipe.tracking.enabled else None
+    is_tracked = mirrored and recipe.tracking.enabled
+    return plan, Mirror(plan.run, recipe.tracking.experiment) if is_tracked else None
 
 
 def fill_caches(plan: Plan, spread: Spread | None = None) -> None:

@@ -39,14 +39,20 @@ def is_launched() -> bool:
     return all(os.environ.get(name) for name in _VARIABLES)
 
 
-def train(recipe: Recipe) -> dict[str, Any] | None:
+def train_alone(recipe: Recipe, mirrored: bool = True) -> dict[str, Any] | None:
+    """With this process as the only worker, and as its own launcher."""
+    os.environ.update(zip(_VARIABLES, ("0", "0", "1", "127.0.0.1", "0"), strict=True))
+    return train(recipe, mirrored)
+
+
+def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any] | None:
     """The run's summary on rank 0, and None on the others."""
     # They are about DeepSpeed's calls, and no user's business.
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
     try:
         # DeepSpeed writes to standard output, which belongs to the result.
         with Preemption() as preemption, redirect_stdout(sys.stderr):
-            return _train(recipe, preemption)
+            return _train(recipe, preemption, mirrored)
     except (Shared, Preempted) as error:
         if _number("LOCAL_RANK"):  # One process on each host says why.
             sys.exit(exit_code(error))
@@ -60,7 +66,7 @@ def train(recipe: Recipe) -> dict[str, Any] | None:
         ) from None
 
 
-def _train(recipe: Recipe, preemption: Preemption) -> dict[str, Any] | None:
+def _train(recipe: Recipe, preemption: Preemption, mirrored: bool) -> dict[str, Any] | None:
     device = _join(recipe)
     threads = recipe.threads or max(1, cores() // _ranks_on_this_host())
     plan = mirror = None
@@ -70,7 +76,7 @@ def _train(recipe: Recipe, preemption: Preemption) -> dict[str, Any] | None:
         _claim(recipe, stack, side)
         with _rank_zero_at_work(side):
             if dist.get_rank() == 0:
-                plan, mirror = _begin(recipe, device, stack)
+                plan, mirror = _begin(recipe, device, stack, mirrored)
         recipe, is_trained = of_rank_zero((plan.recipe, job.is_trained(plan)) if plan else (recipe, False))
         if not is_trained:
             with preemption.deferring(lambda: True), ExitStack() as showing:
@@ -101,8 +107,10 @@ def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
             RunFolder(out).require_mark(mark)
 
 
-def _begin(recipe: Recipe, device: torch.device, stack: ExitStack) -> tuple[Plan, Mirror | None]:
-    plan, mirror = job.checked_plan(recipe)
+def _begin(
+    recipe: Recipe, device: torch.device, stack: ExitStack, mirrored: bool
+) -> tuple[Plan, Mirror | None]:
+    plan, mirror = job.checked_plan(recipe, mirrored)
     job.fill_caches(plan)
     plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
     plan.begin(job.code_version())

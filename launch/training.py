@@ -24,7 +24,7 @@ from longloom.trainer.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-def train(recipe: Recipe) -> dict[str, Any]:
+def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     """Train to the recipe's last step, going on from the run folder's newest checkpoint if it has one."""
     is_local, evaluation = cluster_address(recipe.cluster) is None, recipe.evaluation
     with Preemption() as preemption, job.claimed(recipe) as run:
@@ -32,7 +32,7 @@ def train(recipe: Recipe) -> dict[str, Any]:
             check_local_request(
                 recipe.workers, recipe.threads, evaluation.actors, recipe.device, evaluation.gpus
             )
-        plan, mirror = job.checked_plan(recipe)
+        plan, mirror = job.checked_plan(recipe, mirrored)
         if is_local:
             job.fill_caches(plan)
         with ray_cluster(recipe.cluster) as cluster, ExitStack() as stack:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, absolute
 from longloom.data_shards.node_cache import local_folder
@@ -44,8 +44,7 @@ class Plan(Run):
 
     def prepare_data(self, report: Callable[[float, float], None], spread: Spread | None = None) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
-        shards = training_stream(self.recipe, self.corpus).shards_reached(self.recipe.last_step)
-        shards += validation_set(self.recipe, self.corpus).shards_reached()
+        shards = shards_reached(self.recipe, self.corpus)
         self.corpus.check(shards)
         self.task.fill_caches(shards, report, spread)
 
@@ -68,6 +67,11 @@ class Plan(Run):
         run.export_best(self.start)
 
 
+def shards_reached(recipe: Recipe, corpus: Corpus) -> list[Shard]:
+    training = training_stream(recipe, corpus).shards_reached(recipe.last_step)
+    return training + validation_set(recipe, corpus).shards_reached()
+
+
 def plan_run(recipe: Recipe) -> Plan:
     """Check a recipe against its corpus, its model and what its run folder holds. Writes nothing."""
     for key, what in (("data", "a corpus made by `longloom prepare`"), ("out", "the run's folder")):
@@ -76,7 +80,7 @@ def plan_run(recipe: Recipe) -> Plan:
     if recipe.init == "":  # Most likely an unset shell variable, which must not turn HINT into its baseline.
         raise InputError("init is empty. Name a run folder, or leave the key out.")
     corpus = Corpus(absolute(recipe.data))
-    recipe = _resolved(recipe, corpus)
+    recipe = resolved(recipe, corpus)
     run, start, deepspeed = RunFolder(recipe.out), Progress(), read_settings(recipe)
     if run.identity.exists():
         recipe = _resumed(recipe, corpus, run)
@@ -113,7 +117,7 @@ def _harmless(path: Location, run: RunFolder) -> bool:
     return path.read_bytes().startswith(b"format_version:")
 
 
-def _resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
+def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
     """The recipe with its length in steps, its teacher, and paths that hold in any working folder."""
     if not corpus.splits["train"]:
         raise InputError(f"{corpus.path} has no training records. Prepare it again with some.")

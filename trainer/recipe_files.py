@@ -22,6 +22,7 @@ from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
 
 _BUNDLED = Path(configs.__file__).parent
 _NULLS = ("null", "~")
+_Setting = tuple[str, str, Any]
 
 
 def bundled_recipes() -> dict[str, Path]:
@@ -40,9 +41,22 @@ def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
                 raise InputError(f"There is no recipe at {place}. Check the address.") from None
             except InputError as error:
                 raise InputError(str(error).replace(scratch, str(place.parent))) from None
+    typed = [("Command line", *split_override(text)) for text in overrides]
+    return _merged([*_file_settings(_locate(str(name), Path()), ()), *_with_nulls(typed)])
+
+
+def with_settings(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
+    """A copy with (origin, dotted key, value) applied and checked, as if they were overrides."""
+    if not settings:
+        return recipe
+    pairs = zip(keys(recipe), keys(Recipe()), strict=True)
+    present = [("", key, value) for (key, value, _), (_, default, _) in pairs if value != default]
+    return _merged([*present, *_with_nulls(settings)])
+
+
+def _merged(settings: Sequence[_Setting]) -> Recipe:
     merged = OmegaConf.structured(Recipe)
     defaults = {key: value for key, value, _ in keys(Recipe())}
-    settings = [*_file_settings(_locate(str(name), Path()), ()), *map(_override, overrides)]
     for origin, key, value in settings:
         if value is None and any(known.startswith(f"{key}.") for known in defaults):
             continue  # A section with nothing under it.
@@ -81,11 +95,15 @@ def _literal(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _override(text: str) -> tuple[str, str, Any]:
+def split_override(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"'{text}' is not of the form key=value. Write, for example, steps=100.")
-    return "Command line", key.strip(), None if value in _NULLS else value
+    return key.strip(), value
+
+
+def _with_nulls(settings: Sequence[_Setting]) -> list[_Setting]:
+    return [(origin, key, None if value in _NULLS else value) for origin, key, value in settings]
 
 
 def _locate(name: str, beside: Path) -> Path:
@@ -97,18 +115,22 @@ def _locate(name: str, beside: Path) -> Path:
     raise InputError(f"'{name}' is neither a recipe file nor a bundled recipe. {suggest(name, bundled)}")
 
 
-def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:
-    """(file and line, dotted key, value), those of an extended recipe first."""
-    if path.resolve() in extending:
-        raise InputError(f"{path} extends itself. Remove one 'extends' line from the chain.")
+def read_yaml(path: Path) -> yaml.Node | None:
     try:
-        root = yaml.compose("\n".join(read_lines(path)), yaml.SafeLoader)
+        return yaml.compose("\n".join(read_lines(path)), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise InputError(
             f"{place}: this is not YAML ({getattr(error, 'problem', error)}). Mend it."
         ) from None
+
+
+def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:
+    """(file and line, dotted key, value), those of an extended recipe first."""
+    if path.resolve() in extending:
+        raise InputError(f"{path} extends itself. Remove one 'extends' line from the chain.")
+    root = read_yaml(path)
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} is no recipe. Write one 'key: value' a line.")
     settings: dict[str, tuple[str, Any]] = {}

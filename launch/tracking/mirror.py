@@ -1,25 +1,28 @@
-"""MLflow as a mirror of the run folder. No other file knows MLflow."""
+"""A run in MLflow, as a mirror of its folder."""
 
 import logging
-import os
-import re
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
 from longloom.data_shards.locations import Location
 from longloom.data_shards.retries import Unreachable, without_waiting
-from longloom.data_shards.stored import Format
 from longloom.launch.background import repeating
-from longloom.launch.cluster import refuse_temporary
+from longloom.launch.tracking.parent import ParentRun
+from longloom.launch.tracking.store import (
+    TRACKING_FORMAT,
+    check_address,
+    find_run,
+    known_runs,
+    library,
+    open_store,
+    tracking_uri,
+    upload,
+)
 from longloom.trainer.lease import check_leases
 from longloom.trainer.recipe import keys
 from longloom.trainer.recipe_files import load_recipe
@@ -27,79 +30,29 @@ from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
 log = logging.getLogger(__name__)
 
-TRACKING_FORMAT = Format("longloom-tracking", 1)
-_SQLITE = "sqlite:///"
 _LONGEST_PARAMETER = 500
 _METRICS_IN_A_CALL = 1000
-_SILENCE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
-_IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
-
-
-def _mlflow() -> Any:
-    for name, value in (_SILENCE | _IMPATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}).items():
-        os.environ.setdefault(name, value)
-    import mlflow
-
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
-    return mlflow
-
-
-def _known_runs(run: RunFolder) -> dict[str, str]:
-    """MLflow's run id in each store that mirrors the folder, the latest last."""
-    return TRACKING_FORMAT.read(run.tracking)["runs"] if run.tracking.exists() else {}
-
-
-def tracking_uri(run: RunFolder | None = None) -> str:
-    """MLFLOW_TRACKING_URI, else the store that the run used last, else `mlflow.db` in the working folder."""
-    used = list(_known_runs(run))[-1:] if run else []
-    still_there = [uri for uri in used if not (file := _sqlite_file(uri)) or file.exists()]
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or next(iter(still_there), f"{_SQLITE}mlflow.db")
-    return f"{_SQLITE}{file.resolve()}" if (file := _sqlite_file(uri)) else uri
-
-
-def missing_store(run: RunFolder) -> Path | None:
-    """The SQLite file that the run used last, if this machine does not have it."""
-    files = [_sqlite_file(uri) for uri in list(_known_runs(run))[-1:]]
-    return next((file for file in files if file and not file.exists()), None)
-
-
-def _sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
-
-
-def open_store(uri: str, experiment: str) -> tuple[Any, str]:
-    """A client and the experiment's id."""
-    mlflow = _mlflow()
-
-    def connect(artifacts: str | None) -> tuple[Any, str]:
-        client = mlflow.MlflowClient(uri)
-        found = client.get_experiment_by_name(experiment)
-        return client, found.experiment_id if found else client.create_experiment(experiment, artifacts)
-
-    if not (file := _sqlite_file(uri)):
-        return connect(None)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{file}.lock"):  # Processes that create the tables at the same time crash.
-        return connect((file.parent / "mlflow-artifacts").as_uri())
+_PARENT = "mlflow.parentRunId"
 
 
 class Mirror:
     """Sends what the run folder holds and MLflow lacks, and never a (key, step) twice."""
 
-    def __init__(self, run: RunFolder, experiment: str) -> None:
-        self._run, self._experiment, self.uri = run, experiment, tracking_uri(run)
+    def __init__(
+        self,
+        run: RunFolder,
+        experiment: str,
+        parent: ParentRun | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        self._run, self._experiment, self._parent, self._tags = run, experiment, parent, dict(tags or {})
+        self.uri = parent.uri if parent else tracking_uri(run)
         self.run_id: str | None = None
         self._client: Any = None
         self._place, self._sent, self._uploaded = (0, b""), set[tuple[str, int]](), set[str]()
         self._unconfirmed: dict[tuple[str, int], Any] = {}
         self._warned = False
-        if file := _sqlite_file(self.uri):
-            refuse_temporary(file, "Set MLFLOW_TRACKING_URI to a server, or to sqlite:////absolute/path.db.")
-        if not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://|databricks", self.uri):
-            raise InputError(
-                f"MLFLOW_TRACKING_URI is '{public(self.uri)}', which is no server or database. "
-                "Set it to http://HOST:PORT or sqlite:///PATH, or unset it."
-            )
+        check_address(self.uri)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -151,23 +104,21 @@ class Mirror:
 
     def _connect(self) -> None:
         client, experiment_id = open_store(self.uri, self._experiment)
-        known, store = _known_runs(self._run), public(self.uri)
+        known, store = known_runs(self._run), public(self.uri)
         found = self._find(client, known.pop(store, None))
         found = found or client.create_run(experiment_id, run_name=self._run.path.name)
         self._client, self.run_id = client, found.info.run_id
         TRACKING_FORMAT.write(self._run.tracking, {"runs": known | {store: self.run_id}})
         histories = (client.get_metric_history(self.run_id, key) for key in found.data.metrics)
         self._sent = {(point.key, point.step) for history in histories for point in history}
+        if (
+            self._parent and _PARENT not in found.data.tags
+        ):  # A stage that studies share stays with the first.
+            self._tags[_PARENT] = self._parent.connect()
         self._describe(found.data.params)
 
     def _find(self, client: Any, run_id: str | None) -> Any:
-        try:
-            found = client.get_run(run_id) if run_id else None
-        except _mlflow().MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
-        if found is None or found.info.lifecycle_stage != "active":
+        if (found := find_run(client, run_id)) is None:
             return None
         # A folder that was moved keeps its MLflow run. A copy gets its own.
         return None if self._is_copy_of(found.data.tags.get("run_folder", self._run.path)) else found
@@ -185,7 +136,7 @@ class Mirror:
 
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
-        entities, identity = _mlflow().entities, RUN_FORMAT.read(self._run.identity)
+        entities, identity = library().entities, RUN_FORMAT.read(self._run.identity)
         values = {key: str(value) for key, value, _ in keys(load_recipe(self._run.recipe))}
         values |= {
             "corpus_fingerprint": identity["corpus_fingerprint"],
@@ -198,9 +149,12 @@ class Mirror:
         self._client.log_batch(
             self.run_id,
             params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
-            tags=[entities.RunTag(*tag) for tag in (tags | {"run_folder": str(self._run.path)}).items()],
+            tags=[
+                entities.RunTag(*tag)
+                for tag in (tags | self._tags | {"run_folder": str(self._run.path)}).items()
+            ],
         )
-        self._upload(self._run.recipe)
+        upload(self._client, self.run_id, self._run.recipe)
 
     def _send_news(self) -> None:
         lines, place = self._run.metrics.read_on(self._place)
@@ -212,7 +166,7 @@ class Mirror:
             prefix = f"{found['label']}/" if found["label"] else ""
             points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
         # A call that timed out may yet take effect. MLflow drops a repeat only if its time is the same too.
-        now, metric = int(time.time() * 1000), _mlflow().entities.Metric
+        now, metric = int(time.time() * 1000), library().entities.Metric
         news = [
             self._unconfirmed.setdefault((key, step), metric(key, value, now, step))
             for (key, step), value in points.items()
@@ -227,38 +181,5 @@ class Mirror:
         for name in evaluations:
             for file in (self._run.evaluations / f"{name}.json", self._run.samples / f"{name}.jsonl"):
                 if file.exists():
-                    self._upload(file, file.parent.name)
+                    upload(self._client, self.run_id, file, file.parent.name)
             self._uploaded.add(name)
-
-    def _upload(self, file: Location, folder: str | None = None) -> None:
-        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-            (copy := Path(scratch, file.name)).write_bytes(file.read_bytes())
-            self._client.log_artifact(self.run_id, str(copy), folder)
-
-
-def check_store_exists(uri: str) -> None:
-    if (file := _sqlite_file(uri)) and not file.exists():
-        raise InputError(
-            f"There is no MLflow store at {file}. Run this where you trained, or name a run folder."
-        )
-
-
-def serve(uri: str, port: int) -> None:
-    """Become MLflow's server for a store, on loopback."""
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    # The store goes by the environment, where a password in it is hidden from other users.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    sys.stdout.flush()
-    os.dup2(2, 1)
-    os.execve(sys.executable, command, _SILENCE | dict(os.environ) | settings)

@@ -1,0 +1,1 @@
+"""Studies: all the stages behind one table, run as a graph."""

@@ -1,0 +1,173 @@
+"""From a study's design to its stages. Those with one fingerprint are one stage."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.locations import absolute
+from longloom.data_shards.stored import file_sha256
+from longloom.eval.judges import check_judge
+from longloom.eval.scoring import MODEL_METRICS
+from longloom.launch.studies.design import Design
+from longloom.launch.studies.estimates import Sizes
+from longloom.launch.studies.preparing import Prepare, Teach, address
+from longloom.launch.studies.runs import Evaluate, Train
+from longloom.launch.studies.stage import Stage, fingerprint_of
+from longloom.launch.studies.study import JUDGE_PHASE, slug
+from longloom.trainer.models.card import find_model
+from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe, keys
+
+_SHAPING = ("steps", "epochs", "checkpoint_every", "tuning.", "decoding.")
+"""Keys that a resumed run may change, and that yet decide which model is exported."""
+
+
+def essence(recipe: Recipe) -> dict[str, Any]:
+    """The keys that decide a run's model. Defaults are left out, so a release's new keys change nothing."""
+    found = {
+        key: value
+        for (key, value, rules), (_, default, _) in zip(keys(recipe), keys(Recipe()), strict=True)
+        if value != default and (not rules["free"] or key.startswith(_SHAPING))
+    }
+    for key in ("init", *(["epochs"] if recipe.steps else [])):
+        found.pop(key, None)
+    return found | {key: [found[key], _files(Path(found[key]))] for key in _folders(recipe)}
+
+
+def _folders(recipe: Recipe) -> dict[str, str]:
+    """The models that are given as folders, under names that hold in any working folder."""
+    names = {"backbone": recipe.backbone, "teacher": recipe.teacher}
+    given = {key: Path(name).expanduser() for key, name in names.items() if name and name != "random"}
+    return {key: str(path.resolve()) for key, path in given.items() if path.is_dir()}
+
+
+@cache
+def _files(folder: Path) -> list[str]:
+    return [file_sha256(file) for file in sorted(folder.glob("*.safetensors"))]
+
+
+class Graph:
+    def __init__(self, design: Design, corpora: Mapping[str, Prepare]) -> None:
+        self._design, self._corpora = design, corpora
+        self._opened = {key: stage.corpus() for key, stage in corpora.items()}
+        self._sizes = {key: Sizes.of(self._opened[key], s.source, design.split) for key, s in corpora.items()}
+        self._marks = {key: (self._opened[key] or stage).fingerprint for key, stage in corpora.items()}
+        self._runs = {path.name.rpartition("-")[2]: path for path in (design.out / "runs").glob("*")}
+        self._stages: dict[str, Stage] = {}
+        self._judges, self._judging, self._judge_marks = Judges(), list[Stage](), dict[str, Any]()
+        for aspect, judge in design.judges.items():
+            self._add_judge(aspect, judge)
+        self.evaluations: list[Evaluate] = []
+        for seed in design.seeds:
+            for system in filter(design.systems.get, design.systems):
+                self._add_system(system, seed)
+        scoring = self.evaluations[0].recipe
+        self.evaluations += [
+            self._evaluate(n, None, scoring) for n, steps in design.systems.items() if not steps
+        ]
+        self.stages = [*corpora.values(), *self._teachers(), *self._stages.values()]
+        """Each comes after those that it needs."""
+
+    @property
+    def runs(self) -> list[Train]:
+        return [stage for stage in self._stages.values() if isinstance(stage, Train)]
+
+    @property
+    def widest(self) -> Recipe:
+        """The recipe with the most workers, by which the machines are chosen."""
+        return max((run.recipe for run in self.runs), key=lambda recipe: recipe.workers)
+
+    def _add_judge(self, aspect: str, judge: Recipe | str) -> None:
+        if isinstance(judge, str):
+            check_judge(judge, aspect)
+            path, self._judge_marks[aspect] = address(absolute(judge)), _files(find_model(judge))
+        else:
+            stage = self._train(aspect, JUDGE_PHASE, judge, None)
+            path, self._judge_marks[aspect] = stage.recipe.out, stage.fingerprint
+            self._judging.append(stage)
+        setattr(self._judges, aspect, path)
+
+    def _add_system(self, system: str, seed: int) -> None:
+        stage = None
+        for phase, recipe in self._design.systems[system].items():
+            sampling = replace(recipe.sampling, seed=recipe.sampling.seed + seed)
+            stage = self._train(system, phase, replace(recipe, seed=seed, sampling=sampling), stage)
+        if stage:
+            self.evaluations.append(self._evaluate(system, stage, stage.recipe))
+
+    def _train(self, system: str, phase: str, recipe: Recipe, earlier: Train | None) -> Train:
+        design, key = self._design, self._design.study.phases[phase].corpus
+        recipe, corpus = replace(recipe, **_folders(recipe)), self._corpora[key]
+        mark = fingerprint_of(essence(recipe), self._marks[key], earlier and earlier.fingerprint)
+        if not isinstance(stage := self._stages.get(mark), Train):
+            title = f"{phase} {system}" + ("" if phase == JUDGE_PHASE else f", seed {recipe.seed}")
+            is_read_only = not isinstance(corpus.output, Path) and not corpus.output.is_writable
+            cache = recipe.cache or (address(design.out / "cache") if is_read_only else None)
+            recipe = replace(
+                recipe,
+                data=address(corpus.output),
+                out=address(self._runs.get(mark) or design.out / "runs" / f"{slug(title)}-{mark}"),
+                init=earlier.recipe.out if earlier else None,
+                cache=cache and address(absolute(cache)),
+                deepspeed=recipe.deepspeed and address(absolute(recipe.deepspeed)),
+            )
+            stage = self._stages[mark] = Train(
+                name=title,
+                fingerprint=mark,
+                out=design.out,
+                needs=(corpus, *filter(None, [earlier])),
+                recipe=recipe,
+                phase=phase,
+                sizes=self._sizes[key],
+            )
+        stage.systems.append(system)
+        return stage
+
+    def _evaluate(self, system: str, model: Train | None, recipe: Recipe) -> Evaluate:
+        design, sizes = self._design, self._sizes["data"]
+        recipe = replace(recipe, data=address(self._corpora["data"].output))
+        metrics = [n for n in design.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
+        records = min(sizes.held_out, design.limit or sizes.held_out)
+        shared = [self._marks["data"], design.split, records, recipe.teacher, self._judge_marks]
+        own = [model.fingerprint, recipe.precision] if model else []
+        sampling = asdict(recipe.sampling) if model and recipe.task in STORY_TASKS else {}
+        mark = fingerprint_of(shared, own, sampling, metrics if model else design.metrics)
+        # The same for every system and seed, so that MLflow shows their scores in one column.
+        label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]
+        stage = Evaluate(
+            name=f"evaluate {system}" + (f", seed {recipe.seed}" if model else ""),
+            fingerprint=mark,
+            out=design.out,
+            needs=(model or self._corpora["data"], *self._judging),
+            model=model,
+            recipe=recipe,
+            system=system,
+            split=design.split,
+            limit=design.limit,
+            metrics=metrics if model else design.metrics,
+            judges=self._judges,
+            label=f"{design.split}-{records}-{label}",
+            sizes=sizes,
+        )
+        self._stages.setdefault(mark, stage)
+        return stage
+
+    def _teachers(self) -> list[Teach]:
+        """One for each corpus, before the runs that have the similarity loss."""
+        found = []
+        for key, corpus in self._corpora.items():
+            if runs := [r for r in self.runs if r.needs[0] is corpus and r.recipe.hint.similarity_weight]:
+                found.append(
+                    Teach(
+                        name=f"teacher {key}",
+                        fingerprint=fingerprint_of("teacher", sorted(run.fingerprint for run in runs)),
+                        out=self._design.out,
+                        needs=(corpus,),
+                        recipes=[run.recipe for run in runs],
+                        sizes=self._sizes[key],
+                    )
+                )
+                for run in runs:
+                    run.needs += (found[-1],)
+        return found

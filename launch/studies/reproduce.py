@@ -1,0 +1,158 @@
+"""A study from start to end: its corpora, its stages, its record in MLflow and its tables."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.errors import InputError, reason_of
+from longloom.data_shards.stored import check_writable
+from longloom.eval.comparison import Comparison, compare
+from longloom.launch.cluster import (
+    Cluster,
+    check_local_request,
+    cluster_address,
+    ray_cluster,
+    refuse_temporary,
+)
+from longloom.launch.comparing import RESULTS_FORMAT, read_entry, write_reports
+from longloom.launch.preemption import Preemption
+from longloom.launch.studies.design import Design
+from longloom.launch.studies.estimates import Machine
+from longloom.launch.studies.graph import Graph
+from longloom.launch.studies.preparing import prepare_stage
+from longloom.launch.studies.record import StudyRecord
+from longloom.launch.studies.room import find_room
+from longloom.launch.studies.scheduler import Scheduler, Tell
+from longloom.launch.studies.stage import Stage
+from longloom.launch.studies.study import slug
+from longloom.trainer.lease import lease
+
+log = logging.getLogger(__name__)
+
+
+class Reproduction:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.folder = design.out / "results" / slug(f"{design.study.name} {design.scale}")
+        self._corpora = {key: prepare_stage(design, key) for key in design.corpora}
+        self._graph = Graph(design, self._corpora)
+        self._held = ExitStack()
+        self._cluster: Cluster | None = None
+
+    def outline(self) -> dict[str, Any]:
+        """The stages, each with its state and with an estimate for one worker's share of this machine."""
+        left, machine = _left(self._graph.evaluations), Machine.of(self._graph.widest)
+        stages = []
+        for stage in self._graph.stages:
+            cost = stage.cost(machine)
+            state = (
+                "to do" if stage.fingerprint in left else "reused" if stage.is_finished() else "not needed"
+            )
+            stages.append(
+                stage.describe() | {"state": state, "seconds": round(cost.seconds), "bytes": round(cost.disk)}
+            )
+        to_do = [stage for stage in stages if stage["state"] == "to do"]
+        return {
+            "title": self.design.title,
+            "systems": list(self.design.systems),
+            "seeds": self.design.seeds,
+            "stages": stages,
+            **{key: sum(stage[key] for stage in to_do) for key in ("seconds", "bytes")},
+        }
+
+    def run(self) -> tuple[dict[str, Any], Comparison]:
+        for corpus in self._corpora.values():
+            corpus.check()
+        with Preemption() as preemption, self._claimed(), self._held:
+            prepared = [stage for stage in self._corpora.values() if not stage.is_finished()]
+            if prepared:  # All other fingerprints, and most checks, need the corpora.
+                self._perform(prepared, preemption, lambda stage, status: None)
+                self._graph = Graph(self.design, self._corpora)
+            outline, left = self.outline(), _left(self._graph.evaluations)
+            stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
+            self._check(stages, outline["bytes"])
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with StudyRecord(self.design, self._graph, self.folder) as record:
+                self._perform(stages, preemption, record.tell)
+                comparison, reports = self._report()
+                record.files += [self.folder / Path(path).name for path in reports.values()]
+        done = {stage.fingerprint for stage in (*prepared, *stages)}
+        listed = [
+            {key: value for key, value in stage.items() if key not in ("seconds", "bytes")}
+            | ({"state": "done"} if stage["fingerprint"] in done else {})
+            for stage in outline["stages"]
+        ]
+        summary = {key: outline[key] for key in ("title", "systems", "seeds")} | {
+            "stages": listed,
+            "results": str(self.folder),
+            "reports": reports,
+            "mlflow_run": record.run_id,
+            "comparison": comparison.to_json(),
+        }
+        return summary, comparison
+
+    @contextmanager
+    def _claimed(self) -> Iterator[None]:
+        out = self.design.out
+        refuse_temporary(out, "Give out as an absolute path on storage that every node shares, or as s3://.")
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            check_writable(out)
+        except OSError as error:
+            raise InputError(f"Cannot write to {out}: {reason_of(error)}. Choose another out.") from None
+        with lease(out / ".study.lock"):
+            yield
+
+    def _check(self, stages: Sequence[Stage], needed_bytes: float) -> None:
+        """Seeds do not differ in what can be wrong, so the first stands for all."""
+        first: dict[str, Stage] = {}
+        for stage in stages:
+            first.setdefault(stage.name.partition(", seed ")[0], stage)
+        for stage in first.values():
+            try:
+                stage.check()
+            except InputError as error:
+                raise InputError(f"{stage.name}: {error}") from None
+        if isinstance(out := self.design.out, Path) and (free := shutil.disk_usage(out).free) < needed_bytes:
+            log.warning(
+                "The study may need %.0f GB, and %s has %.0f GB.", needed_bytes / 1e9, out, free / 1e9
+            )
+
+    def _perform(self, stages: Sequence[Stage], preemption: Preemption, tell: Tell) -> None:
+        if not stages:
+            return
+        design, widest = self.design, self._graph.widest
+        if cluster_address(design.cluster) is None:
+            check_local_request(widest.workers, widest.threads, widest.evaluation.actors, widest.device)
+        self._cluster = self._cluster or self._held.enter_context(ray_cluster(design.cluster))
+        Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption)
+
+    def _report(self) -> tuple[Comparison, dict[str, str]]:
+        design, order = self.design, list(self.design.systems)
+        stages = sorted(self._graph.evaluations, key=lambda stage: order.index(stage.system))
+        asked: dict[str, Any] = {
+            "title": design.title,
+            "baseline": design.baseline,
+            "paper": design.study.paper,
+            "metrics": design.metrics,
+        }
+        entries = [
+            {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
+            for s in stages
+        ]
+        RESULTS_FORMAT.write(self.folder / "results.json", asked | {"entries": entries})
+        comparison = compare([read_entry(s.system, s.run, s.result()) for s in stages], **asked)
+        return comparison, write_reports(comparison, self.folder)
+
+
+def _left(goals: Sequence[Stage]) -> set[str]:
+    """The fingerprints of the unfinished stages on the way to the goals. A finished one needs nothing more."""
+    left, waiting = set[str](), list(goals)
+    while waiting:
+        if (stage := waiting.pop()).fingerprint not in left and not stage.is_finished():
+            left.add(stage.fingerprint)
+            waiting += stage.needs
+    return left

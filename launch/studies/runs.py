@@ -1,0 +1,150 @@
+"""The stages that train a model and that score one."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
+from longloom.eval.kinds import make_request
+from longloom.eval.request import Findings, Request, evaluate_here
+from longloom.eval.stories import score_references
+from longloom.launch import launched, training
+from longloom.launch.actors import Actors
+from longloom.launch.preemption import stopped_at
+from longloom.launch.studies.estimates import Cost, Machine, Sizes
+from longloom.launch.studies.stage import Place, Stage
+from longloom.trainer.models.card import CARD, Card, StoryCard
+from longloom.trainer.plan import resolved
+from longloom.trainer.recipe import Judges, Recipe
+from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.task import make_task
+
+
+@dataclass(kw_only=True, eq=False)
+class Train(Stage):
+    recipe: Recipe
+    phase: str
+    sizes: Sizes
+    systems: list[str] = field(default_factory=list)
+
+    kind = "train"
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.recipe.out)
+
+    @property
+    def output(self) -> Location:
+        return self.run.path
+
+    @property
+    def processes(self) -> int:
+        return self.recipe.workers if self.recipe.workers > 1 or self.recipe.evaluation.actors else 0
+
+    def has_output(self) -> bool:
+        return (self.run.model / CARD).exists()
+
+    def check(self) -> None:
+        corpus = Corpus(self.recipe.data)
+        make_task(resolved(replace(self.recipe, init=None), corpus), corpus)
+
+    def perform(self, place: Place) -> None:
+        recipe = replace(self.recipe, threads=place.threads, device=place.device, cluster=place.cluster)
+        (training.train if self.processes else launched.train_alone)(recipe, False)
+        if (step := self.run.checkpoints.latest().step) < load_recipe(self.run.recipe).last_step:
+            raise stopped_at(step)
+
+    def cost(self, machine: Machine) -> Cost:
+        return machine.training(self.recipe, self.sizes)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"kind": self.phase, "systems": self.systems, "seed": self.recipe.seed}
+
+
+@dataclass(kw_only=True, eq=False)
+class Evaluate(Stage):
+    """Of a trained model or, with none, of the references."""
+
+    model: Train | None
+    recipe: Recipe
+    """Says how to sample and to score."""
+    system: str
+    split: str
+    limit: int | None
+    metrics: list[str]
+    judges: Judges
+    label: str
+    sizes: Sizes
+
+    kind = "evaluate"
+
+    @property
+    def run(self) -> RunFolder:
+        return (
+            self.model.run if self.model else RunFolder(self.out / "runs" / f"references-{self.fingerprint}")
+        )
+
+    @property
+    def output(self) -> Location:
+        return self.run.evaluations
+
+    @property
+    def processes(self) -> int:
+        return self.recipe.evaluation.actors if self.model and self.recipe.evaluation.actors > 1 else 0
+
+    def has_output(self) -> bool:
+        return (self.output / f"{self.result()}.json").exists()
+
+    def check(self) -> None:
+        corpus = Corpus(self.recipe.data)
+        if not corpus.splits[self.split]:
+            raise InputError(f"The {self.split} split of {corpus.path} is empty. Choose another split.")
+        known = [name for name in self.metrics if name not in vars(self.judges)]  # Judges come later.
+        if self.model and known:
+            self._request(resolved(self.recipe, corpus), 0, "cpu", known).changed({})
+
+    def perform(self, place: Place) -> str:
+        findings = self._of_model(place) if self.model else self._of_references(place)
+        self.run.path.mkdir(parents=True, exist_ok=True)
+        return findings.store(self.run, self.label)
+
+    def cost(self, machine: Machine) -> Cost:
+        judges = sum(map(bool, vars(self.judges).values()))
+        return machine.evaluation(self.recipe if self.model else None, self.sizes, self.limit, judges)
+
+    def _of_model(self, place: Place) -> Findings:
+        card = Card.read(self.run.model)
+        if isinstance(card, StoryCard):
+            card = replace(card, judges=self.judges, sampling=self.recipe.sampling, teacher=self._teacher)
+        request = self._request(card, card.step, place.device, self.metrics).changed({})
+        request.check()
+        if not self.processes:
+            return evaluate_here(request)
+        with Actors(self.processes, place.threads, int(place.device == "cuda")) as actors:
+            return actors.evaluate(request, lambda done: None)
+
+    def _of_references(self, place: Place) -> Findings:
+        corpus, asked = Corpus(self.recipe.data), (self.split, self.limit, self.metrics)
+        return score_references(
+            corpus, *asked, teacher=self._teacher, judges=self.judges, device=place.device
+        )
+
+    def _request(self, origin: Recipe | Card, step: int, device: str, metrics: list[str]) -> Request:
+        return make_request(
+            origin,
+            model=self.run.model,
+            step=step,
+            corpus=Corpus(self.recipe.data),
+            split=self.split,
+            limit=self.limit,
+            metrics=metrics,
+            batch=self.recipe.evaluation.batch,
+            device=device,
+            precision=self.recipe.precision,
+        )
+
+    @property
+    def _teacher(self) -> str:
+        return self.recipe.teacher or Corpus(self.recipe.data).teacher

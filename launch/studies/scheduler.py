@@ -1,0 +1,157 @@
+"""Running stages as Ray tasks, each as soon as what it needs is done and there is room."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import torch
+
+from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
+from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.launch.output import progress
+from longloom.launch.preemption import Preemption
+from longloom.launch.studies.preparing import Prepare
+from longloom.launch.studies.room import Room
+from longloom.launch.studies.runs import Train
+from longloom.launch.studies.stage import Place, Stage
+from longloom.trainer.lease import is_held
+
+log = logging.getLogger(__name__)
+
+
+Tell = Callable[[Stage, str], None]
+"""Hears again and again that a stage is RUNNING, and once how it ended."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    result: str | None
+    error: InputError | RunError | None
+    warnings: list[str]
+
+
+def _perform(stage: Stage, place: Place) -> _Outcome:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    torch.set_num_threads(place.threads)
+    handler = BufferingHandler(capacity=2**62)
+    handler.setLevel(logging.WARNING)
+    logging.getLogger("longloom").addHandler(handler)
+    result, error = None, None
+    try:
+        result = stage.perform(place)
+    except (InputError, RunError) as failure:
+        error = failure
+    except OSError as failure:
+        error = RunError(str(failure))
+    return _Outcome(result, error, [record.getMessage() for record in handler.buffer])
+
+
+class Scheduler:
+    """A stage that fails holds back only those that need it."""
+
+    def __init__(self, stages: Sequence[Stage], room: Room, tell: Tell) -> None:
+        self._waiting, self._room, self._tell = list(stages), room, tell
+        self._unfinished = {stage.fingerprint for stage in stages}
+        self._running: dict[Any, tuple[Stage, float]] = {}
+        self._failures: list[tuple[Stage, Exception]] = []
+
+    def run(self, preemption: Preemption) -> None:
+        import ray
+
+        total = len(self._waiting)
+        try:
+            with progress("Stages", total) as update, preemption.deferring(self._ask_to_save):
+                while (not preemption.received and self._start_ready()) or self._running:
+                    for call in ray.wait(list(self._running), timeout=2)[0]:
+                        self._collect(call)
+                    notes = [self._note(stage) for stage, _ in self._running.values()]
+                    update(total - len(self._unfinished), note="; ".join(notes))
+        finally:
+            for call, (stage, _) in self._running.items():
+                ray.cancel(call, force=True)
+                self._tell(stage, "KILLED")
+        if preemption.received:
+            raise Preempted("Stopped by SIGTERM. The same command goes on from here.")
+        if self._failures:
+            raise self._summary()
+
+    def _start_ready(self) -> bool:
+        """Whether any stage was started."""
+        before = len(self._waiting)
+        for stage in list(self._waiting):
+            taken = sum(max(other.processes, 1) for other, _ in self._running.values())
+            fits = (
+                taken + max(stage.processes, 1) <= self._room.slots and len(self._running) < self._room.stages
+            )
+            if (fits or not self._running) and not any(
+                n.fingerprint in self._unfinished for n in stage.needs
+            ):
+                self._waiting.remove(stage)
+                log.info("Starting: %s.", stage.name)
+                self._running[self._submit(stage)] = stage, time.monotonic()
+        return len(self._waiting) < before
+
+    def _submit(self, stage: Stage) -> Any:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        place = self._room.place
+        # A process serves once, which gives its memory back. One that dies is replaced, and resumes.
+        task = ray.remote(max_calls=1, max_retries=self._room.restarts)(_perform)
+        if isinstance(stage, Prepare):  # Its files are on this machine.
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+            return task.options(num_cpus=0, scheduling_strategy=here).remote(
+                stage, replace(place, device="cpu")
+            )
+        own = {"num_cpus": place.threads, "num_gpus": int(place.device == "cuda")}
+        return task.options(**({"num_cpus": 0} if stage.processes else own)).remote(stage, place)
+
+    def _collect(self, call: Any) -> None:
+        import ray
+
+        stage, started = self._running.pop(call)
+        try:
+            outcome = ray.get(call)
+        except ray.exceptions.RayError as failure:
+            cause = getattr(failure, "cause", failure)
+            outcome = _Outcome(None, RunError(f"{type(cause).__name__}: {first_line(cause)}"), [])
+        for warning in dict.fromkeys(outcome.warnings):
+            log.warning("%s: %s", stage.name, warning)
+        if outcome.error:
+            self._failures.append((stage, outcome.error))
+            log.info("Not finished: %s. %s", stage.name, outcome.error)
+            self._tell(stage, "KILLED" if isinstance(outcome.error, Preempted) else "FAILED")
+            return
+        stage.finish(outcome.result, seconds := time.monotonic() - started)
+        self._unfinished.discard(stage.fingerprint)
+        log.info("Finished in %.0f s: %s.", seconds, stage.name)
+        self._tell(stage, "FINISHED")
+
+    def _note(self, stage: Stage) -> str:
+        self._tell(stage, "RUNNING")
+        with without_waiting(), suppress(Unreachable, OSError):
+            if isinstance(stage, Train) and (status := stage.run.status()):
+                return f"{stage.name}: step {status[0]}"
+        return stage.name
+
+    def _ask_to_save(self) -> bool:
+        """Whether any run has steps that are worth the wait."""
+        runs = [stage.run for stage, _ in self._running.values() if isinstance(stage, Train)]
+        training = [run for run in runs if is_held(run.lock("worker"))]
+        for run in training:
+            run.ask_to_stop()
+        return bool(training)
+
+    def _summary(self) -> Exception:
+        lines = [f"{stage.name}: {error}" for stage, error in self._failures]
+        held = f", and {len(self._waiting)} wait for them" if self._waiting else ""
+        kind = InputError if all(isinstance(error, InputError) for _, error in self._failures) else RunError
+        first = (
+            f"{len(lines)} of the study's stages failed{held}. The same command goes on with what is left."
+        )
+        return kind("\n".join([first, *lines]))

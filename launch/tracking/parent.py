@@ -1,0 +1,56 @@
+"""A study in MLflow: the run under which its stages' runs are listed, and which holds its tables."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from longloom.data_shards.credentials import public
+from longloom.data_shards.errors import first_line
+from longloom.data_shards.locations import Location
+from longloom.launch.tracking.store import (
+    TRACKING_FORMAT,
+    check_address,
+    find_run,
+    known_runs,
+    open_store,
+    tracking_uri,
+    upload,
+)
+from longloom.trainer.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class ParentRun:
+    def __init__(self, folder: Location, experiment: str, name: str, tags: Mapping[str, str]) -> None:
+        self._folder, self._experiment, self._name, self._tags = RunFolder(folder), experiment, name, tags
+        self.uri = tracking_uri(self._folder)
+        self.run_id: str | None = None
+        self._client: Any = None
+        check_address(self.uri)
+
+    def connect(self) -> str:
+        """The run's id. MLflow's errors are the caller's to handle."""
+        if self.run_id is None:
+            self._client, experiment_id = open_store(self.uri, self._experiment)
+            known, store = known_runs(self._folder), public(self.uri)
+            found = find_run(self._client, known.pop(store, None))
+            run_id = (found or self._client.create_run(experiment_id, run_name=self._name)).info.run_id
+            TRACKING_FORMAT.write(self._folder.tracking, {"runs": known | {store: run_id}})
+            for key, value in self._tags.items():
+                self._client.set_tag(run_id, key, value)
+            self._client.update_run(run_id, status="RUNNING")
+            self.run_id = run_id
+        return self.run_id
+
+    def end(self, status: str, files: Iterable[Location] = ()) -> None:
+        try:
+            run_id = self.connect()
+            for file in files:
+                upload(self._client, run_id, file)
+            self._client.set_terminated(run_id, status)
+        except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
+            log.warning(
+                "MLflow at %s cannot be written to (%s). The same command sends the study later.",
+                *(public(self.uri), public(first_line(error))[:200]),
+            )

@@ -1,0 +1,185 @@
+"""What a study will do, found without running it."""
+
+import pytest
+
+from longloom.data_shards.errors import InputError
+from longloom.launch.studies.design import design_study
+from longloom.launch.studies.graph import Graph
+from longloom.launch.studies.preparing import prepare_stage
+from longloom.launch.studies.study import bundled_studies, load_study
+
+TABLE_2 = [
+    *("Seq2Seq", "Plan&Write", "GPT-2", "BART", "BART-MTL", "BART-Post", "HINT"),
+    *("HINT w/o Sen", "HINT w/o Dis", "HINT w/o Sen&Dis", "BART w/ aux", "HINT w/ aux", "Golden"),
+]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def design(*overrides, study="hint/table-2"):
+    return design_study(load_study(study), overrides)
+
+
+def graph(*overrides, study="hint/table-2"):
+    made = design(*overrides, study=study)
+    return Graph(made, {key: prepare_stage(made, key) for key in made.corpora})
+
+
+def marks(*overrides, study="hint/table-2"):
+    return {stage.name: stage.fingerprint for stage in graph(*overrides, study=study).stages}
+
+
+@pytest.mark.parametrize("study", sorted(bundled_studies()))
+def test_every_study_has_a_dry_run_at_both_scales(cli, tmp_path, study):
+    paper, small = (
+        cli("reproduce", study, *scale, "--dry-run", "--json").json for scale in ([], ["scale=small"])
+    )
+    assert paper["seconds"] > 10 * small["seconds"] > 0 and paper["bytes"] > small["bytes"] > 0
+    assert (paper["seeds"], small["seeds"]) == ([0, 1, 2], [0])
+    earlier = set()
+    for stage in paper["stages"]:
+        assert set(stage["needs"]) <= earlier and stage["state"] == "to do"
+        earlier.add(stage["name"])
+    assert not any(tmp_path.iterdir())
+
+
+def test_table_2_has_the_papers_rows_and_shares_its_post_training(cli):
+    outline = cli("reproduce", "hint/table-2", "seeds=0,1", "--dry-run", "--json").json
+    kinds = [stage["kind"] for stage in outline["stages"]]
+    assert outline["systems"] == TABLE_2
+    counts = {"prepare": 2, "teacher": 2, "judge": 2, "post-train": 10, "fine-tune": 24, "evaluate": 25}
+    assert {kind: kinds.count(kind) for kind in kinds} == counts
+    needs = {stage["name"]: stage["needs"] for stage in outline["stages"]}
+    assert needs["fine-tune HINT w/ aux, seed 1"] == [
+        "prepare data",
+        "post-train HINT, seed 1",
+        "teacher data",
+    ]
+    assert needs["evaluate BART, seed 0"] == ["fine-tune BART, seed 0", "judge relatedness", "judge order"]
+    assert "evaluate Golden" in cli("reproduce", "hint/table-2", "scale=small", "--dry-run").out
+
+
+def test_studies_share_stages():
+    two, three, six, seven = (marks("seeds=0", study=f"hint/table-{n}") for n in (2, 3, 6, 7))
+    assert three["post-train HINT, seed 0"] == two["post-train HINT, seed 0"]
+    assert three["fine-tune HINT, seed 0"] != two["fine-tune HINT, seed 0"]
+    assert {name for name, mark in six.items() if mark not in two.values()} == {
+        f"evaluate {system}, seed 0" for system in ("BART", "BART-Post", "HINT")
+    } | {"teacher books"}
+    assert seven["fine-tune Δ=0.1, seed 0"] == two["fine-tune HINT, seed 0"]
+    assert seven["fine-tune Δ=1.0, seed 0"] == two["fine-tune HINT w/o Sen, seed 0"]
+
+
+@pytest.mark.parametrize(
+    ("change", "redone"),
+    [
+        ("workers=4", ""),
+        ("log_every=7", ""),
+        ("out=elsewhere", ""),
+        ("limit=9", "evaluate BART, evaluate HINT"),
+        ("sampling.top_p=0.5", "evaluate BART, evaluate HINT"),
+        ("judge.lr=1e-6", "judge relatedness, judge order, evaluate BART, evaluate HINT"),
+        ("bart.fine-tune.steps=9", "fine-tune BART, evaluate BART"),
+        ("post-train.lr=1e-6", "teacher books, post-train HINT, fine-tune HINT, evaluate HINT"),
+    ],
+)
+def test_a_change_redoes_what_depends_on_it_and_no_more(change, redone):
+    before, after = (marks("seeds=0", "systems=bart,hint", *more) for more in ([], [change]))
+    assert ", ".join(name.split(",")[0] for name in before if before[name] != after[name]) == redone
+
+
+def test_an_override_leaves_a_system_what_it_is():
+    made = design("backbone=google-t5/t5-small", "hint.order_weight=0.5", "workers=2", "lr=1e-4")
+    assert made.systems["HINT"]["post-train"].backbone == "google-t5/t5-small"
+    assert made.systems["GPT-2"]["fine-tune"].backbone == "openai-community/gpt2"
+    assert made.systems["HINT w/o Sen"]["post-train"].hint.order_weight == 0.5
+    assert made.systems["HINT w/o Dis"]["post-train"].hint.order_weight == 0
+    judge = made.judges["order"]
+    assert (judge.aspect, judge.workers, judge.backbone) == ("order", 2, "FacebookAI/roberta-base")
+    assert "backbone=google-t5/t5-small" in made.title and "workers" not in made.title
+
+
+def test_a_smaller_model_keeps_the_difference_between_the_systems():
+    baseline, big_bird = (
+        s["train"] for s in design("scale=small", study="big-bird/table-1").systems.values()
+    )
+    assert baseline.random_model.width == big_bird.random_model.width == 128
+    assert (baseline.translation.sentence_positions, big_bird.translation.sentence_positions) == (False, True)
+
+
+def test_seeds_differ_in_training_and_sampling_and_share_a_label():
+    first, second = graph("seeds=3,5", "systems=hint").evaluations
+    assert [(s.recipe.seed, s.recipe.sampling.seed) for s in (first, second)] == [(3, 3), (5, 5)]
+    assert first.recipe.init != second.recipe.init and first.label == second.label
+
+
+def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
+    (file := tmp_path / "a.txt").write_text("Ann ran. Bo sat.\n")
+
+    def mark(*more):
+        return prepare_stage(design(f"data={file}", "scale=small", *more), "data").fingerprint
+
+    first = mark()
+    assert mark() == first != mark("data.paper-style=true")
+    file.write_text("Ann ran. Bo fell.\n")
+    assert mark() != first
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["hint/table2"], "Did you mean 'hint/table-2'"),
+        (["hint/table-2", "scale=smal"], "Did you mean 'small'"),
+        (["hint/table-2", "systems=BRAT,HINT"], "Did you mean 'bart'"),
+        (["hint/table-2", "systems=Golden"], "No system is trained"),
+        (["hint/table-2", "systems=HINT", "baseline=BART"], "not among the systems"),
+        (["hint/table-2", "seed=1"], "seeds=0,1,2"),
+        (["hint/table-2", "seeds=one"], "whole numbers"),
+        (["hint/table-2", "finetune.steps=3"], "Did you mean 'fine-tune.steps'"),
+        (["hint/table-2", "fine-tune.lr=-1"], "lr is -1.0"),
+        (["hint/table-2", "data=missing.csv"], "missing.csv"),
+        (["hint/table-2", "data=.", "data.splitt=1"], "Did you mean 'data.split'"),
+        (["hint/table-2", "data=.", "data.shard-size=many"], "do not suit"),
+        (["hint/table-2"], "needs data=PATH"),
+    ],
+)
+def test_bad_input_is_named(cli, tmp_path, arguments, said):
+    outcome = cli("reproduce", *arguments)
+    assert outcome.code == 2 and said in outcome.err
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_users_study_extends_a_bundled_one(tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "fast.yaml").write_text("extends: hint/roc\nlr: 1e-3\n")
+    (study := tmp_path / "own" / "rates.yaml").write_text(
+        "extends: hint/table-2\npaper: ''\nsettings: {baseline: slow, metrics: [ppl]}\n"
+        "systems:\n  slow: {fine-tune: hint/roc lr=1e-5}\n  fast: {fine-tune: fast.yaml}\n"
+    )
+    made = design("scale=small", study=str(study))
+    assert [steps["fine-tune"].lr for steps in made.systems.values()] == [1e-5, 1e-3]
+    assert (made.limit, made.judges, list(made.corpora), made.study.paper) == (1000, {}, ["data"], None)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "has no corpora"),
+        ("- a\n", "key: value"),
+        ("sytems: {}\n", "Did you mean 'systems'"),
+        ("title: a\ntitle: b\n", "line 2"),
+        ("extends: own.yaml\n", "extends itself"),
+        ("format_version: 2\n", "Upgrade Longloom"),
+        ("extends: hint/table-2\nsystems: {A: {finetune: hint/roc}}\n", "Did you mean 'fine-tune'"),
+        ("extends: hint/table-2\nsystems: {A b: {}, a-B: {}}\n", "a name with letters"),
+        ("extends: hint/table-2\ncorpora: {data: {kind: stories, records: x}}\n", "corpora.data takes"),
+    ],
+)
+def test_a_bad_study_file_is_named(tmp_path, text, said):
+    (study := tmp_path / "own.yaml").write_text(text)
+    with pytest.raises(InputError, match=said) as refusal:
+        load_study(str(study))
+    assert "own.yaml" in str(refusal.value)
