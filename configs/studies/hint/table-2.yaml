@@ -33,11 +33,11 @@ scales:
     limit: 1000
     validation_limit: 100
     evaluation.actors: 0
-    post-train.steps: 300
-    fine-tune.steps: 500
-    fine-tune.checkpoint_every: 250
+    post-train.steps: 200
+    fine-tune.steps: 300
     judge.backbone: distilbert/distilroberta-base
-    judge.steps: 1000
+    judge.steps: 450
+    judge.validation_limit: 500
   tiny:
     seeds: [0]
     limit: 8
