@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, absolute
+from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import file_sha256
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.bart_files import WEIGHTS
@@ -28,6 +31,7 @@ class Judge:
         files = JudgeFiles.read(folder)
         self._model, self._pad = files.model().to(device).eval(), files.pad
         self.layout = JudgeLayout(files.tokenizer(), card.conventions, card.max_tokens)
+        self._but_spacing = replace(card.conventions, spaced_punctuation=False)
         self.accuracy = card.accuracy
         backbone = Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone
         accuracy = "none" if card.accuracy is None else f"{card.accuracy:.3f}"
@@ -39,7 +43,7 @@ class Judge:
     def scores(self, prompts: Sequence[str], texts: Sequence[str]) -> list[float]:
         """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
         stories = zip(prompts, texts, strict=True)
-        readings = [self.layout.read(self._styled(prompt, text), "") for prompt, text in stories]
+        readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in stories]
         if cut := sum(reading.truncated for reading in readings):
             log.warning(
                 "The %s judge reads %d tokens, so %d of %d texts were cut.",
@@ -60,8 +64,10 @@ class Judge:
                 found[index] = probability
         return found
 
-    def _styled(self, prompt: str, text: str) -> str:
-        return self.card.conventions.apply(f"{prompt} {text}")[0]
+    def _styled(self, text: str) -> str:
+        """Case and names are safe to convert twice. Spacing is not: tokenizers differ in their details."""
+        is_spaced = Conventions.detect([split_sentences(text)]).spaced_punctuation
+        return (self._but_spacing if is_spaced else self.card.conventions).apply(text)[0]
 
 
 _loaded: dict[tuple[str, str], tuple[object, Judge]] = {}

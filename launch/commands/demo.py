@@ -2,12 +2,15 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from longloom import configs
 from longloom.launch.output import JsonFlag, print_json, print_table, results
+
+if TYPE_CHECKING:
+    from longloom.trainer.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +24,19 @@ _PROMPTS = (
 
 def demo(
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys for both stages.")
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys for every stage.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For its corpora and runs.")] = Path("runs/demo"),
     as_json: JsonFlag = False,
+    judges: Annotated[
+        bool, typer.Option("--judges", help="Also train the judges of relatedness and order, and use them.")
+    ] = False,
 ) -> None:
     """Prepare, post-train, fine-tune, evaluate and sample, from BART-base on a model-written sample."""
     from longloom.data_shards.prepare import prepare_books, prepare_stories
+    from longloom.eval.judges import check_judge
     from longloom.launch.training import train
+    from longloom.trainer.recipe import ASPECTS
     from longloom.trainer.recipe_files import load_recipe
 
     books, stories, post, fine = (out / name for name in ("books", "stories", "post-train", "fine-tune"))
@@ -36,25 +44,55 @@ def demo(
     fine_tuning = load_recipe(
         "demo/fine-tune", [*(overrides or []), f"data={stories}", f"out={fine}", f"init={post}"]
     )
+    judging = {aspect: _judge_recipe(aspect, overrides or [], out) for aspect in ASPECTS if judges}
+    for aspect, recipe in judging.items():
+        setattr(fine_tuning.judges, aspect, recipe.out)
+        if aspect not in fine_tuning.evaluation.metrics:
+            fine_tuning.evaluation.metrics.append(aspect)
+    stages = (f"{number + 1}/{4 + len(judging)}" for number in range(4 + len(judging)))
 
-    log.info("1/4 Preparing the sample, which is model-written.")
+    log.info("%s Preparing the sample, which is model-written.", next(stages))
     prepare_books([_SAMPLE / "books"], books)
     prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10")
-    log.info("2/4 Post-training on the tales, with all three losses.")
+    log.info("%s Post-training on the tales, with all three losses.", next(stages))
     train(post_training)
-    log.info("3/4 Fine-tuning on the stories, while an actor evaluates.")
+    for aspect, recipe in judging.items():
+        log.info("%s Training the judge of %s on the stories.", next(stages), aspect)
+        train(recipe)
+    log.info("%s Fine-tuning on the stories, while an actor evaluates.", next(stages))
     summary = train(fine_tuning)
-    log.info("4/4 Writing stories.")
+    log.info("%s Writing stories.", next(stages))
     from longloom.trainer.decoding.storyteller import Storyteller
 
     texts = Storyteller.load(fine).generate(_PROMPTS)
+    cards = {aspect: check_judge(recipe.out, aspect) for aspect, recipe in judging.items()}
+    if judges:
+        summary["judges"] = {
+            aspect: {"model": judging[aspect].out, "accuracy": card.accuracy, "held_out": card.held_out}
+            for aspect, card in cards.items()
+        }
 
     if as_json:
         print_json(summary | {"prompts": _PROMPTS, "texts": texts})
         return
     print_table(("metric", "value"), summary["metrics"].items())
+    if judges:
+        results.print()
+        rows = [(aspect, card.accuracy, card.held_out) for aspect, card in cards.items()]
+        print_table(("judge", "held-out accuracy", "texts"), rows)
+        results.print("Chance is 0.5. A judge needs thousands of stories before its scores mean much.")
     for prompt, text in zip(_PROMPTS, texts, strict=True):
         results.print(f"\n> {prompt}\n{text}")
     results.print(
         f'\nNext: longloom generate {fine} "Your first sentence."   or: longloom ui', soft_wrap=True
     )
+
+
+def _judge_recipe(aspect: str, overrides: list[str], out: Path) -> "Recipe":
+    """Keys that choose the story model or its evaluation would make no sense for a judge."""
+    from longloom.trainer.recipe_files import load_recipe
+
+    others = ("backbone=", "init=", "pretrained=", "evaluation.")
+    shared = [key for key in overrides if key == "backbone=random" or not key.startswith(others)]
+    own = [f"aspect={aspect}", f"data={out / 'stories'}", f"out={out / f'judge-{aspect}'}"]
+    return load_recipe("demo/judge", [*shared, *own])

@@ -48,8 +48,11 @@ class Card:
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD} is damaged ({error}). Restore it from a copy.") from None
         if not isinstance(card, cls):
-            raise InputError(f"The model in {folder} is for {card.purpose}. Name one for {cls.purpose}.")
+            raise InputError(f"The model in {folder} is for {card.purpose}. {card._remedy(cls)}")
         return card
+
+    def _remedy(self, wanted: type["Card"]) -> str:
+        return f"Name one for {wanted.purpose}."
 
     def _to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -90,6 +93,9 @@ class JudgeCard(Card):
     """The number of those texts."""
 
     purpose = "judging texts (the metrics relatedness and order)"
+
+    def _remedy(self, wanted: type[Card]) -> str:
+        return f"Name another, or give this one to `score` or `evaluate` as --{self.aspect}."
 
     def _to_json(self) -> dict[str, Any]:
         return asdict(self) | {"conventions": self.conventions.to_json()}

@@ -19,7 +19,7 @@ from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.judge_examples import JudgeLayout, Pair
 
 _RECORDS_TRIED = 200
-NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
+_NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
 
 
 class JudgeTask:
@@ -49,7 +49,7 @@ class JudgeTask:
         if not any(self.layout.pair(first[index], recipe.aspect) for index in range(len(first))):
             raise InputError(
                 f"None of the first {len(first)} training records of {corpus.path} allows a negative within "
-                f"max_tokens={recipe.max_tokens}. The {recipe.aspect} judge needs {NEEDS[recipe.aspect]}."
+                f"max_tokens={recipe.max_tokens}. The {recipe.aspect} judge needs {_NEEDS[recipe.aspect]}."
             )
 
     @staticmethod
