@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from longloom.data_shards.perturbations import draw_negative
+from longloom.data_shards.perturbations import Kind, draw_negative
 from longloom.data_shards.stream import Draw
 from longloom.trainer.models.hint import HintBatch, Pairs
 from longloom.trainer.models.packing import Packed
@@ -25,12 +25,19 @@ class Example:
     """Each sentence's place in the original, if it counts in L_Dis."""
     vectors: Vectors | None = None
     """The teacher's unit vector for each sentence, if it counts in L_Sen."""
+    kind: Kind | None = None
+    """Of a negative."""
 
 
 def examples_of(
-    draw: Draw, layout: StoryLayout, *, order: bool, vectors: tuple[Vectors, Vectors] | None
+    draw: Draw,
+    layout: StoryLayout,
+    *,
+    order: bool,
+    vectors: tuple[Vectors, Vectors] | None,
+    every_negative: bool = False,
 ) -> list[Example]:
-    """The human text, then its negative if a loss in use reads it.
+    """The human text, then its negative if a loss of HINT's reads it or `every_negative` is set.
 
     `vectors` are the teacher's for the text and for its neighbour, or None without L_Sen.
     """
@@ -42,10 +49,11 @@ def examples_of(
     found = [Example(story, True, range(kept) if order else None, None if pool is None else pool[:kept])]
     if negative := draw_negative(kept, len(others), draw.random):
         places = negative.picks if order and negative.kind == "shuffle" else None
-        if places or pool is not None:
+        if every_negative or places or pool is not None:
             texts = [*sentences[:kept], *others]
             changed = layout.story(prompt, [texts[pick] for pick in negative.picks])
-            found.append(Example(changed, False, places, None if pool is None else pool[negative.picks]))
+            picked = None if pool is None else pool[negative.picks]
+            found.append(Example(changed, False, places, picked, negative.kind))
     return found
 
 

@@ -1,0 +1,39 @@
+"""Writing with Plan&Write: the planner samples keywords, and the writer a story that follows them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from longloom.data_shards.keywords import with_plan
+from longloom.data_shards.order import Purpose, random_stream
+from longloom.trainer.decoding.storyteller import Storyteller, Written
+from longloom.trainer.models.extra_weights import PLANNER
+from longloom.trainer.recipe import Sampling
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class PlanningStoryteller(Storyteller):
+    planner: Storyteller
+    """Each of its sentences is a keyword."""
+
+    def plan(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
+        # With the writer's random numbers, an unlikely keyword would bring an unlikely word with it.
+        seed = int(random_stream(sampling.seed, Purpose.PART, *PLANNER.name.encode()).integers(2**63))
+        return self.planner.sample(prompts, indices, replace(sampling, seed=seed))
+
+    def sample(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
+        """A story whose plan was stopped at the token limit counts as stopped too."""
+        plans = self.plan(prompts, indices, sampling)
+        planned = [with_plan(prompt, plan.sentences) for prompt, plan in zip(prompts, plans, strict=True)]
+        return [
+            replace(story, finished=story.finished and plan.finished)
+            for story, plan in zip(super().sample(planned, indices, sampling), plans, strict=True)
+        ]
+
+
+def with_planner(teller: Storyteller, folder: Path) -> Storyteller:
+    """The writer that was loaded from `folder`, together with the planner beside it."""
+    model = deepcopy(teller.model)
+    PLANNER.load(folder, model.body)
+    return PlanningStoryteller(**vars(teller), planner=replace(teller, model=model))

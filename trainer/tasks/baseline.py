@@ -1,0 +1,53 @@
+"""What the baselines with objectives of their own share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from torch import Tensor
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import Draw
+from longloom.trainer.models.card import StoryCard, find_model
+from longloom.trainer.models.extra_weights import ExtraWeights
+from longloom.trainer.models.hint import HintModel
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.hint import HintTask
+
+
+class BaselineTask(HintTask):
+    extra_weights: ClassVar[tuple[ExtraWeights, ...]] = ()
+    """The modules that the task's model has beside HINT's."""
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        if recipe.hint.order_weight or recipe.hint.similarity_weight:
+            raise InputError(
+                f"The task {recipe.task} has neither of HINT's objectives, and would ignore their weights. "
+                "Give hint.order_weight=0 hint.similarity_weight=0."
+            )
+        super().__init__(recipe, corpus, checkpoint)
+        self._draws_in_a_batch = recipe.micro_batch or recipe.batch
+        self._restored_from = checkpoint
+        if not checkpoint and recipe.init:
+            origin = find_model(recipe.init)
+            self._restored_from = origin if StoryCard.read(origin).task == recipe.task else None
+        if self._restored_from:
+            for weights in self.extra_weights:
+                weights.check(self._restored_from)
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        for weights in self.extra_weights:
+            weights.write(folder, state)
+        super().save_model(state, step, folder)
+
+    def _restored(self, model: HintModel) -> HintModel:
+        """With the stored weights of its extra modules, if the run goes on from a model of the same task."""
+        if self._restored_from:
+            for weights in self.extra_weights:
+                weights.load(self._restored_from, model.get_submodule(weights.name))
+        return model
+
+    def _grouped(self, draws: Sequence[Draw]) -> Iterator[Sequence[Draw]]:
+        size = self._draws_in_a_batch
+        return (draws[start : start + size] for start in range(0, len(draws), size))

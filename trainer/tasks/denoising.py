@@ -1,0 +1,42 @@
+"""BART-Post's post-training: BART's own objectives, text infilling and sentence permutation."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.infilling import infilled
+from longloom.data_shards.stream import Draw
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.baseline import BaselineTask
+from longloom.trainer.tasks.hint_examples import Example
+
+
+class DenoisingTask(BaselineTask):
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        self._share, self._mean_span = recipe.baselines.masked_share, recipe.baselines.mean_span
+        if not self._share <= self._mean_span <= recipe.max_tokens:  # Below, masks outnumber the tokens.
+            raise InputError(
+                f"baselines.mean_span is {self._mean_span}, and must be from baselines.masked_share "
+                f"({self._share}) to max_tokens ({recipe.max_tokens})."
+            )
+        super().__init__(recipe, corpus, checkpoint)
+        # Only BART's markers are tokens of its own: <s> for <dis>, and <mask> for <sen>.
+        if self.layout.source("")[0] != [self.layout.dis, self.layout.vocabulary.end]:
+            key, name = ("init", recipe.init) if recipe.init else ("backbone", recipe.backbone)
+            raise InputError(
+                f"The task denoising needs BART's <mask> and encoder, and {key}={name} is no BART. "
+                "Name one, such as backbone=facebook/bart-base."
+            )
+
+    def examples(self, draw: Draw) -> list[Example]:
+        """The prompt is the window's first sentence. Sentences that the target has no room for stay out."""
+        prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+        window = [prompt, *sentences] if prompt else sentences
+        story = self.layout.story("", window)
+        permuted = " ".join(window[pick] for pick in draw.random.permutation(len(story.sen)))
+        (start, *tokens, end), _ = self.layout.source(permuted)
+        noisy = infilled(tokens, self.layout.sen, self._share, self._mean_span, draw.random)
+        room = self.layout.max_tokens - 2  # Inserted masks can make a text longer.
+        truncated = story.truncated or len(noisy) > room
+        return [Example(replace(story, source=[start, *noisy[:room], end], truncated=truncated), True)]
