@@ -53,10 +53,14 @@ def _gaps(ours: _Ngrams, theirs: _Ngrams, swaps: NDArray[np.bool_]) -> NDArray[n
     singles = np.bincount(holders[is_single], minlength=2 * len(swaps))
     recurring = holders[~is_single][np.argsort(ngrams[~is_single])]
     sizes = counts[counts > 1]
+    starts = sizes.cumsum() - sizes
+    # The holders of the others: for each number of occurrences, a table of [occurrences, n-grams].
+    tables = [recurring[starts[sizes == size] + np.arange(size)[:, None]] for size in np.unique(sizes)]
 
     def distinct(chosen: NDArray[np.bool_]) -> NDArray[np.float64]:
-        present = np.bitwise_or.reduceat(np.packbits(chosen, axis=1)[recurring], sizes.cumsum() - sizes)
-        found = np.einsum("t,tp", singles, chosen) + np.unpackbits(present, axis=1).sum(0, dtype=np.int32)
+        found, bits = np.einsum("t,tp", singles, chosen), np.packbits(chosen, axis=1)
+        for table in tables:
+            found += np.unpackbits(np.bitwise_or.reduce(bits[table]), axis=1).sum(0, dtype=np.int32)
         return found / np.maximum(1, np.einsum("t,tp", np.r_[ours.totals, theirs.totals], chosen))
 
     return distinct(np.r_[~swaps, swaps]) - distinct(np.r_[swaps, ~swaps])

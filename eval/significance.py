@@ -107,8 +107,9 @@ def _between_seeds(
 
 def _least_p(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
     """The chance that all the texts on which two equal systems differ favour the same one."""
-    is_same = np.isclose(np.mean(ours, axis=0), np.mean(theirs, axis=0), rtol=_ROUNDING, atol=0).all(axis=1)
-    return min(1.0, 2 * 0.5 ** int((~is_same).sum()))
+    first, second = np.array(ours).mean(0), np.array(theirs).mean(0)
+    differing = np.count_nonzero((abs(first - second) > _ROUNDING * abs(second)).any(axis=1))
+    return min(1.0, 2 * 0.5 ** int(differing))
 
 
 def _values(metric: str, runs: Sequence[Findings]) -> list[float]:
