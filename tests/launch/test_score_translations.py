@@ -123,7 +123,8 @@ def test_documents_and_segments_are_matched_by_id(cli):
 def test_the_default_metrics_follow_the_files(cli):
     for system, reference in (("plain.txt", "ref.sgm"), ("out.json", "ref.txt")):
         assert list(score(cli, system, "--ref", reference)["metrics"])[:3] == ["bleu", "doc-bleu", "chrf"]
-    assert list(score(cli, "plain.txt", "--ref", "ref.txt")) == ["metrics", "signatures", "counts"]
+    as_stories = score(cli, "plain.txt", "--ref", "ref.txt")
+    assert list(as_stories) == ["metrics", "signatures", "counts", "intervals"]
 
 
 def test_without_documents_sentences_are_resampled(cli):
