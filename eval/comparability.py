@@ -40,8 +40,12 @@ def settings_of(signature: str) -> dict[str, str]:
 
 
 def share_vocabulary(metric: str, one: str, other: str) -> bool:
-    """Of two signatures. Only a perplexity may differ in this and still stand in the table."""
-    return metric != "ppl" or settings_of(one).get("vocabulary") == settings_of(other).get("vocabulary")
+    """Of two signatures. Scores that their vocabularies set apart stand in the table, but are not ranked.
+
+    That is any perplexity, and bits per byte where the windows cut the references at different places.
+    """
+    key = {"ppl": "vocabulary", "bpb": "text"}.get(metric, "")
+    return settings_of(one).get(key) == settings_of(other).get(key)
 
 
 def clashes(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:

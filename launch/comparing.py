@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from rich.cells import cell_len
 
@@ -42,7 +43,7 @@ def read_results(folder: Location) -> Results:
     content = RESULTS_FORMAT.read(folder / RESULTS)
     try:
         sources = [
-            Source(entry["name"], RunFolder(folder / entry["run"]), entry["evaluation"])
+            Source(entry["name"], RunFolder(_from(folder, entry["run"])), entry["evaluation"])
             for entry in content["entries"]
         ]
         baseline, paper, metrics = (content[key] or None for key in ("baseline", "paper", "metrics"))
@@ -51,6 +52,13 @@ def read_results(folder: Location) -> Results:
         raise InputError(
             f"{folder / RESULTS} is damaged ({error}). Run `longloom reproduce` again, which rewrites it."
         ) from None
+
+
+def _from(folder: Location, path: str) -> Location:
+    """An object store knows no `..`."""
+    for part in PurePosixPath(path).parts:
+        folder = folder.parent if part == ".." else folder / part
+    return folder
 
 
 def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:

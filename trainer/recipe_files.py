@@ -2,10 +2,13 @@
 
 import re
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import asdict
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
@@ -21,6 +24,7 @@ from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
 
 _BUNDLED = Path(configs.__file__).parent
+_SCHEMA_LOCK = threading.Lock()
 _NULLS = ("null", "~")
 _Setting = tuple[str, str, Any]
 
@@ -42,20 +46,15 @@ def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
             except InputError as error:
                 raise InputError(str(error).replace(scratch, str(place.parent))) from None
     typed = [("Command line", *split_override(text)) for text in overrides]
-    return _merged([*_file_settings(_locate(str(name), Path()), ()), *_with_nulls(typed)])
+    return _applied(Recipe(), [*_file_settings(_locate(str(name), Path()), ()), *_with_nulls(typed)])
 
 
 def with_settings(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
     """A copy with (origin, dotted key, value) applied and checked, as if they were overrides."""
-    if not settings:
-        return recipe
-    pairs = zip(keys(recipe), keys(Recipe()), strict=True)
-    present = [("", key, value) for (key, value, _), (_, default, _) in pairs if value != default]
-    return _merged([*present, *_with_nulls(settings)])
+    return _applied(deepcopy(recipe), _with_nulls(settings))
 
 
-def _merged(settings: Sequence[_Setting]) -> Recipe:
-    merged = OmegaConf.structured(Recipe)
+def _applied(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
     defaults = {key: value for key, value, _ in keys(Recipe())}
     for origin, key, value in settings:
         if value is None and any(known.startswith(f"{key}.") for known in defaults):
@@ -66,16 +65,29 @@ def _merged(settings: Sequence[_Setting]) -> Recipe:
             raise InputError(f"{origin}: '{key}' is not a recipe key. {hint}")
         if isinstance(defaults[key], list) and isinstance(value, str):
             value = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
+        *sections, name = key.split(".")
         try:
-            OmegaConf.update(merged, key, _literal(value), merge=False)
+            setattr(reduce(getattr, sections, recipe), name, _in_its_type(key, value))
         except OmegaConfBaseException as error:
             reason = first_line(error)
             raise InputError(f"{origin}: '{key}' cannot be {value!r}. {reason}.") from None
         if key == "format_version":
-            RECIPE_FORMAT.check_version(Path(origin), merged.format_version)
-    recipe = cast(Recipe, OmegaConf.to_object(merged))
+            RECIPE_FORMAT.check_version(Path(origin), recipe.format_version)
     check_bounds(recipe)
     return recipe
+
+
+def _in_its_type(key: str, value: Any) -> Any:
+    with _SCHEMA_LOCK:
+        OmegaConf.update(_schema(), key, _literal(value), merge=False)
+        found = OmegaConf.select(_schema(), key)
+        return list(found) if OmegaConf.is_list(found) else found
+
+
+@cache
+def _schema() -> Any:
+    """Made once, as it takes a tenth of a second and a study loads dozens of recipes."""
+    return OmegaConf.structured(Recipe)
 
 
 def save_recipe(recipe: Recipe, path: Location) -> None:

@@ -75,6 +75,12 @@ def _vocabularies(comparison: Comparison) -> Iterator[str]:
             for name, cell in column.cells.items()
             if cell.estimate and not cell.is_comparable
         ]:
+            if column.metric == "bpb":
+                yield (
+                    f"{NOT_COMPARABLE}: not comparable. The window of {listed(others)} cuts long references "
+                    "at other places, so its bits per byte are neither ranked nor tested. Raise max_tokens."
+                )
+                continue
             has_bpb = any(other.metric == "bpb" for other in comparison.columns)
             remedy = "" if has_bpb else ", which `longloom evaluate --metrics bpb` adds"
             yield (

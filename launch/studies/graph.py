@@ -35,7 +35,7 @@ def essence(recipe: Recipe) -> dict[str, Any]:
     return found | {key: [found[key], _files(Path(found[key]))] for key in _folders(recipe)}
 
 
-def _folders(recipe: Recipe) -> dict[str, str]:
+def _folders(recipe: Recipe) -> dict[str, Any]:
     """The models that are given as folders, under names that hold in any working folder."""
     names = {"backbone": recipe.backbone, "teacher": recipe.teacher}
     given = {key: Path(name).expanduser() for key, name in names.items() if name and name != "random"}

@@ -89,10 +89,10 @@ def prepare_stage(design: Design, key: str) -> Prepare:
         return Prepare(**common, fingerprint=fingerprint_of(key, source.records), place=None)
     whole = _beside(given.place, given.place.value)
     if not isinstance(whole, Path) or (whole / MANIFEST).is_file():
-        for option, setting in given.options.items():
+        for name, setting in given.options.items():
             if not setting.folder:
                 raise InputError(f"{whole} is prepared already, so {setting.key} would do nothing. Drop it.")
-            log.info("%s is prepared already, and is used without the study's --%s.", whole, option)
+            log.info("%s is prepared already, and is used without the study's --%s.", whole, name)
         return Prepare(**common, fingerprint=Corpus(whole).fingerprint, place=whole)
 
     command, arguments = _command(source.kind), list[str | Path](_files(given.place))

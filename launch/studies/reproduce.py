@@ -17,7 +17,7 @@ from longloom.launch.cluster import (
     ray_cluster,
     refuse_temporary,
 )
-from longloom.launch.comparing import RESULTS_FORMAT, read_entry, write_reports
+from longloom.launch.comparing import RESULTS, RESULTS_FORMAT, read_entry, write_reports
 from longloom.launch.preemption import Preemption
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Machine
@@ -133,23 +133,27 @@ class Reproduction:
     def _report(self) -> tuple[Comparison, dict[str, str]]:
         design, order = self.design, list(self.design.systems)
         stages = sorted(self._graph.evaluations, key=lambda stage: order.index(stage.system))
+        entries = [read_entry(stage.system, stage.run, stage.result()) for stage in stages]
         asked: dict[str, Any] = {
             "title": design.title,
             "baseline": design.baseline,
             "paper": design.study.paper,
-            "metrics": design.metrics,
         }
-        entries = [
+        # An evaluation has said why, if it left a metric out.
+        asked["metrics"] = [
+            name for name in design.metrics if any(name in e.findings.metrics for e in entries)
+        ]
+        listed = [
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
             for s in stages
         ]
-        RESULTS_FORMAT.write(self.folder / "results.json", asked | {"entries": entries})
-        comparison = compare([read_entry(s.system, s.run, s.result()) for s in stages], **asked)
+        RESULTS_FORMAT.write(self.folder / RESULTS, asked | {"entries": listed})
+        comparison = compare(entries, **asked)
         return comparison, write_reports(comparison, self.folder)
 
 
 def _left(goals: Sequence[Stage]) -> set[str]:
-    """The fingerprints of the unfinished stages on the way to the goals. A finished one needs nothing more."""
+    """The fingerprints of the unfinished stages on the way to the goals. A finished one needs none."""
     left, waiting = set[str](), list(goals)
     while waiting:
         if (stage := waiting.pop()).fingerprint not in left and not stage.is_finished():

@@ -165,3 +165,14 @@ def test_the_papers_vocabulary_is_that_of_bart_base():
 
     folder = Path(hf_hub_download("facebook/bart-base", "tokenizer.json")).parent
     assert not TABLES["hint/table-2"].objection("ppl", {"vocabulary": Vocabulary.read(folder).name})
+
+
+def test_bits_per_byte_of_differently_cut_references_are_not_ranked():
+    entries = entry("A"), entry("B", 1), entry("GPT-2", 2)
+    for own, text in zip(entries, ("whole", "whole", "cut-0a1b2c"), strict=True):
+        found = own.findings
+        found.metrics["bpb"], found.signatures["bpb"] = found.metrics["order"], f"bpb|text:{text}"
+        found.statistics["bpb"] = found.statistics["order"]
+    result = compared(*entries, metrics=["bpb"])
+    assert [result["scores"][name]["bpb"]["p"] is None for name in ("B", "GPT-2")] == [False, True]
+    assert "GPT-2" in note(result, "cuts long references")
