@@ -15,6 +15,7 @@ from longloom.data_shards.stream import HeldOut
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, training_stream
+from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import lively_model, losses, make_corpus, save_model, tiny_recipe
 from tests.trainer.test_hint_losses import plain_texts
 from tests.training import killed_after, train_all
@@ -193,6 +194,30 @@ def test_an_export_resumes_whole_and_serves_as_any_story_model(corpus, stored, n
         body = task_of(corpus, other, init=folder).build_model().body
         torch.testing.assert_close(body.state_dict(), model.body.state_dict(), atol=0, rtol=0)
     assert Storyteller.load(folder, device="cpu").generate("Go.")
+
+
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+def test_other_backbones_classify_and_plan_but_cannot_denoise(corpus, tmp_path, kind):
+    keys = {"backbone": make_backbone(kind, tmp_path / kind), "max_tokens": 64}
+    with pytest.raises(InputError, match="needs BART's <mask>"):
+        task_of(corpus, "denoising", **keys)
+
+    task = task_of(corpus, "multi-task", **keys)
+    model = lively_model(task)
+    stock = stock_model(save_model(task, model, tmp_path / "classifying"))
+    texts = [text for draw in draws(corpus, 3) for text in task.examples(draw)]
+    last = torch.stack([own_pass(stock, text.story.source, text.story.inputs)[1][-1] for text in texts])
+    (batch,) = task.micro_batches(draws(corpus, 3))
+    expected = F.cross_entropy(model.classifier(last), batch.classes, reduction="sum")
+    torch.testing.assert_close(model(batch)["loss_classifier"], expected)
+
+    task = task_of(corpus, "plan-and-write", **keys)
+    model = lively_model(task)
+    teller = Storyteller.load(save_model(task, model, tmp_path / "planning"), device="cpu", precision="fp32")
+    (batch,) = task.micro_batches(draws(corpus, 3))
+    torch.testing.assert_close(teller.planner.model(batch.plan)["loss_lm"], model(batch)["loss_plan"])
+    prompts = ["Day began.", "We ran."]
+    assert teller.generate(prompts, max_tokens=6) == teller.generate(prompts, max_tokens=6, batch=1)
 
 
 def _narrowed(path):

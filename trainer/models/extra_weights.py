@@ -26,7 +26,11 @@ class ExtraWeights:
     def write(self, folder: Path, state: Mapping[str, Tensor]) -> None:
         """`state` is the whole model's."""
         prefix = f"{self.name}."
-        own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+        own = {
+            name.removeprefix(prefix): value.contiguous()
+            for name, value in state.items()
+            if name.startswith(prefix)
+        }
         save_file(own, self.path(folder), metadata={WEIGHTS_FORMAT.name: str(WEIGHTS_FORMAT.version)})
 
     def check(self, folder: Path) -> None:
