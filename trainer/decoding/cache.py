@@ -27,6 +27,10 @@ class CachedDecoder:
         self._position += 1
         return states
 
+    def feed(self, tokens: Tensor) -> Tensor:
+        """Feed each row's next tokens, [rows, length], and get the last one's state, [rows, width]."""
+        return [self.advance(column) for column in tokens.unbind(1)][-1]
+
     def keep(self, rows: Tensor) -> None:
         """Drop all other rows. Only after the first `advance`."""
         self._visible = self._visible[rows]

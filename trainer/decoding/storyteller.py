@@ -98,7 +98,9 @@ class Storyteller:
             stories += self.sample(group, range(start, start + len(group)), sampling)
             report(len(stories))
         if cut := sum(story.prompt_cut for story in stories):
-            log.warning("%d of %d prompts were cut to %d tokens.", cut, len(stories), self.layout.max_tokens)
+            log.warning(
+                "%d of %d prompts were cut to %d tokens.", cut, len(stories), self.layout.prompt_limit
+            )
         if stopped := sum(not story.finished for story in stories):
             log.warning("%d of %d stories were stopped at the token limit.", stopped, len(stories))
         if raw:

@@ -12,29 +12,25 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.data_shards.errors import InputError, first_line
-from longloom.data_shards.hub import BACKBONE_FILES, cached_folder
+from longloom.data_shards.hub import WEIGHTS, cached_backbone, fetch_backbone
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = "model.safetensors"
 _EMBEDDING_NAMES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
 
 
-def find_backbone(name: str) -> Path:
+def find_backbone(name: str, weights: bool = True) -> Path:
     """The folder of a model given by path or by its name on the hub. A cached one costs no request."""
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download
-
     try:
-        if cached := cached_folder(name, BACKBONE_FILES):
+        if cached := cached_backbone(name, weights):
             return cached
         log.info("Fetching %s.", name)
-        wanted = [*BACKBONE_FILES, "vocab.json", "merges.txt"]
-        return Path(snapshot_download(name, allow_patterns=wanted))
+        return fetch_backbone(name, weights)
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         reason = first_line(error)
         raise InputError(
@@ -48,7 +44,7 @@ def open_tensors(path: Path) -> Any:
         return safe_open(path, framework="pt")
     except FileNotFoundError:
         raise InputError(
-            f"{path} is missing. Weights must be one safetensors file; pickled ones are never loaded."
+            f"{path} is missing. Weights must be in safetensors; pickled ones are never loaded."
         ) from None
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -1,4 +1,4 @@
-"""HINT (Guan et al., 2021): an encoder-decoder with a similarity head and an order head."""
+"""HINT (Guan et al., 2021): a language model with a similarity head and an order head."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.backbone import Body
 from longloom.trainer.models.packing import Packed
 
 
@@ -90,7 +90,7 @@ def order_loss(logits: Tensor, pairs: Pairs) -> Tensor:
 
 
 class HintModel(nn.Module):
-    def __init__(self, body: EncoderDecoder, margin: float = 0.1) -> None:
+    def __init__(self, body: Body, margin: float = 0.1) -> None:
         super().__init__()
         self.body, self.heads, self.margin = body, Heads(body.shape.d_model), margin
 

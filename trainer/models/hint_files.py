@@ -1,4 +1,4 @@
-"""A HINT model on disk: a stock BART folder, with the two heads in a file beside it."""
+"""A HINT model on disk: a folder that `transformers` opens, with the two heads in a file beside it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,15 +7,15 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.data_shards.errors import InputError
-from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.bart_files import check_weights, open_tensors, read_body, write_bart
+from longloom.trainer.models.backbone import Shape, load_body, open_backbone, write_body
+from longloom.trainer.models.bart_files import open_tensors
 from longloom.trainer.models.hint import HintModel
 from longloom.trainer.models.vocabulary import Vocabulary
 
 HEADS = "heads.safetensors"
 
 
-def read_heads(folder: Path, shape: Architecture) -> dict[str, Tensor]:
+def read_heads(folder: Path, shape: Shape) -> dict[str, Tensor]:
     with open_tensors(folder / HEADS) as file:
         heads = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is no dict.)
     square = (shape.d_model, shape.d_model)
@@ -25,25 +25,21 @@ def read_heads(folder: Path, shape: Architecture) -> dict[str, Tensor]:
 
 
 def check_hint(folder: Path) -> None:
-    """Raise what loading would raise, without reading the weights."""
-    shape = Architecture.read(folder / "config.json")
-    check_weights(folder, shape)
+    """Raise what loading would raise, as far as that shows without reading the weights."""
+    shape, _ = open_backbone(folder, trained=True)
     read_heads(folder, shape)
-    Vocabulary.read(folder)
 
 
 def read_hint(folder: Path) -> HintModel:
-    shape = Architecture.read(folder / "config.json")
-    model = HintModel(read_body(folder, shape))
+    shape, _ = open_backbone(folder, trained=True)
+    model = HintModel(load_body(folder, shape))
     model.heads.load_state_dict(read_heads(folder, shape))
     return model
 
 
-def write_hint(
-    folder: Path, state: Mapping[str, Tensor], shape: Architecture, vocabulary: Vocabulary
-) -> None:
+def write_hint(folder: Path, state: Mapping[str, Tensor], shape: Shape, vocabulary: Vocabulary) -> None:
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
-    write_bart(folder, under("body."), shape, vocabulary)
+    write_body(folder, under("body."), shape, vocabulary)
     save_file(under("heads."), folder / HEADS)

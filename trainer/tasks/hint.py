@@ -1,7 +1,6 @@
 """The HINT task: post-training with all three losses, or fine-tuning with the first alone."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,9 +13,9 @@ from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw
 from longloom.data_shards.teacher_cache import TeacherCache
 from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.bart_files import check_weights, find_backbone, read_body
+from longloom.trainer.models.backbone import Shape, body_to_train, open_backbone
+from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.models.card import StoryCard, find_model
-from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.hint import HintBatch, HintModel
 from longloom.trainer.models.hint_files import read_heads, write_hint
 from longloom.trainer.models.vocabulary import Vocabulary
@@ -48,22 +47,22 @@ class HintTask:
         trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
         if trained:
             StoryCard.read(trained)  # Refuses a model of another task, or of a newer release.
-        self._folder = trained or (None if recipe.backbone == "random" else find_backbone(recipe.backbone))
+        self._is_fresh = not trained and not recipe.pretrained
+        self._folder = trained or (
+            None if recipe.backbone == "random" else find_backbone(recipe.backbone, not self._is_fresh)
+        )
         if self._folder is None:
             vocabulary = Vocabulary.of_bytes()
-            self._shape = _random_shape(recipe, vocabulary)
+            self._shape: Shape = _random_shape(recipe, vocabulary)
         else:
-            self._shape, vocabulary = (
-                Architecture.read(self._folder / "config.json"),
-                Vocabulary.read(self._folder),
+            self._shape, vocabulary = open_backbone(
+                self._folder, trained=bool(trained), weights=not self._is_fresh
             )
-            check_weights(self._folder, self._shape)
         if len(vocabulary) > self._shape.vocab_size:
             raise InputError(
                 f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
                 "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
             )
-        self._is_fresh = not trained and not recipe.pretrained
         self._heads = read_heads(trained, self._shape) if trained else None
         if recipe.max_tokens > (positions := self._shape.max_position_embeddings):
             raise InputError(
@@ -100,14 +99,8 @@ class HintTask:
         return collate([Example(self.layout.story("", []), human=False)])
 
     def build_model(self) -> HintModel:
-        shape, rate = self._shape, self._recipe.dropout
-        if rate is not None:
-            shape = replace(shape, dropout=rate, attention_dropout=rate, activation_dropout=rate)
-        if self._folder is None or self._is_fresh:
-            body = EncoderDecoder(shape)
-            body.randomise(self._recipe.seed)
-        else:
-            body = read_body(self._folder, shape)
+        seed, dropout = self._recipe.seed, self._recipe.dropout
+        body = body_to_train(self._folder, self._shape, seed=seed, dropout=dropout, fresh=self._is_fresh)
         body.recompute_activations(self._recipe.activation_checkpointing)
         model = HintModel(body, self._recipe.hint.margin)
         if self._heads:

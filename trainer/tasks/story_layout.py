@@ -1,7 +1,7 @@
 """How a prompt and its story become token ids.
 
-A target is `<s>`, then `sentence <sen> <dis>` for each sentence, then `</s>`. BART's `<mask>` serves as
-`<sen>` and its `<s>` as `<dis>`. As the opening `<s>` is no marker, markers are known by position.
+A target is an opening, then `sentence <sen> <dis>` for each sentence, then the end token. The opening may
+hold the id of `<dis>` and is no marker, so markers are known by position.
 """
 
 from collections.abc import Sequence
@@ -36,20 +36,33 @@ class StoryLayout:
     @property
     def opening(self) -> list[int]:
         """The decoder's inputs before a story's first word."""
-        return [self.vocabulary.end, self.vocabulary.start]
+        return [*self.vocabulary.frame.opening]
+
+    @property
+    def prompt_limit(self) -> int:
+        """Half of any positions that a prompt shares with its story are kept for the story."""
+        shared = self.vocabulary.frame.shared_positions
+        return min(self.max_tokens, shared // 2) if shared else self.max_tokens
+
+    def target_limit(self, source: Sequence[int], wanted: int) -> int:
+        """The most inputs, up to `wanted`, that a target may have after this source."""
+        shared = self.vocabulary.frame.shared_positions
+        return min(wanted, shared - len(source)) if shared else wanted
 
     def source(self, prompt: str) -> tuple[list[int], bool]:
-        """The encoder's input, and whether the prompt had to be cut."""
-        tokens, room = self.vocabulary.encode(prompt), self.max_tokens - 2
-        return [self.vocabulary.start, *tokens[:room], self.vocabulary.end], len(tokens) > room
+        """What the model reads before the target, and whether the prompt had to be cut."""
+        frame, tokens = self.vocabulary.frame, self.vocabulary.encode(prompt)
+        room = self.prompt_limit - len(frame.before_prompt) - len(frame.after_prompt)
+        return [*frame.before_prompt, *tokens[:room], *frame.after_prompt], len(tokens) > room
 
     def story(self, prompt: str, sentences: Sequence[str]) -> Story:
         """Trailing sentences that do not fit are dropped whole. Only a first one is ever cut."""
         source, truncated = self.source(prompt)
         tokens, sen = self.opening, list[int]()
+        frame, limit = self.vocabulary.frame, self.target_limit(source, self.max_tokens)
         for sentence in sentences:
-            words = self.vocabulary.encode(f" {sentence}" if sen else sentence)
-            room = self.max_tokens - len(tokens) - 2
+            words = self.vocabulary.encode(frame.space + sentence if sen or frame.decoder_only else sentence)
+            room = limit - len(tokens) - 2
             truncated |= len(words) > room
             if len(words) > room and sen:
                 break
