@@ -12,6 +12,7 @@ _MEANINGS = {
     "duplicates": "copies of a training record",
     "leaks": "training records that are also in val or test",
     "empty": "records with no story, or an empty prompt",
+    "not_drawn": "left over by --draw",
     "title_lines": "titles above the first story",
     "repeated_headers": "header rows inside a table",
     "gutenberg_lines": "Project Gutenberg's header, credits and licence",

@@ -25,7 +25,7 @@ from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.preparing import prepare_stage
 from longloom.launch.studies.record import StudyRecord
 from longloom.launch.studies.room import find_room
-from longloom.launch.studies.scheduler import Scheduler, Tell
+from longloom.launch.studies.scheduler import Scheduler, Tell, longest_way_first
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import slug
 from longloom.trainer.lease import lease
@@ -128,6 +128,8 @@ class Reproduction:
         if cluster_address(design.cluster) is None:
             check_local_request(widest.workers, widest.threads, widest.evaluation.actors, widest.device)
         self._cluster = self._cluster or self._held.enter_context(ray_cluster(design.cluster))
+        machine = Machine.of(widest)
+        stages = longest_way_first(stages, lambda stage: stage.cost(machine).seconds)
         Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption)
 
     def _report(self) -> tuple[Comparison, dict[str, str]]:

@@ -51,6 +51,16 @@ def _perform(stage: Stage, place: Place) -> _Outcome:
     return _Outcome(result, error, [record.getMessage() for record in handler.buffer])
 
 
+def longest_way_first(stages: Sequence[Stage], seconds: Callable[[Stage], float]) -> list[Stage]:
+    """By the longest chain of work that each begins. They are given with each after those that it needs."""
+    ahead = dict.fromkeys((stage.fingerprint for stage in stages), 0.0)
+    for stage in reversed(stages):
+        ahead[stage.fingerprint] += seconds(stage)
+        for mark in ahead.keys() & {need.fingerprint for need in stage.needs}:
+            ahead[mark] = max(ahead[mark], ahead[stage.fingerprint])
+    return sorted(stages, key=lambda stage: -ahead[stage.fingerprint])
+
+
 class Scheduler:
     """A stage that fails holds back only those that need it."""
 

@@ -6,6 +6,7 @@ from longloom.data_shards.errors import InputError
 from longloom.launch.studies.design import design_study
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.preparing import prepare_stage
+from longloom.launch.studies.scheduler import longest_way_first
 from longloom.launch.studies.study import bundled_studies, load_study
 
 TABLE_2 = [
@@ -108,6 +109,15 @@ def test_a_smaller_model_keeps_the_difference_between_the_systems():
     )
     assert baseline.random_model.width == big_bird.random_model.width == 128
     assert (baseline.translation.sentence_positions, big_bird.translation.sentence_positions) == (False, True)
+
+
+def test_the_longest_chain_starts_first():
+    stages = graph("seeds=0", "systems=bart,hint", "metrics=ppl").stages
+    seconds = {"fine-tune BART, seed 0": 5, "post-train HINT, seed 0": 3, "fine-tune HINT, seed 0": 3}
+    ordered = [stage.name for stage in longest_way_first(stages, lambda stage: seconds.get(stage.name, 0))]
+    assert [name for name in ordered if name in seconds] == [
+        *("post-train HINT, seed 0", "fine-tune BART, seed 0", "fine-tune HINT, seed 0")
+    ]
 
 
 def test_seeds_differ_in_training_and_sampling_and_share_a_label():

@@ -33,8 +33,9 @@ scales:
     limit: 1000
     validation_limit: 100
     evaluation.actors: 0
-    post-train.steps: 200
-    fine-tune.steps: 300
+    post-train.steps: 150
+    fine-tune.steps: 250
+    evaluation.batch: 125
     judge.backbone: distilbert/distilroberta-base
     judge.steps: 450
     judge.validation_limit: 500
