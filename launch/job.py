@@ -19,7 +19,7 @@ from longloom.launch.background import repeating
 from longloom.launch.cluster import refuse_temporary
 from longloom.launch.output import progress
 from longloom.launch.tracking import Mirror
-from longloom.trainer.plan import Plan, plan_run
+from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 
@@ -66,16 +66,22 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
 def checked_plan(recipe: Recipe, mirrored: bool = True) -> tuple[Plan, Mirror | None]:
     """Without `mirrored`, it is the caller who keeps MLflow up to date."""
     plan = plan_run(recipe)
-    evaluation, request = plan.recipe.evaluation, request_of_run(plan, plan.run.model, 0)
-    request.check_tuning(plan.recipe)
-    if evaluation.actors:
-        evaluation.metrics = request.changed({}).metrics
-        if not plan.corpus.splits[evaluation.split]:
-            log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
+    check_evaluation(plan)
+    evaluation = plan.recipe.evaluation
+    if evaluation.actors and not plan.corpus.splits[evaluation.split]:
+        log.warning("The corpus's %s split is empty, so nothing will be evaluated.", evaluation.split)
     if not plan.corpus.splits["val"]:
         log.warning("The corpus has no validation records, so the last checkpoint counts as the best.")
     is_tracked = mirrored and recipe.tracking.enabled
     return plan, Mirror(plan.run, recipe.tracking.experiment) if is_tracked else None
+
+
+def check_evaluation(plan: Run) -> None:
+    """Also gives the recipe's metrics their standard spelling."""
+    request = request_of_run(plan, plan.run.model, 0)
+    request.check_tuning(plan.recipe)
+    if plan.recipe.evaluation.actors:
+        plan.recipe.evaluation.metrics = request.changed({}).metrics
 
 
 def fill_caches(plan: Plan, spread: Spread | None = None) -> None:

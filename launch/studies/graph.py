@@ -2,37 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute
-from longloom.data_shards.stored import file_sha256
 from longloom.eval.judges import check_judge
 from longloom.eval.scoring import MODEL_METRICS
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Sizes
+from longloom.launch.studies.fingerprints import essence, fingerprint_of, model_mark, tuning_mark
 from longloom.launch.studies.preparing import Prepare, Teach, address
 from longloom.launch.studies.runs import Evaluate, Train
-from longloom.launch.studies.stage import Stage, fingerprint_of
+from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import JUDGE_PHASE, slug
 from longloom.trainer.models.card import find_model
-from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe, keys
-
-_SHAPING = ("steps", "epochs", "checkpoint_every", "tuning.", "decoding.")
-"""Keys that a resumed run may change, and that yet decide which model is exported."""
-
-
-def essence(recipe: Recipe) -> dict[str, Any]:
-    """The keys that decide a run's model. Defaults are left out, so a release's new keys change nothing."""
-    found = {
-        key: value
-        for (key, value, rules), (_, default, _) in zip(keys(recipe), keys(Recipe()), strict=True)
-        if value != default and (not rules["free"] or key.startswith(_SHAPING))
-    }
-    for key in ("init", *(["epochs"] if recipe.steps else [])):
-        found.pop(key, None)
-    return found | {key: [found[key], _files(Path(found[key]))] for key in _folders(recipe)}
+from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe
 
 
 def _folders(recipe: Recipe) -> dict[str, Any]:
@@ -40,11 +25,6 @@ def _folders(recipe: Recipe) -> dict[str, Any]:
     names = {"backbone": recipe.backbone, "teacher": recipe.teacher}
     given = {key: Path(name).expanduser() for key, name in names.items() if name and name != "random"}
     return {key: str(path.resolve()) for key, path in given.items() if path.is_dir()}
-
-
-@cache
-def _files(folder: Path) -> list[str]:
-    return [file_sha256(file) for file in sorted(folder.glob("*.safetensors"))]
 
 
 class Graph:
@@ -63,6 +43,9 @@ class Graph:
             for system in filter(design.systems.get, design.systems):
                 self._add_system(system, seed)
         scoring = self.evaluations[0].recipe
+        for stage in self.evaluations:
+            if "ppl" in stage.metrics and stage.recipe.max_tokens != scoring.max_tokens:
+                raise InputError(f"{stage.system} has its own max_tokens, so ppl would not compare. Use bpb.")
         self.evaluations += [
             self._evaluate(n, None, scoring) for n, steps in design.systems.items() if not steps
         ]
@@ -81,9 +64,9 @@ class Graph:
     def _add_judge(self, aspect: str, judge: Recipe | str) -> None:
         if isinstance(judge, str):
             check_judge(judge, aspect)
-            path, self._judge_marks[aspect] = address(absolute(judge)), _files(find_model(judge))
+            path, self._judge_marks[aspect] = address(absolute(judge)), model_mark(str(find_model(judge)))
         else:
-            stage = self._train(aspect, JUDGE_PHASE, judge, None)
+            stage = self._train(aspect, JUDGE_PHASE, replace(judge, **_folders(judge)), None)
             path, self._judge_marks[aspect] = stage.recipe.out, stage.fingerprint
             self._judging.append(stage)
         setattr(self._judges, aspect, path)
@@ -92,14 +75,17 @@ class Graph:
         stage = None
         for phase, recipe in self._design.systems[system].items():
             sampling = replace(recipe.sampling, seed=recipe.sampling.seed + seed)
-            stage = self._train(system, phase, replace(recipe, seed=seed, sampling=sampling), stage)
+            own = replace(recipe, seed=seed, sampling=sampling, **_folders(recipe))
+            stage = self._train(system, phase, own, stage)
         if stage:
-            self.evaluations.append(self._evaluate(system, stage, stage.recipe))
+            self.evaluations.append(self._evaluate(system, stage, own))
 
     def _train(self, system: str, phase: str, recipe: Recipe, earlier: Train | None) -> Train:
         design, key = self._design, self._design.study.phases[phase].corpus
-        recipe, corpus = replace(recipe, **_folders(recipe)), self._corpora[key]
-        mark = fingerprint_of(essence(recipe), self._marks[key], earlier and earlier.fingerprint)
+        corpus, own = self._corpora[key], essence(recipe, self._teacher(recipe, key))
+        mark = fingerprint_of(own, self._marks[key], earlier and earlier.fingerprint)
+        if isinstance(twin := self._stages.get(mark), Train) and twin.tuning != tuning_mark(recipe):
+            mark = fingerprint_of(mark, tuning_mark(recipe))  # A run folder holds one tuned model.
         if not isinstance(stage := self._stages.get(mark), Train):
             title = f"{phase} {system}" + ("" if phase == JUDGE_PHASE else f", seed {recipe.seed}")
             is_read_only = not isinstance(corpus.output, Path) and not corpus.output.is_writable
@@ -128,9 +114,19 @@ class Graph:
         design, sizes = self._design, self._sizes["data"]
         recipe = replace(recipe, data=address(self._corpora["data"].output))
         metrics = [n for n in design.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
+        if model and not metrics:
+            raise InputError(
+                f"{system} has none of these metrics. Add one that scores its texts, such as b-1."
+            )
         records = min(sizes.held_out, design.limit or sizes.held_out)
-        shared = [self._marks["data"], design.split, records, recipe.teacher, self._judge_marks]
-        own = [model.fingerprint, recipe.precision] if model else []
+        shared: list[object] = [
+            self._marks["data"],
+            design.split,
+            records,
+            model_mark(self._teacher(recipe, "data")),
+        ]
+        shared.append(self._judge_marks)
+        own = [model.fingerprint, model.tuning, recipe.precision] if model else []
         sampling = asdict(recipe.sampling) if model and recipe.task in STORY_TASKS else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else design.metrics)
         # The same for every system and seed, so that MLflow shows their scores in one column.
@@ -152,6 +148,10 @@ class Graph:
         )
         self._stages.setdefault(mark, stage)
         return stage
+
+    def _teacher(self, recipe: Recipe, key: str) -> str:
+        corpus = self._opened[key]
+        return recipe.teacher or (corpus.teacher if corpus else "")
 
     def _teachers(self) -> list[Teach]:
         """One for each corpus, before the runs that have the similarity loss."""

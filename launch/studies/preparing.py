@@ -3,7 +3,8 @@
 import logging
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from longloom.data_shards.stored import file_sha256
 from longloom.data_shards.teacher_cache import TeacherCache
 from longloom.launch.commands.corpora import prepare
 from longloom.launch.studies import estimates
-from longloom.launch.studies.design import Design, Setting
+from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
-from longloom.launch.studies.stage import Place, Stage, fingerprint_of
+from longloom.launch.studies.fingerprints import fingerprint_of
+from longloom.launch.studies.recipes import Setting
+from longloom.launch.studies.stage import Place, Stage
 from longloom.launch.studies.study import Source
 from longloom.trainer.plan import resolved, shards_reached
 from longloom.trainer.recipe import Recipe
@@ -88,14 +91,15 @@ def prepare_stage(design: Design, key: str) -> Prepare:
     if given.place is None:
         return Prepare(**common, fingerprint=fingerprint_of(key, source.records), place=None)
     whole = _beside(given.place, given.place.value)
-    if not isinstance(whole, Path) or (whole / MANIFEST).is_file():
+    if not isinstance(whole, Path) or _exists(whole / MANIFEST):
         for name, setting in given.options.items():
-            if not setting.folder:
+            if setting.is_typed:
                 raise InputError(f"{whole} is prepared already, so {setting.key} would do nothing. Drop it.")
             log.info("%s is prepared already, and is used without the study's --%s.", whole, name)
         return Prepare(**common, fingerprint=Corpus(whole).fingerprint, place=whole)
 
     command, arguments = _command(source.kind), list[str | Path](_files(given.place))
+    named: list[Path] = []
     options = {name: own for own in command.params for name in own.opts if name not in _NOT_FOR_A_STUDY}
     for name, setting in sorted(given.options.items()):
         if (option := options.get(f"--{name}")) is None:
@@ -108,6 +112,10 @@ def prepare_stage(design: Design, key: str) -> Prepare:
             continue
         plain = setting.value.split(",") if option.multiple else [setting.value]
         for value in _files(setting) if option.metavar == "FILE" else plain:
+            if option.metavar == "[TEXT=]FILE":
+                parts = [_files(replace(setting, value=part))[0] for part in str(value).split("=", 1)]
+                named += parts
+                value = "=".join(map(str, parts))
             arguments += [f"--{name}", value]
     try:
         command.make_context(source.kind, [*map(str, arguments), "--out", "unused"])
@@ -118,7 +126,7 @@ def prepare_stage(design: Design, key: str) -> Prepare:
         [(file.name, file_sha256(file)) for file in files[part]] if isinstance(part, Path) else part
         for part in arguments
     ]
-    fingerprint = fingerprint_of(source.kind, content)
+    fingerprint = fingerprint_of(source.kind, content, list(map(file_sha256, named)))
     return Prepare(
         **common,
         fingerprint=fingerprint,
@@ -138,7 +146,7 @@ def _beside(setting: Setting, name: str) -> Location:
 
 
 def _files(setting: Setting) -> list[Path]:
-    names = [setting.value] if _beside(setting, setting.value).exists() else setting.value.split(",")
+    names = [setting.value] if _exists(_beside(setting, setting.value)) else setting.value.split(",")
     paths = [_beside(setting, name) for name in names]
     for path in paths:
         if not isinstance(path, Path) or not path.exists():
@@ -146,10 +154,18 @@ def _files(setting: Setting) -> list[Path]:
     return [path for path in paths if isinstance(path, Path)]
 
 
+def _exists(place: Location) -> bool:
+    try:
+        return place.exists()
+    except OSError:  # A list of names is too long for one.
+        return False
+
+
 def _files_in(path: Path) -> list[Path]:
+    """With the files of the same stem, as a reader may take the other half of a pair by itself."""
     if path.is_dir():
         return sorted(file for file in path.rglob("*") if file.is_file())
-    return [path]
+    return sorted({path, *(file for file in path.parent.glob(f"{escape(path.stem)}.*") if file.is_file())})
 
 
 @dataclass(kw_only=True, eq=False)

@@ -29,6 +29,7 @@ from longloom.launch.studies.scheduler import Scheduler, Tell, longest_way_first
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import slug
 from longloom.trainer.lease import lease
+from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,8 @@ class Reproduction:
         self._cluster = self._cluster or self._held.enter_context(ray_cluster(design.cluster))
         machine = Machine.of(widest)
         stages = longest_way_first(stages, lambda stage: stage.cost(machine).seconds)
-        Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption)
+        with RunFolder(design.out).marked() as mark:
+            Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption, mark)
 
     def _report(self) -> tuple[Comparison, dict[str, str]]:
         design, order = self.design, list(self.design.systems)
@@ -149,8 +151,15 @@ class Reproduction:
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
             for s in stages
         ]
-        RESULTS_FORMAT.write(self.folder / RESULTS, asked | {"entries": listed})
-        comparison = compare(entries, **asked)
+        if (file := self.folder / RESULTS).exists() and RESULTS_FORMAT.read(file)["entries"] != listed:
+            log.warning("The tables in %s are replaced. The earlier command brings them back.", self.folder)
+        RESULTS_FORMAT.write(file, asked | {"entries": listed})
+        try:
+            comparison = compare(entries, **asked)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nIf machines chose different precisions, precision=fp32 scores all runs again."
+            ) from None
         return comparison, write_reports(comparison, self.folder)
 
 

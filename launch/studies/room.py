@@ -31,8 +31,9 @@ def find_room(design: Design, recipe: Recipe, cluster: Cluster, stages: Sequence
     cpus = cores() if is_local else int(resources["CPU"])
     memory = psutil.virtual_memory().available if is_local else resources["memory"]
     by_memory = int(memory // max(stage.cost(machine).memory for stage in stages))
-    slots = int(resources["GPU"]) if device == "cuda" else min(cpus // (recipe.threads or 1), by_memory)
-    slots = max(slots, recipe.workers)
+    slots = min(cpus // (recipe.threads or 1), int(resources["GPU"]) if device == "cuda" else by_memory)
+    is_growing = recipe.wait_for_nodes and design.parallel and not is_local
+    slots = max(slots, recipe.workers * (design.parallel or 1) if is_growing else recipe.workers)
     at_once = min(design.parallel or slots, len(stages))
     threads = recipe.threads or (max(1, cpus // min(slots, at_once * recipe.workers)) if is_local else 1)
     return Room(Place(device, threads, None if is_local else "auto"), slots, at_once, recipe.restarts)

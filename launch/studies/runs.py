@@ -1,5 +1,6 @@
 """The stages that train a model and that score one."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,13 +10,15 @@ from longloom.data_shards.locations import Location
 from longloom.eval.kinds import make_request
 from longloom.eval.request import Findings, Request, evaluate_here
 from longloom.eval.stories import score_references
-from longloom.launch import launched, training
+from longloom.launch import job, launched, training
 from longloom.launch.actors import Actors
 from longloom.launch.preemption import stopped_at
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
+from longloom.launch.studies.fingerprints import tuning_mark
 from longloom.launch.studies.stage import Place, Stage
+from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.models.card import CARD, Card, StoryCard
-from longloom.trainer.plan import resolved
+from longloom.trainer.plan import Run, resolved
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
@@ -40,21 +43,33 @@ class Train(Stage):
         return self.run.path
 
     @property
+    def tuning(self) -> str:
+        """When only this changes, the finished run is tuned again."""
+        return tuning_mark(self.recipe)
+
+    @property
     def processes(self) -> int:
-        return self.recipe.workers if self.recipe.workers > 1 or self.recipe.evaluation.actors else 0
+        evaluation = self.recipe.evaluation
+        if self.recipe.workers == 1 and not evaluation.actors:
+            return 0
+        return self.recipe.workers + math.ceil(evaluation.actors * evaluation.gpus)
 
     def has_output(self) -> bool:
-        return (self.run.model / CARD).exists()
+        return (self.run.model / CARD).exists() and self.result() == self.tuning
 
     def check(self) -> None:
         corpus = Corpus(self.recipe.data)
-        make_task(resolved(replace(self.recipe, init=None), corpus), corpus)
+        recipe = resolved(replace(self.recipe, init=None), corpus)
+        read_settings(recipe)
+        make_task(recipe, corpus)
+        job.check_evaluation(Run(recipe, corpus, self.run))
 
-    def perform(self, place: Place) -> None:
+    def perform(self, place: Place) -> str:
         recipe = replace(self.recipe, threads=place.threads, device=place.device, cluster=place.cluster)
         (training.train if self.processes else launched.train_alone)(recipe, False)
         if (step := self.run.checkpoints.latest().step) < load_recipe(self.run.recipe).last_step:
             raise stopped_at(step)
+        return self.tuning
 
     def cost(self, machine: Machine) -> Cost:
         return machine.training(self.recipe, self.sizes)

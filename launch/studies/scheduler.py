@@ -20,6 +20,7 @@ from longloom.launch.studies.room import Room
 from longloom.launch.studies.runs import Train
 from longloom.launch.studies.stage import Place, Stage
 from longloom.trainer.lease import is_held
+from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class _Outcome:
     warnings: list[str]
 
 
-def _perform(stage: Stage, place: Place) -> _Outcome:
+def _perform(stage: Stage, place: Place, mark: str) -> _Outcome:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     torch.set_num_threads(place.threads)
     handler = BufferingHandler(capacity=2**62)
@@ -43,6 +44,7 @@ def _perform(stage: Stage, place: Place) -> _Outcome:
     logging.getLogger("longloom").addHandler(handler)
     result, error = None, None
     try:
+        RunFolder(stage.out).require_mark(mark)
         result = stage.perform(place)
     except (InputError, RunError) as failure:
         error = failure
@@ -70,13 +72,14 @@ class Scheduler:
         self._running: dict[Any, tuple[Stage, float]] = {}
         self._failures: list[tuple[Stage, Exception]] = []
 
-    def run(self, preemption: Preemption) -> None:
+    def run(self, preemption: Preemption, mark: str) -> None:
+        """By `mark`, from `RunFolder.marked`, a node knows that it sees the study's own folder."""
         import ray
 
         total = len(self._waiting)
         try:
             with progress("Stages", total) as update, preemption.deferring(self._ask_to_save):
-                while (not preemption.received and self._start_ready()) or self._running:
+                while (not preemption.received and self._start_ready(mark)) or self._running:
                     for call in ray.wait(list(self._running), timeout=2)[0]:
                         self._collect(call)
                     notes = [self._note(stage) for stage, _ in self._running.values()]
@@ -90,7 +93,7 @@ class Scheduler:
         if self._failures:
             raise self._summary()
 
-    def _start_ready(self) -> bool:
+    def _start_ready(self, mark: str) -> bool:
         """Whether any stage was started."""
         before = len(self._waiting)
         for stage in list(self._waiting):
@@ -103,10 +106,11 @@ class Scheduler:
             ):
                 self._waiting.remove(stage)
                 log.info("Starting: %s.", stage.name)
-                self._running[self._submit(stage)] = stage, time.monotonic()
+                stage.begin()
+                self._running[self._submit(stage, mark)] = stage, time.monotonic()
         return len(self._waiting) < before
 
-    def _submit(self, stage: Stage) -> Any:
+    def _submit(self, stage: Stage, mark: str) -> Any:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -116,10 +120,10 @@ class Scheduler:
         if isinstance(stage, Prepare):  # Its files are on this machine.
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
             return task.options(num_cpus=0, scheduling_strategy=here).remote(
-                stage, replace(place, device="cpu")
+                stage, replace(place, device="cpu"), mark
             )
         own = {"num_cpus": place.threads, "num_gpus": int(place.device == "cuda")}
-        return task.options(**({"num_cpus": 0} if stage.processes else own)).remote(stage, place)
+        return task.options(**({"num_cpus": 0} if stage.processes else own)).remote(stage, place, mark)
 
     def _collect(self, call: Any) -> None:
         import ray

@@ -1,7 +1,5 @@
 """A stage of a study, and the record by which a finished one is known again."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,10 +9,6 @@ from longloom.data_shards.stored import Format
 from longloom.launch.studies.estimates import Cost, Machine
 
 STAGE_FORMAT = Format("longloom-stage", 1)
-
-
-def fingerprint_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,10 @@ class Stage(ABC):
 
     def result(self) -> str:
         return STAGE_FORMAT.read(self._record)["result"]
+
+    def begin(self) -> None:
+        """An earlier record must not vouch for what an interruption leaves."""
+        self._record.unlink(missing_ok=True)
 
     def finish(self, result: str | None, seconds: float) -> None:
         self._record.parent.mkdir(parents=True, exist_ok=True)

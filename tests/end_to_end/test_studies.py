@@ -61,7 +61,12 @@ def test_a_study_of_two_systems_runs_once(cli, shared_ray, corpus, tmp_path, mon
 
 @pytest.mark.parametrize(
     ("wrong", "said"),
-    [("metrics=ppl,b1", "Did you mean 'b-1'"), ("max_tokens=2000 backbone=no/such", "no/such")],
+    [
+        ("metrics=ppl,b1", "Did you mean 'b-1'"),
+        ("backbone=no/such", "no/such"),
+        ("deepspeed=none.json", "none.json"),
+        ("evaluation.actors=1 evaluation.metrics=lr2", "Did you mean 'lr-2'"),
+    ],
 )
 def test_bad_input_is_found_before_any_stage(cli, corpus, tmp_path, monkeypatch, wrong, said):
     monkeypatch.chdir(tmp_path)

@@ -2,12 +2,15 @@
 
 import pytest
 
+from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.errors import InputError
 from longloom.launch.studies.design import design_study
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.preparing import prepare_stage
 from longloom.launch.studies.scheduler import longest_way_first
 from longloom.launch.studies.study import bundled_studies, load_study
+from longloom.trainer.recipe import Objectives
+from tests.samples import stories
 
 TABLE_2 = [
     *("Seq2Seq", "Plan&Write", "GPT-2", "BART", "BART-MTL", "BART-Post", "HINT"),
@@ -81,6 +84,8 @@ def test_studies_share_stages():
         ("log_every=7", ""),
         ("out=elsewhere", ""),
         ("limit=9", "evaluate BART, evaluate HINT"),
+        ("hint.fine-tune.sampling.top_p=0.5", "evaluate HINT"),
+        ("teacher=other", "teacher books, evaluate BART, post-train HINT, fine-tune HINT, evaluate HINT"),
         ("sampling.top_p=0.5", "evaluate BART, evaluate HINT"),
         ("judge.lr=1e-6", "judge relatedness, judge order, evaluate BART, evaluate HINT"),
         ("bart.fine-tune.steps=9", "fine-tune BART, evaluate BART"),
@@ -93,11 +98,11 @@ def test_a_change_redoes_what_depends_on_it_and_no_more(change, redone):
 
 
 def test_an_override_leaves_a_system_what_it_is():
-    made = design("backbone=google-t5/t5-small", "hint.order_weight=0.5", "workers=2", "lr=1e-4")
+    made = design("backbone=google-t5/t5-small", "hint.margin=0.5", "workers=2", "lr=1e-4")
     assert made.systems["HINT"]["post-train"].backbone == "google-t5/t5-small"
     assert made.systems["GPT-2"]["fine-tune"].backbone == "openai-community/gpt2"
-    assert made.systems["HINT w/o Sen"]["post-train"].hint.order_weight == 0.5
-    assert made.systems["HINT w/o Dis"]["post-train"].hint.order_weight == 0
+    assert made.systems["HINT w/o Dis"]["post-train"].hint == Objectives(0, 0.1, 0.5)
+    assert made.systems["BART"]["fine-tune"].hint == Objectives(0, 0, 0.5)
     judge = made.judges["order"]
     assert (judge.aspect, judge.workers, judge.backbone) == ("order", 2, "FacebookAI/roberta-base")
     assert "backbone=google-t5/t5-small" in made.title and "workers" not in made.title
@@ -123,7 +128,7 @@ def test_the_longest_chain_starts_first():
 def test_seeds_differ_in_training_and_sampling_and_share_a_label():
     first, second = graph("seeds=3,5", "systems=hint").evaluations
     assert [(s.recipe.seed, s.recipe.sampling.seed) for s in (first, second)] == [(3, 3), (5, 5)]
-    assert first.recipe.init != second.recipe.init and first.label == second.label
+    assert first.model.recipe.init != second.model.recipe.init and first.label == second.label
 
 
 def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
@@ -135,7 +140,47 @@ def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
     first = mark()
     assert mark() == first != mark("data.paper-style=true")
     file.write_text("Ann ran. Bo fell.\n")
-    assert mark() != first
+    assert (second := mark()) != first
+    file.with_suffix(".target").write_text("The other half of a pair.\n")
+    assert mark() != second
+
+
+def test_the_corpus_teacher_counts(tmp_path):
+    found = []
+    for name in ("one", "other"):
+        write_corpus(tmp_path / name, {"train": stories(3), "test": stories(2)}, kind="stories", teacher=name)
+        found.append(marks("seeds=0", "systems=bart,bart-w-aux", "metrics=ppl", f"data={name}"))
+    assert [name for name in found[0] if found[0][name] == found[1][name]] == [
+        *("prepare data", "fine-tune BART, seed 0")
+    ]
+
+
+def test_systems_that_share_a_run_are_sampled_each_in_its_own_way(tmp_path):
+    (study := tmp_path / "own.yaml").write_text(
+        "extends: hint/table-2\nsettings: {baseline: wide, metrics: d-4}\n"
+        "systems: {wide: {fine-tune: hint/roc}, narrow: {fine-tune: hint/roc sampling.top_p=0.3}}\n"
+    )
+    wide, narrow = graph("seeds=0", study=str(study)).evaluations
+    assert wide.model is narrow.model and wide.fingerprint != narrow.fingerprint
+    assert (wide.recipe.sampling.top_p, narrow.recipe.sampling.top_p) == (0.9, 0.3)
+
+
+def test_a_run_is_finished_only_by_its_own_record_and_tuning():
+    def run(*more):
+        return graph("scale=small", *more, study="big-bird/table-1").runs[0]
+
+    first, retuned = run(), run("tuning.end_penalties=0,9")
+    first.run.model.mkdir(parents=True)
+    (first.run.model / "longloom.json").touch()
+    assert not first.is_finished()
+    first.finish(first.tuning, 1.0)
+    assert run().is_finished() and retuned.output == first.output and not retuned.is_finished()
+    first.begin()
+    assert not run().is_finished()
+
+
+def test_a_title_holds_no_password():
+    assert "secret" not in design("teacher=https://me:secret@127.0.0.1/teacher").title
 
 
 @pytest.mark.parametrize(
@@ -147,6 +192,12 @@ def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
         (["hint/table-2", "systems=Golden"], "No system is trained"),
         (["hint/table-2", "systems=HINT", "baseline=BART"], "not among the systems"),
         (["hint/table-2", "seed=1"], "seeds=0,1,2"),
+        (["hint/table-2", "hint.order_weight=0.5"], "one system at a time"),
+        (["hint/table-7", "post-train.hint.margin=0.3"], "delta-0-01.post-train.hint.margin"),
+        (["hint/table-2", "judge.device=cpu"], "for the whole study"),
+        (["hint/table-2", "metrics=ppl"], "Plan&Write has none"),
+        (["hint/table-2", "hint.fine-tune.max_tokens=64"], "HINT has its own max_tokens"),
+        (["hint/table-2", f"data={','.join(['a-long-name-of-a-file.csv'] * 15)}"], "there is no"),
         (["hint/table-2", "seeds=one"], "whole numbers"),
         (["hint/table-2", "finetune.steps=3"], "Did you mean 'fine-tune.steps'"),
         (["hint/table-2", "fine-tune.lr=-1"], "lr is -1.0"),

@@ -2,8 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, Roberta
 from longloom.data_shards.errors import InputError, first_line
 from longloom.trainer.models.bart_files import WEIGHTS, open_tensors
 from longloom.trainer.models.judge import LABELS, JudgeModel
+from longloom.trainer.models.stock_files import quietly
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import RandomModel
 
@@ -107,7 +107,7 @@ class JudgeFiles:
 
 
 def _read_classifier(folder: Path, config: Any, has_head: bool) -> Any:
-    with _quietly():
+    with quietly():
         classifier, report = AutoModelForSequenceClassification.from_pretrained(
             folder,
             config=config,
@@ -125,18 +125,3 @@ def _read_classifier(folder: Path, config: Any, has_head: bool) -> Any:
     for parameter in classifier.parameters():
         parameter.data = parameter.data.clone()  # So that the model outlives the file, which may be pruned.
     return classifier
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Without the progress bar and the table of missing weights, which we check ourselves."""
-    settings: Any = transformers.logging
-    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    try:
-        yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if has_bars:
-            settings.enable_progress_bar()
