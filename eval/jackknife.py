@@ -73,6 +73,6 @@ def interval_between_texts(metric: str, values: Sequence[float], runs: Sequence[
         low, high = (middle - half) / (1 + pull), (middle + half) / (1 + pull)
         return [max(0.0, min(low, value)), min(1.0, max(high, value))]
     if family.scale is Scale.POSITIVE:
-        factor = math.exp(reach / value) if value else 1.0
+        factor = math.exp(min(reach / value, 50)) if value else 1.0  # Two texts could overflow it.
         return [value / factor, value * factor]
     return [max(-1.0, value - reach), min(1.0, value + reach)]

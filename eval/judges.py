@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, absolute
 from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import file_sha256
+from longloom.eval.metrics.judged import Verdict
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.bart_files import WEIGHTS
 from longloom.trainer.models.card import CARD, JudgeCard, find_model, locate_model
@@ -33,23 +35,23 @@ class Judge:
         self.layout = JudgeLayout(files.tokenizer(), card.conventions, card.max_tokens)
         self._but_spacing = replace(card.conventions, spaced_punctuation=False)
         self.accuracy = card.accuracy
-        backbone = Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone
-        accuracy = "none" if card.accuracy is None else f"{card.accuracy:.3f}"
-        self.signature = (
-            f"judge:{file_sha256(folder / WEIGHTS)[:12]}|backbone:{backbone}|max_tokens:{card.max_tokens}"
-            f"|accuracy:{accuracy}|held_out:{card.held_out}"
-        )
+        self.signature = _signature(folder)
 
     def scores(self, prompts: Sequence[str], texts: Sequence[str]) -> list[float]:
         """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
-        stories = zip(prompts, texts, strict=True)
-        readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in stories]
-        if cut := sum(reading.truncated for reading in readings):
+        verdicts = self.verdicts(prompts, texts)
+        if cut := sum(verdict.truncated for verdict in verdicts):
             log.warning(
                 "The %s judge reads %d tokens, so %d of %d texts were cut.",
-                *(self.card.aspect, self.card.max_tokens, cut, len(readings)),
+                *(self.card.aspect, self.card.max_tokens, cut, len(verdicts)),
             )
-        return self.probabilities(readings)
+        return [verdict.probability for verdict in verdicts]
+
+    def verdicts(self, prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
+        stories = zip(prompts, texts, strict=True)
+        readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in stories]
+        found = zip(self.probabilities(readings), readings, strict=True)
+        return [Verdict(probability, reading.truncated, self.signature) for probability, reading in found]
 
     def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
         waiting = sorted(range(len(readings)), key=lambda index: -len(readings[index].tokens))
@@ -66,8 +68,13 @@ class Judge:
 
     def _styled(self, text: str) -> str:
         """Case and names are safe to convert twice. Spacing is not: tokenizers differ in their details."""
-        is_spaced = Conventions.detect([split_sentences(text)]).spaced_punctuation
-        return (self._but_spacing if is_spaced else self.card.conventions).apply(text)[0]
+        found, own = Conventions.detect([split_sentences(text)]), self.card.conventions
+        foreign = Conventions(
+            lower_case=found.lower_case and found.spaced_punctuation and not own.lower_case,
+            placeholders=found.placeholders and not own.placeholders,
+            spaced_punctuation=found.spaced_punctuation and not own.spaced_punctuation,
+        )
+        return (self._but_spacing if found.spaced_punctuation else own).apply(foreign.undo(text, {}))[0]
 
 
 _loaded: dict[tuple[str, str], tuple[object, Judge]] = {}
@@ -86,13 +93,38 @@ def check_judge(path: str | Location, aspect: str) -> JudgeCard:
     return card
 
 
+def judge_signature(path: str | Location, aspect: str) -> str:
+    """That of `load_judge`'s judge, without loading it."""
+    check_judge(path, aspect)
+    return _signature(find_model(path))
+
+
+def _signature(folder: Path) -> str:
+    card = JudgeCard.read(folder)
+    backbone = Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone
+    accuracy = "none" if card.accuracy is None else f"{card.accuracy:.3f}"
+    return (
+        f"judge:{_digest(folder, _version(folder))}|backbone:{backbone}|max_tokens:{card.max_tokens}"
+        f"|accuracy:{accuracy}|held_out:{card.held_out}"
+    )
+
+
+@cache
+def _digest(folder: Path, version: object) -> str:
+    return file_sha256(folder / WEIGHTS)[:12]
+
+
+def _version(folder: Path) -> tuple[object, ...]:
+    files = ((folder / name).stat() for name in (CARD, WEIGHTS))
+    return folder.resolve(), *((file.st_ino, file.st_size, file.st_mtime_ns) for file in files)
+
+
 def load_judge(path: str | Location, aspect: str, device: str | None = None) -> Judge:
     """From a run folder or a model folder. It is read again only if the stored model has changed."""
     check_judge(path, aspect)
     folder = find_model(path)
     place = torch.device(device) if device and ":" in device else choose_device(device or "auto")
-    files = [(folder / name).stat() for name in (CARD, WEIGHTS)]
-    version = folder.resolve(), [(file.st_ino, file.st_size, file.st_mtime_ns) for file in files]
+    version = _version(folder)
     key = str(absolute(locate_model(path))), str(place)
     if key not in _loaded or _loaded[key][0] != version:
         _loaded[key] = version, Judge(folder, place)

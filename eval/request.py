@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
@@ -18,9 +19,16 @@ from longloom.eval.rescoring import recover_statistics
 from longloom.eval.scoring import Scores
 from longloom.trainer.lease import check_leases
 from longloom.trainer.models.card import Card
-from longloom.trainer.recipe import Recipe, check_bounds
+from longloom.trainer.recipe import ASPECTS, Recipe, check_bounds
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 from longloom.trainer.tasks.task import task_class
+
+log = logging.getLogger(__name__)
+
+_WARNINGS = {
+    "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, which flatters bpb.",
+    **{f"cut_for_{name}": f"The {name} judge read only the start of %d text(s)." for name in ASPECTS},
+}
 
 
 class Evaluator(Protocol):
@@ -136,7 +144,7 @@ def evaluate_here(request: Request, report: Callable[[float], None] = lambda don
     for share in request.shares():
         found += evaluator.measure(share)
         report(len(found))
-    return evaluator.summarise(found)
+    return evaluator.summarise(found).with_warnings()
 
 
 def digest(settings: object) -> str:
@@ -197,6 +205,13 @@ class Findings:
 
     def figures(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("samples", "statistics")}
+
+    def with_warnings(self) -> "Findings":
+        """For the process that faces the user. Nobody sees what an actor logs."""
+        for count, warning in _WARNINGS.items():
+            if self.counts.get(count):
+                log.warning(warning, self.counts[count])
+        return self
 
     def write_samples(self, path: Location) -> None:
         """As JSON Lines that `score` reads."""

@@ -13,7 +13,7 @@ from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
 from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
 from longloom.eval.metrics.families import Rows
-from longloom.eval.metrics.judged import judge_signatures, judge_texts
+from longloom.eval.metrics.judged import Verdict, judge_signatures, judge_texts, rows_of
 from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
 from longloom.trainer.recipe import ASPECTS, Judges
 
@@ -102,7 +102,7 @@ def score_texts(
     teacher: str = DEFAULT_TEACHER,
     device: str | None = None,
     judges: Judges | None = None,
-    judged: Mapping[str, Sequence[float]] | None = None,
+    judged: Mapping[str, Sequence[Verdict]] | None = None,
 ) -> Scores:
     """Score texts, given without their prompts. `references[i]` holds all the references of `texts[i]`.
 
@@ -117,7 +117,7 @@ def score_texts(
             )
     if any(map(needs_references, names)):
         _check_references(references)
-    signatures = judge_signatures(names, judges, device)
+    signatures = judge_signatures(names, judges)
 
     pairs = max((_parse(name)[1] for name in names if needs_teacher(name)), default=0)
     scorer = _Scorer(texts, references or (), prompts or [""] * len(texts), teacher, device, pairs)
@@ -127,8 +127,10 @@ def score_texts(
         judged = judge_texts(names, judges, scorer.prompts, texts, device)
     for name in names:
         if name in signatures:
-            rows: Rows = [[probability, 1] for probability in judged[name]]
-            value = fmean(judged[name]) if rows else 0.0
+            rows = rows_of(name, judged[name], signatures[name])
+            value = fmean(probability for probability, _ in rows) if rows else 0.0
+            if cut := sum(verdict.truncated for verdict in judged[name]):
+                scores.counts[f"cut_for_{name}"] = cut
             scores.add(name, value, rows, f"{signatures[name]}|{scorer.prompted}")
         else:
             family, n = _parse(name)

@@ -18,7 +18,7 @@ from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.eval.metrics import heads
 from longloom.eval.metrics.families import Rows
-from longloom.eval.metrics.judged import check_judges, judge_signatures, judge_texts
+from longloom.eval.metrics.judged import Verdict, check_judges, judge_signatures, judge_texts
 from longloom.eval.metrics.perplexity import perplexity, scored_bytes, story_loss
 from longloom.eval.metrics.tally import add_rows, ratio
 from longloom.eval.request import Findings, Request, check_split, digest, digest_of_texts, refuse_options
@@ -109,7 +109,7 @@ def _check_task(task: str, metrics: Sequence[str]) -> None:
 
 def _judge_settings(metrics: Sequence[str], judges: Judges) -> dict[str, Any]:
     """A judge is known by its signature, wherever it lies, and only if a metric uses it."""
-    signatures = judge_signatures(metrics, judges, "cpu")
+    signatures = judge_signatures(metrics, judges)
     return {"judges": signatures} if signatures else {}
 
 
@@ -124,7 +124,7 @@ class Measured:
     order: heads.Scored | None = None
     written: Written | None = None
     scored_bytes: tuple[int, bool] | None = None
-    judged: dict[str, float] = field(default_factory=dict)
+    judged: dict[str, Verdict] = field(default_factory=dict)
 
 
 class StoryEvaluator:
@@ -246,7 +246,6 @@ class StoryEvaluator:
         scores.counts["scored_bytes"] = int(sum(sizes))
         if lossy := sum(not m.scored_bytes[1] for m in found if m.scored_bytes):
             scores.counts["misspelt_references"] = lossy
-            log.warning("The vocabulary cannot spell %d reference(s) exactly, which flatters bpb.", lossy)
 
 
 def score_references(
@@ -290,7 +289,7 @@ def _score_samples(
     teacher: str,
     judges: Judges,
     device: torch.device,
-    judged: Mapping[str, Sequence[float]] | None = None,
+    judged: Mapping[str, Sequence[Verdict]] | None = None,
 ) -> None:
     scores = score_texts(
         [story["text"] for story in findings.samples],

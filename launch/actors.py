@@ -74,7 +74,7 @@ class Actors(AbstractContextManager["Actors"]):
             found.update(zip(share, measured, strict=True))
         in_order = [found[index] for index in range(len(found))]
         call = idle[-1].summarise.remote(self._requests, request, self.threads, in_order)
-        return _first_result([call], lambda: report(len(found)))[1]
+        return _first_result([call], lambda: report(len(found)))[1].with_warnings()
 
     def _await_places(self, tick: Callable[[], None]) -> None:
         deadline = time.monotonic() + START_SECONDS

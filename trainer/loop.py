@@ -1,6 +1,7 @@
 """The training loop. It knows no task: a model returns sums, and the loop divides by the global counts."""
 
 import json
+import logging
 import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -26,6 +27,8 @@ from longloom.trainer.peers import FAULTS, of_rank_zero, raise_first, together
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import Batch, make_task, training_stream
+
+log = logging.getLogger(__name__)
 
 _STEPS_FETCHED_AHEAD = 8
 
@@ -114,7 +117,13 @@ class Loop:
             self._announce("validating")
             means = self.validate()
             self._require_finite("the validation loss", math.isfinite(loss := means["loss"]), step)
-            self._log({f"val_{name}": value for name, value in means.items()})
+            if any(weight and name in means for name, weight in self.task.terms.items()):
+                self._log({f"val_{name}": value for name, value in means.items()})
+            else:
+                loss = None
+                log.warning(
+                    "No validation record gives an example, so the last checkpoint counts as the best."
+                )
         if loss is None or self.progress.best_loss is None or loss < self.progress.best_loss:
             self.progress = replace(self.progress, best_step=step, best_loss=loss)
         self._save()

@@ -145,7 +145,9 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         cache=settled(cache) if cache else None,
         deepspeed=settled(recipe.deepspeed) if recipe.deepspeed else recipe.deepspeed,
         backbone=model(recipe.backbone),
-        judges=Judges(**{aspect: path and settled(path) for aspect, path in vars(recipe.judges).items()}),
+        judges=Judges(
+            **{aspect: path and str(absolute(path)) for aspect, path in vars(recipe.judges).items()}
+        ),
         teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )

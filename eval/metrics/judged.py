@@ -1,13 +1,17 @@
 """Relatedness and Order: the mean probability that a trained judge gives to a text being human."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, RunError
+from longloom.eval.metrics.families import Rows
 from longloom.trainer.recipe import ASPECTS, Judges
 
-if TYPE_CHECKING:
-    from longloom.eval.judges import Judge
+
+class Verdict(NamedTuple):
+    probability: float
+    truncated: bool
+    signature: str
 
 
 def check_judges(metrics: Sequence[str], judges: Judges | None) -> dict[str, str]:
@@ -25,8 +29,12 @@ def check_judges(metrics: Sequence[str], judges: Judges | None) -> dict[str, str
     return paths
 
 
-def judge_signatures(metrics: Sequence[str], judges: Judges | None, device: str | None) -> dict[str, str]:
-    return {name: judge.signature for name, judge in _loaded(metrics, judges, device).items()}
+def judge_signatures(metrics: Sequence[str], judges: Judges | None) -> dict[str, str]:
+    if not (paths := check_judges(metrics, judges)):
+        return {}
+    from longloom.eval.judges import judge_signature
+
+    return {name: judge_signature(path, name) for name, path in paths.items()}
 
 
 def judge_texts(
@@ -35,14 +43,18 @@ def judge_texts(
     prompts: Sequence[str],
     texts: Sequence[str],
     device: str | None,
-) -> dict[str, list[float]]:
-    """Each text's probability of being human, by metric."""
-    return {name: judge.scores(prompts, texts) for name, judge in _loaded(metrics, judges, device).items()}
-
-
-def _loaded(metrics: Sequence[str], judges: Judges | None, device: str | None) -> dict[str, "Judge"]:
+) -> dict[str, list[Verdict]]:
     if not (paths := check_judges(metrics, judges)):
         return {}
     from longloom.eval.judges import load_judge
 
-    return {name: load_judge(path, name, device) for name, path in paths.items()}
+    return {name: load_judge(path, name, device).verdicts(prompts, texts) for name, path in paths.items()}
+
+
+def rows_of(name: str, verdicts: Sequence[Verdict], signature: str) -> Rows:
+    if any(verdict.signature != signature for verdict in verdicts):
+        raise RunError(
+            f"The {name} judge changed during the evaluation: its run is still training. "
+            "Name a copy of its model, or wait for the run to end."
+        )
+    return [[verdict.probability, 1] for verdict in verdicts]

@@ -61,6 +61,8 @@ def demo(
         train(recipe)
     log.info("%s Fine-tuning on the stories, while an actor evaluates.", next(stages))
     summary = train(fine_tuning)
+    if judging.keys() - summary["metrics"].keys():  # It was trained and scored before there were judges.
+        summary["metrics"] |= _scored_again(fine_tuning)
     log.info("%s Writing stories.", next(stages))
     from longloom.trainer.decoding.storyteller import Storyteller
 
@@ -86,6 +88,20 @@ def demo(
     results.print(
         f'\nNext: longloom generate {fine} "Your first sentence."   or: longloom ui', soft_wrap=True
     )
+
+
+def _scored_again(recipe: "Recipe") -> dict[str, float]:
+    from longloom.data_shards.corpus import Corpus
+    from longloom.data_shards.locations import absolute
+    from longloom.eval.kinds import request_of_run
+    from longloom.launch.evaluating import evaluate
+    from longloom.trainer.plan import Run, resolved
+    from longloom.trainer.run_folder import RunFolder
+
+    corpus, run = Corpus(absolute(recipe.data)), RunFolder(absolute(recipe.out))
+    step = run.checkpoints.latest().best_step
+    request = request_of_run(Run(resolved(recipe, corpus), corpus, run), run.model, step).changed({})
+    return evaluate(request, recipe.evaluation.actors, recipe.cluster).metrics
 
 
 def _judge_recipe(aspect: str, overrides: list[str], out: Path) -> "Recipe":

@@ -1,5 +1,6 @@
 """Stored judges: their scores, their loading and their own evaluation."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -9,10 +10,14 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import longloom
 from longloom.data_shards.conventions import Conventions
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.judges import check_judge, load_judge
+from longloom.eval.metrics.judged import judge_texts
+from longloom.eval.request import Findings
+from longloom.eval.scoring import score_texts
 from longloom.trainer.models.card import JudgeCard
+from longloom.trainer.recipe import Judges
 from tests.judges import lively_judge
 from tests.samples import make_corpus, stories
 
@@ -55,6 +60,37 @@ def test_prose_and_the_corpus_style_score_alike(stored, tmp_path):
 def test_cut_texts_are_counted_in_a_warning(stored, caplog):
     load_judge(stored, "order").scores(["", "", ""], ["a" * 126, "a" * 127, "a" * 900])
     assert "2 of 3 texts were cut" in caplog.text
+
+
+def test_a_judge_of_prose_reads_styled_text_as_prose(stored):
+    judge = load_judge(stored, "order")
+    styled = judge.scores(["[MALE] did n't go ."], ["then [FEMALE] sang , at last ."])
+    assert styled == judge.scores(["John didn't go."], ["Then Mary sang, at last."])
+
+
+def test_cut_texts_reach_the_counts_and_the_user(stored, caplog):
+    scores = score_texts(["a" * 900, "b"], ["order"], judges=Judges(order=str(stored)))
+    Findings(1, {}, counts=scores.counts).with_warnings()
+    assert scores.counts["cut_for_order"] == 1 and "only the start of 1 text" in caplog.text
+
+
+def test_scores_never_carry_another_judges_signature(stored, tmp_path):
+    judges = Judges(order=str(folder := with_card(stored, tmp_path / "model")))
+    judged = judge_texts(["order"], judges, PROMPTS, TEXTS, "cpu")
+    replace(JudgeCard.read(folder), accuracy=0.9).write(folder)
+    with pytest.raises(RunError, match="changed during the evaluation"):
+        score_texts(TEXTS, ["order"], judges=judges, judged=judged)
+
+
+def test_a_configuration_cannot_point_to_a_pickle(stored, tmp_path, monkeypatch):
+    folder = with_card(stored, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text()) | {"transformers_weights": "adapter_model.bin"}
+    (folder / "config.json").write_text(json.dumps(config))
+    torch.save({}, folder / "adapter_model.bin")
+    monkeypatch.setattr(torch, "load", None)
+    assert load_judge(folder, "order").scores(PROMPTS, TEXTS) == load_judge(stored, "order").scores(
+        PROMPTS, TEXTS
+    )
 
 
 def test_a_judge_is_loaded_once_and_again_when_it_changes(stored, corpus, tmp_path):

@@ -1,5 +1,6 @@
 import itertools
 import json
+import math
 from dataclasses import astuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from scipy import stats
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.jackknife import Jackknife
+from longloom.eval.jackknife import Jackknife, interval_between_texts
 from longloom.eval.metrics import heads
 from longloom.eval.permutation import permutation_variance
 from longloom.eval.request import Findings
@@ -172,3 +173,9 @@ def test_stored_findings_come_back_even_without_their_statistics(make, tmp_path)
     (samples := run.samples / f"{name}.jsonl").write_text("{")
     with pytest.raises(InputError, match=f"{samples.name} is damaged"):
         Findings.read(run, name)
+
+
+def test_two_very_unlike_texts_have_a_finite_interval():
+    value = math.exp(340 / 105)
+    low, high = interval_between_texts("ppl", [value], [[[300, 100], [40, 5]]])
+    assert 0 < low < value < high < math.inf

@@ -11,12 +11,12 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForSequenceClassification, RobertaConfig
+from transformers import AutoModelForSequenceClassification, RobertaConfig
 
 from longloom.data_shards.errors import InputError, first_line
 from longloom.trainer.models.bart_files import WEIGHTS, open_tensors
 from longloom.trainer.models.judge import LABELS, JudgeModel
-from longloom.trainer.models.stock_files import quietly
+from longloom.trainer.models.stock_files import quietly, read_config
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import RandomModel
 
@@ -40,7 +40,7 @@ class JudgeFiles:
         with open_tensors(folder / WEIGHTS):
             pass
         try:
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            config = read_config(folder / "config.json")
             if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.is_encoder_decoder:
                 raise ValueError(f"a {config.model_type} model is no encoder")
             files = cls(config, folder, folder)

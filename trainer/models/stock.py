@@ -60,13 +60,16 @@ class StockBody(nn.Module):
         return states[0][mask.bool() & (mask.cumsum(1) > mask.new_tensor(skipped)[:, None])]
 
     def recompute_activations(self, on: bool) -> None:
-        network = self.network
-        # transformers has renamed these methods, and warns of the old names.
-        name = "activation" if hasattr(network, "activation_checkpointing_enable") else "gradient"
-        if not on:
-            getattr(network, f"{name}_checkpointing_disable")()
-        elif network.supports_gradient_checkpointing:
-            getattr(network, f"{name}_checkpointing_enable")({"use_reentrant": False})
-        else:
-            kind = self.shape.config.model_type
-            raise InputError(f"A '{kind}' model cannot recompute activations. Drop activation_checkpointing.")
+        recompute_activations(self.network, on)
+
+
+def recompute_activations(network: Any, on: bool) -> None:
+    # transformers has renamed these methods, and warns of the old names.
+    name = "activation" if hasattr(network, "activation_checkpointing_enable") else "gradient"
+    if not on:
+        getattr(network, f"{name}_checkpointing_disable")()
+    elif network.supports_gradient_checkpointing:
+        getattr(network, f"{name}_checkpointing_enable")({"use_reentrant": False})
+    else:
+        kind = network.config.model_type
+        raise InputError(f"A '{kind}' model cannot recompute activations. Drop activation_checkpointing.")

@@ -70,7 +70,7 @@ def _refusing(folder: Path) -> Iterator[None]:
 def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
     """A model that we exported has its markers already. Any other is given them."""
     with _refusing(folder):
-        config = _read_config(folder / "config.json")
+        config = _writers_config(folder / "config.json")
         limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
         positions = min((limit for limit in limits if limit and limit > 0), default=None)
         stored_rows, width = _head_shape(config)
@@ -132,7 +132,9 @@ def write_stock(folder: Path, state: Mapping[str, Tensor], shape: StockShape, vo
     vocabulary.save(folder, shape.max_position_embeddings)
 
 
-def _read_config(path: Path) -> Any:
+def read_config(path: Path) -> Any:
+    """Without the keys by which `transformers` would run code or open other files."""
+
     def wanted(entries: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in entries.items() if key.lstrip("_") not in _IGNORED_KEYS}
 
@@ -141,7 +143,12 @@ def _read_config(path: Path) -> Any:
         raise ValueError(f"transformers has no '{name}' model, and a model's own code is never run")
     if given.get("quantization_config"):
         raise ValueError("its weights are quantised")
-    config = transformers.CONFIG_MAPPING[name].from_dict(given)
+    return transformers.CONFIG_MAPPING[name].from_dict(given)
+
+
+def _writers_config(path: Path) -> Any:
+    config = read_config(path)
+    name = config.model_type
     if config.is_encoder_decoder:
         writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
     elif type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(

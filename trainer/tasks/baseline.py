@@ -1,6 +1,6 @@
 """What the baselines with objectives of their own share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import Draw
 from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.extra_weights import ExtraWeights
 from longloom.trainer.models.hint import HintModel
@@ -27,7 +26,6 @@ class BaselineTask(HintTask):
                 "Give hint.order_weight=0 hint.similarity_weight=0."
             )
         super().__init__(recipe, corpus, checkpoint)
-        self._draws_in_a_batch = recipe.micro_batch or recipe.batch
         self._restored_from = checkpoint
         if not checkpoint and recipe.init:
             origin = find_model(recipe.init)
@@ -47,7 +45,3 @@ class BaselineTask(HintTask):
             for weights in self.extra_weights:
                 weights.load(self._restored_from, model.get_submodule(weights.name))
         return model
-
-    def _grouped(self, draws: Sequence[Draw]) -> Iterator[Sequence[Draw]]:
-        size = self._draws_in_a_batch
-        return (draws[start : start + size] for start in range(0, len(draws), size))

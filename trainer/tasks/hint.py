@@ -1,6 +1,6 @@
 """The HINT task: post-training with all three losses, or fine-tuning with the first alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -91,9 +91,12 @@ class HintTask:
         return examples_of(draw, self.layout, order="loss_order" in self.terms, vectors=vectors)
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
-        size = self._recipe.micro_batch or self._recipe.batch
-        groups = (draws[start : start + size] for start in range(0, len(draws), size))
+        groups = self._grouped(draws)
         return [collate([example for draw in group for example in self.examples(draw)]) for group in groups]
+
+    def _grouped(self, draws: Sequence[Draw]) -> Iterator[Sequence[Draw]]:
+        size = self._recipe.micro_batch or self._recipe.batch
+        return (draws[start : start + size] for start in range(0, len(draws), size))
 
     def empty_batch(self) -> HintBatch:
         return collate([Example(self.layout.story("", []), human=False)])

@@ -14,6 +14,7 @@ from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.models.card import JudgeCard, find_model
 from longloom.trainer.models.judge import JudgeBatch, JudgeModel
 from longloom.trainer.models.judge_files import JudgeFiles
+from longloom.trainer.models.stock import recompute_activations
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.judge_examples import JudgeLayout, Pair
@@ -86,7 +87,7 @@ class JudgeTask:
         # They are up to half of the weights, and a corpus of stories would move only the few that it uses.
         model.classifier.get_input_embeddings().requires_grad_(not self._pretrained)
         if recipe.activation_checkpointing:
-            model.classifier.gradient_checkpointing_enable({"use_reentrant": False})
+            recompute_activations(model.classifier, True)
         return model.train()
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
