@@ -34,7 +34,7 @@ scales:
     validation_limit: 100
     evaluation.actors: 0
     post-train.steps: 150
-    fine-tune.steps: 250
+    fine-tune.steps: 200
     evaluation.batch: 125
     judge.backbone: distilbert/distilroberta-base
     judge.steps: 450
