@@ -84,9 +84,10 @@ def test_every_study_runs_to_its_table(cli, shared_ray, parallel, tmp_path, monk
         ("table-2", 13, 36),
         ("table-6", 3, 3),
         ("table-7", 6, 15),
-        ("table-3", 11, 21),
+        ("table-3", 11, 22),
     ):
-        summary = cli("reproduce", f"hint/{study}", *TINY, "--json").json
+        other_corpus = ["data.split=70/15/15"] * (study == "table-3")
+        summary = cli("reproduce", f"hint/{study}", *TINY, *other_corpus, "--json").json
         table = Path(summary["reports"]["markdown"]).read_text()
         assert len(summary["systems"]) == rows and len(states(summary, "done")) == stages
         assert all(name.partition("&")[0] in table for name in summary["systems"])
