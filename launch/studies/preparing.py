@@ -73,6 +73,8 @@ class Prepare(Stage):
         log.warning("%s.", ", ".join(counts))
 
     def cost(self, machine: Machine) -> Cost:
+        if self.place is not None and not self.arguments:
+            return Cost(seconds=0, disk=0)
         return estimates.preparation(self.file_bytes, self.source)
 
 

@@ -66,6 +66,12 @@ def test_table_2_has_the_papers_rows_and_shares_its_post_training(cli):
     assert "evaluate Golden" in cli("reproduce", "hint/table-2", "scale=small", "--dry-run").out
 
 
+def test_a_prepared_corpus_costs_nothing_to_prepare(cli, corpus):
+    outline = cli("reproduce", "hint/table-2", f"data={corpus.path}", "--dry-run", "--json").json
+    costs = {stage["name"]: (stage["seconds"], stage["bytes"]) for stage in outline["stages"]}
+    assert costs["prepare data"] == (0, 0) and min(costs["prepare books"]) > 0
+
+
 def test_studies_share_stages():
     two, three, six, seven = (marks("seeds=0", study=f"hint/table-{n}") for n in (2, 3, 6, 7))
     assert three["post-train HINT, seed 0"] == two["post-train HINT, seed 0"]
