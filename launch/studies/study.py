@@ -105,14 +105,28 @@ def _content(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
         _locate(_text(path, "extends", own["extends"]), path.parent), (*extending, path.resolve())
     )
     scales = [_mapping(path, "scales", side.get("scales", {})) for side in (base, own)]
+    dropped = tuple(_scopes(base) - _scopes(base | own))
 
     def both(key: str, sides: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        return {
-            name: value for side in sides for name, value in _mapping(path, key, side.get(key, {})).items()
-        }
+        inherited, added = (_mapping(path, key, side.get(key, {})) for side in sides)
+        return {name: value for name, value in inherited.items() if not name.startswith(dropped)} | added
 
     merged = {name: both(name, scales) for name in scales[0] | scales[1]}
     return base | own | {"settings": both("settings", (base, own)), "scales": merged}
+
+
+def _scopes(content: Mapping[str, Any]) -> set[str]:
+    """How the settings of one phase, or of one system's run, begin. They go with what they are for."""
+    phases, systems = (
+        found if isinstance(found := content.get(key), dict) else {} for key in ("phases", "systems")
+    )
+    runs = {
+        f"{slug(name)}.{phase}."
+        for name, steps in systems.items()
+        for phase in steps
+        if isinstance(steps, dict)
+    }
+    return runs | {f"{phase}." for phase in phases}
 
 
 def _plain(path: Path, node: yaml.Node | None, depth: int = 0) -> Any:

@@ -37,10 +37,12 @@ def marks(*overrides, study="hint/table-2"):
 
 
 @pytest.mark.parametrize("study", sorted(bundled_studies()))
-def test_every_study_has_a_dry_run_at_both_scales(cli, tmp_path, study):
-    paper, small = (
-        cli("reproduce", study, *scale, "--dry-run", "--json").json for scale in ([], ["scale=small"])
+def test_every_study_has_a_dry_run_at_every_scale(cli, tmp_path, study):
+    paper, small, tiny = (
+        cli("reproduce", study, *scale, "--dry-run", "--json").json
+        for scale in ([], ["scale=small"], ["scale=tiny"])
     )
+    assert tiny["systems"] == paper["systems"]
     assert paper["seconds"] > 10 * small["seconds"] > 0 and paper["bytes"] > small["bytes"] > 0
     assert (paper["seeds"], small["seeds"]) == ([0, 1, 2], [0])
     earlier = set()
@@ -217,6 +219,17 @@ def test_bad_input_is_named(cli, tmp_path, arguments, said):
     outcome = cli("reproduce", *arguments)
     assert outcome.code == 2 and said in outcome.err
     assert not any(tmp_path.iterdir())
+
+
+def test_inherited_settings_go_with_the_system_or_phase_that_they_are_for(tmp_path):
+    (study := tmp_path / "own.yaml").write_text(
+        "extends: hint/table-2\nsettings: {metrics: ppl}\nsystems: {BART: {fine-tune: hint/roc}}\n"
+        "phases: {fine-tune: {corpus: data, recipe: hint/roc}}\n"
+    )
+    for scale, steps in (("tiny", 2), ("small", 200)):
+        assert design(f"scale={scale}", study=str(study)).systems["BART"]["fine-tune"].steps == steps
+    with pytest.raises(InputError, match="is not a key"):
+        design("gpt-2.fine-tune.lr=1", study=str(study))
 
 
 def test_a_users_study_extends_a_bundled_one(tmp_path):
