@@ -11,7 +11,7 @@ import longloom
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
 from longloom.trainer.decoding import storyteller
-from longloom.trainer.decoding.cache import CachedDecoder
+from longloom.trainer.decoding.cache import CachedDecoder, Encoded
 from longloom.trainer.decoding.nucleus import sample_nucleus
 from longloom.trainer.decoding.stories import sample_stories
 from longloom.trainer.models.packing import Packed
@@ -74,6 +74,31 @@ def test_the_cache_gives_the_full_passs_states_as_it_grows_and_rows_leave(task):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("source", [[4], [11, 12, 13, 14, 15]])
+def test_a_row_that_starts_again_sees_nothing_of_its_past_and_disturbs_no_other(task, source):
+    body, first = lively_model(task).body, [[5, 6, 7], [8, 9]]
+    targets = torch.randint(200, (2, 70), generator=torch.Generator().manual_seed(0))
+    decoder = CachedDecoder(body, Packed.of(first))
+    decoder.feed(targets[:, :40])
+    decoder.restart([0], Encoded.of(body, Packed.of([[3, 3], source])), [1])
+    states = torch.stack([decoder.advance(column) for column in targets[:, 40:].T], 1)
+    expected = body(Packed.of([source, first[1]]), Packed.of([targets[0, 40:], targets[1]]))
+    torch.testing.assert_close(states[0], expected[:30], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(states[1], expected[-30:], atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_the_batch_stays_full_while_stories_wait(exported):
+    teller, rows, reports = longloom.load(exported, precision="fp32"), [], []
+    prompts = [f"{'Go. ' * (number % 7)}{number}" for number in range(30)]
+    alone = teller.write(prompts, batch=1, max_tokens=40)
+    teller.model.body.decoder.register_forward_pre_hook(lambda module, given: rows.append(len(given[0])))
+    assert teller.write(prompts, batch=4, max_tokens=40, report=reports.append) == alone
+    assert rows == sorted(rows, reverse=True) and rows[0] == 4 and reports == list(range(1, 31))
+    assert len({len(story.text) for story in alone}) > 5
+
+
+@torch.no_grad()
 def test_dis_follows_sen_and_nothing_else(exported):
     teller = longloom.load(exported, precision="fp32")
     layout, randoms = teller.layout, [np.random.default_rng(seed) for seed in range(16)]
@@ -107,7 +132,7 @@ def test_a_user_types_and_reads_ordinary_prose(tmp_path, monkeypatch):
     task = make_task(tiny_recipe(styled, "unused"), styled)
     teller, seen = longloom.load(save_model(task, task.build_model(), tmp_path / "model")), []
 
-    def echo(body, layout, sources, sampling, randoms):
+    def echo(body, layout, sources, sampling, *more):
         seen.append(layout.vocabulary.decode(sources[0]))
         return [layout.story("", ["then [MALE] did n't sing ."]).labels[1:]]
 

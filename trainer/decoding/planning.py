@@ -1,6 +1,6 @@
 """Writing with Plan&Write: the planner samples keywords, and the writer a story that follows them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,14 +22,27 @@ class PlanningStoryteller(Storyteller):
         seed = int(random_stream(sampling.seed, Purpose.PART, *PLANNER.name.encode()).integers(2**63))
         return self.planner.sample(prompts, indices, replace(sampling, seed=seed))
 
-    def sample(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
+    def sample(
+        self,
+        prompts: Sequence[str],
+        indices: Sequence[int],
+        sampling: Sampling,
+        batch: int | None = None,
+        report: Callable[[float], None] = lambda done: None,
+    ) -> list[Written]:
         """A story whose plan was stopped at the token limit counts as stopped too."""
-        plans = self.plan(prompts, indices, sampling)
-        planned = [with_plan(prompt, plan.sentences) for prompt, plan in zip(prompts, plans, strict=True)]
-        return [
-            replace(story, finished=story.finished and plan.finished)
-            for story, plan in zip(super().sample(planned, indices, sampling), plans, strict=True)
-        ]
+        stories: list[Written] = []
+        size = batch or max(1, len(prompts))
+        for start in range(0, len(prompts), size):
+            some, own = prompts[start : start + size], indices[start : start + size]
+            plans = self.plan(some, own, sampling)
+            planned = [with_plan(prompt, plan.sentences) for prompt, plan in zip(some, plans, strict=True)]
+            stories += [
+                replace(story, finished=story.finished and plan.finished)
+                for story, plan in zip(super().sample(planned, own, sampling), plans, strict=True)
+            ]
+            report(len(stories))
+        return stories
 
 
 def with_planner(teller: Storyteller, folder: Path) -> Storyteller:

@@ -92,11 +92,7 @@ class Storyteller:
                 raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
         conventions = self.card.conventions
         styled = [(prompt, {}) if raw else conventions.apply(" ".join(prompt.split())) for prompt in prompts]
-        stories: list[Written] = []
-        for start in range(0, len(styled), batch):
-            group = [prompt for prompt, _ in styled[start : start + batch]]
-            stories += self.sample(group, range(start, start + len(group)), sampling)
-            report(len(stories))
+        stories = self.sample([prompt for prompt, _ in styled], range(len(styled)), sampling, batch, report)
         if cut := sum(story.prompt_cut for story in stories):
             log.warning(
                 "%d of %d prompts were cut to %d tokens.", cut, len(stories), self.layout.prompt_limit
@@ -110,15 +106,23 @@ class Storyteller:
             for story, (_, names) in zip(stories, styled, strict=True)
         ]
 
-    def sample(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
-        """One batch, in the corpus's own style. A story depends on the seed and its prompt's index alone."""
-        sources, cuts = zip(*map(self.layout.source, prompts), strict=True)
+    def sample(
+        self,
+        prompts: Sequence[str],
+        indices: Sequence[int],
+        sampling: Sampling,
+        batch: int | None = None,
+        report: Callable[[float], None] = lambda done: None,
+    ) -> list[Written]:
+        """In the corpus's own style. A story depends on the seed and its prompt's index alone."""
+        read = [self.layout.source(prompt) for prompt in prompts]
+        sources, end = [source for source, _ in read], self.layout.vocabulary.end
         randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
         with self.inference():
-            stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms)
-        end = self.layout.vocabulary.end
+            stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms, batch, report)
         return [
-            Written(self.layout.sentences(s), s[-1] == end, cut) for s, cut in zip(stories, cuts, strict=True)
+            Written(self.layout.sentences(story), story[-1] == end, cut)
+            for story, (_, cut) in zip(stories, read, strict=True)
         ]
 
     @contextmanager
