@@ -35,11 +35,6 @@ def random_stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generat
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(purpose), *place)))
 
 
-@lru_cache(maxsize=1024)
-def _permutation(size: int, seed: int, purpose: Purpose, *place: int) -> NDArray[np.int64]:
-    return random_stream(seed, purpose, *place).permutation(size)
-
-
 def _shard_sequence(sizes: tuple[int, ...], seed: int, epoch: int) -> tuple[list[int], list[int]]:
     """The epoch's shards in order, and where each starts."""
     shards = random_stream(seed, Purpose.SHARDS, epoch).permutation(len(sizes)).tolist()
@@ -67,22 +62,28 @@ class Order:
         self._sequence = lru_cache(maxsize=4)(partial(_shard_sequence, self._sizes, seed))
         self.size = sum(sizes)
         self.lanes = min(lanes, self.size)
+        self._windows = lru_cache(maxsize=4 * lanes)(self._shuffled_window)
+        self._rows = lru_cache(maxsize=max(1024, 4 * lanes))(self._shuffled_rows)
 
     def lane(self, position: int) -> int:
         return position % self.size % self.lanes
 
     def __getitem__(self, position: int) -> Sample:
+        return Sample(self.address(position), self.neighbour(position))
+
+    def address(self, position: int) -> Address:
         epoch, n = divmod(position, self.size)
-        depth, lane = divmod(n, self.lanes)
-        number, offset = divmod(depth, self._window)
-        window = self._span(lane)[number * self._window : (number + 1) * self._window]
-        index = window[_permutation(len(window), self._seed, Purpose.WINDOW, epoch, lane, number)[offset]]
-        others = [other for other in (index - 1, index + 1) if 0 <= other < self.size]
-        if not others:
-            return Sample(self._address(epoch, index), None)
+        return self._address(epoch, self._index(epoch, n))
+
+    def neighbour(self, position: int) -> Address | None:
+        epoch, n = divmod(position, self.size)
+        index = self._index(epoch, n)
+        if not (others := [other for other in (index - 1, index + 1) if 0 <= other < self.size]):
+            return None
         # Rows are shuffled in every epoch, so the adjacent record is a random one of a shard already at hand.
-        other = others[random_stream(self._seed, Purpose.NEIGHBOUR, epoch, n).integers(len(others))]
-        return Sample(self._address(epoch, index), self._address(epoch, other))
+        return self._address(
+            epoch, others[random_stream(self._seed, Purpose.NEIGHBOUR, epoch, n).integers(len(others))]
+        )
 
     def shards_reached(self, samples: int) -> set[int]:
         """Every shard that the first `samples` positions, or their neighbours, can lie in."""
@@ -97,6 +98,20 @@ class Order:
             reached.update(shards[bisect_right(starts, first) - 1 : bisect_right(starts, last)])
         return reached
 
+    def _index(self, epoch: int, n: int) -> int:
+        """Where the epoch's sample n lies in its sequence of shuffled shards."""
+        depth, lane = divmod(n, self.lanes)
+        number, offset = divmod(depth, self._window)
+        return self._windows(epoch, lane, number).item(offset)
+
+    def _shuffled_window(self, epoch: int, lane: int, number: int) -> NDArray[np.int64]:
+        window = self._span(lane)[number * self._window : (number + 1) * self._window]
+        random = random_stream(self._seed, Purpose.WINDOW, epoch, lane, number)
+        return window.start + random.permutation(len(window))
+
+    def _shuffled_rows(self, epoch: int, shard: int) -> NDArray[np.int64]:
+        return random_stream(self._seed, Purpose.ROWS, epoch, shard).permutation(self._sizes[shard])
+
     def _span(self, lane: int) -> range:
         length, longer = divmod(self.size, self.lanes)
         start = lane * length + min(lane, longer)
@@ -106,5 +121,4 @@ class Order:
         shards, starts = self._sequence(epoch)
         place = bisect_right(starts, index) - 1
         shard = shards[place]
-        rows = _permutation(self._sizes[shard], self._seed, Purpose.ROWS, epoch, shard)
-        return Address(shard, int(rows[index - starts[place]]))
+        return Address(shard, self._rows(epoch, shard).item(index - starts[place]))

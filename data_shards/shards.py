@@ -3,13 +3,14 @@
 import hashlib
 import io
 import json
+import os
 import struct
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
@@ -19,6 +20,7 @@ from longloom.data_shards.stored import file_sha256, finish_file
 Record = dict[str, Any]
 
 _INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
+_decode_json = json.JSONDecoder().decode
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,10 @@ class _File:
                 with node_cache().file(self.place, self.sha256, self.check) as copy:
                     yield copy
         except OSError as error:
-            raise self.damaged(f"cannot be read ({error.strerror})") from None
+            raise self.unreadable(error) from None
+
+    def unreadable(self, error: OSError) -> InputError:
+        return self.damaged(f"cannot be read ({error.strerror})")
 
     def damaged(self, fault: str) -> InputError:
         return InputError(
@@ -143,7 +148,7 @@ def check_in_place(folder: Path, shard: Shard, whole: bool) -> None:
         try:
             file.check(folder / file.place.name, whole)
         except OSError as error:
-            raise file.damaged(f"cannot be read ({error.strerror})") from None
+            raise file.unreadable(error) from None
 
 
 class ShardReader:
@@ -155,23 +160,40 @@ class ShardReader:
         index.verify()
         with index.local() as path:
             self._index = path.read_bytes()
+        self._in_place = None if goes_through_cache(folder) else str(self._tar.place)
 
     def __len__(self) -> int:
         return len(self._index) // _INDEX_ENTRY.size
 
     def __getitem__(self, row: int) -> Record:
-        with self._tar.local() as path, path.open("rb", buffering=0) as file:
-            return self._read(file, range(len(self))[row])
+        entry = range(0, len(self._index), _INDEX_ENTRY.size)[row]
+        offset, size = _INDEX_ENTRY.unpack_from(self._index, entry)
+        if self._in_place:
+            try:
+                return self._parsed(_read_at(self._in_place, offset, size))
+            except OSError as error:
+                raise self._tar.unreadable(error) from None
+        with self._tar.local() as path:
+            return self._parsed(_read_at(path, offset, size))
 
     def __iter__(self) -> Iterator[Record]:
         with self._tar.local() as path, path.open("rb") as file:
-            yield from (self._read(file, row) for row in range(len(self)))
+            for offset, size in _INDEX_ENTRY.iter_unpack(self._index):
+                file.seek(offset)
+                yield self._parsed(file.read(size))
 
-    def _read(self, file: BinaryIO, row: int) -> Record:
-        offset, size = _INDEX_ENTRY.unpack_from(self._index, row * _INDEX_ENTRY.size)
-        file.seek(offset)
+    def _parsed(self, content: bytes) -> Record:
         try:
-            record: Record = json.loads(file.read(size))
+            record: Record = _decode_json(content.decode())
         except ValueError:
             raise self._tar.damaged("changed while it was in use") from None
         return record
+
+
+def _read_at(path: str | Path, offset: int, size: int) -> bytes:
+    """Without a file object, which would take longer to make than the record to read."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(file, size, offset)
+    finally:
+        os.close(file)

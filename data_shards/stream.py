@@ -77,7 +77,7 @@ class _PartStream:
         self.order = Order([shard.draws for shard in self._shards], seed, lanes, window)
 
     def draws(self, step: int, rank: int, ranks: int) -> list[Draw]:
-        return [self._draw(position) for position in self._positions(step, rank, ranks)]
+        return [_TrainingDraw.at(self, position) for position in self._positions(step, rank, ranks)]
 
     def shards_of(self, step: int, rank: int, ranks: int) -> set[Shard]:
         samples = [self.order[position] for position in self._positions(step, rank, ranks)]
@@ -87,28 +87,48 @@ class _PartStream:
     def shards_reached(self, steps: int) -> list[Shard]:
         return [self._shards[i] for i in sorted(self.order.shards_reached(steps * self.batch))]
 
-    def _positions(self, step: int, rank: int, ranks: int) -> list[int]:
+    def _positions(self, step: int, rank: int, ranks: int) -> Sequence[int]:
         positions = range((step - 1) * self.batch, step * self.batch)
+        if ranks == 1:
+            return positions
         return [position for position in positions if self.order.lane(position) % ranks == rank]
 
-    def _draw(self, position: int) -> Draw:
-        sample = self.order[position]
-        neighbour = None if sample.neighbour is None else self._entry(sample.neighbour)
-        random = random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self.order.size))
-        return Draw(self._entry(sample.address), neighbour, random)
+    def random(self, position: int) -> np.random.Generator:
+        return random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self.order.size))
 
-    def _entry(self, address: Address) -> Entry:
-        shard = self._shards[address.shard]
-        reader, ends = self._open(shard)
-        row = bisect_right(ends, address.row)
-        return Entry(reader[row], shard, row)
+    def entry(self, address: Address) -> Entry:
+        reader, ends = self._open(address.shard)
+        row = bisect_right(ends, address.row) if ends else address.row
+        return Entry(reader[row], self._shards[address.shard], row)
 
-    def _opened(self, shard: Shard) -> tuple[ShardReader, Sequence[int]]:
-        """The order counts draws, of which a record may have several: where those of each record end."""
-        reader = self._corpus.open(shard)
-        if not shard.extra_draws:
-            return reader, range(1, shard.count + 1)
-        return reader, list(accumulate(map(draws_of, reader)))
+    def _opened(self, number: int) -> tuple[ShardReader, list[int] | None]:
+        """The order counts draws. If a record may have several: where those of each record end."""
+        reader = self._corpus.open(shard := self._shards[number])
+        return reader, list(accumulate(map(draws_of, reader))) if shard.extra_draws else None
+
+
+class _TrainingDraw(Draw):
+    """The neighbour and the generator cost more than the record, so they wait until a task asks for them."""
+
+    _stream: _PartStream
+    _position: int
+
+    @classmethod
+    def at(cls, stream: _PartStream, position: int) -> Draw:
+        draw, entry = object.__new__(cls), stream.entry(stream.order.address(position))
+        vars(draw).update(entry=entry, _stream=stream, _position=position)
+        return draw
+
+    def __getattr__(self, name: str) -> object:
+        if name == "random":
+            return vars(self).setdefault(name, self._stream.random(self._position))
+        if name == "neighbour":
+            address = self._stream.order.neighbour(self._position)
+            return vars(self).setdefault(name, address and self._stream.entry(address))
+        raise AttributeError(name)
+
+    def __reduce__(self) -> tuple[type[Draw], tuple[object, ...]]:
+        return Draw, (self.entry, self.neighbour, self.random)
 
 
 class HeldOut:

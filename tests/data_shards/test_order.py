@@ -1,4 +1,6 @@
 from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,6 +57,31 @@ def test_a_batch_and_its_random_draws_do_not_depend_on_the_number_of_ranks(corpu
     for step in range(1, 12):
         shares = [draw for rank in range(ranks) for draw in stream.draws(step, rank, ranks)]
         assert described(shares) == described(stream.draws(step))
+
+
+def test_the_order_of_stored_runs_stays_as_it_is():
+    order = Order([7, 5, 9], seed=3, lanes=4, window=3)
+    found = [(*order[n].address, *order[n].neighbour) for n in (0, 1, 2, 13, 20, 21, 47, 10**6)]
+    assert found == [
+        (2, 2, 2, 1),
+        (2, 6, 2, 4),
+        (1, 4, 1, 0),
+        (1, 1, 1, 3),
+        (2, 3, 2, 1),
+        (1, 2, 1, 1),
+        (2, 0, 2, 7),
+        (2, 1, 2, 2),
+    ]
+
+
+def test_a_draw_is_the_same_whenever_its_parts_are_read_and_keeps_its_generator(corpus):
+    stream = TrainingStream(corpus, seed=3, batch=5, lanes=8, window=2)
+    early, late, changed = (stream.draws(2)[3] for _ in range(3))
+    copied, expected = deepcopy(early), (early.neighbour, early.random.random(), early.random.random())
+    stream.draws(40)
+    for draw in (late, copied, replace(changed, entry=None)):
+        assert (draw.neighbour, draw.random.random(), draw.random.random()) == expected
+    assert expected[1] != expected[2] and not hasattr(late, "other")
 
 
 def test_a_damaged_shard_stops_the_background_stream_by_name(tmp_path):

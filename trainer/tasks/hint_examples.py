@@ -44,9 +44,11 @@ def examples_of(
     prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
     story = layout.story(prompt, sentences)
     kept = len(story.sen)
-    others = draw.neighbour.record["sentences"] if draw.neighbour else []
     pool = np.concatenate([vectors[0][:kept], vectors[1]]) if vectors else None
     found = [Example(story, True, range(kept) if order else None, None if pool is None else pool[:kept])]
+    if not (order or every_negative or vectors):
+        return found
+    others = draw.neighbour.record["sentences"] if draw.neighbour else []
     if negative := draw_negative(kept, len(others), draw.random):
         places = negative.picks if order and negative.kind == "shuffle" else None
         if every_negative or places or pool is not None:
