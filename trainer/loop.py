@@ -66,12 +66,13 @@ class Loop:
     def train(self, stop: Callable[[], bool] = lambda: False) -> None:
         """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
         recipe, steps = self.recipe, range(self.progress.step + 1, self.recipe.last_step + 1)
-        tokens, seconds = 0, 0.0
+        tokens, seconds, started = 0, 0.0, time.perf_counter()
         with closing(self._prepared(steps)) as prepared:
             for step in steps:
-                started, rate = time.perf_counter(), learning_rate(recipe, step)
+                rate = learning_rate(recipe, step)
                 means, counts = self.update(self._next(prepared, stop), step, rate)
-                tokens, seconds = tokens + counts["tokens"], seconds + time.perf_counter() - started
+                now = time.perf_counter()
+                tokens, seconds, started = tokens + counts["tokens"], seconds + now - started, now
                 truncated = self.progress.truncated_texts + counts["truncated_texts"]
                 self.progress = replace(self.progress, step=step, truncated_texts=truncated)
                 self._announce(f"loss {means['loss']:.3f}")
@@ -83,6 +84,7 @@ class Loop:
                     tokens, seconds = 0, 0.0
                 if step % recipe.checkpoint_every == 0 or step == recipe.last_step:
                     self.checkpoint()
+                    started = time.perf_counter()  # The logged speed leaves out nothing else.
                 elif self._is_stopping:
                     self._save()  # Not validated, so that the best checkpoint is that of an unbroken run.
                 if self._is_stopping:
