@@ -1,84 +1,57 @@
-"""One side of the training benchmark, in a process of its own so that its peak memory is its own."""
+"""One side of the training benchmark."""
 
-import resource
-import signal
-import sys
-import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
+from longloom.benchmarks import flops
+from longloom.benchmarks.race import Lap, call, host, peak_bytes
+from longloom.benchmarks.stepping import BareLoop
 from longloom.benchmarks.stock import StockHint
-from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.bart_files import read_body
 from longloom.trainer.models.hint import HintModel
-from longloom.trainer.models.packing import to_device
-from longloom.trainer.optimizers import make_optimizer
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint import hint_terms
 from longloom.trainer.tasks.hint_examples import Example, collate
+
+__all__ = ["Side", "call", "start"]
 
 
 class Side:
     def __init__(self, stock: bool, folder: Path, recipe: Recipe, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._recipe, self._device, self._terms = (
-            recipe,
-            choose_device(recipe.device),
-            hint_terms(recipe.hint),
-        )
-        self._model: StockHint | HintModel
-        if stock:
-            self._model = StockHint(folder, recipe.hint.margin)
-        else:
-            self._model = HintModel(
-                read_body(folder, Architecture.read(folder / "config.json")), recipe.hint.margin
-            )
-        self._model.heads.train_only(self._terms)
-        self._optimizer = make_optimizer(self._model.to(self._device), recipe)
+        self._stock, self._shape = stock, Architecture.read(folder / "config.json")
+        margin, terms = recipe.hint.margin, hint_terms(recipe.hint)
+        model = StockHint(folder, margin) if stock else HintModel(read_body(folder, self._shape), margin)
+        model.heads.train_only(terms)
+        self._loop = BareLoop(model, recipe, terms)
 
     def loss_without_dropout(self, examples: Sequence[Example]) -> float:
-        self._model.eval()
-        with torch.no_grad():
-            return float(self._loss(examples))
+        return self._loop.loss_without_dropout([collate(examples)])
+
+    def lap(self, work: Sequence[Example]) -> Lap:
+        """Batching, the forward and backward passes, clipping and the update."""
+        batch = collate(work)
+        self._loop.step([batch])
+        sources, targets, rows = batch.source.lengths, batch.target.lengths, len(batch.labels)
+        if self._stock:
+            sources, targets = flops.padded(sources), flops.padded(targets)
+            rows = sum(targets)
+        return Lap(
+            batch.counts["tokens"], flops.TRAINING * flops.forward(self._shape, sources, targets, rows)
+        )
 
     def timed_step(self, examples: Sequence[Example]) -> float:
-        """Seconds for batching, the forward and backward passes, clipping and the update."""
-        started = time.perf_counter()
-        self._model.train()
-        self._loss(examples).backward()
-        torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.clip)
-        self._optimizer.step()
-        self._optimizer.zero_grad()
-        if self._device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - started
+        started = self._loop.now()
+        self.lap(examples)
+        return self._loop.now() - started
 
     def peak_bytes(self) -> int:
-        if self._device.type == "cuda":
-            return torch.cuda.max_memory_allocated()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-    def _loss(self, examples: Sequence[Example]) -> Tensor:
-        batch = collate(examples)
-        with computing_in(self._recipe.precision, self._device):
-            sums = self._model(to_device(batch, self._device))
-        terms = [
-            weight * sums[name] / max(batch.counts[name], 1) for name, weight in self._terms.items() if weight
-        ]
-        return torch.stack(terms).sum()
-
-
-_in_this_process: list[Side] = []
+        return peak_bytes(self._loop.device)
 
 
 def start(stock: bool, folder: Path, recipe: Recipe, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
-    _in_this_process.append(Side(stock, folder, recipe, threads))
-
-
-def call(method: str, *arguments: object) -> float:
-    return getattr(_in_this_process[0], method)(*arguments)
+    host(partial(Side, stock, folder, recipe, threads), threads)

@@ -1,6 +1,7 @@
 """The peer: HINT's losses on stock `BartForConditionalGeneration`, with padded batches."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,17 +14,21 @@ from longloom.trainer.models.packing import Packed
 _IGNORED = -100
 
 
+def load_stock_bart(folder: Path, dtype: torch.dtype) -> Any:
+    from transformers import BartForConditionalGeneration
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    return BartForConditionalGeneration.from_pretrained(
+        folder, use_safetensors=True, attn_implementation="sdpa", dtype=dtype
+    )
+
+
 class StockHint(nn.Module):
     def __init__(self, folder: Path, margin: float) -> None:
-        from transformers import BartForConditionalGeneration
-        from transformers.utils import logging
-
         super().__init__()
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
-        self.bart = BartForConditionalGeneration.from_pretrained(
-            folder, use_safetensors=True, attn_implementation="sdpa", dtype=torch.float32
-        )
+        self.bart = load_stock_bart(folder, torch.float32)
         self.heads, self.margin = Heads(self.bart.config.d_model), margin
 
     def forward(self, batch: HintBatch) -> dict[str, Tensor]:

@@ -1,15 +1,23 @@
-"""The examples that a training benchmark feeds to both sides."""
+"""The texts that a benchmark feeds to both sides, and what stands in when there is no corpus or model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from longloom.data_shards.corpus import Shard
+from longloom.data_shards.corpus import Corpus, Shard, write_corpus
+from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import Draw, Entry
+from longloom.trainer.models.architecture import BART_BASE
+from longloom.trainer.models.bart_files import write_bart
+from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint_examples import Example, examples_of
 from longloom.trainer.tasks.story_layout import StoryLayout
 
+RANDOM_BART_BASE = "BART-base's shape, with random weights"
 _TEACHER_WIDTH = 384
 _NO_SHARD = Shard("", 0, "", 0, "")
 
@@ -26,6 +34,27 @@ class Lengths:
 
 NOVELS = Lengths(sentences=10, mean=2.88, between_texts=0.31, within_text=0.63)
 ROC_STORIES = Lengths(sentences=4, mean=2.4, between_texts=0.19, within_text=0.27)
+
+
+def check_corpus(corpus: Corpus, split: str, kinds: Collection[str]) -> None:
+    if corpus.kind not in kinds:
+        raise InputError(
+            f"{corpus.path} is a corpus of the kind '{corpus.kind}'. Give one of {' or '.join(kinds)}."
+        )
+    if not corpus.splits[split]:
+        raise InputError(f"{corpus.path} has no records in its {split} split. Give another corpus.")
+
+
+def random_bart_base(folder: Path) -> Path:
+    body = EncoderDecoder(BART_BASE)
+    body.randomise(seed=0)
+    write_bart(folder, body.state_dict(), BART_BASE, Vocabulary.of_bytes())
+    return folder
+
+
+def generated_corpus(folder: Path) -> Corpus:
+    records = [draw.entry.record for draw in generated_draws(ROC_STORIES, 500, step=0)]
+    return write_corpus(folder, {"train": records[1:], "val": records[:1]}, kind="stories")
 
 
 def generated_draws(lengths: Lengths, count: int, step: int) -> list[Draw]:

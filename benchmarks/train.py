@@ -1,25 +1,17 @@
 """`bench train`: our training step beside stock `transformers`, taking turns on the same texts."""
 
-import multiprocessing
-import platform
-import statistics
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from longloom.benchmarks import sides, texts
+from longloom.benchmarks import texts
+from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cases, share_of
+from longloom.benchmarks.sides import Side
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError, RunError, suggest
-from longloom.trainer.hardware import choose_device, choose_precision
-from longloom.trainer.models.architecture import BART_BASE, Architecture
-from longloom.trainer.models.bart_files import check_weights, find_backbone, write_bart
-from longloom.trainer.models.encoder_decoder import EncoderDecoder
+from longloom.trainer.models.architecture import Architecture
+from longloom.trainer.models.bart_files import check_weights, find_backbone
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
@@ -27,12 +19,14 @@ from longloom.trainer.tasks.hint_examples import Example
 from longloom.trainer.tasks.story_layout import StoryLayout
 from longloom.trainer.tasks.task import training_stream
 
+LARGE_BATCH = "large-batch"
 # Case: (recipe, the kind of corpus that suits it, the lengths of generated texts).
 CASES = {
     "post-train": ("hint/post-train", "books", texts.NOVELS),
     "fine-tune": ("hint/roc", "stories", texts.ROC_STORIES),
+    LARGE_BATCH: ("hint/post-train", "books", texts.NOVELS),
 }
-_LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}
+_TEXTS_THAT_FILL = {"cpu": 12, "cuda": 128}  # Each comes with its negative.
 
 
 def bench_train(
@@ -43,25 +37,23 @@ def bench_train(
     steps: int,
     device: str,
     precision: str,
-    report: Callable[[float, float], None],
+    report: Report,
+    large_batch: int | None = None,
 ) -> dict[str, Any]:
-    for case in cases:
-        if case not in CASES:
-            raise InputError(f"'{case}' is no case of this benchmark. {suggest(case, CASES)}")
+    check_cases(cases, CASES)
     for corpus in corpora:
-        if not corpus.splits["train"]:
-            raise InputError(f"{corpus.path} has no training records. Give another corpus.")
-    place = choose_device(device)
-    precision = choose_precision(precision, place)
+        texts.check_corpus(corpus, "train", ("stories", "books"))
+    track = Track.of(device, precision)
     backbone = backbone or (Recipe.backbone if corpora else None)
     results: dict[str, dict[str, Any]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = find_backbone(backbone) if backbone else _random_bart_base(Path(scratch))
+        folder = find_backbone(backbone) if backbone else texts.random_bart_base(Path(scratch))
         shape = Architecture.read(folder / "config.json")
         check_weights(folder, shape)
         for case in cases:
             name, kind, lengths = CASES[case]
-            recipe = load_recipe(name, [f"device={place.type}", f"precision={precision}"])
+            size = [f"batch={large_batch or _TEXTS_THAT_FILL[track.device.type]}"] * (case == LARGE_BATCH)
+            recipe = load_recipe(name, [*track.keys, *size])
             limit, every_step = min(recipe.max_tokens, shape.max_position_embeddings), range(1, steps + 2)
             source = next((c for c in corpora if c.kind == kind), next(iter(corpora), None))
             if source:
@@ -71,67 +63,20 @@ def bench_train(
                 layout = StoryLayout(Vocabulary.of_bytes(), limit)
                 draws = [texts.generated_draws(lengths, recipe.batch, step) for step in every_step]
             batches = [texts.examples(step, layout, recipe) for step in draws]
-            result = _race(folder, recipe, batches, lambda part: report(len(results) + part, len(cases)))
-            results[case] = {"texts": str(source.path) if source else "generated", **result}
-    return {
-        "ratios": {case: result["ratio"] for case, result in results.items()},
-        "cases": results,
-        "backbone": backbone or "BART-base's shape, with random weights",
-        "hardware": _hardware(place),
-        "threads": torch.get_num_threads(),
-        "precision": precision,
-        "steps": steps,
-    }
+            sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
+            makers = {side: partial(Side, side == STOCK, folder, recipe, track.threads) for side in sides}
+            with Race(track, makers) as race:
+                losses = race.agree("loss_without_dropout", batches[0])
+                figures = race.run(batches, "tokens", share_of(report, len(results), len(cases)))
+            results[case] = {
+                "texts": str(source.path) if source else "generated",
+                **figures,
+                "first_loss": losses,
+                "padding": _padding(batches[1:]),
+            }
+    return track.summary(results, backbone=backbone or texts.RANDOM_BART_BASE, steps=steps)
 
 
-def _race(
-    folder: Path, recipe: Recipe, batches: Sequence[Sequence[Example]], report: Callable[[float], None]
-) -> dict[str, Any]:
-    """The first batch checks that both sides compute one loss, and warms them up. The rest are timed."""
-    with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        pools = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in ("ours", "stock")}
-
-        def ask(side: str, function: Callable[..., Any], *arguments: object) -> Any:
-            try:
-                return pools[side].submit(function, *arguments).result()
-            except BrokenProcessPool:
-                raise RunError(
-                    f"The process of the side '{side}' died, most likely for lack of memory."
-                ) from None
-
-        for side in pools:
-            ask(side, sides.start, side == "stock", folder, recipe, torch.get_num_threads())
-        losses = {side: ask(side, sides.call, "loss_without_dropout", batches[0]) for side in pools}
-        if not abs(losses["ours"] - losses["stock"]) <= _LOSS_TOLERANCE[recipe.precision] * losses["stock"]:
-            raise RunError(f"The two sides' losses differ ({losses}), so their speeds do not compare.")
-        seconds: dict[str, list[float]] = {side: [] for side in pools}
-        for number, batch in enumerate(batches):
-            for side in sorted(pools, reverse=number % 2 == 1):  # Neither side always goes first.
-                seconds[side].append(ask(side, sides.call, "timed_step", batch))
-            report((number + 1) / len(batches))
-        peaks = {side: ask(side, sides.call, "peak_bytes") for side in pools}
-    timed = {side: values[1:] for side, values in seconds.items()}
-    ratios = [stock / ours for ours, stock in zip(timed["ours"], timed["stock"], strict=True)]
-    lengths = [[len(example.story.inputs) for example in batch] for batch in batches[1:]]
-    return {
-        "ratio": sum(timed["stock"]) / sum(timed["ours"]),
-        "step_ratios": {"least": min(ratios), "median": statistics.median(ratios), "most": max(ratios)},
-        "seconds_per_step": {side: statistics.mean(values) for side, values in timed.items()},
-        "peak_gb": {side: peak / 1e9 for side, peak in peaks.items()},
-        "first_loss": losses,
-        "padding": 1 - sum(map(sum, lengths)) / sum(max(batch) * len(batch) for batch in lengths),
-    }
-
-
-def _random_bart_base(folder: Path) -> Path:
-    body = EncoderDecoder(BART_BASE)
-    body.randomise(seed=0)
-    write_bart(folder, body.state_dict(), BART_BASE, Vocabulary.of_bytes())
-    return folder
-
-
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
+def _padding(batches: Sequence[Sequence[Example]]) -> float:
+    lengths = [[len(example.story.inputs) for example in batch] for batch in batches]
+    return 1 - sum(map(sum, lengths)) / sum(max(batch) * len(batch) for batch in lengths)

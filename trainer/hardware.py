@@ -1,4 +1,6 @@
-"""Choosing the device and the precision."""
+"""Choosing the device and the precision, and measuring their speed."""
+
+import time
 
 import torch
 
@@ -36,3 +38,19 @@ def choose_precision(wanted: str, device: torch.device) -> str:
 
 def computing_in(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def matmul_rate(device: torch.device, precision: str, threads: int) -> float:
+    """FLOP/s in the best of a few products of large matrices."""
+    size = 8192 if device.type == "cuda" else 1024
+    dtype, before = torch.bfloat16 if precision == "bf16" else torch.float32, torch.get_num_threads()
+    # Not ones, on which a GPU draws less power and clocks higher.
+    matrix = torch.randn(size, size, generator=torch.Generator(device), dtype=dtype, device=device)
+    product, times = torch.empty_like(matrix), []
+    torch.set_num_threads(threads)
+    for _ in range(6):
+        started = time.perf_counter()
+        torch.mm(matrix, matrix, out=product)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    torch.set_num_threads(before)
+    return 2 * size**3 / min(times)

@@ -1,7 +1,6 @@
 """Rough time and disk for a stage, from its arithmetic and this machine's speed at multiplying matrices."""
 
 import math
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.hub import cached_folder
 from longloom.launch.studies.study import Source
-from longloom.trainer.hardware import choose_device, choose_precision
+from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
 from longloom.trainer.recipe import HINT, JUDGE, MULTI_TASK, PLAN_AND_WRITE, TRANSLATION_TASKS, Recipe
 
 _SECONDS_TO_START = 15
@@ -66,17 +65,7 @@ class Machine:
 
     @cached_property
     def flops(self) -> float:
-        dtype = torch.bfloat16 if self._precision == "bf16" else torch.float32
-        size = 4096 if self.device.type == "cuda" else 768
-        matrix, times = torch.ones(size, size, dtype=dtype, device=self.device), []
-        before = torch.get_num_threads()
-        torch.set_num_threads(self._threads)
-        for _ in range(8):
-            started = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
-            times.append(time.perf_counter() - started)
-        torch.set_num_threads(before)
-        return 2 * size**3 / min(times)
+        return matmul_rate(self.device, self._precision, self._threads)
 
     def training(self, recipe: Recipe, sizes: Sizes) -> Cost:
         weights, steps = _parameters(recipe), steps_of(recipe, sizes)

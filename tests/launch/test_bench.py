@@ -1,11 +1,20 @@
 import math
 
+import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-from longloom.benchmarks import texts
+from longloom.benchmarks import data, insertion, texts, writers
+from longloom.benchmarks.insertion_sides import Decoder, Trainer, balanced_canvases
+from longloom.benchmarks.race import Lap, Track, figures
 from longloom.benchmarks.sides import Side
+from longloom.data_shards.pieces import SEPARATOR
+from longloom.trainer.recipe import Sampling
 from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.tasks.translation_examples import Passage
+from tests.samples import lively_model, save_model, tiny_recipe
 
 
 @pytest.mark.parametrize("name", ["hint/post-train", "hint/roc"])
@@ -30,3 +39,131 @@ def test_the_command_reports_a_ratio_and_memory(cli, corpus, exported):
         found["ratios"]["post-train"], case["seconds_per_step"]["stock"] / case["seconds_per_step"]["ours"]
     )
     assert min(case["peak_gb"].values()) > 0 and 0 < case["padding"] < 1
+
+
+def counted(function, *arguments):
+    """What a function returns, and torch's own count of its matrix products."""
+    in_place = {torch.ops.aten.addmm_: lambda total, a, b, **_: 2 * a[0] * a[1] * b[1]}
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        return function(*arguments), counter.get_total_flops()
+
+
+def translation_recipe(*keys):
+    return load_recipe("tiny/big-bird", ["device=cpu", "max_tokens=200", "translation.vocabulary=300", *keys])
+
+
+def test_figures_of_a_worked_race():
+    ours = [Lap(100, 1000, 1, 2e9), Lap(300, 3000, 3, 3e9), Lap(200, 2000, 1, 3e9)]
+    stock = [Lap(100, 2000, 4, 5e9), Lap(100, 2000, 2, 5e9), Lap(100, 2000, 4, 5e9)]
+    found = figures({"ours": ours, "stock": stock}, "tokens", peak_rate=2400)
+    assert (found["per_second"], found["ratio"]) == ({"ours": 120, "stock": 30}, 4)
+    assert found["step_ratios"] == {"least": 2, "median": 4, "most": 8}
+    assert (found["flops_ratio"], found["matmul_share"]) == (2, {"ours": 0.5, "stock": 0.125})
+    assert found["peak_gb"] == {"ours": 3, "stock": 5}
+    assert figures({"ours": ours}, "tokens", peak_rate=2400)["ratio"] == 0.5
+    assert "ratio" not in figures({"ours": ours}, "tokens")
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_a_steps_flops_are_those_that_torch_counts(task, exported, stock):
+    recipe = load_recipe("hint/roc", ["device=cpu", "precision=fp32"])
+    batch = texts.examples(texts.generated_draws(texts.ROC_STORIES, 4, 1), task.layout, recipe)
+    lap, expected = counted(Side(stock, exported, recipe, torch.get_num_threads()).lap, batch)
+    assert lap.flops == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("keys", [[], ["translation.pre_norm=false", "translation.sentence_positions=false"]])
+def test_the_insertion_peer_takes_the_same_steps_and_pads(keys):
+    recipe = translation_recipe("dropout=0", *keys)
+    parts, found = insertion._Generated(recipe).batch(1), []
+    assert [len(part) for part in parts] == [4, 4]
+    for stock in (False, True):
+        side = Trainer(stock, recipe, 300)
+        before = side.loss_without_dropout(parts)
+        lap, expected = counted(side.lap, parts)
+        assert lap.flops == expected
+        found.append((before, side.loss_without_dropout(parts), lap))
+    ours, stock = found
+    assert stock[:2] == pytest.approx(ours[:2], rel=1e-4) and ours[1] < ours[0]
+    assert ours[2].amount == stock[2].amount and ours[2].flops < stock[2].flops
+
+
+def test_a_balanced_tree_grows_each_sentence_from_its_middle():
+    s = SEPARATOR
+    assert [canvas.tolist() for canvas in balanced_canvases(np.array([s, 11, 12, 13, s, 21, s]))] == [
+        [s, s, s],
+        [s, 12, s, 21, s],
+        [s, 11, 12, 13, s, 21, s],
+    ]
+
+
+def test_both_decoders_write_the_references_length_and_insertion_does_all_its_work():
+    document = [Passage([[7] * 9, [8] * 4], [[9] * 12, [10] * 3]), Passage([[7] * 3], [[9] * 2])]
+    lap, expected = counted(Decoder(False, translation_recipe(), 300).lap, document)
+    assert (lap.amount, lap.flops) == (20, expected)
+    stock, rows = Decoder(True, translation_recipe(), 300), []
+    stock._model.body.decoder.register_forward_pre_hook(lambda module, given: rows.append(len(given[0])))
+    assert stock.lap(document).amount == 20 and rows == [2] * 3 + [1] * 14
+
+
+@pytest.mark.parametrize("kind", [writers.Transformers, writers.CTranslate2])
+def test_a_sampling_peer_has_our_loss_and_counts_tokens_as_we_do(task, exported, kind, tmp_path):
+    track, story = Track.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
+    ours, peer = (side(exported, track, Sampling(), 2) for side in (writers.Ours, kind))
+    assert peer.loss(story) == pytest.approx(ours.loss(story), rel=1e-4)
+    for token, length in ((task.layout.vocabulary.end, 1), (task.layout.vocabulary.encode("a")[0], 8)):
+        model = lively_model(task)
+        model.body.output.bias[token] += 100
+        folder = save_model(task, model, tmp_path / str(token))
+        for side in (writers.Ours, kind):
+            assert side(folder, track, Sampling(max_tokens=9), 2).lap([story.source] * 3).amount == 3 * length
+
+
+def test_both_streams_give_as_many_records_across_epochs(corpus):
+    recipe = tiny_recipe(corpus, "unused", batch=7)
+    assert [kind(recipe).lap(range(1, 11)).amount for kind in (data.OurStream, data.StockStream)] == [70, 70]
+    shares = [data.Batcher(recipe, rank, 2).lap(range(1, 4)).amount for rank in range(2)]
+    assert sum(shares) == data.Batcher(recipe, 0, 1).lap(range(1, 4)).amount and all(shares)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("train --cases=post", "post-train"),
+        ("train PARALLEL", "Give one of stories or books"),
+        ("insertion STORIES", "Give one of parallel"),
+        ("insertion --recipe=hint/roc", "Name one of big-bird"),
+        ("generate --cases=ctranslate2", "Name a trained one"),
+        ("data STORIES --cases=streams", "'stream'"),
+        ("stack PARALLEL", "longloom prepare stories"),
+    ],
+)
+def test_what_a_benchmark_cannot_use_is_refused(cli, corpus, parallel, arguments, said):
+    paths = {"STORIES": corpus.path, "PARALLEL": parallel.path}
+    outcome = cli("bench", *(paths.get(part, part) for part in arguments.split()))
+    assert outcome.code == 2 and said in outcome.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "cases"),
+    [
+        ("train STORIES --backbone MODEL --cases=large-batch", {"large-batch"}),
+        ("insertion PARALLEL --recipe=tiny/big-bird", {"train", "decode"}),
+        ("generate MODEL STORIES --prompts=5 --batch=2", {"transformers", "ctranslate2"}),
+        ("stack STORIES --recipe=tiny/hint --runs=1", {"overhead"}),
+        ("stack --recipe=tiny/hint --runs=1 --no-ray", {"overhead"}),
+    ],
+)
+def test_every_benchmark_gives_its_ratios(cli, corpus, parallel, exported, arguments, cases):
+    paths = {"STORIES": corpus.path, "PARALLEL": parallel.path, "MODEL": exported}
+    given = [paths.get(part, part) for part in arguments.split()]
+    found = cli("bench", *given, "--steps=2", "--precision=fp32", "--json").json
+    assert set(found["ratios"]) == cases and all(0 < ratio < math.inf for ratio in found["ratios"].values())
+
+
+@pytest.mark.slow
+def test_the_data_benchmark_prints_its_table(cli, corpus):
+    outcome = cli("bench", "data", corpus.path, "--recipe=tiny/hint", "--records=20", "--steps=2")
+    assert outcome.code == 0, outcome.err
+    assert all(label in outcome.out for label in (" records", " tokens", "cores: 1"))

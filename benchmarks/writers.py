@@ -1,0 +1,173 @@
+"""The sides of the sampling benchmark: ours, `transformers` and CTranslate2, on the same weights."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from longloom.benchmarks import flops
+from longloom.benchmarks.race import Lap, Track
+from longloom.benchmarks.stock import load_stock_bart
+from longloom.data_shards.order import Purpose, random_stream
+from longloom.trainer.decoding.stories import sample_stories
+from longloom.trainer.hardware import computing_in
+from longloom.trainer.models.architecture import Architecture
+from longloom.trainer.models.bart_files import read_body
+from longloom.trainer.models.packing import Packed, to_device
+from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.story_layout import Story, StoryLayout
+
+Sources = Sequence[list[int]]
+
+
+class Writer(ABC):
+    pads = False
+    """Whether a finished row is computed until the last of its batch ends."""
+
+    def __init__(self, folder: Path, track: Track, sampling: Sampling, batch: int) -> None:
+        self._track, self._sampling, self._batch = track, sampling, batch
+        self._shape = Architecture.read(folder / "config.json")
+        self._layout = StoryLayout(Vocabulary.read(folder), self._shape.max_position_embeddings)
+        self._most = min(sampling.max_tokens, self._shape.max_position_embeddings) - 1
+        """The tokens that may follow the opening."""
+        torch.manual_seed(sampling.seed)
+        self._load(folder)
+
+    def loss(self, story: Story) -> float:
+        """The mean over the tokens that follow the opening."""
+        with torch.no_grad():
+            return self._loss(story, len(self._layout.opening) - 1)
+
+    def lap(self, work: Sources) -> Lap:
+        with torch.no_grad():
+            written = self._write(work)
+        spent = 0
+        for start in range(0, len(work), self._batch):
+            sources, targets = (
+                [len(s) for s in work[start : start + self._batch]],
+                written[start:][: self._batch],
+            )
+            if self.pads:
+                sources, targets = flops.padded(sources), flops.padded(targets)
+            spent += flops.forward(self._shape, sources, [length + 1 for length in targets], sum(targets))
+        return Lap(sum(written), spent)
+
+    @abstractmethod
+    def _load(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def _loss(self, story: Story, skipped: int) -> float: ...
+
+    @abstractmethod
+    def _write(self, sources: Sources) -> list[int]:
+        """The length of each story, with its markers and its end token."""
+
+
+class Ours(Writer):
+    def _load(self, folder: Path) -> None:
+        self._body, self._count = read_body(folder, self._shape).to(self._track.device).eval(), 0
+
+    def _loss(self, story: Story, skipped: int) -> float:
+        device = self._track.device
+        with computing_in(self._track.precision, device):
+            states = self._body(
+                *(to_device(Packed.of([ids]), device) for ids in (story.source, story.inputs))
+            )
+            losses = self._body.output.token_losses(states, torch.tensor(story.labels, device=device))
+        return float(losses[skipped:].mean())
+
+    def _write(self, sources: Sources) -> list[int]:
+        indices, self._count = range(self._count, self._count + len(sources)), self._count + len(sources)
+        randoms = [random_stream(self._sampling.seed, Purpose.GENERATION, index) for index in indices]
+        with computing_in(self._track.precision, self._track.device):
+            stories = sample_stories(self._body, self._layout, sources, self._sampling, randoms, self._batch)
+        return [len(story) for story in stories]
+
+
+class Transformers(Writer):
+    pads = True
+
+    def _load(self, folder: Path) -> None:
+        dtype = torch.bfloat16 if self._track.precision == "bf16" else torch.float32
+        self._bart = load_stock_bart(folder, dtype).to(self._track.device).eval()
+
+    def _loss(self, story: Story, skipped: int) -> float:
+        source, inputs, labels = map(self._tensor, (story.source, story.inputs, story.labels))
+        logits = self._bart(input_ids=source[None], decoder_input_ids=inputs[None]).logits[0].float()
+        return float(torch.nn.functional.cross_entropy(logits[skipped:], labels[skipped:]))
+
+    def _write(self, sources: Sources) -> list[int]:
+        vocabulary, opening, lengths = self._layout.vocabulary, self._layout.opening, []
+        for start in range(0, len(sources), self._batch):
+            rows = [self._tensor(source) for source in sources[start : start + self._batch]]
+            output = self._bart.generate(
+                input_ids=pad_sequence(rows, batch_first=True, padding_value=vocabulary.pad),
+                attention_mask=pad_sequence([torch.ones_like(row) for row in rows], batch_first=True),
+                decoder_input_ids=self._tensor(opening).expand(len(rows), -1),
+                do_sample=True,
+                num_beams=1,
+                top_k=0,
+                top_p=self._sampling.top_p,
+                temperature=self._sampling.temperature,
+                max_new_tokens=self._most,
+                forced_bos_token_id=None,
+                forced_eos_token_id=None,
+                decoder_start_token_id=opening[0],
+                eos_token_id=vocabulary.end,
+                pad_token_id=vocabulary.pad,
+            )
+            for row in output[:, len(opening) :].tolist():
+                lengths.append(row.index(vocabulary.end) + 1 if vocabulary.end in row else len(row))
+        return lengths
+
+    def _tensor(self, ids: Sequence[int]) -> Tensor:
+        return torch.tensor(ids, device=self._track.device)
+
+
+class CTranslate2(Writer):
+    def _load(self, folder: Path) -> None:
+        import ctranslate2
+        from tokenizers import Tokenizer
+
+        ctranslate2.set_random_seed(self._sampling.seed)
+        self._spell = Tokenizer.from_file(str(folder / "tokenizer.json")).id_to_token
+        bart = load_stock_bart(folder, torch.float32)
+        bart.config.normalize_before = False  # The converter reads this key of older releases.
+        converter = ctranslate2.converters.TransformersConverter(str(folder))
+        converter.load_model = lambda *arguments, **options: bart
+        with tempfile.TemporaryDirectory() as scratch:
+            converter.convert(scratch, force=True)
+            self._translator = ctranslate2.Translator(
+                scratch,
+                device=self._track.device.type,
+                compute_type="bfloat16" if self._track.precision == "bf16" else "float32",
+                intra_threads=self._track.threads,
+            )
+
+    def _loss(self, story: Story, skipped: int) -> float:
+        # It adds the first input and the last label by itself.
+        (scored,) = self._translator.score_batch([self._spelt(story.source)], [self._spelt(story.inputs[1:])])
+        return -sum(scored.log_probs[skipped:]) / len(scored.log_probs[skipped:])
+
+    def _write(self, sources: Sources) -> list[int]:
+        prefix = self._spelt(self._layout.opening[1:])
+        results = self._translator.translate_batch(
+            [self._spelt(source) for source in sources],
+            [prefix] * len(sources),
+            max_batch_size=self._batch,
+            beam_size=1,
+            sampling_topk=0,
+            sampling_topp=self._sampling.top_p,
+            sampling_temperature=self._sampling.temperature,
+            max_decoding_length=self._most + len(prefix),
+            return_end_token=True,
+        )
+        return [len(result.hypotheses[0]) - len(prefix) for result in results]
+
+    def _spelt(self, ids: Sequence[int]) -> list[str]:
+        return [str(self._spell(token)) for token in ids]
