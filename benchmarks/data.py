@@ -47,7 +47,7 @@ class StockStream:
         from webdataset import WebDataset
 
         corpus = Corpus(recipe.data)
-        files = [Path(str(corpus.path), shard.name).as_uri() for shard in corpus.shards("train")]
+        files = [str(corpus.path / shard.name) for shard in corpus.shards("train")]
         samples = WebDataset(files, shardshuffle=len(files), seed=recipe.seed).shuffle(recipe.shuffle_window)
         while True:
             yield from (json.loads(sample["json"]) for sample in samples)
@@ -74,6 +74,11 @@ def bench_data(
     if not isinstance(corpus.path, Path):
         raise InputError(
             f"{corpus.path} is remote, and would measure the network. Name a copy on this machine."
+        )
+    if "stream" in cases and len(corpus.parts("train")) > 1:
+        raise InputError(
+            f"{corpus.path} has documents and sentences, which webdataset would not mix as training does. "
+            "Give --cases batches, or a corpus of stories."
         )
     recipe_name = recipe_name or _RECIPES[corpus.kind]
     recipe = resolved(replace(load_recipe(recipe_name, []), data=str(corpus.path), out="unused"), corpus)

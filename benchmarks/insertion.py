@@ -142,4 +142,7 @@ def _decode(track: Track, recipe: Recipe, source: _Texts, steps: int, report: Re
     makers = {side: partial(Decoder, side == STOCK, recipe, source.vocabulary) for side in (OURS, STOCK)}
     with Race(track, makers) as race:
         figures = race.run([documents[0], *documents], "tokens", report)
+    figures["note"] = (
+        "Insertion's best case, a perfectly balanced tree, beside our own left-to-right decoder."
+    )
     return figures | {"documents": len(documents), "left_out": sum(map(len, whole)) - sum(map(len, usable))}

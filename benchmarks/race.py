@@ -1,9 +1,11 @@
 """Sides that take turns on the same work, each in a process of its own so that its peak memory is its own."""
 
 import multiprocessing
+import os
 import platform
 import signal
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import psutil
 import torch
 
 from longloom.data_shards.errors import InputError, RunError, suggest
@@ -33,7 +36,7 @@ class Lap:
     seconds: float | None = None
     """Given only by a side that times a part of its lap by itself."""
     peak_bytes: int | None = None
-    """Given only by a side whose work is in other processes."""
+    """Given only by a side whose process's peak would mislead. 0: unknown."""
 
 
 class Runner(Protocol):
@@ -151,7 +154,9 @@ def figures(laps: Mapping[str, Sequence[Lap]], unit: str, peak_rate: float | Non
         "per_second": speeds,
         "step_speeds": spread(by_lap[OURS]),
         "seconds_per_step": {side: statistics.mean(own) for side, own in seconds.items()},
-        "peak_gb": {side: max(lap.peak_bytes or 0 for lap in own) / 1e9 for side, own in laps.items()},
+        "peak_gb": {
+            side: max(lap.peak_bytes or 0 for lap in own) / 1e9 or None for side, own in laps.items()
+        },
     }
     if peak_rate:
         # Padding is no useful work, so a unit costs both sides what it costs ours.
@@ -184,9 +189,19 @@ _in_this_process: list[Runner] = []
 
 
 def host(make: Callable[[], Runner], threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
+    # The parent ends this process. An ignored signal would be ignored by this one's children too.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     _in_this_process.append(make())
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        for child in psutil.Process().children():
+            child.terminate()
+        os._exit(1)
 
 
 def call(method: str, *arguments: object) -> float:
@@ -199,4 +214,6 @@ def _timed_lap(work: object, device: torch.device) -> Lap:
     if device.type == "cuda":
         torch.cuda.synchronize()
     seconds = lap.seconds or time.perf_counter() - started
-    return replace(lap, seconds=seconds, peak_bytes=lap.peak_bytes or peak_bytes(device))
+    return replace(
+        lap, seconds=seconds, peak_bytes=peak_bytes(device) if lap.peak_bytes is None else lap.peak_bytes
+    )

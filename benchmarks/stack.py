@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,42 +23,45 @@ from longloom.trainer.plan import plan_run, shards_reached
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.task import make_task, training_stream
+from longloom.trainer.tasks.task import Batch, Task, make_task, training_stream
 
 _WARM_STEPS = 2
+_KEYS = "cluster=local", "workers=1", "log_every=1", "validation_limit=1", "evaluation.actors=0"
+# What a launcher would set. torchrun itself listens on all interfaces.
+_ALONE = "env", "RANK=0", "LOCAL_RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=0"
+
+
+def _steps(recipe: Recipe) -> tuple[Task, dict[int, Sequence[Batch]]]:
+    corpus = Corpus(recipe.data)
+    task, stream = make_task(recipe, corpus), training_stream(recipe, corpus)
+    return task, {step: task.micro_batches(stream.draws(step)) for step in range(1, recipe.last_step + 1)}
+
+
+def _timed_tokens(steps: Mapping[int, Sequence[Batch]]) -> dict[int, int]:
+    return {step: sum(b.counts["tokens"] for b in own) for step, own in steps.items() if step > _WARM_STEPS}
 
 
 class Bare:
+    """Its batches are made beforehand, as `train` makes them in the background."""
+
     def __init__(self, recipe: Recipe) -> None:
-        corpus = Corpus(recipe.data)
-        self._task, self._stream = make_task(recipe, corpus), training_stream(recipe, corpus)
-        self._loop, self._steps = (
-            BareLoop(self._task.build_model(), recipe, self._task.terms),
-            recipe.last_step,
-        )
+        task, self._steps = _steps(recipe)
+        self._loop = BareLoop(task.build_model(), recipe, task.terms)
 
     def lap(self, work: None) -> Lap:
-        tokens, started = 0, 0.0
-        for step in range(1, self._steps + 1):
+        for step, batches in self._steps.items():
             if step == _WARM_STEPS + 1:
-                tokens, started = 0, self._loop.now()
-            batches = self._task.micro_batches(self._stream.draws(step))
+                started = self._loop.now()
             self._loop.step(batches)
-            tokens += sum(batch.counts["tokens"] for batch in batches)
-        return Lap(tokens, seconds=self._loop.now() - started)
+        return Lap(sum(_timed_tokens(self._steps).values()), seconds=self._loop.now() - started)
 
 
 class Launched:
     """Each lap is a whole run of the command, of which the steady steps count."""
 
     def __init__(self, recipe: Recipe, command: list[str]) -> None:
-        corpus = Corpus(recipe.data)
-        task, stream = make_task(recipe, corpus), training_stream(recipe, corpus)
         self._command, self._waits = command, list[float]()
-        self._tokens = {
-            step: sum(batch.counts["tokens"] for batch in task.micro_batches(stream.draws(step)))
-            for step in range(_WARM_STEPS + 1, recipe.last_step + 1)
-        }
+        self._tokens, self._is_on_cpu = _timed_tokens(_steps(recipe)[1]), recipe.device == "cpu"
 
     def lap(self, work: None) -> Lap:
         with tempfile.TemporaryDirectory() as scratch:
@@ -65,15 +69,14 @@ class Launched:
             peak = self._train(run, Path(scratch))
             rates = {line["step"]: line["tokens_per_second"] for line in run.metrics.read() if "lr" in line}
         seconds = sum(tokens / rates[step] for step, tokens in self._tokens.items())
-        return Lap(sum(self._tokens.values()), seconds=seconds, peak_bytes=peak)
+        return Lap(sum(self._tokens.values()), seconds=seconds, peak_bytes=peak if self._is_on_cpu else 0)
 
     def seconds_to_first_step(self) -> float:
         return statistics.median(self._waits)
 
     def _train(self, run: RunFolder, scratch: Path) -> int:
         """Returns the largest process's peak. The run stays out of the user's cluster and MLflow store."""
-        environment = {k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"}
-        environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch / 'mlflow.db'}"
+        environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch / 'mlflow.db'}"}
         command, started, waited, peak = [*self._command, f"out={run.path}"], time.perf_counter(), None, 0
         with (
             (scratch / "log").open("w") as log,
@@ -108,23 +111,17 @@ def bench_stack(
     report: Report,
 ) -> dict[str, Any]:
     track = Track.of(device, precision)
-    keys = [
-        *track.keys,
-        f"threads={track.threads}",
-        f"steps={_WARM_STEPS + steps}",
-        "workers=1",
-        "log_every=1",
-    ]
-    keys += [f"checkpoint_every={_WARM_STEPS + steps}", "validation_limit=1", "evaluation.actors=0"]
-    keys += ["tuning.end_penalties=[]", *["tracking.enabled=false"] * (not ray)]
-    launcher = [] if ray else ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    last, backbone = _WARM_STEPS + steps, load_recipe(recipe_name, []).backbone
+    keys = [*track.keys, f"threads={track.threads}", f"steps={last}", f"checkpoint_every={last}"]
+    keys += [*_KEYS, "tuning.end_penalties=[]", *["tracking.enabled=false"] * (not ray)]
     with tempfile.TemporaryDirectory() as scratch:
         keys.append(f"data={(corpus or texts.generated_corpus(Path(scratch, 'corpus'))).path}")
-        if not corpus and load_recipe(recipe_name, []).backbone != "random":
+        if not corpus and backbone == Recipe.backbone:
             keys.append(f"backbone={texts.random_bart_base(Path(scratch))}")
+            backbone = texts.RANDOM_BART_BASE
         plan = plan_run(load_recipe(recipe_name, [*keys, f"out={scratch}/unused"]))
         plan.task.fill_caches(shards_reached(plan.recipe, plan.corpus), lambda done, total: report(0, 1))
-        command = [sys.executable, *launcher, "-m", "longloom", "train", recipe_name, *keys]
+        command = [*(() if ray else _ALONE), sys.executable, "-m", "longloom", "train", recipe_name, *keys]
         with Race(
             track, {OURS: partial(Launched, plan.recipe, command), STOCK: partial(Bare, plan.recipe)}
         ) as race:
@@ -132,4 +129,4 @@ def bench_stack(
             found["seconds_to_first_step"] = race.ask(OURS, "seconds_to_first_step")
     found["seconds_per_step"] = {side: seconds / steps for side, seconds in found["seconds_per_step"].items()}
     cases = {"overhead": {"texts": str(corpus.path) if corpus else "generated", **found}}
-    return track.summary(cases, backbone=recipe_name, steps=steps, runs=runs, ray=ray)
+    return track.summary(cases, backbone=f"{recipe_name}: {backbone}", steps=steps, runs=runs, ray=ray)

@@ -9,6 +9,7 @@ import numpy as np
 from longloom.data_shards.corpus import Corpus, Shard, write_corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import Draw, Entry
+from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.trainer.models.architecture import BART_BASE
 from longloom.trainer.models.bart_files import write_bart
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
@@ -54,7 +55,9 @@ def random_bart_base(folder: Path) -> Path:
 
 def generated_corpus(folder: Path) -> Corpus:
     records = [draw.entry.record for draw in generated_draws(ROC_STORIES, 500, step=0)]
-    return write_corpus(folder, {"train": records[1:], "val": records[:1]}, kind="stories")
+    return write_corpus(
+        folder, {"train": records[1:], "val": records[:1]}, kind="stories", teacher=DEFAULT_TEACHER
+    )
 
 
 def generated_draws(lengths: Lengths, count: int, step: int) -> list[Draw]:

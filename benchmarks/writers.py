@@ -28,6 +28,7 @@ Sources = Sequence[list[int]]
 class Writer(ABC):
     pads = False
     """Whether a finished row is computed until the last of its batch ends."""
+    has_own_peak = True
 
     def __init__(self, folder: Path, track: Track, sampling: Sampling, batch: int) -> None:
         self._track, self._sampling, self._batch = track, sampling, batch
@@ -55,7 +56,7 @@ class Writer(ABC):
             if self.pads:
                 sources, targets = flops.padded(sources), flops.padded(targets)
             spent += flops.forward(self._shape, sources, [length + 1 for length in targets], sum(targets))
-        return Lap(sum(written), spent)
+        return Lap(sum(written), spent, peak_bytes=None if self.has_own_peak else 0)
 
     @abstractmethod
     def _load(self, folder: Path) -> None: ...
@@ -130,6 +131,8 @@ class Transformers(Writer):
 
 
 class CTranslate2(Writer):
+    has_own_peak = False  # The conversion sets it on a CPU, and torch does not see it on a GPU.
+
     def _load(self, folder: Path) -> None:
         import ctranslate2
         from tokenizers import Tokenizer

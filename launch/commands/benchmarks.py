@@ -120,7 +120,7 @@ def generate(
 
 @bench.command()
 def data(
-    corpus: Path,
+    corpus: Annotated[str, typer.Argument(help="On this machine.")],
     cases: Cases = "stream,batches",
     recipe: Annotated[str | None, typer.Option(help="Default: the paper's for this kind of corpus.")] = None,
     records: Annotated[int, typer.Option(min=1, help="For each core, in a timed step.")] = 5000,
@@ -184,17 +184,20 @@ def _show(found: Mapping[str, Any], as_json: bool) -> None:
     print_table(("", *found["cases"]), [(label, *(c.get(label, "") for c in columns)) for label in labels])
     results.print(f"Pairs are ours / the peer's. {found['backbone']}", soft_wrap=True)
     results.print(f"{found['hardware']}, {found['precision']}, threads: {found['threads']}.")
+    for name, case in found["cases"].items():
+        if "note" in case:
+            results.print(f"{name}: {case['note']}", soft_wrap=True)
     for name, reason in found.get("skipped", {}).items():
         results.print(f"Not run: {name}. {reason}", soft_wrap=True)
 
 
 def _column(case: Mapping[str, Any]) -> dict[str, str]:
     def pair(key: str, style: str) -> str:
-        return " / ".join(format(value, style) for value in case[key].values())
+        return " / ".join("–" if value is None else format(value, style) for value in case[key].values())
 
     column = {}
     if "ratio" in case:
-        column["speed"] = f"{case['ratio']:.2f}x"
+        column["speed" if "stock" in case["per_second"] else "speed / matmul's"] = f"{case['ratio']:.2f}x"
         column["median step"] = "{median:.2f}x ({least:.2f} to {most:.2f})".format(**case["step_ratios"])
     column["a second"] = f"{pair('per_second', ',.0f')} {case['unit']}"
     column |= {

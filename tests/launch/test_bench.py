@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from longloom.benchmarks import data, insertion, texts, writers
 from longloom.benchmarks.insertion_sides import Decoder, Trainer, balanced_canvases
 from longloom.benchmarks.race import Lap, Track, figures
 from longloom.benchmarks.sides import Side
+from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.pieces import SEPARATOR
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.recipe_files import load_recipe
@@ -88,6 +90,13 @@ def test_the_insertion_peer_takes_the_same_steps_and_pads(keys):
     assert ours[2].amount == stock[2].amount and ours[2].flops < stock[2].flops
 
 
+def test_the_insertion_peer_has_our_loss_in_bf16():
+    recipe = translation_recipe("precision=bf16")
+    parts = insertion._Generated(recipe).batch(1)
+    ours, stock = (Trainer(stock, recipe, 300).loss_without_dropout(parts) for stock in (False, True))
+    assert stock == pytest.approx(ours, rel=2e-2)
+
+
 def test_a_balanced_tree_grows_each_sentence_from_its_middle():
     s = SEPARATOR
     assert [canvas.tolist() for canvas in balanced_canvases(np.array([s, 11, 12, 13, s, 21, s]))] == [
@@ -119,8 +128,9 @@ def test_a_sampling_peer_has_our_loss_and_counts_tokens_as_we_do(task, exported,
             assert side(folder, track, Sampling(max_tokens=9), 2).lap([story.source] * 3).amount == 3 * length
 
 
-def test_both_streams_give_as_many_records_across_epochs(corpus):
-    recipe = tiny_recipe(corpus, "unused", batch=7)
+def test_both_streams_give_as_many_records_across_epochs(corpus, tmp_path):
+    copy = Corpus(shutil.copytree(corpus.path, tmp_path / "my café"))
+    recipe = tiny_recipe(copy, "unused", batch=7)
     assert [kind(recipe).lap(range(1, 11)).amount for kind in (data.OurStream, data.StockStream)] == [70, 70]
     shares = [data.Batcher(recipe, rank, 2).lap(range(1, 4)).amount for rank in range(2)]
     assert sum(shares) == data.Batcher(recipe, 0, 1).lap(range(1, 4)).amount and all(shares)
@@ -135,6 +145,7 @@ def test_both_streams_give_as_many_records_across_epochs(corpus):
         ("insertion --recipe=hint/roc", "Name one of big-bird"),
         ("generate --cases=ctranslate2", "Name a trained one"),
         ("data STORIES --cases=streams", "'stream'"),
+        ("data PARALLEL", "--cases batches"),
         ("stack PARALLEL", "longloom prepare stories"),
     ],
 )

@@ -81,7 +81,7 @@ from longloom.data_shards.stream import TrainingStream
 corpus, rank, lanes = Corpus(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 stream = TrainingStream(corpus, seed=0, batch={BATCH}, lanes=lanes, window={WINDOW})
 for step in range(1, corpus.splits["train"] // {BATCH} + 1):
-    stream.draws(step, rank, 4)
+    [draw.neighbour for draw in stream.draws(step, rank, 4)]
 """
 
 

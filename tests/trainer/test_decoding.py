@@ -98,6 +98,15 @@ def test_the_batch_stays_full_while_stories_wait(exported):
     assert len({len(story.text) for story in alone}) > 5
 
 
+def test_only_an_empty_cache_is_fed_several_tokens(exported, monkeypatch):
+    feed, widths = CachedDecoder.feed, []
+    monkeypatch.setattr(
+        CachedDecoder, "feed", lambda self, ids: widths.append(ids.shape[1]) or feed(self, ids)
+    )
+    stories = longloom.load(exported).write(PROMPTS * 3, batch=1, max_tokens=40)
+    assert any(len(story.sentences) > 1 for story in stories) and set(widths[1:]) == {1}
+
+
 @torch.no_grad()
 def test_dis_follows_sen_and_nothing_else(exported):
     teller = longloom.load(exported, precision="fp32")

@@ -83,10 +83,11 @@ def sample_stories(
         decoder = (
             CachedDecoder(body, packed) if isinstance(body, EncoderDecoder) else StockDecoder(body, packed)
         )
+        width = min(len(story.unfed) for story in active)
         while active:
-            common = range(min(len(story.unfed) for story in active))
-            inputs = [[story.unfed.popleft() for _ in common] for story in active]
+            inputs = [[story.unfed.popleft() for _ in range(width)] for story in active]
             states = decoder.feed(torch.tensor(inputs, device=device))
+            width = 1  # Some models, such as Mamba, take several tokens only into an empty cache.
             free = {place: story for place, story in enumerate(active) if not story.unfed}
             logits = body.output.logits(states[list(free)])
             logits[:, layout.dis] = -torch.inf
