@@ -3,55 +3,34 @@
 import io
 import logging
 import sys
+from collections.abc import Container
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, Preempted, RunError, exit_code
-from longloom.launch.commands import (
-    benchmarks,
-    comparison,
-    corpora,
-    demo,
-    doctor,
-    evaluation,
-    generation,
-    scoring,
-    studies,
-    tracking,
-    training,
-    translation,
-)
-from longloom.launch.output import notices
 
-app = typer.Typer(
-    help="Train and judge long-text generation models.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(corpora.prepare, name="prepare")
-app.add_typer(benchmarks.bench, name="bench")
-for command in (
-    demo.demo,
-    doctor.doctor,
-    corpora.inspect,
-    training.train,
-    generation.generate,
-    translation.translate,
-    evaluation.evaluate,
-    scoring.score,
-    studies.reproduce,
-    comparison.compare,
-    tracking.ui,
-    tracking.sync,
-):
-    app.command()(command)
+# Command: (its module in `commands`, its line in the list of commands).
+_COMMANDS = {
+    "demo": ("demo", "Go from bundled texts to a trained model's stories."),
+    "doctor": ("doctor", "Check devices, libraries, models and cluster."),
+    "prepare": ("corpora", "Build a corpus from your files."),
+    "inspect": ("corpora", "Verify a corpus, and show its statistics or records."),
+    "train": ("training", "Train a model."),
+    "generate": ("generation", "Write a story for each prompt."),
+    "translate": ("translation", "Translate whole documents."),
+    "evaluate": ("evaluation", "Score a model on a corpus."),
+    "score": ("scoring", "Score any system's stories or translations."),
+    "reproduce": ("studies", "Run all the stages of a paper's table."),
+    "compare": ("comparison", "Set runs side by side, with intervals and paired tests."),
+    "ui": ("tracking", "Serve MLflow's pages on loopback."),
+    "sync": ("tracking", "Send MLflow whatever it lacks of a run."),
+    "bench": ("benchmarks", "Measure Longloom beside its peers."),
+}
 
 
-@app.callback()
 def _launchers_options(
     local_rank: Annotated[int, typer.Option("--local_rank", "--local-rank", hidden=True)] = 0,
 ) -> None:
@@ -59,10 +38,45 @@ def _launchers_options(
     pass
 
 
+def _make_app(wanted: Container[str]) -> typer.Typer:
+    """The other commands are only listed, which saves the time to import them."""
+    app = typer.Typer(
+        help="Train and judge long-text generation models.",
+        callback=_launchers_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, (module, summary) in _COMMANDS.items():
+        if name not in wanted:
+            app.command(name, short_help=summary)(lambda: None)
+            continue
+        command = getattr(import_module(f"longloom.launch.commands.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has every command."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = _make_app(_COMMANDS)
+    return globals()[name]
+
+
+def _tell(notice: str) -> None:
+    from longloom.launch.output import notices
+
+    notices.print(public(notice))
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        notices.print(prefix + public(record.getMessage()))
+        _tell(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -73,7 +87,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A story may hold what the locale cannot.
     try:
-        app(arguments, prog_name="longloom")
+        _make_app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:
-        notices.print(public(str(error) if isinstance(error, Preempted) else f"Error: {error}"))
+        _tell(str(error) if isinstance(error, Preempted) else f"Error: {error}")
         sys.exit(exit_code(error))

@@ -134,7 +134,13 @@ def test_ui_sync_and_bench(cli, tmp_path):
         refused(cli("ui", "--port", taken.getsockname()[1]), "--port")
 
 
-def test_help_imports_no_heavy_library():
-    heavy = {"torch", "ray", "mlflow", "nltk", "transformers"}
-    code = f"import sys, longloom.launch.cli; print({heavy} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+@pytest.mark.parametrize(
+    ("code", "also_heavy"),
+    [("cli.main(['--help'])", {"numpy", "rich"}), ("cli.app(['--help'])", set())],
+)
+def test_help_lists_the_commands_and_imports_no_heavy_library(code, also_heavy):
+    heavy = {"torch", "ray", "mlflow", "nltk", "transformers", *also_heavy}
+    setup = f"import atexit, sys; atexit.register(lambda: print({heavy} & set(sys.modules)))"
+    program = f"{setup}; from longloom.launch import cli; {code}"
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert said.endswith("set()\n") and all(f"  {name} " in said for name in ("prepare", "train", "bench"))
