@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed
 MINIO = $(VENV)/servers/bin/minio
 
-.PHONY: install demo lint servers test test-full
+.PHONY: install demo lint servers test test-full test-gpu
 
 install: $(INSTALLED)
 
@@ -34,3 +34,11 @@ test: lint servers
 
 test-full: lint servers
 	$(BIN)/pytest -m ''
+
+# Once installed, it needs no network, Ray or downloaded weights. The first line fails without a GPU.
+test-gpu: install
+	$(BIN)/longloom bench train --device cuda --cases post-train,fine-tune,large-batch
+	$(BIN)/longloom bench insertion --device cuda
+	$(BIN)/longloom bench generate --device cuda
+	$(BIN)/longloom bench stack --device cuda --no-ray --runs 1
+	$(BIN)/pytest -m gpu tests/trainer/test_gpu.py
