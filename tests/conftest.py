@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import sys
 import uuid
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # Tests import MLflow themselves, to read what was logged.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -47,6 +49,14 @@ def _own_logging():
     yield
     logger = logging.getLogger("longloom")
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """As in a worker. Sums round differently on more threads, and tests compare bytes across processes."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

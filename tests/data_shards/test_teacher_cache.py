@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
@@ -29,6 +30,15 @@ def test_a_shard_is_embedded_once_unless_its_file_is_damaged(corpus, tmp_path):
     assert records_embedded(shards[:2]) == 0
     next(cache.folder.iterdir()).write_bytes(b"cut")
     assert records_embedded(shards[:2]) == 6
+
+
+def test_more_threads_change_the_vectors_by_one_step_of_fp16_at_most(corpus, tmp_path):
+    one, two = TeacherCache(corpus, corpus.teacher), TeacherCache(corpus, corpus.teacher, tmp_path)
+    torch.set_num_threads(2)
+    two.fill(corpus.shards("train"), lambda done, total: None)
+    records = HeldOut(corpus, "train", None)
+    for entry in (records[index].entry for index in range(len(records))):
+        np.testing.assert_allclose(two.vectors(entry), one.vectors(entry), rtol=2**-10, atol=1e-6)
 
 
 def test_another_teacher_has_another_cache(corpus):
