@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -15,7 +16,7 @@ from longloom.data_shards.errors import InputError
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.recipe import Sampling
+from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.tasks.story_layout import StoryLayout
 
 CASES: dict[str, type[writers.Writer]] = {
@@ -39,11 +40,17 @@ def bench_generate(
 ) -> dict[str, Any]:
     """Without cases, those that can run here."""
     check_cases(cases, CASES)
-    track = Track.of(device, precision)
-    obstacle = _against_ctranslate2(model, track)
-    if obstacle and "ctranslate2" in cases:
-        raise InputError(obstacle)
-    skipped = {"ctranslate2": obstacle} if obstacle and not cases else {}
+    if precision == INT8:
+        track = replace(Track.of("cpu" if device == "auto" else device, "fp32"), precision=INT8)
+    else:
+        track = Track.of(device, precision)
+    obstacles = {
+        "transformers": "transformers has no int8 of its own. Give --precision fp32." * (precision == INT8),
+        "ctranslate2": _against_ctranslate2(model, track),
+    }
+    skipped = {case: obstacle for case in cases or CASES if (obstacle := obstacles[case])}
+    if skipped and (cases or len(skipped) == len(CASES)):
+        raise InputError(" ".join(skipped.values()))
     cases = cases or [case for case in CASES if case not in skipped]
     if corpus:
         texts.check_corpus(corpus, "test", ("stories", "books"))

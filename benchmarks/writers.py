@@ -17,9 +17,10 @@ from longloom.trainer.decoding.stories import sample_stories
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.bart_files import read_body
+from longloom.trainer.models.int8 import round_to_int8
 from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.recipe import Sampling
+from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.tasks.story_layout import Story, StoryLayout
 
 Sources = Sequence[list[int]]
@@ -72,6 +73,8 @@ class Writer(ABC):
 class Ours(Writer):
     def _load(self, folder: Path) -> None:
         self._body, self._count = read_body(folder, self._shape).to(self._track.device).eval(), 0
+        if self._track.precision == INT8:
+            round_to_int8(self._body)
 
     def _loss(self, story: Story, skipped: int) -> float:
         device = self._track.device
@@ -148,7 +151,7 @@ class CTranslate2(Writer):
             self._translator = ctranslate2.Translator(
                 scratch,
                 device=self._track.device.type,
-                compute_type="bfloat16" if self._track.precision == "bf16" else "float32",
+                compute_type={"fp32": "float32", "bf16": "bfloat16", INT8: "int8"}[self._track.precision],
                 intra_threads=self._track.threads,
             )
 

@@ -96,6 +96,9 @@ class Request(ABC):
         for shard in HeldOut(self.corpus, self.split, self.limit).shards_reached():
             self.corpus.open(shard)
         self.check_model()
+        self.check_hardware()
+
+    def check_hardware(self) -> None:
         check_bounds(Recipe(device=self.device, precision=self.precision))
 
     def check_step(self) -> None:

@@ -32,10 +32,21 @@ from longloom.eval.scoring import (
 )
 from longloom.trainer.decoding.storyteller import Storyteller, Written
 from longloom.trainer.hardware import choose_device
+from longloom.trainer.models.backbone import open_backbone
 from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint_files import check_hint
+from longloom.trainer.models.int8 import check_int8
 from longloom.trainer.models.packing import Packed, to_device
-from longloom.trainer.recipe import ASPECTS, HINT, PLAN_AND_WRITE, Judges, Sampling
+from longloom.trainer.recipe import (
+    ASPECTS,
+    HINT,
+    INT8,
+    PLAN_AND_WRITE,
+    Judges,
+    Recipe,
+    Sampling,
+    check_bounds,
+)
 from longloom.trainer.tasks.story_layout import Story
 
 log = logging.getLogger(__name__)
@@ -89,6 +100,12 @@ class StoryRequest(Request):
             log.warning(
                 "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path
             )
+
+    def check_hardware(self) -> None:
+        if self.precision != INT8:
+            return super().check_hardware()
+        check_bounds(Recipe(device=self.device))
+        check_int8(open_backbone(find_model(self.model), trained=True)[0], self.device)
 
     @property
     def text_metrics(self) -> list[str]:

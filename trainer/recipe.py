@@ -13,6 +13,8 @@ Section = TypeVar("Section")
 RECIPE_FORMAT = Format("longloom-recipe", 1)
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16")
+INT8 = "int8"
+"""A precision in which story models can write and be scored, but not train."""
 HINT, BIG_BIRD, LEFT_TO_RIGHT = "hint", "big-bird", "left-to-right"
 MULTI_TASK, DENOISING, PLAN_AND_WRITE, JUDGE = "multi-task", "denoising", "plan-and-write", "judge"
 STORY_TASKS = (HINT, MULTI_TASK, DENOISING, PLAN_AND_WRITE)

@@ -97,7 +97,7 @@ def generate(
     batch: Annotated[int, typer.Option(min=1, help="Stories written at once.")] = 32,
     steps: Steps = 3,
     device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    precision: options.StoryPrecision = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Nucleus sampling of stories beside transformers and CTranslate2."""

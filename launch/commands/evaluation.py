@@ -41,7 +41,7 @@ def evaluate(
     max_iterations: options.MaxIterations = None,
     batch: options.Batch = 32,
     device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    precision: options.StoryPrecision = "auto",
     as_json: JsonFlag = False,
     gpus: Annotated[
         float | None, typer.Option(min=0, max=1, help="The share of a GPU that each actor reserves.")

@@ -21,6 +21,7 @@ MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. D
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+StoryPrecision = Annotated[str, typer.Option(help="auto, fp32, bf16, or for stories on a CPU int8.")]
 Relatedness = Annotated[
     str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
 ]

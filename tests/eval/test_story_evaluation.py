@@ -10,7 +10,7 @@ from scipy.stats import pearsonr
 from transformers import BartForConditionalGeneration
 
 import longloom
-from longloom.data_shards.errors import RunError
+from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import load_teacher
@@ -120,6 +120,16 @@ def test_bf16_scores_and_writes_and_is_named_in_the_signature(asked):
     assert 0 < abs(rounded.metrics["ppl"] / exact.metrics["ppl"] - 1) < 0.02
     assert rounded.signatures["ppl"] != exact.signatures["ppl"]
     assert any(story["text"] for story in rounded.samples)
+
+
+def test_int8_scores_near_fp32_and_is_named_in_the_signature(asked):
+    exact, rounded = (replace(asked, metrics=["ppl", "d-4"], precision=name) for name in ("fp32", "int8"))
+    rounded.check()
+    exact, rounded = (evaluate_here(request) for request in (exact, rounded))
+    assert 1e-6 < abs(rounded.metrics["ppl"] / exact.metrics["ppl"] - 1) < 0.03
+    assert "precision:int8" in rounded.signatures["ppl"]
+    with pytest.raises(InputError, match="int8 is for CPUs"):
+        replace(asked, precision="int8", device="cuda").check()
 
 
 def test_the_order_head_learns_an_order_that_can_be_learnt(asked, tmp_path):

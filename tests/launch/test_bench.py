@@ -1,5 +1,6 @@
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -126,6 +127,14 @@ def test_a_sampling_peer_has_our_loss_and_counts_tokens_as_we_do(task, exported,
         folder = save_model(task, model, tmp_path / str(token))
         for side in (writers.Ours, kind):
             assert side(folder, track, Sampling(max_tokens=9), 2).lap([story.source] * 3).amount == 3 * length
+
+
+def test_in_int8_both_samplers_round_and_stay_near_fp32(task, exported):
+    exact, story = Track.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
+    expected = writers.Ours(exported, exact, Sampling(), 2).loss(story)
+    for kind in (writers.Ours, writers.CTranslate2):
+        found = kind(exported, replace(exact, precision="int8"), Sampling(), 2).loss(story)
+        assert 1e-5 < abs(found - expected) < 0.05
 
 
 def test_both_streams_give_as_many_records_across_epochs(corpus, tmp_path):

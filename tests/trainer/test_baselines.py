@@ -116,6 +116,12 @@ def test_the_planner_learns_keywords_and_the_writer_reads_them(corpus, stored):
         assert all(gradient is None for gradient in reached)
 
 
+def test_int8_rounds_the_planner_too(stored):
+    teller = Storyteller.load(stored["plan-and-write"][2], precision="int8")
+    assert teller.planner.model.body.output.rounded is not teller.model.body.output.rounded
+    assert teller.planner.model.body.output.rounded and len(teller.generate(["Go."], max_tokens=9)) == 1
+
+
 def test_a_story_follows_its_own_plan_whatever_the_batch(stored):
     _, model, folder = stored["plan-and-write"]
     teller, prompts = Storyteller.load(folder, device="cpu", precision="fp32"), ["Go.", "Go.", "", "We ran."]

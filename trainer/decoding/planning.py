@@ -9,7 +9,8 @@ from longloom.data_shards.keywords import with_plan
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.trainer.decoding.storyteller import Storyteller, Written
 from longloom.trainer.models.extra_weights import PLANNER
-from longloom.trainer.recipe import Sampling
+from longloom.trainer.models.int8 import round_to_int8
+from longloom.trainer.recipe import INT8, Sampling
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -49,4 +50,6 @@ def with_planner(teller: Storyteller, folder: Path) -> Storyteller:
     """The writer that was loaded from `folder`, together with the planner beside it."""
     model = deepcopy(teller.model)
     PLANNER.load(folder, model.body)
+    if teller.precision == INT8:
+        round_to_int8(model.body)
     return PlanningStoryteller(**vars(teller), planner=replace(teller, model=model))

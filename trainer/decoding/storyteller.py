@@ -17,8 +17,9 @@ from longloom.trainer.hardware import choose_device, choose_precision, computing
 from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint import HintModel
 from longloom.trainer.models.hint_files import read_hint
+from longloom.trainer.models.int8 import round_to_int8
 from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.recipe import PLAN_AND_WRITE, Sampling
+from longloom.trainer.recipe import INT8, PLAN_AND_WRITE, Sampling
 from longloom.trainer.tasks.story_layout import StoryLayout
 
 log = logging.getLogger(__name__)
@@ -46,14 +47,17 @@ class Storyteller:
 
     @classmethod
     def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
-        folder, place = find_model(path), choose_device(device)
-        card, precision = StoryCard.read(folder), choose_precision(precision, place)
+        folder, in_int8 = find_model(path), precision == INT8
+        place = choose_device("cpu" if in_int8 and device == "auto" else device)
+        card, precision = StoryCard.read(folder), INT8 if in_int8 else choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()
         teller = cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
         if card.task == PLAN_AND_WRITE:
             from longloom.trainer.decoding.planning import with_planner  # It builds on this module.
 
-            return with_planner(teller, folder)
+            teller = with_planner(teller, folder)
+        if in_int8:
+            round_to_int8(model.body)
         return teller
 
     @overload

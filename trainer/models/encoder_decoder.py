@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from longloom.trainer.models.architecture import BART_VARIANT, Architecture, Variant
 from longloom.trainer.models.attention import attend
 from longloom.trainer.models.dropout import dropout
+from longloom.trainer.models.linear import Linear
 from longloom.trainer.models.output_layer import OutputLayer
 from longloom.trainer.models.packing import Packed
 
@@ -19,11 +20,17 @@ Context = Callable[["Attention", Tensor, Tensor], Tensor]
 """What a layer attends to: (attention module, its input, its queries) to the mixed values."""
 
 
+class Embedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        if not self.weight.is_meta:  # There, torch would first import its compiler, which takes seconds.
+            super().reset_parameters()
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, rate: float) -> None:
         super().__init__()
         self.heads, self.rate = heads, rate
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (Linear(width, width) for _ in range(4))
 
     def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each [tokens, heads, head width]."""
@@ -64,7 +71,7 @@ class Layer(nn.Module):
         if reads_source:
             self.encoder_attn = Attention(shape.d_model, heads, shape.attention_dropout)
             self.encoder_attn_layer_norm = nn.LayerNorm(shape.d_model)
-        self.fc1, self.fc2 = nn.Linear(shape.d_model, inner), nn.Linear(inner, shape.d_model)
+        self.fc1, self.fc2 = Linear(shape.d_model, inner), Linear(inner, shape.d_model)
         self.final_layer_norm = nn.LayerNorm(shape.d_model)
 
     def forward(self, x: Tensor, own: Context, source: Context | None) -> Tensor:
@@ -88,7 +95,7 @@ class Stack(nn.Module):
         self.recompute_activations = False
         if not variant.sinusoidal:
             rows = shape.max_position_embeddings + _POSITION_OFFSET
-            self.embed_positions = nn.Embedding(rows, shape.d_model)
+            self.embed_positions = Embedding(rows, shape.d_model)
             self.layernorm_embedding = nn.LayerNorm(shape.d_model)
         layers, heads, inner = (
             (shape.decoder_layers, shape.decoder_attention_heads, shape.decoder_ffn_dim)
@@ -122,12 +129,12 @@ class EncoderDecoder(nn.Module):
     def __init__(self, shape: Architecture, variant: Variant = BART_VARIANT) -> None:
         super().__init__()
         self.shape, self.variant = shape, variant
-        self.shared = nn.Embedding(shape.vocab_size, shape.d_model)
+        self.shared = Embedding(shape.vocab_size, shape.d_model)
         self.encoder, self.decoder = Stack(shape, variant, False), Stack(shape, variant, True)
         self.output = OutputLayer(self.shared)
         if variant.sentence_positions:
             # One table for both sides, which is what aligns them. A window may hold a sentence a token.
-            self.sentence_positions = nn.Embedding(shape.max_position_embeddings, shape.d_model)
+            self.sentence_positions = Embedding(shape.max_position_embeddings, shape.d_model)
 
     def randomise(self, seed: int) -> None:
         """BART's initialisation, the same on every rank."""

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from longloom.trainer.models.linear import linear
+
 _LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
 
@@ -31,6 +33,9 @@ def _chunks_with_targets(
     states: Tensor, vocabulary: int, targets: Targets
 ) -> Iterator[tuple[slice, Targets]]:
     chunks = _chunks(states, vocabulary)
+    if len(chunks) == 1:  # Spares a GPU the wait for the bounds.
+        yield chunks[0], targets
+        return
     starts = targets.rows.new_tensor([*(rows.start for rows in chunks), len(states)])
     for rows, bounds in zip(chunks, pairwise(torch.searchsorted(targets.rows, starts).tolist()), strict=True):
         own = slice(*bounds)
@@ -98,6 +103,8 @@ class OutputLayer(nn.Module):
         """Logits are W · (scale · state) + bias, then cap · tanh(that / cap) if there is a cap."""
         super().__init__()
         self.weight, self.scale, self.cap = embedding.weight, scale, cap
+        self.rounded: nn.Module | None = None
+        """Stands in for the weights and the bias, in a model that computes in int8."""
         if isinstance(embedding, nn.Linear) and embedding.bias is not None:
             self.bias = embedding.bias
         else:
@@ -127,7 +134,9 @@ class OutputLayer(nn.Module):
         return losses
 
     def logits(self, states: Tensor) -> Tensor:
-        return _capped(F.linear(self._scaled(states), self.weight, self.bias), self.cap).float()
+        states = self._scaled(states)
+        logits = self.rounded(states) if self.rounded else linear(states, self.weight, self.bias)
+        return _capped(logits, self.cap).float()
 
     def _scaled(self, states: Tensor) -> Tensor:
         return states if self.scale == 1 else states * self.scale
