@@ -1,4 +1,4 @@
-"""Running the workers through Ray Train."""
+"""Running the workers on Ray, and starting them again after a failure."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
 from longloom.launch.cluster import START_SECONDS, Cluster
+from longloom.launch.lone_worker import run_alone
 from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
 from longloom.trainer.peers import Shared, has_lost_contact
@@ -80,6 +81,28 @@ def run_workers(work: Callable[[], object], placement: Placement, error_log: Loc
 
     After a failure, new workers call it again, unless all ranks had agreed on an error.
     """
+    if error := (_alone if placement.workers == 1 else _in_ray_train)(work, placement, error_log):
+        raise error
+
+
+def _alone(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:
+    import ray
+
+    for _ in range(placement.restarts + 1):
+        try:
+            return run_alone(
+                lambda: _shared_error_of(work),
+                placement.threads,
+                placement.device,
+                placement.start_seconds,
+                placement.peer_timeout,
+            )
+        except ray.exceptions.RayError as error:
+            failure = error
+    return _explain(failure, error_log, placement)
+
+
+def _in_ray_train(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:
     import ray
     from ray import train
     from ray.train.torch import TorchTrainer
@@ -108,15 +131,13 @@ def run_workers(work: Callable[[], object], placement: Placement, error_log: Loc
             ),
         )
         try:
-            error = trainer.fit().return_value
+            return trainer.fit().return_value
         except (train.TrainingFailedError, ray.exceptions.RayError) as failure:
-            raise _explain(failure, error_log, placement) from None
-    if error:
-        raise error
+            return _explain(failure, error_log, placement)
 
 
-def _shared_error_of(work: Callable[[], None]) -> Exception | None:
-    """Returned, because Ray Train restarts the workers whatever they raise."""
+def _shared_error_of(work: Callable[[], object]) -> Exception | None:
+    """Returned, because the workers are restarted whatever they raise."""
     try:
         work()
     except Shared as error:
@@ -125,7 +146,7 @@ def _shared_error_of(work: Callable[[], None]) -> Exception | None:
 
 
 def _explain(failure: Exception, error_log: Location, placement: Placement) -> Exception:
-    causes = list(getattr(failure, "worker_failures", {}).values()) or [failure]
+    causes = list(getattr(failure, "worker_failures", {}).values()) or [getattr(failure, "cause", failure)]
     for cause in causes:
         if isinstance(cause, InputError | RunError):
             return cause

@@ -97,4 +97,4 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
 def _work(recipe: Recipe, threads: int, mark: str) -> None:
     step = run_worker(recipe, threads, mark, stop=was_terminated)
     if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
-        raise stopped_at(step)  # Only a worker's node is going, so Ray Train starts the workers elsewhere.
+        raise stopped_at(step)  # Only a worker's node is going, so the workers start again elsewhere.

@@ -113,7 +113,7 @@ def build_wheel(source):
 
 def titled(job, role):
     """A job's Ray workers or evaluation actors."""
-    title, found = {"worker": "ray::RayTrainWorker", "actor": "ray::_Actor"}[role], []
+    title, found = {"worker": ("ray::RayTrainWorker", "ray::LoneWorker"), "actor": "ray::_Actor"}[role], []
     for process in job.processes():
         with suppress(psutil.NoSuchProcess):
             if " ".join(process.cmdline()).startswith(title):

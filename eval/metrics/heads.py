@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy  # Its `stats` takes a second to import, and is loaded on first use.
 from numpy.typing import NDArray
-from scipy.stats import pearsonr, rankdata, zscore
 
 Scored = NDArray[np.floating]
 """[2, pairs]: a head's outputs, then their targets."""
@@ -16,7 +16,7 @@ def correlation(scored: Scored) -> float:
     """Pearson's r, or 0 when either side is constant, as an untrained head is."""
     if scored.shape[1] < 2 or not np.ptp(scored, axis=1).all():
         return 0.0
-    return float(pearsonr(*scored).statistic)
+    return float(scipy.stats.pearsonr(*scored).statistic)
 
 
 def auc(scored: Scored) -> float:
@@ -25,25 +25,25 @@ def auc(scored: Scored) -> float:
     positives, negatives = int(right.sum()), int((~right).sum())
     if not positives or not negatives:
         return 0.5
-    return float((rankdata(scored[0])[right].mean() - (positives + 1) / 2) / negatives)
+    return float((scipy.stats.rankdata(scored[0])[right].mean() - (positives + 1) / 2) / negatives)
 
 
 def correlation_rows(texts: Sequence[Scored]) -> list[list[float]]:
     scored = np.concatenate(texts, axis=1, dtype=np.float64)
     if not (r := correlation(scored)):
         return [[0.0, 1] for _ in texts]
-    x, y = zscore(scored, axis=1)
+    x, y = scipy.stats.zscore(scored, axis=1)
     return _pseudo_values(r, (x * y - r * (x**2 + y**2) / 2) / len(x), texts)
 
 
 def auc_rows(texts: Sequence[Scored]) -> list[list[float]]:
     """From the share of the other class that each pair beats, as DeLong's variance is."""
     scored = np.concatenate(texts, axis=1, dtype=np.float64)
-    value, ranks, right = auc(scored), rankdata(scored[0]), scored[1] == 1
+    value, ranks, right = auc(scored), scipy.stats.rankdata(scored[0]), scored[1] == 1
     influences = np.zeros(len(ranks))
     if right.any() and not right.all():
         for own, sign in ((right, 1), (~right, -1)):
-            beaten = (ranks[own] - rankdata(scored[0][own])) / (~own).sum()
+            beaten = (ranks[own] - scipy.stats.rankdata(scored[0][own])) / (~own).sum()
             influences[own] = sign * (beaten - beaten.mean()) / own.sum()
     return _pseudo_values(value, influences, texts)
 
