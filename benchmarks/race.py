@@ -19,10 +19,11 @@ import psutil
 import torch
 
 from longloom.data_shards.errors import InputError, RunError, suggest
+from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
 
 OURS, STOCK = "ours", "stock"
-_LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}
+_LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "int8": 1e-1}
 
 Report = Callable[[float, float], None]
 """(the work done, all the work)"""
@@ -193,6 +194,7 @@ def host(make: Callable[[], Runner], threads: int) -> None:
     signal.signal(signal.SIGINT, lambda number, frame: None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
+    keep_freed_memory()  # For peers too, whose users could ask glibc for the same.
     _in_this_process.append(make())
 
 

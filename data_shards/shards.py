@@ -20,7 +20,7 @@ from longloom.data_shards.stored import file_sha256, finish_file
 Record = dict[str, Any]
 
 _INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
-_decode_json = json.JSONDecoder().decode
+_decode_json = json.JSONDecoder().raw_decode  # `decode` would spend a third of its time seeking spaces.
 
 
 @dataclass(frozen=True)
@@ -184,10 +184,12 @@ class ShardReader:
 
     def _parsed(self, content: bytes) -> Record:
         try:
-            record: Record = _decode_json(content.decode())
+            record, end = _decode_json(text := content.decode())
+            if end == len(text):
+                return record
         except ValueError:
-            raise self._tar.damaged("changed while it was in use") from None
-        return record
+            pass
+        raise self._tar.damaged("changed while it was in use")
 
 
 def _read_at(path: str | Path, offset: int, size: int) -> bytes:

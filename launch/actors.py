@@ -12,6 +12,7 @@ from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.retries import expect_answers
 from longloom.eval.request import Evaluator, Findings, Request
 from longloom.launch.cluster import START_SECONDS
+from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import gpu_count
 
 _RETRIES = 3
@@ -24,6 +25,8 @@ class _Actor:
         expect_answers()
         if gpus := gpu_count():
             torch.cuda.set_device(index % gpus)
+        else:
+            keep_freed_memory()
         self._loaded: tuple[int, Evaluator] | None = None
 
     def measure(self, number: int, request: Request, threads: int, indices: Sequence[int]) -> Sequence[Any]:

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from longloom.data_shards.retries import expect_answers
+from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
@@ -40,6 +41,9 @@ def run_worker(
                 stack.enter_context(journal.running(with_warnings=not has_terminal))
                 if run.worker_status.exists():  # Other workers of this job were here before.
                     log.warning("The workers were restarted, and go on from step %d.", run.recover().step)
-        loop = Loop(recipe, choose_device(recipe.device), journal)
+        device = choose_device(recipe.device)
+        if device.type == "cpu" and recipe.zero < 3:
+            keep_freed_memory()
+        loop = Loop(recipe, device, journal)
         loop.train(stop)
     return loop.progress.step

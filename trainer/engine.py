@@ -4,12 +4,14 @@ Weights stay in fp32 and bf16 is autocast, so the state is the same at every sta
 Every method is collective: all ranks call it, in the same order.
 """
 
-import ctypes
 import logging
 import os
-import platform
+import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from longloom.trainer.allocator import return_freed_memory
 from longloom.trainer.models.packing import to_device
 from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
@@ -28,9 +31,27 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "untested optimizer" not in record.getMessage()  # It means SGD, which our own tests cover.
 
 
+@contextmanager
+def _without(package: str) -> Iterator[None]:
+    """For this thread, a package that is not imported yet seems not to be installed."""
+    thread = threading.current_thread()
+
+    class Refusal(MetaPathFinder):
+        def find_spec(self, fullname: str, *_: object, **__: object) -> None:
+            if fullname == package and threading.current_thread() is thread:
+                raise ModuleNotFoundError(package)
+
+    sys.meta_path.insert(0, refusal := Refusal())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(refusal)
+
+
 def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
-    import deepspeed
+    with _without("mlflow"):  # DeepSpeed's autotuner would import it, which takes seconds.
+        import deepspeed
 
     logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
     logging.getLogger("DeepSpeed").addFilter(_is_news)
@@ -182,15 +203,9 @@ class Engine:
                 access.safe_set_local_grad(parameter, self._own_slice(parameter, direction))
 
     def _return_freed_memory(self) -> None:
-        """Give freed tensors' memory back to the system, now and from now on.
-
-        glibc keeps blocks of up to 32 MB in its heap. Stage 3 gathers and frees weights all the time, and on
-        a CPU the gaps that this leaves would cost a rank most of what the sharding saves.
-        """
-        if self._stage == 3 and self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            libc, mmap_threshold = ctypes.CDLL(None), -3  # M_MMAP_THRESHOLD in malloc.h
-            libc.mallopt(mmap_threshold, 128 * 1024)
-            libc.malloc_trim(0)
+        """Stage 3 gathers and frees weights all the time, and the gaps would cost most of what it saves."""
+        if self._stage == 3 and self.device.type == "cpu":
+            return_freed_memory()
 
     def _whole_state(self) -> Iterator[tuple[str, Tensor]]:
         """Each tensor is gathered as it is asked for, so every rank must go through to the end."""

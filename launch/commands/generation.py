@@ -8,6 +8,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, progress
+from longloom.trainer.allocator import keep_freed_memory
 
 
 def generate(
@@ -22,7 +23,7 @@ def generate(
     max_tokens: options.MaxTokens = None,
     batch: options.Batch = 32,
     device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    precision: options.StoryPrecision = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Write a story for each prompt, one a line."""
@@ -33,6 +34,7 @@ def generate(
         raise InputError("The prompt is empty. Give the story's first sentence.")
     from longloom.trainer.decoding.storyteller import Storyteller
 
+    keep_freed_memory()
     teller = Storyteller.load(model, device=device, precision=precision)
     with progress("Writing", len(prompts)) as update:
         stories = teller.write(

@@ -10,6 +10,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import write_text
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
+from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.decoding import BATCH_TOKENS
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def translate(
 
     from longloom.trainer.decoding.translator import Translator
 
+    keep_freed_memory()
     translator = Translator.load(model, device=device, precision=precision)
     with progress("Translating", sum(map(len, source.documents))) as update:
         translated = translator.translate_documents(

@@ -19,6 +19,7 @@ from longloom.launch.studies.preparing import Prepare
 from longloom.launch.studies.room import Room
 from longloom.launch.studies.runs import Train
 from longloom.launch.studies.stage import Place, Stage
+from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.lease import is_held
 from longloom.trainer.run_folder import RunFolder
 
@@ -39,6 +40,8 @@ class _Outcome:
 def _perform(stage: Stage, place: Place, mark: str) -> _Outcome:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     torch.set_num_threads(place.threads)
+    if place.device == "cpu" and not isinstance(stage, Train):  # A worker decides for itself.
+        keep_freed_memory()
     handler = BufferingHandler(capacity=2**62)
     handler.setLevel(logging.WARNING)
     logging.getLogger("longloom").addHandler(handler)

@@ -1,0 +1,29 @@
+"""What glibc does with the memory of freed tensors. Each choice holds for the whole process."""
+
+import ctypes
+import os
+import platform
+
+# From malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed_memory() -> None:
+    """By default a large tensor is mapped afresh, so every step takes a page fault for each 4 kB of it."""
+    is_users_choice = {"MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()
+    if not is_users_choice and (libc := _glibc()):
+        libc.mallopt(_MMAP_MAX, 0)
+        libc.mallopt(_TRIM_THRESHOLD, -1)
+
+
+def return_freed_memory() -> None:
+    """Now and from now on. By default, blocks of up to 32 MB would stay in the heap."""
+    if libc := _glibc():
+        libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 128 * 1024)
+        libc.mallopt(_TRIM_THRESHOLD, 128 * 1024)
+        libc.malloc_trim(0)
