@@ -21,9 +21,10 @@ import torch
 from longloom.data_shards.errors import InputError, RunError, suggest
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
+from longloom.trainer.recipe import INT8
 
 OURS, STOCK = "ours", "stock"
-_LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "int8": 1e-1}
+_LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, INT8: 5e-2}
 
 Report = Callable[[float, float], None]
 """(the work done, all the work)"""
@@ -123,7 +124,7 @@ class Race(ExitStack):
         for number, work in enumerate(rounds):
             for side in sorted(self._pools, reverse=number % 2 == 1):  # Neither side always goes first.
                 laps[side].append(self._ask({side: (_timed_lap, work, track.device)})[side])
-            if laps[OURS][-1].flops:
+            if laps[OURS][-1].flops and track.precision != INT8:
                 rates.append(matmul_rate(track.device, track.precision, track.threads))
             report(number + 1, len(rounds))
         return figures({side: own[warm_up:] for side, own in laps.items()}, unit, max(rates, default=None))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.packing import to_device
-from longloom.trainer.optimizers import make_optimizer, make_preconditioner
+from longloom.trainer.optimizers import learning_rate, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import Batch
 
@@ -17,6 +17,7 @@ class BareLoop:
     def __init__(self, model: nn.Module, recipe: Recipe, terms: Mapping[str, float]) -> None:
         self.device, self._recipe, self._terms = choose_device(recipe.device), recipe, terms
         self._model = model.to(self.device)
+        self._steps = 0
         self._optimizer, self._preconditioner = (
             make_optimizer(model, recipe),
             make_preconditioner(model, recipe),
@@ -29,6 +30,11 @@ class BareLoop:
 
     def step(self, batches: Sequence[Batch]) -> None:
         self._model.train()
+        self._steps += 1
+        if self._recipe.warmup:  # Without it a random model diverges, and its subnormal numbers slow a CPU.
+            rate = learning_rate(self._recipe, min(self._steps, self._recipe.warmup))
+            for group in self._optimizer.param_groups:
+                group["lr"] = rate
         for batch in batches:
             self._loss(batch, batches).backward()
         if self._recipe.clip:

@@ -25,7 +25,7 @@ class LoneWorker:
 def run_alone(
     work: Callable[[], Result], threads: int, device: str, start_seconds: int, peer_timeout: int
 ) -> Result:
-    """One attempt, in a new process. If it fails, Ray's error is raised."""
+    """One attempt, in a new process. Raises Ray's errors, or `RunError` if it gets no place."""
     import ray
 
     actor = ray.remote(num_cpus=threads, num_gpus=int(device == "cuda"))(LoneWorker).remote()

@@ -88,7 +88,8 @@ def run_workers(work: Callable[[], object], placement: Placement, error_log: Loc
 def _alone(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:
     import ray
 
-    for _ in range(placement.restarts + 1):
+    failures: list[Exception] = []
+    while len(failures) <= placement.restarts:
         try:
             return run_alone(
                 lambda: _shared_error_of(work),
@@ -97,9 +98,10 @@ def _alone(work: Callable[[], object], placement: Placement, error_log: Location
                 placement.start_seconds,
                 placement.peer_timeout,
             )
-        except ray.exceptions.RayError as error:
-            failure = error
-    return _explain(failure, error_log, placement)
+        except (ray.exceptions.RayError, RunError) as error:
+            if not getattr(error, "preempted", False):  # As in Ray Train, a drained node costs no restart.
+                failures.append(error)
+    return _explain(failures[-1], error_log, placement)
 
 
 def _in_ray_train(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:

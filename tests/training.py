@@ -1,4 +1,4 @@
-"""Training in real Ray Train workers, many recipes to a group."""
+"""Training in real Ray workers, many recipes to a group."""
 
 import shutil
 

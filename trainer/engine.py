@@ -114,6 +114,8 @@ class Engine:
         config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
         config = _merged(config, settings or {})
         self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
+        if self.ranks == 1 and self._stage == 0:  # It would copy all gradients twice, to average one of each.
+            self._engine.enable_backward_allreduce = False
         self._return_freed_memory()
 
     def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, print_scores
+from longloom.trainer.allocator import keep_freed_memory
 
 _DEFAULTS = "test", 32, "auto", "auto"  # Of --split, --batch, --device and --precision.
 
@@ -99,6 +100,7 @@ def evaluate(
     options.check_out(out)
     if out and not request.writes:
         raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
+    keep_freed_memory()
     findings = evaluating.evaluate(request, 1 if actors is None else actors, cluster, gpus or 0)
     if out:
         findings.write_samples(out)

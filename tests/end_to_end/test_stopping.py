@@ -90,6 +90,29 @@ def test_a_run_is_preempted_on_ray_and_under_the_launcher_and_ends_as_if_unbroke
     assert_mirrored(run.path, store, result["mlflow_run"])
 
 
+def test_a_lone_worker_outlasts_sigterm_and_ends_with_its_driver(corpus, tmp_path):
+    run, command = (
+        RunFolder(tmp_path / "run"),
+        training(corpus, "out=run", "steps=9999"),
+    )
+    with running(command, tmp_path) as job:
+        job.wait_until(lambda: losses(run.path))
+        titled(job, "worker")[0].terminate()
+        job.wait_until(lambda: "restarted" in job.err)
+        reached = max(losses(run.path))
+        job.wait_until(lambda: max(losses(run.path)) > reached)
+        for process in job.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        assert job.process.wait(300) == 143 and job.processes() == [], job.err
+        step = run.checkpoints.latest().step
+        assert step == max(losses(run.path)) and f"checkpoint of step {step}" in job.err
+    with running(command, tmp_path) as job:
+        job.wait_until(lambda: max(losses(run.path), default=0) > step)
+        job.process.kill()
+        assert psutil.wait_procs(titled(job, "worker"), timeout=120)[1] == []
+
+
 def test_a_disk_that_really_fills_up_ends_the_run_with_its_checkpoints_whole(corpus, tmp_path):
     (tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=4m tmpfs disk && "$@"; code=$?; cp -r disk/run kept; exit $code'

@@ -78,6 +78,7 @@ def test_bad_input_is_found_before_any_stage(cli, corpus, tmp_path, monkeypatch,
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 def test_every_study_runs_to_its_table(cli, shared_ray, parallel, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for study, rows, stages in (

@@ -91,6 +91,14 @@ def test_the_insertion_peer_takes_the_same_steps_and_pads(keys):
     assert ours[2].amount == stock[2].amount and ours[2].flops < stock[2].flops
 
 
+def test_a_benchmarks_steps_keep_to_the_warm_up():
+    recipe = translation_recipe("optimizer=sm3", "lr=0.1", "schedule=quadratic-warmup", "warmup=10000")
+    side, work = Trainer(False, recipe, 300), insertion._Generated(recipe).batch(1)
+    before = side.loss_without_dropout(work)
+    side.lap(work)
+    assert side.loss_without_dropout(work) == pytest.approx(before, abs=1e-4)
+
+
 def test_the_insertion_peer_has_our_loss_in_bf16():
     recipe = translation_recipe("precision=bf16")
     parts = insertion._Generated(recipe).batch(1)

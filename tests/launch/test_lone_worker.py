@@ -3,8 +3,10 @@ import signal
 import sys
 
 import pytest
+from ray.exceptions import RayActorError
 
 from longloom.data_shards.errors import RunError
+from longloom.launch.lone_worker import run_alone
 from longloom.launch.ray_training import Placement, run_workers
 from longloom.launch.worker import run_worker
 from tests.samples import begun, losses, tiny_recipe
@@ -34,6 +36,16 @@ def test_it_is_given_up_after_its_restarts_with_the_cause(shared_ray, tmp_path):
     assert len(list(tmp_path.glob("attempt-*"))) == 2 and "ValueError" in (tmp_path / "error.log").read_text()
 
 
-def test_the_wait_for_a_place_ends(shared_ray, tmp_path):
+def test_every_start_waits_for_a_place_and_a_drained_node_costs_no_restart(shared_ray, tmp_path, monkeypatch):
+    starts = []
+
+    def drained_twice(*arguments):
+        starts.append(arguments)
+        if len(starts) <= 2:
+            raise RayActorError(preempted=True)
+        return run_alone(*arguments)
+
+    monkeypatch.setattr("longloom.launch.ray_training.run_alone", drained_twice)
     with pytest.raises(RunError, match="no place free within 1 s"):
-        run_workers(print, Placement(1, 10_000, "cpu", start_seconds=1), tmp_path / "error.log")
+        run_workers(print, Placement(1, 10_000, "cpu", restarts=1, start_seconds=1), tmp_path / "error.log")
+    assert len(starts) == 4

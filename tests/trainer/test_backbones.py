@@ -223,6 +223,13 @@ def test_init_goes_on_from_the_export_which_is_flat_and_has_no_generation_defaul
 
 
 @main_kinds
+def test_a_marker_lies_as_far_from_the_mean_as_other_tokens_do(made, kind):
+    rows, layout = made(kind).model.body.output.weight.detach(), made(kind).task.layout
+    distances = (rows - rows[: layout.sen].mean(0)).norm(dim=1)
+    assert (distances[[layout.sen, layout.dis]] / distances[: layout.sen].mean() - 1).abs().max() < 0.5
+
+
+@main_kinds
 def test_new_weights_come_from_the_seed_alone(made, corpus, kind, tmp_path):
     def embeddings(**keys):
         torch.seed()

@@ -1,4 +1,4 @@
-"""The loop under real DeepSpeed in real Ray Train workers. Each group of workers runs many recipes."""
+"""The loop under real DeepSpeed in real Ray workers. Each group of workers runs many recipes."""
 
 import errno
 import json
@@ -50,46 +50,58 @@ def plain_losses(recipe):
     return found
 
 
+def exact(corpus, out, **keys):
+    return tiny_recipe(corpus, out, **EXACT | keys)
+
+
+def accumulated(corpus, root, zero):
+    return exact(
+        corpus, root / f"accumulated-{zero}", zero=zero, micro_batch=1, activation_checkpointing=True
+    )
+
+
+def with_dropout(corpus, out, zero):
+    return tiny_recipe(corpus, out, zero=zero, steps=8, checkpoint_every=4, micro_batch=1)
+
+
 @pytest.fixture(scope="module")
 def runs(shared_ray, corpus, tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
     small = make_corpus(root / "small-corpus", stories(2, sizes=(1, 3)))
-
-    def exact(name, **keys):
-        return tiny_recipe(corpus, root / name, **EXACT | keys)
-
-    def moved(source, name, step=10, **keys):
-        killed_after(root / source, root / name, step)
-        return exact(name, **keys)
-
-    def offloaded(zero):
-        (settings := root / f"{zero}.json").write_text(json.dumps({"zero_optimization": OFFLOAD[zero]}))
-        return moved("2-to-1", f"offloaded-{zero}", 15, zero=zero, micro_batch=1, deepspeed=settings)
-
-    def with_dropout(name, zero):
-        return tiny_recipe(corpus, root / name, zero=zero, steps=8, checkpoint_every=4, micro_batch=1)
-
     fine_tuning = {"hint__order_weight": 0, "hint__similarity_weight": 0, "steps": 3}
     train_all(
         [
-            *(exact(f"2-{zero}", zero=zero) for zero in STAGES),
-            *(
-                exact(f"accumulated-{zero}", zero=zero, micro_batch=1, activation_checkpointing=True)
-                for zero in STAGES
-            ),
-            *(with_dropout(f"unbroken-{zero}", zero) for zero in STAGES),
-            *(exact(f"bf16-{zero}", zero=zero, precision="bf16", steps=3) for zero in STAGES),
-            exact("fine-tuned", zero=3, init=_export(corpus, root / "start"), **fine_tuning),
+            *(exact(corpus, root / f"2-{zero}", zero=zero) for zero in STAGES),
+            accumulated(corpus, root, 2),
+            *(exact(corpus, root / f"bf16-{zero}", zero=zero, precision="bf16", steps=3) for zero in STAGES),
+            exact(corpus, root / "fine-tuned", zero=3, init=_export(corpus, root / "start"), **fine_tuning),
             tiny_recipe(small, root / "small", zero=2, steps=3),
         ],
         2,
         root,
     )
-    two_to_one = moved("2-3", "2-to-1", zero=0, checkpoint_every=5)
-    train_all([*(exact(f"1-{zero}", zero=zero) for zero in STAGES), two_to_one], 1, root)
+    two_to_one = exact(corpus, killed_after(root / "2-3", root / "2-to-1", 10), zero=0, checkpoint_every=5)
+    train_all([*(exact(corpus, root / f"1-{zero}", zero=zero) for zero in STAGES), two_to_one], 1, root)
+    return root
+
+
+@pytest.fixture(scope="module")
+def more_runs(runs, corpus):
+    """In the same folder, for the slow tests."""
+    root = runs
+
+    def moved(source, name, step=10, **keys):
+        return exact(corpus, killed_after(root / source, root / name, step), **keys)
+
+    def offloaded(zero):
+        (settings := root / f"{zero}.json").write_text(json.dumps({"zero_optimization": OFFLOAD[zero]}))
+        return moved("2-to-1", f"offloaded-{zero}", 15, zero=zero, micro_batch=1, deepspeed=settings)
+
+    unbroken = [with_dropout(corpus, root / f"unbroken-{zero}", zero) for zero in STAGES]
+    train_all([*unbroken, *(accumulated(corpus, root, zero) for zero in (0, 1, 3))], 2, root)
     train_all(
         [
-            *(exact(f"sparse-{zero}", zero=zero, batch=2, steps=6, micro_batch=1) for zero in STAGES),
+            *(exact(corpus, root / f"sparse-{z}", zero=z, batch=2, steps=6, micro_batch=1) for z in STAGES),
             moved("2-to-1", "2-to-1-to-3", 15, zero=2),
             moved("1-0", "1-to-3", zero=3),
         ],
@@ -98,7 +110,7 @@ def runs(shared_ray, corpus, tmp_path_factory):
     )
     for zero in STAGES:
         killed_after(root / f"unbroken-{zero}", root / f"resumed-{zero}", 4)
-    last = [*(with_dropout(f"resumed-{zero}", zero) for zero in STAGES), *map(offloaded, OFFLOAD)]
+    last = [*(with_dropout(corpus, root / f"resumed-{z}", z) for z in STAGES), *map(offloaded, OFFLOAD)]
     last = [begun(recipe).recipe for recipe in last]
     (root / "full").symlink_to("/dev/full")
 
@@ -132,23 +144,37 @@ def expected(corpus, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("zero", STAGES)
-@pytest.mark.parametrize("setting", ["1", "2", "accumulated"])
-def test_losses_are_a_plain_loops_at_any_workers_stage_and_accumulation(runs, expected, setting, zero):
-    assert losses(runs / f"{setting}-{zero}") == pytest.approx(expected, abs=1e-4)
-    assert losses(runs / f"{setting}-{zero}", "val_loss") == pytest.approx(
-        losses(runs / "1-0", "val_loss"), abs=1e-4
-    )
+def slow(*names):
+    return [pytest.param("more_runs", name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "name"),
+    [
+        *(("runs", f"{workers}-{zero}") for workers in (1, 2) for zero in STAGES),
+        ("runs", "accumulated-2"),
+        *slow("accumulated-0", "accumulated-1", "accumulated-3"),
+    ],
+)
+def test_losses_are_a_plain_loops_at_any_workers_stage_and_accumulation(request, expected, fixture, name):
+    runs = request.getfixturevalue(fixture)
+    assert losses(runs / name) == pytest.approx(expected, abs=1e-4)
+    assert losses(runs / name, "val_loss") == pytest.approx(losses(runs / "1-0", "val_loss"), abs=1e-4)
 
 
 @pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_workers_with_no_text_or_no_shuffled_text_change_nothing(runs, corpus, tmp_path, zero):
     plain = plain_losses(tiny_recipe(corpus, tmp_path, **EXACT | {"batch": 2, "steps": 6}))
     assert losses(runs / f"sparse-{zero}") == pytest.approx(plain, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["2-to-1", "2-to-1-to-3", "1-to-3", "offloaded-2", "offloaded-3"])
-def test_a_run_resumes_on_other_workers_at_another_stage(runs, expected, name):
+@pytest.mark.parametrize(
+    ("fixture", "name"), [("runs", "2-to-1"), *slow("2-to-1-to-3", "1-to-3", "offloaded-2", "offloaded-3")]
+)
+def test_a_run_resumes_on_other_workers_at_another_stage(request, expected, fixture, name):
+    runs = request.getfixturevalue(fixture)
     assert losses(runs / name) == pytest.approx(expected, abs=1e-4)
     torch.testing.assert_close(_moments(runs / name), _moments(runs / "1-0"), atol=1e-5, rtol=0)
 
@@ -157,10 +183,14 @@ def _moments(run):
     return load_file(RunFolder(run).checkpoints.folder(20) / "optimizer.safetensors")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_the_users_settings_reach_deepspeed(runs):
     assert json.loads((runs / "seen-1").read_text())["offloads"] == [True, True, 10_000]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_a_failed_save_is_raised_on_rank_0_and_leaves_the_ranks_in_step(runs):
     first, second = (json.loads((runs / f"seen-{rank}").read_text())["errors"] for rank in (0, 1))
     assert first[:2] == [errno.ENOSPC, errno.ENOENT] and "no path" in first[2] and second == []
@@ -170,6 +200,8 @@ def test_a_failed_save_is_raised_on_rank_0_and_leaves_the_ranks_in_step(runs):
 
 
 @pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_a_resumed_run_is_exactly_the_unbroken_one_with_dropout_on(runs, zero):
     resumed, unbroken = runs / f"resumed-{zero}", runs / f"unbroken-{zero}"
     assert losses(resumed) == losses(unbroken) and len(losses(resumed)) == 8

@@ -63,6 +63,7 @@ def train(rank, store, warm_up, recipe):
 
 def test_stage_3_trains_saves_and_resumes_where_stage_0_runs_out_of_memory(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "65536")  # Else the warm-up would keep its memory.
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     # Every run gets new processes, which share the cost of the imports.
     context = multiprocessing.get_context("forkserver")

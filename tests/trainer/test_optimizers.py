@@ -85,6 +85,14 @@ def test_the_warm_up_is_quadratic_and_then_flat():
 @pytest.fixture(scope="module")
 def runs(shared_ray, parallel, tmp_path_factory):
     root = tmp_path_factory.mktemp("sm3")
+    train_all([tiny_recipe(parallel, root / f"two-{z}", **SETTINGS | {"zero": z}) for z in STAGES], 2, root)
+    return root
+
+
+@pytest.fixture(scope="module")
+def more_runs(runs, parallel):
+    """In the same folder, for the slow tests."""
+    root = runs
 
     def recipe(name, zero, after=None, **keys):
         if after:
@@ -103,7 +111,6 @@ def runs(shared_ray, parallel, tmp_path_factory):
 
     train_all(
         [
-            *(recipe("two", zero) for zero in STAGES),
             *(recipe("clipped", zero, clip=0.5) for zero in STAGES),
             *(recipe("muon", zero, **MUON) for zero in STAGES),
             *(recipe("dropout", zero, dropout=0.1) for zero in STAGES),
@@ -140,15 +147,25 @@ def stored(run, file):
     return load_file(RunFolder(run).checkpoints.folder(8) / f"{file}.safetensors")
 
 
+def test_two_workers_take_plain_sm3s_steps_at_any_stage(runs, parallel):
+    assert_are_plain_sm3(runs, parallel, ["two"], [], {})
+
+
 @pytest.mark.parametrize(
     ("names", "others", "keys"),
     [
-        (("one", "two", "one-to-two", "two-to-three"), ("two-to-one-0", "two-to-one-to-three-2"), {}),
+        (("one", "one-to-two", "two-to-three"), ("two-to-one-0", "two-to-one-to-three-2"), {}),
         (("clipped",), ("offloaded-2", "offloaded-3"), {"clip": 0.5}),
         (("sparse",), (), {"batch": 2}),
     ],
 )
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, parallel, names, others, keys):
+    assert_are_plain_sm3(runs, parallel, names, others, keys)
+
+
+def assert_are_plain_sm3(runs, parallel, names, others, keys):
     expected, weights = plain_run(parallel, **keys)
     start = translation_task(parallel, **SETTINGS).build_model().state_dict()
     assert all((weights[name] - start[name]).abs().max() > 5e-3 for name in start if "fc1" in name)
@@ -161,6 +178,8 @@ def test_losses_and_weights_are_plain_sm3s_on_any_workers_at_any_stage(runs, par
 
 
 @pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_a_resumed_run_is_exactly_the_unbroken_one_with_dropout_on(runs, zero):
     resumed, unbroken = runs / f"resumed-{zero}", runs / f"dropout-{zero}"
     assert losses(resumed) == losses(unbroken) != losses(runs / f"two-{zero}")
@@ -190,6 +209,8 @@ def test_muon_is_torchs_on_linear_weights_and_adam_on_the_rest():
 
 
 @pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.slow
+@pytest.mark.usefixtures("more_runs")
 def test_muon_is_the_same_on_any_workers_at_any_stage_and_after_a_resume(runs, zero):
     found = losses(runs / f"muon-{zero}")
     assert found == pytest.approx(losses(runs / "muon-one-0"), abs=1e-3) and found[8] < found[1]

@@ -35,7 +35,7 @@ _IGNORED_KEYS = (
     "transformers_weights",
     "task_specific_params",
 )
-_ROWS_IN_A_NEW_ONE = 16
+_ROWS_IN_A_NEW_ONE = 1024
 
 
 @contextmanager
@@ -226,8 +226,9 @@ def _read_network(folder: Path, config: Any, shape: StockShape, seed: int) -> An
 
 
 def _add_rows(network: Any, shape: StockShape, seed: int) -> None:
-    """A new row is the mean of a few old ones, so the markers differ and neither gets an outsize logit.
+    """A new row is a random blend of many old ones, with their mean and covariance, and so an ordinary logit.
 
+    A plain mean could never outscore its own rows, whose tokens the model would then write for the marker.
     Tensors grow in place. `resize_token_embeddings` would tie a head that the files keep apart, as Flan-T5's.
     """
     head, sides = network.get_output_embeddings(), [network, network.get_decoder()]
@@ -239,9 +240,11 @@ def _add_rows(network: Any, shape: StockShape, seed: int) -> None:
         torch.randint(shape.new_rows[0], size, generator=random),
         shape.vocab_size - shape.stored_rows,
     )
+    noise = torch.randn(size, generator=random)
+    shares = 1 / size[1] + (noise - noise.mean(1, keepdim=True)) / size[1] ** 0.5
     for table in tables:
         rows = torch.cat([table.data, table.new_zeros(extra, *table.shape[1:])])
-        rows[list(shape.new_rows)] = rows[picks].mean(1)
+        rows[list(shape.new_rows)] = torch.einsum("nk,nk...->n...", shares.to(rows), rows[picks])
         table.data = rows
     if hasattr(network, "final_logits_bias"):
         network.final_logits_bias = nn.functional.pad(network.final_logits_bias, (0, extra))
