@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from statistics import fmean, median
 
+import torch
+
 from longloom.benchmarks import flops
 from longloom.benchmarks.stepping import BareLoop
 from longloom.trainer.plan import plan_run
@@ -57,9 +59,9 @@ def host_seconds(name: str, corpus: str) -> tuple[float, float]:
     loop = BareLoop(plan.task.build_model(), plan.recipe, plan.task.terms)
 
     def timed(batches) -> float:
-        started = time.perf_counter()
+        started = time.thread_time()
         loop.step(batches)
-        return time.perf_counter() - started
+        return time.thread_time() - started
 
     pairs = [(timed(batches[:1]), timed(batches[:1] * 2)) for batches in steps if batches]
     one, two = map(median, zip(*pairs, strict=True))
@@ -78,6 +80,7 @@ def measured(name: str, corpus: str) -> Step:
     return Step(each, fmean(map(len, steps)), parameters, *host_seconds(name, corpus))
 
 
+torch.set_num_threads(1)
 print("| Recipe | TFLOP a step | Host, ms a step | Arithmetic alone | 1 GPU | 8 GPUs | 64 GPUs |")
 print("|---" * 7 + "|")
 for name, corpus in zip(("hint/post-train", "hint/roc", "big-bird/wmt19"), sys.argv[1:], strict=True):
@@ -90,6 +93,4 @@ for name, corpus in zip(("hint/post-train", "hint/roc", "big-bird/wmt19"), sys.a
         hours = steps / (share * gpus) * step.seconds(gpus, share) / 3600
         cells.append(f"{hours:.2f} h" + "†" * (share * gpus > 1))
     print(f"| `{name}` |", " | ".join(cells), "|")
-print(
-    "\n† Each GPU takes a whole batch, which is too small to share: the same texts in fewer steps."
-)
+print("\n† Each GPU takes a whole batch, which is too small to share: the same texts in fewer steps.")

@@ -1,5 +1,8 @@
+import json
 import math
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +20,7 @@ from longloom.data_shards.pieces import SEPARATOR
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.translation_examples import Passage
+from tests.processes import ROOT
 from tests.samples import lively_model, save_model, tiny_recipe
 
 
@@ -33,7 +37,7 @@ def test_both_sides_take_the_same_step(task, exported, name):
         assert side.loss_without_dropout(batch) < before
 
 
-def test_the_command_reports_a_ratio_and_memory(cli, corpus, exported):
+def test_the_command_reports_a_ratio_and_memory_and_they_can_be_drawn(cli, corpus, exported, tmp_path):
     found = cli(
         "bench", "train", corpus.path, "--backbone", exported, "--cases=post-train", "--steps=2", "--json"
     ).json
@@ -42,6 +46,10 @@ def test_the_command_reports_a_ratio_and_memory(cli, corpus, exported):
         found["ratios"]["post-train"], case["seconds_per_step"]["stock"] / case["seconds_per_step"]["ours"]
     )
     assert min(case["peak_gb"].values()) > 0 and 0 < case["padding"] < 1
+    (tmp_path / "train.json").write_text(json.dumps(found))
+    plot = [sys.executable, ROOT / "examples" / "plot_benchmarks.py", "plot.svg", "train.json"]
+    subprocess.run(plot, cwd=tmp_path, check=True)
+    assert f"{case['step_ratios']['median']:.2f}×" in (tmp_path / "plot.svg").read_text()
 
 
 def counted(function, *arguments):
