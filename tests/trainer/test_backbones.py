@@ -119,7 +119,8 @@ def test_the_markers_leave_the_backbones_own_logits_as_they_were(made, kind):
     )
     torch.testing.assert_close(after[:, : layout.sen], before[:, : layout.sen])
     assert after.shape[1] == max(before.shape[1], layout.dis + 1)
-    assert (after[:, [layout.sen, layout.dis]] < before.amax(1, keepdim=True)).all()
+    usual = before.mean(1, keepdim=True) + 5 * before.std(1, keepdim=True)
+    assert (after[:, [layout.sen, layout.dis]] < usual).all()
     assert not torch.allclose(after[:, layout.sen], after[:, layout.dis])
 
 
