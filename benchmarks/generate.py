@@ -45,7 +45,7 @@ def bench_generate(
     else:
         track = Track.of(device, precision)
     obstacles = {
-        "transformers": "transformers has no int8 of its own. Give --precision fp32." * (precision == INT8),
+        "transformers": _against_transformers(track),
         "ctranslate2": _against_ctranslate2(model, track),
     }
     skipped = {case: obstacle for case in cases or CASES if (obstacle := obstacles[case])}
@@ -86,6 +86,10 @@ def bench_generate(
     return track.summary(
         results, backbone=backbone, steps=steps, prompts=prompts, batch=batch, skipped=skipped
     )
+
+
+def _against_transformers(track: Track) -> str | None:
+    return "transformers has no int8 of its own. Give --precision fp32." if track.precision == INT8 else None
 
 
 def _against_ctranslate2(model: str | None, track: Track) -> str | None:

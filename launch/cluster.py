@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.locations import Location
 from longloom.launch.capacity import await_room, check_local_request, cores, most_local_workers
 from longloom.launch.process_group import loopback_only
@@ -47,6 +47,10 @@ _QUIET = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Actors that reserve no GPU may still share the workers'.
 }
+
+
+def no_place_within(seconds: int) -> RunError:
+    return RunError(f"The cluster had no place free within {seconds} s. Try again later.")
 
 
 def cluster_address(named: str | None) -> str | None:

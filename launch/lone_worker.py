@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import torch.distributed as dist
 
-from longloom.data_shards.errors import RunError
 from longloom.launch import process_group
+from longloom.launch.cluster import no_place_within
 from longloom.launch.preemption import note_sigterm
 from longloom.trainer.hardware import choose_device
 
@@ -31,7 +31,7 @@ def run_alone(
     actor = ray.remote(num_cpus=threads, num_gpus=int(device == "cuda"))(LoneWorker).remote()
     try:
         if not ray.wait([actor.__ray_ready__.remote()], timeout=start_seconds)[0]:
-            raise RunError(f"The cluster had no place free within {start_seconds} s. Try again later.")
+            raise no_place_within(start_seconds)
         return ray.get(actor.run.remote(work, device, peer_timeout))
     finally:
         ray.kill(actor)

@@ -13,7 +13,7 @@ from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
-from longloom.launch.cluster import START_SECONDS, Cluster
+from longloom.launch.cluster import START_SECONDS, Cluster, no_place_within
 from longloom.launch.lone_worker import run_alone
 from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
@@ -70,7 +70,7 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
     try:
         return ray.get(question, timeout=START_SECONDS)
     except ray.exceptions.GetTimeoutError:
-        raise RunError(f"The cluster had no place free within {START_SECONDS} s. Try again later.") from None
+        raise no_place_within(START_SECONDS) from None
     except ray.exceptions.RayError as error:
         reason = str(error).strip().rpartition("\n")[2]
         raise RunError(f"A node cannot run Longloom: {reason} Install it on every node.") from None
