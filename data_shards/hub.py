@@ -10,7 +10,10 @@ BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 TEACHER_FILES = ("modules.json", "model.safetensors")
 WEIGHTS = "model.safetensors"
 _WEIGHTS_INDEX = f"{WEIGHTS}.index.json"
-_VOCABULARIES = ("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+_VOCABULARIES = (
+    *("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    *("source.spm", "target.spm"),
+)
 _TOKENIZER_SETTINGS = ("vocab.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
 

@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     DROPOUT = 7
     GENERATION = 8
     PART = 9
+    PROBE = 10
 
 
 def random_stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:

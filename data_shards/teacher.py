@@ -40,6 +40,20 @@ class Teacher:
         vectors = self._model.encode(list(sentences), normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)
 
+    def tokens(self, sentences: Sequence[str]) -> list[list[str]]:
+        return [self._model.tokenizer.tokenize(sentence) for sentence in sentences]
+
+    def embed_words(self, sentences: Sequence[str]) -> list[tuple[list[str], NDArray[np.float32]]]:
+        """Each sentence's tokens that hold a letter or a digit, and their unit vectors in its context."""
+        tokenizer, found = self._model.tokenizer, []
+        for output in self._model.encode(list(sentences), output_value=None, show_progress_bar=False):
+            tokens = tokenizer.convert_ids_to_tokens(output["input_ids"].tolist())
+            special = set(tokenizer.all_special_tokens) - {tokenizer.unk_token}
+            rows = [i for i, t in enumerate(tokens) if t not in special and any(map(str.isalnum, t))]
+            vectors = output["token_embeddings"][rows].float().cpu().numpy()
+            found.append(([tokens[row] for row in rows], vectors / np.linalg.norm(vectors, axis=1)[:, None]))
+        return found
+
 
 def fetch_teacher(name: str) -> None:
     """Make sure that the teacher can be had. One in the hub's cache is spared the seconds of loading it."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from longloom.data_shards.errors import InputError, suggest
 from longloom.eval.comparability import common_records, common_signature, settings_of, share_vocabulary
 from longloom.eval.papers import PaperTable, paper_table
+from longloom.eval.report.analyses import sections
 from longloom.eval.report.notes import notes
 from longloom.eval.score_table import Cell, Column, Comparison, Entry, System
 from longloom.eval.scoring import metric_names
@@ -34,6 +35,8 @@ def compare(
     columns = [_column(metric, systems, baseline, table) for metric in _metrics(entries, metrics)]
     comparison = Comparison(title, baseline, records, systems, columns, table)
     comparison.notes = notes(comparison)
+    analyses = {system.name: [entry.analyses for entry in system.entries] for system in systems}
+    comparison.sections = sections(analyses, baseline)
     return comparison
 
 

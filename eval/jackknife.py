@@ -75,4 +75,6 @@ def interval_between_texts(metric: str, values: Sequence[float], runs: Sequence[
     if family.scale is Scale.POSITIVE:
         factor = math.exp(min(reach / value, 50)) if value else 1.0  # Two texts could overflow it.
         return [value / factor, value * factor]
+    if family.scale is Scale.UNBOUNDED:
+        return [value - reach, value + reach]
     return [max(-1.0, value - reach), min(1.0, value + reach)]

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.bootstrap import interval
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.tally import Tally, ratio
-from longloom.eval.request import Findings, Request, refuse_options
+from longloom.eval.request import Evaluator, Findings, Request, refuse_options
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.models.card import JudgeCard
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class JudgeRequest(Request):
     aspect: str
 
-    own_keys = ("aspect",)
+    own_keys: ClassVar[tuple[str, ...]] = ("aspect",)
 
     def changed(self, options: Mapping[str, Any]) -> Self:
         refuse_options(options, [], JudgeCard)
@@ -31,7 +31,7 @@ class JudgeRequest(Request):
             )
         return replace(self, metrics=["accuracy"])
 
-    def evaluator(self) -> "JudgeEvaluator":
+    def evaluator(self) -> Evaluator:
         return JudgeEvaluator(self)
 
     def check_model(self) -> None:

@@ -25,14 +25,38 @@ log = logging.getLogger(__name__)
 _BATCH_TOKENS = 2048
 
 
-class Judge:
-    def __init__(self, folder: Path, device: torch.device) -> None:
+class Classifier:
+    """Any encoder with a head of two classes."""
+
+    def __init__(
+        self, folder: Path, device: torch.device, conventions: Conventions, max_tokens: int | None = None
+    ) -> None:
         from longloom.trainer.models.judge_files import JudgeFiles  # It imports transformers, which is slow.
 
-        self.card, self.device = (card := JudgeCard.read(folder)), device
         files = JudgeFiles.read(folder)
+        self.device, self.labels = device, files.stored_labels
         self._model, self._pad = files.model().to(device).eval(), files.pad
-        self.layout = JudgeLayout(files.tokenizer(), card.conventions, card.max_tokens)
+        self.layout = JudgeLayout(files.tokenizer(), conventions, max_tokens or files.positions)
+
+    def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
+        """Of the second class."""
+        waiting = sorted(range(len(readings)), key=lambda index: -len(readings[index].tokens))
+        found = [0.0] * len(readings)
+        while waiting:
+            size = max(1, _BATCH_TOKENS // len(readings[waiting[0]].tokens))
+            group, waiting = waiting[:size], waiting[size:]
+            tokens, mask = padded([readings[index].tokens for index in group], self._pad)
+            with torch.inference_mode(), computing_in(precision, self.device):
+                logits = self._model.logits(tokens.to(self.device), mask.to(self.device))
+            for index, probability in zip(group, logits.softmax(-1)[:, HUMAN].tolist(), strict=True):
+                found[index] = probability
+        return found
+
+
+class Judge(Classifier):
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.card = card = JudgeCard.read(folder)
+        super().__init__(folder, device, card.conventions, card.max_tokens)
         self._but_spacing = replace(card.conventions, spaced_punctuation=False)
         self.accuracy = card.accuracy
         self.signature = _signature(folder)
@@ -52,19 +76,6 @@ class Judge:
         readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in stories]
         found = zip(self.probabilities(readings), readings, strict=True)
         return [Verdict(probability, reading.truncated, self.signature) for probability, reading in found]
-
-    def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
-        waiting = sorted(range(len(readings)), key=lambda index: -len(readings[index].tokens))
-        found = [0.0] * len(readings)
-        while waiting:
-            size = max(1, _BATCH_TOKENS // len(readings[waiting[0]].tokens))
-            group, waiting = waiting[:size], waiting[size:]
-            tokens, mask = padded([readings[index].tokens for index in group], self._pad)
-            with torch.inference_mode(), computing_in(precision, self.device):
-                logits = self._model.logits(tokens.to(self.device), mask.to(self.device))
-            for index, probability in zip(group, logits.softmax(-1)[:, HUMAN].tolist(), strict=True):
-                found[index] = probability
-        return found
 
     def _styled(self, text: str) -> str:
         """Case and names are safe to convert twice. Spacing is not: tokenizers differ in their details."""

@@ -3,18 +3,20 @@
 from typing import Any
 
 from longloom.data_shards.locations import Location
+from longloom.eval.grammar_accuracy import GrammarRequest
 from longloom.eval.judge_accuracy import JudgeRequest
 from longloom.eval.request import Request
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translations import TranslationRequest
 from longloom.trainer.models.card import Card
 from longloom.trainer.plan import Run
-from longloom.trainer.recipe import JUDGE, STORY_TASKS, TRANSLATION_TASKS, Recipe
+from longloom.trainer.recipe import GRAMMAR, JUDGE, STORY_TASKS, TRANSLATION_TASKS, Recipe
 
 _KINDS: dict[str, type[Request]] = {
     **dict.fromkeys(STORY_TASKS, StoryRequest),
     **dict.fromkeys(TRANSLATION_TASKS, TranslationRequest),
     JUDGE: JudgeRequest,
+    GRAMMAR: GrammarRequest,
 }
 
 

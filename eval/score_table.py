@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from longloom.eval.analyses import Analysis
 from longloom.eval.bootstrap import Gap
 from longloom.eval.comparability import Records
 from longloom.eval.papers import PaperTable
+from longloom.eval.report.section import Section
 from longloom.eval.request import Findings
 from longloom.eval.significance import Estimate
 
@@ -17,6 +19,7 @@ class Entry:
     name: str
     findings: Findings
     curve: list[dict[str, float]] = field(default_factory=list)
+    analyses: list[Analysis] = field(default_factory=list)
 
 
 @dataclass
@@ -77,6 +80,7 @@ class Comparison:
     columns: list[Column]
     paper: PaperTable | None
     notes: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -93,6 +97,7 @@ class Comparison:
                 for system in self.systems
             },
             "notes": self.notes,
+            "analyses": {section.key: section.figures for section in self.sections},
         }
 
 

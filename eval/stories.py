@@ -36,7 +36,6 @@ from longloom.trainer.models.backbone import open_backbone
 from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.models.int8 import check_int8
-from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.recipe import (
     ASPECTS,
     HINT,
@@ -47,7 +46,6 @@ from longloom.trainer.recipe import (
     Sampling,
     check_bounds,
 )
-from longloom.trainer.tasks.story_layout import Story
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +157,7 @@ class StoryEvaluator:
         stories = [teller.layout.story(record["prompt"], record["sentences"]) for record in records]
         found = [Measured(record, story.truncated) for record, story in zip(records, stories, strict=True)]
         if {"ppl", "bpb", "similarity-r"} & set(wanted):
-            for measured, story, states in zip(found, stories, self._states(stories), strict=True):
+            for measured, story, states in zip(found, stories, self._teller.states(stories), strict=True):
                 if "ppl" in wanted or "bpb" in wanted:
                     with teller.inference():
                         measured.loss = story_loss(teller.model.body.output, states, story)
@@ -182,12 +180,6 @@ class StoryEvaluator:
                 measured.judged = {name: values[index] for name, values in judged.items()}
         return found
 
-    def _states(self, stories: Sequence[Story]) -> Sequence[Tensor]:
-        sides = Packed.of([story.source for story in stories]), Packed.of([story.inputs for story in stories])
-        with self._teller.inference():
-            states = self._teller.model.body(*(to_device(side, self._teller.device) for side in sides))
-        return states.split(sides[1].lengths)
-
     @torch.no_grad()
     def _similarity(self, states: Tensor, record: Record) -> heads.Scored:
         """pᵢⱼ beside tᵢⱼ for i < j. A sentence's likeness to itself would flatter the head."""
@@ -205,7 +197,7 @@ class StoryEvaluator:
             for m, picks in zip(found, shuffles, strict=True)
         ]
         for measured, picks, story, states in zip(
-            found, shuffles, stories, self._states(stories), strict=True
+            found, shuffles, stories, self._teller.states(stories), strict=True
         ):
             logits = self._teller.model.heads.order(states[[row + 1 for row in story.sen]]).cpu().numpy()
             i, j = np.triu_indices(len(story.sen), 1)

@@ -9,8 +9,10 @@ from rich.cells import cell_len
 from longloom.data_shards.errors import InputError, reason_of
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import Format, write_text
+from longloom.eval.analyses import read_analyses
 from longloom.eval.comparison import Comparison, Entry
 from longloom.eval.report import latex, markdown, spreadsheet, wording
+from longloom.eval.report.section import Section
 from longloom.eval.request import Findings
 from longloom.launch.output import results
 from longloom.trainer.run_folder import RunFolder
@@ -62,7 +64,8 @@ def _from(folder: Location, path: str) -> Location:
 
 
 def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
-    return Entry(name, Findings.read(run, evaluation), run.metrics.read())
+    findings = Findings.read(run, evaluation)
+    return Entry(name, findings, run.metrics.read(), read_analyses(run, findings.step))
 
 
 def write_reports(comparison: Comparison, folder: Location) -> dict[str, str]:
@@ -87,6 +90,8 @@ def write_reports(comparison: Comparison, folder: Location) -> dict[str, str]:
 
 def print_comparison(comparison: Comparison) -> None:
     """Each metric's own table, and last the overview, which is what stays on the screen."""
+    for section in comparison.sections:
+        print_section(section)
     for column in comparison.columns:
         _print_aligned(*wording.details(column))
     _print_lines(wording.signatures(comparison))
@@ -99,6 +104,13 @@ def print_comparison(comparison: Comparison) -> None:
         ],
     )
     _print_lines(comparison.notes)
+
+
+def print_section(section: Section) -> None:
+    for table in section.tables:
+        _print_lines([table.title])
+        _print_aligned(table.header, table.rows)
+    _print_lines(section.notes)
 
 
 def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,18 +1,13 @@
 """Evaluating a stored model on request, and adding the result to its run's record."""
 
-from contextlib import suppress
 from typing import Any
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import check_writable
 from longloom.eval.request import Findings, Request, digest, evaluate_here
 from longloom.launch.actors import Actors
 from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
 from longloom.launch.output import progress
-from longloom.launch.tracking import Mirror
+from longloom.launch.run_record import RunRecord
 from longloom.trainer.models.card import Card
-from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 
 
@@ -21,10 +16,8 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
     request.check()
     if not actors or cluster_address(address) is None:
         check_local_request(0, None, actors, request.device, gpus)
-    run, mirror = _run_of(request.model), None
-    label = _label(request, run)
-    if run and (tracking := load_recipe(run.recipe).tracking).enabled:
-        mirror = Mirror(run, tracking.experiment)
+    record = RunRecord.of_model(request.model)
+    label = _label(request, record.run if record else None)
     with progress("Evaluating", request.size) as update:
         if actors:
             with ray_cluster(address) as cluster:
@@ -33,23 +26,10 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
                     findings = pool.evaluate(request, update)
         else:
             findings = evaluate_here(request, update)
-    if run:
-        findings.store(run, label)
-    if run and mirror:
-        with suppress(InputError), run.lease("driver"):  # A job that holds the folder sends the news itself.
-            mirror.try_sync()
+    if record:
+        findings.store(record.run, label)
+        record.send()
     return findings
-
-
-def _run_of(model: Location) -> RunFolder | None:
-    run = RunFolder(model.parent.parent if model.parent.name == "checkpoints" else model.parent)
-    if not run.identity.exists():
-        return None
-    try:
-        check_writable(run.path)
-    except (InputError, OSError):
-        return None
-    return run
 
 
 def _label(request: Request, run: RunFolder | None) -> str:

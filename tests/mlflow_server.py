@@ -99,7 +99,7 @@ class MlflowServer:
 
 
 @contextmanager
-def _browser():
+def open_browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     chromedriver = shutil.which("chromedriver")
     if not (chromium and chromedriver):
@@ -137,7 +137,7 @@ return [...chart.querySelectorAll('.scatterlayer .trace')]
 
 def compared_curves(url, run_ids, metric, screenshot):
     """Compare the runs and click the metric, as a user would. Gives {run name: points in its curve}."""
-    with _browser() as browser:
+    with open_browser() as browser:
         from selenium.webdriver.common.by import By
         from selenium.webdriver.support.ui import WebDriverWait
 

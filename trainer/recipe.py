@@ -17,6 +17,7 @@ INT8 = "int8"
 """A precision in which story models can write and be scored, but not train."""
 HINT, BIG_BIRD, LEFT_TO_RIGHT = "hint", "big-bird", "left-to-right"
 MULTI_TASK, DENOISING, PLAN_AND_WRITE, JUDGE = "multi-task", "denoising", "plan-and-write", "judge"
+GRAMMAR = "grammar"
 STORY_TASKS = (HINT, MULTI_TASK, DENOISING, PLAN_AND_WRITE)
 TRANSLATION_TASKS = (BIG_BIRD, LEFT_TO_RIGHT)
 ASPECTS = ("relatedness", "order")
@@ -125,7 +126,7 @@ class Tracking:
 @dataclass
 class Recipe:
     format_version: int = _key(RECIPE_FORMAT.version, free=True)
-    task: str = _key(HINT, among=(*STORY_TASKS, *TRANSLATION_TASKS, JUDGE))
+    task: str = _key(HINT, among=(*STORY_TASKS, *TRANSLATION_TASKS, JUDGE, GRAMMAR))
     data: str = _key("", free=True)  # The corpus may move. Its fingerprint is what must stay.
     out: str = _key("", free=True)
 

@@ -20,8 +20,17 @@ __all__ = ["EVALUATION_FORMAT", "RUN_FORMAT", "MetricsLog", "RunFolder"]
 
 RUN_FORMAT = Format("longloom-run", 1)
 EVALUATION_FORMAT = Format("longloom-evaluation", 1)
+ANALYSIS_FORMAT = Format("longloom-analysis", 1)
 SECONDS_FOR_ORPHANS_TO_END = 120  # The workers of a job that was killed take a while to notice.
 _SECONDS_FOR_A_FILE_TO_SHOW = 5
+
+
+def _stored(
+    folder: Location, kind: Format, apart_from: Container[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name in sorted(path.stem for path in folder.glob("step-*.json")):
+        if name not in apart_from:
+            yield name, kind.read(folder / f"{name}.json")
 
 
 class RunFolder:
@@ -34,6 +43,7 @@ class RunFolder:
         self.cache = self.path / "cache"
         self.samples = self.path / "samples"
         self.evaluations = self.path / "evaluations"
+        self.analyses = self.path / "analyses"
         self.metrics = MetricsLog(self.path / "metrics.jsonl")
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.tracking = self.path / "tracking.json"
@@ -99,7 +109,8 @@ class RunFolder:
     def _forget_after(self, step: int) -> None:
         self.checkpoints.set_aside_after(step)
         self.metrics.rewind(step)
-        for file in (*self.evaluations.glob("step-*"), *self.samples.glob("step-*")):
+        folders = self.evaluations, self.samples, self.analyses
+        for file in [file for folder in folders for file in folder.glob("step-*")]:
             if int(file.stem.split("-")[1]) > step:
                 file.unlink()
 
@@ -137,9 +148,10 @@ class RunFolder:
         remove_folder(old)
 
     def stored_evaluations(self, apart_from: Container[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
-        for name in sorted(path.stem for path in self.evaluations.glob("step-*.json")):
-            if name not in apart_from:
-                yield name, EVALUATION_FORMAT.read(self.evaluations / f"{name}.json")
+        return _stored(self.evaluations, EVALUATION_FORMAT, apart_from)
+
+    def stored_analyses(self, apart_from: Container[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+        return _stored(self.analyses, ANALYSIS_FORMAT, apart_from)
 
     def own_evaluations(self) -> dict[int, dict[str, Any]]:
         """By step, those that the recipe asks for. Others come from `longloom evaluate`, and have a label."""

@@ -34,7 +34,7 @@ def read_table(path: Path, reading: Reading, dropped: Counter[str]) -> Iterator[
     if not tables[","]:
         return
     delimiter, first, columns, has_header = _layout(path, tables, reading)
-    rows = _rows(path, reading, delimiter)
+    rows = read_rows(path, reading, delimiter)
     if above := sum(not cells[0].lower().startswith("sep=") for _, cells in islice(rows, first)):
         dropped["title_lines"] += above
     header = next(rows)[1] if has_header else None
@@ -56,6 +56,12 @@ def has_story_header(lines: Sequence[str], reading: Reading) -> bool:
     """Whether these first lines of a file hold a header of two or more columns."""
     tables = [_sample_rows(lines[:_ROWS_ABOVE_HEADER], delimiter) for delimiter in DELIMITERS]
     return any(len(row) > 1 and _header_columns(row, reading) for rows in tables for row in rows)
+
+
+def first_rows(path: Path, reading: Reading) -> dict[str, list[list[str]]]:
+    """Those that could be a header, as each delimiter cuts them."""
+    sample = list(islice(_lines(path, reading), _SAMPLE_LINES))
+    return {delimiter: _sample_rows(sample, delimiter)[:_ROWS_ABOVE_HEADER] for delimiter in DELIMITERS}
 
 
 def _lines(path: Path, reading: Reading) -> Iterator[str]:
@@ -172,7 +178,8 @@ def _sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     return [cells for _, cells in _reader(lines, delimiter, quoted=False, strict=False)]
 
 
-def _rows(path: Path, reading: Reading, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def read_rows(path: Path, reading: Reading, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not blank, each with the number of its first line."""
     quoted = True
     if delimiter == "\t":
         # Spreadsheets quote the cells of a TSV file and scripts do not. Only the whole file tells which.

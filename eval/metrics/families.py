@@ -18,6 +18,7 @@ class Scale(Enum):
     SHARE = auto()  # From 0 to 1.
     COSINE = auto()  # From -1 to 1.
     POSITIVE = auto()
+    UNBOUNDED = auto()
     RESAMPLED = auto()
 
 
@@ -40,6 +41,8 @@ _FAMILIES = {
     "order": Family(ratio, Scale.SHARE, False),
     "similarity-r": Family(ratio, Scale.COSINE, False),
     "order-auc": Family(ratio, Scale.SHARE, False),
+    "preference": Family(ratio, Scale.SHARE, False),
+    "z": Family(ratio, Scale.UNBOUNDED, None),
     "bleu": Family(sacre.bleu_from_counts, Scale.RESAMPLED, False),
     "doc-bleu": Family(sacre.bleu_from_counts, Scale.RESAMPLED, False),
     "chrf": Family(sacre.chrf_from_counts, Scale.RESAMPLED, False),

@@ -22,6 +22,11 @@ def render(comparison: Comparison) -> str:
         header, rows = wording.details(column)
         escaped = [[escape(text) for text in row] for row in (header, *rows)]
         blocks += [f"## {escape(wording.label(column.metric))}", _table(escaped[0], escaped[1:])]
+    for section in comparison.sections:
+        blocks += [f"## {escape(section.title)}", _list(section.notes)]
+        for table in section.tables:
+            escaped = [[escape(text) for text in row] for row in (table.header, *table.rows)]
+            blocks += [f"### {escape(table.title)}", _table(escaped[0], escaped[1:])]
     blocks += ["## Signatures", _list(wording.signatures(comparison))]
     return "\n\n".join(blocks) + "\n"
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from longloom.eval.papers import PaperTable
-from longloom.eval.report.wording import LEVELS, NOT_COMPARABLE, OTHER_SCALE, label, listed, number
+from longloom.eval.report.section import LEVELS, NOT_COMPARABLE
+from longloom.eval.report.wording import OTHER_SCALE, label, listed, number
 from longloom.eval.score_table import Comparison
 
 

@@ -25,6 +25,7 @@ def render(comparison: Comparison) -> str:
         intervals=_embedded(plots.intervals(comparison)),
         curves=_embedded(plots.curves(comparison)),
         passages=passages(comparison),
+        embedded=_embedded,
         silent=[system.name for system in comparison.systems if not system.runs[0].samples],
     )
 

@@ -56,7 +56,7 @@ def colours(comparison: Comparison) -> dict[str, str]:
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()  # A user's own settings might send the names through TeX.
         matplotlib.rcParams.update(_STYLE)
@@ -64,7 +64,7 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _svg(figure: Figure) -> str:
+def as_svg(figure: Figure) -> str:
     file = io.StringIO()
     figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return file.getvalue()
@@ -79,14 +79,14 @@ def intervals(comparison: Comparison) -> str:
     columns, names = comparison.columns, [_short(system.name) for system in comparison.systems]
     down = ceil(len(columns) / _PANELS_ACROSS)
     across = ceil(len(columns) / down)
-    with _styled():
+    with styled():
         figure = Figure(figsize=(_INCHES, down * (0.9 + 0.2 * len(names))), layout="constrained")
         for index, column in enumerate(columns):
             panel = figure.add_subplot(down, across, index + 1)
             _draw_intervals(panel, column, comparison)
             if index % across == 0:
                 panel.set_yticks(range(len(names)), names)
-        return _svg(figure)
+        return as_svg(figure)
 
 
 def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None:
@@ -128,7 +128,7 @@ def curves(comparison: Comparison) -> str:
         return ""
     largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
     heights = [3.6, *[2.2] * (len(groups) - 1)]
-    with _styled():
+    with styled():
         figure = Figure(figsize=(_INCHES, sum(heights)), layout="constrained")
         rows = figure.subplots(len(groups), 2, squeeze=False, height_ratios=heights)
         for index, ((term, _), systems) in enumerate(largest_first):
@@ -136,7 +136,7 @@ def curves(comparison: Comparison) -> str:
             for panel, (stage, prefix) in zip(rows[index], _STAGES.items(), strict=True):
                 panel.set_title(f"{stage} {term}{whose}")
                 _draw_curves(panel, prefix + term, systems, colours(comparison))
-        return _svg(figure)
+        return as_svg(figure)
 
 
 def _draw_curves(panel: Axes, key: str, systems: Sequence[System], colour: Mapping[str, str]) -> None:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from longloom.eval.report.section import ABSENT, NOT_COMPARABLE, p_value, stars
 from longloom.eval.score_table import Cell, Column, Comparison
 
-ABSENT, NOT_COMPARABLE, OTHER_SCALE = "–", "n/c", "†"
-LEVELS = (0.05, 0.01)
+OTHER_SCALE = "†"
 
 _LABELS = {"ppl": "PPL", "bpb": "BPB", "bleu": "BLEU", "doc-bleu": "Doc-BLEU", "chrf": "chrF"}
 _TWO_DECIMALS = ("ppl", "bleu", "doc-bleu", "chrf", "iterations", "log2-length")
@@ -63,23 +63,19 @@ def show(column: Column, cell: Cell) -> Shown:
     return Shown(
         value=number(metric, score.value) if score else NOT_COMPARABLE if cell.estimate else ABSENT,
         is_best=cell.is_best,
-        stars="*" * sum(cell.p_holm is not None and cell.p_holm < level for level in LEVELS),
+        stars=stars(cell.p_holm),
         interval=_interval(metric, score.low, score.high) if score else "",
         spread=f"±{number(metric, score.seed_sd)}" if score and score.seed_sd is not None else "",
         difference=number(metric, gap.difference, "+") if gap else "",
         difference_interval=_interval(metric, gap.low, gap.high) if gap else "",
-        p=_p(gap.p if gap else None),
-        p_holm=_p(cell.p_holm),
+        p=p_value(gap.p if gap else None),
+        p_holm=p_value(cell.p_holm),
         paper=f"({cell.paper}){OTHER_SCALE}" if cell.paper and column.objection else cell.paper,
     )
 
 
 def _interval(metric: str, low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f"[{number(metric, low)}, {number(metric, high)}]"
-
-
-def _p(p: float | None) -> str:
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def overview(comparison: Comparison) -> dict[str, list[Shown]]:

@@ -11,6 +11,7 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, Corpus
 from longloom.data_shards.names import read_names
 from longloom.data_shards.prepare import BOOK_SENTENCES, DEFAULT_SHARES, prepare_books, prepare_stories
+from longloom.data_shards.prepare_acceptability import prepare_acceptability
 from longloom.data_shards.prepare_parallel import DEFAULT_SPLIT, MAX_DRAWN_PAIRS, prepare_parallel
 from longloom.data_shards.readers import documents
 from longloom.data_shards.readers.books import LAYOUTS
@@ -198,6 +199,34 @@ def parallel(
             overwrite=overwrite,
             progress=update,
             spread=spread,
+        )
+    report(corpus, as_json)
+
+
+@prepare.command()
+def acceptability(
+    files: Files,
+    out: Out,
+    val: Val = None,
+    test: Test = None,
+    split: Split = DEFAULT_SHARES,
+    encoding: Encoding = None,
+    shard_size: ShardSize = DEFAULT_SHARD_SIZE,
+    overwrite: Overwrite = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Sentences labelled 1 (acceptable) or 0, such as CoLA's, for the probes' grammar filter."""
+    with progress("Preparing") as update:
+        corpus = prepare_acceptability(
+            files,
+            out,
+            val=val or (),
+            test=test or (),
+            split=split,
+            encoding=encoding,
+            shard_size=shard_size,
+            overwrite=overwrite,
+            progress=update,
         )
     report(corpus, as_json)
 

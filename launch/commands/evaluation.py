@@ -17,7 +17,7 @@ def evaluate(
     model: Annotated[str | None, typer.Argument(help=options.MODEL_HELP)] = None,
     corpus: Annotated[str | None, typer.Argument(help="A corpus made by `longloom prepare`.")] = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N records.")] = None,
+    limit: options.Limit = None,
     metrics: Annotated[
         list[str] | None,
         typer.Option(

@@ -1,4 +1,4 @@
-"""Arguments that `generate`, `translate`, `evaluate` and `score` share."""
+"""Arguments that several commands share."""
 
 import os
 from pathlib import Path
@@ -18,6 +18,7 @@ EndPenalty = Annotated[
     float | None, typer.Option(help="Higher gives longer translations. Default: the model's tuned value.")
 ]
 MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. Default: the recipe's.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N records.")]
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]

@@ -14,7 +14,7 @@ from longloom.trainer.run_folder import RunFolder
 
 
 def download_run(reference: str, into: Path) -> RunFolder:
-    """A folder inside `into`, named after the run, with its recipe, curves, evaluations and samples."""
+    """A folder inside `into`, named after the run, with its recipe, curves and stored results."""
     run_id, uri = reference.removeprefix("mlflow:"), tracking_uri()
     check_address(uri)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -39,7 +39,7 @@ def _fill(run: RunFolder, client: Any, found: Any) -> RunFolder:
     run_id = found.info.run_id
     run.path.mkdir(parents=True, exist_ok=True)
     for artifact in client.list_artifacts(run_id):
-        if artifact.path in (run.recipe.name, run.evaluations.name, run.samples.name):
+        if artifact.path in (run.recipe.name, run.evaluations.name, run.samples.name, run.analyses.name):
             client.download_artifacts(run_id, artifact.path, str(run.path))
     lines = defaultdict[int, dict[str, float]](dict)
     for key in found.data.metrics:

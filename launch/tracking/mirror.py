@@ -161,8 +161,9 @@ class Mirror:
         points = {
             (key, line["step"]): value for line in lines for key, value in line.items() if key != "step"
         }
-        evaluations = dict(self._run.stored_evaluations(apart_from=self._uploaded))
-        for found in evaluations.values():
+        run = self._run
+        stored = dict((*run.stored_evaluations(self._uploaded), *run.stored_analyses(self._uploaded)))
+        for found in stored.values():
             prefix = f"{found['label']}/" if found["label"] else ""
             points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
         # A call that timed out may yet take effect. MLflow drops a repeat only if its time is the same too.
@@ -178,8 +179,9 @@ class Mirror:
             self._client.log_batch(self.run_id, metrics=news[start : start + _METRICS_IN_A_CALL])
         self._sent.update(points)
         self._place, self._unconfirmed = place, {}
-        for name in evaluations:
-            for file in (self._run.evaluations / f"{name}.json", self._run.samples / f"{name}.jsonl"):
+        for name in stored:
+            files = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
+            for file in (*files, run.analyses / f"{name}.json", run.analyses / f"{name}.svg"):
                 if file.exists():
                     upload(self._client, self.run_id, file, file.parent.name)
             self._uploaded.add(name)

@@ -14,7 +14,7 @@ from longloom.eval.comparison import Entry, compare
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.report.passages import mark_repeats
 from tests.compared import HOSTILE, curve, entry, translation_findings
-from tests.mlflow_server import _browser
+from tests.mlflow_server import open_browser
 
 TITLE, ENDING = " ".join(HOSTILE), " " + " ".join(HOSTILE)
 FLAT = [re.sub("[\n\x1b]", " ", name) for name in HOSTILE]
@@ -143,7 +143,7 @@ def test_the_page_shows_translations_by_sentence():
 def test_in_a_browser_no_script_runs_and_nothing_is_requested(report, tmp_path):
     # Without the page's own policy, which would hide a fault in the escaping.
     bare, removed = re.subn("<meta http-equiv.*", "", report)
-    with _browser() as browser:
+    with open_browser() as browser:
         for name, text in (("report.html", report), ("bare.html", bare)):
             (tmp_path / name).write_text(text, encoding="utf-8")
             browser.get((tmp_path / name).as_uri())

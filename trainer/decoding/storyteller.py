@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import torch
+from torch import Tensor
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
@@ -18,9 +19,10 @@ from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.models.hint import HintModel
 from longloom.trainer.models.hint_files import read_hint
 from longloom.trainer.models.int8 import round_to_int8
+from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import INT8, PLAN_AND_WRITE, Sampling
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.tasks.story_layout import Story, StoryLayout
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +130,13 @@ class Storyteller:
             Written(self.layout.sentences(story), story[-1] == end, cut)
             for story, (_, cut) in zip(stories, read, strict=True)
         ]
+
+    def states(self, stories: Sequence[Story]) -> Sequence[Tensor]:
+        """The decoder's last layer on each story, [inputs, width]."""
+        sides = Packed.of([story.source for story in stories]), Packed.of([story.inputs for story in stories])
+        with self.inference():
+            states = self.model.body(*(to_device(side, self.device) for side in sides))
+        return states.split(sides[1].lengths)
 
     @contextmanager
     def inference(self) -> Iterator[None]:

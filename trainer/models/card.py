@@ -12,6 +12,7 @@ from longloom.data_shards.stored import Format
 from longloom.trainer.checkpoint import OPTIMIZER
 from longloom.trainer.recipe import (
     BIG_BIRD,
+    GRAMMAR,
     JUDGE,
     STORY_TASKS,
     TRANSLATION_TASKS,
@@ -92,9 +93,11 @@ class JudgeCard(Card):
     held_out: int
     """The number of those texts."""
 
-    purpose = "judging texts (the metrics relatedness and order)"
+    purpose = "judging texts (the metrics relatedness and order, or grammar)"
 
     def _remedy(self, wanted: type[Card]) -> str:
+        if self.task == GRAMMAR:
+            return "Name another, or give this one to `probe` as --filter."
         return f"Name another, or give this one to `score` or `evaluate` as --{self.aspect}."
 
     def _to_json(self) -> dict[str, Any]:
@@ -146,6 +149,7 @@ _KINDS: dict[str, type[Card]] = {
     **dict.fromkeys(STORY_TASKS, StoryCard),
     **dict.fromkeys(TRANSLATION_TASKS, TranslationCard),
     JUDGE: JudgeCard,
+    GRAMMAR: JudgeCard,
 }
 
 

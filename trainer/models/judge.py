@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 LABELS = ("perturbed", "human")
+GRAMMAR_LABELS = ("unacceptable", "acceptable")
 PERTURBED, HUMAN = range(2)
 NO_LABEL = -100
 

@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,9 @@ class JudgeFiles:
     """All of a classifier but its weights, which stay in `folder`. Without a folder they are random."""
 
     def __init__(self, config: Any, tokenizer_folder: Path, folder: Path | None) -> None:
-        config.id2label, config.label2id = dict(enumerate(LABELS)), {n: i for i, n in enumerate(LABELS)}
         self._config, self._folder, self.pad = config, folder, config.pad_token_id or 0
+        self.stored_labels = [str(label) for _, label in sorted(config.id2label.items())]
+        _name_labels(config, LABELS)
         # Kept in memory, because a checkpoint may be pruned before the next is written.
         paths = (tokenizer_folder / name for name in _TOKENIZER_FILES)
         self._tokenizer_files = {path.name: path.read_bytes() for path in paths if path.exists()}
@@ -95,15 +96,20 @@ class JudgeFiles:
                 return JudgeModel(AutoModelForSequenceClassification.from_config(config, dtype=torch.float32))
             return JudgeModel(_read_classifier(self._folder, config, has_head))
 
-    def write(self, folder: Path, state: Mapping[str, Tensor]) -> None:
+    def write(self, folder: Path, state: Mapping[str, Tensor], labels: Sequence[str] = LABELS) -> None:
         """Write what `from_pretrained` needs, given a `JudgeModel`'s parameters and buffers."""
         tensors = {name: state[f"classifier.{name}"] for name in self._skeleton.state_dict()}
         save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
         config = copy.deepcopy(self._config)
         config.architectures, config.dtype = [type(self._skeleton).__name__], torch.float32
+        _name_labels(config, labels)
         config.to_json_file(folder / "config.json")
         for name, content in self._tokenizer_files.items():
             (folder / name).write_bytes(content)
+
+
+def _name_labels(config: Any, labels: Sequence[str]) -> None:
+    config.id2label, config.label2id = dict(enumerate(labels)), {name: i for i, name in enumerate(labels)}
 
 
 def _read_classifier(folder: Path, config: Any, has_head: bool) -> Any:

@@ -36,6 +36,7 @@ _IGNORED_KEYS = (
     "task_specific_params",
 )
 _ROWS_IN_A_NEW_ONE = 1024
+_A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
 
 
 @contextmanager
@@ -54,17 +55,15 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _refusing(folder: Path) -> Iterator[None]:
+def _refusing(folder: Path, wanted: str = _A_BACKBONE) -> Iterator[None]:
     try:
         with quietly():
             yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Neither transformers nor tokenizers raises anything narrower.
-        raise InputError(
-            f"Cannot use the model in {folder}: {first_line(error).rstrip('.')}. Name a causal or "
-            "encoder-decoder language model with its tokenizer, such as openai-community/gpt2."
-        ) from None
+        reason = first_line(error).rstrip(".")
+        raise InputError(f"Cannot use the model in {folder}: {reason}. Name {wanted}.") from None
 
 
 def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
@@ -198,9 +197,19 @@ def _head_shape(config: Any) -> torch.Size:
     return head.weight.shape
 
 
-def _read_network(folder: Path, config: Any, shape: StockShape, seed: int) -> Any:
+def read_text_to_text(folder: Path) -> tuple[Any, Any]:
+    """An encoder-decoder as it is stored, with no markers and no generation defaults, and its tokenizer."""
+    with _refusing(folder, "an encoder-decoder model with its tokenizer, such as google-t5/t5-base"):
+        if not (config := _writers_config(folder / "config.json")).is_encoder_decoder:
+            raise ValueError("it is only a decoder")
+        options = {"trust_remote_code": False, "local_files_only": True}
+        return _pretrained(folder, config).eval(), transformers.AutoTokenizer.from_pretrained(
+            folder, **options
+        )
+
+
+def _pretrained(folder: Path, config: Any) -> Any:
     check_stock_weights(folder)
-    _resize(config, shape.vocab_size, shape.stored_rows)
     network, report = _auto_class(config).from_pretrained(
         folder,
         config=config,
@@ -217,6 +226,12 @@ def _read_network(folder: Path, config: Any, shape: StockShape, seed: int) -> An
             f"The weights in {folder} have no '{faulty[0]}' of the shape that its config.json calls for. "
             "Restore the files from one model."
         )
+    return network
+
+
+def _read_network(folder: Path, config: Any, shape: StockShape, seed: int) -> Any:
+    _resize(config, shape.vocab_size, shape.stored_rows)
+    network = _pretrained(folder, config)
     for tensor in (*network.parameters(), *network.buffers()):
         tensor.data = tensor.data.clone()  # So that the model outlives the file, which may be pruned.
     if shape.new_rows:

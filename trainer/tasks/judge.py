@@ -12,10 +12,10 @@ from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw, HeldOut
 from longloom.trainer.models.bart_files import find_backbone
 from longloom.trainer.models.card import JudgeCard, find_model
-from longloom.trainer.models.judge import JudgeBatch, JudgeModel
+from longloom.trainer.models.judge import LABELS, JudgeBatch, JudgeModel
 from longloom.trainer.models.judge_files import JudgeFiles
 from longloom.trainer.models.stock import recompute_activations
-from longloom.trainer.recipe import Recipe
+from longloom.trainer.recipe import GRAMMAR, Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.judge_examples import JudgeLayout, Pair
 
@@ -25,6 +25,7 @@ _NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of 
 
 class JudgeTask:
     corpus_kinds: ClassVar[tuple[str, ...]] = ("stories", "books")
+    _labels, _texts_in_a_record = LABELS, 2
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         self._recipe, self._corpus = recipe, corpus
@@ -46,6 +47,10 @@ class JudgeTask:
                 f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
             )
         self.layout = JudgeLayout(self._files.tokenizer(), corpus.conventions, recipe.max_tokens)
+        self._check_corpus()
+
+    def _check_corpus(self) -> None:
+        recipe, corpus = self._recipe, self._corpus
         first = HeldOut(corpus, "train", _RECORDS_TRIED)
         if not any(self.layout.pair(first[index], recipe.aspect) for index in range(len(first))):
             raise InputError(
@@ -91,7 +96,7 @@ class JudgeTask:
         return model.train()
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
-        self._files.write(folder, state)
+        self._files.write(folder, state, self._labels)
         accuracy, held_out = self._validation(step)
         JudgeCard(
             task=self._recipe.task,
@@ -99,7 +104,7 @@ class JudgeTask:
             corpus_fingerprint=self._corpus.fingerprint,
             max_tokens=self._recipe.max_tokens,
             metrics=["accuracy"],
-            aspect=self._recipe.aspect,
+            aspect=GRAMMAR if self._recipe.task == GRAMMAR else self._recipe.aspect,
             conventions=self._corpus.conventions,
             backbone=self._backbone,
             pretrained=self._pretrained,
@@ -112,5 +117,7 @@ class JudgeTask:
         for line in RunFolder(self._recipe.out).metrics.read():
             if line["step"] == step and "val_accuracy" in line:
                 stories = len(HeldOut(self._corpus, "val", self._recipe.validation_limit))
-                return line["val_accuracy"], 2 * round(stories * (1 - line["val_unpaired"]))
+                return line["val_accuracy"], self._texts_in_a_record * round(
+                    stories * (1 - line["val_unpaired"])
+                )
         return None, 0

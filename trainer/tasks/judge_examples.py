@@ -56,15 +56,21 @@ class JudgeLayout:
         return None if human.tokens == changed.tokens else Pair(human, changed, negative.kind)
 
     def collate(self, pairs: Sequence[Pair], unpaired: int, pad: int) -> JudgeBatch:
-        """Without pairs, an empty text that has no label keeps every module running."""
         texts = [text for pair in pairs for text in (pair.human, pair.negative)]
+        return self.batch(texts, [HUMAN, PERTURBED] * len(pairs), len(pairs), unpaired, pad)
+
+    def batch(
+        self, texts: Sequence[Reading], labels: list[int], records: int, unpaired: int, pad: int
+    ) -> JudgeBatch:
+        """Without texts, an empty one that has no label keeps every module running."""
         tokens, mask = padded([text.tokens for text in texts or [self.read("", "")]], pad)
         counts = {
             "loss_judge": len(texts),
             "accuracy": len(texts),
-            "unpaired": len(pairs) + unpaired,
+            "unpaired": records + unpaired,
             "tokens": sum(len(text.tokens) for text in texts),
             "truncated_texts": sum(text.truncated for text in texts),
         }
-        labels = torch.tensor([HUMAN, PERTURBED] * len(pairs) or [NO_LABEL])
-        return JudgeBatch(tokens, mask, labels, torch.tensor(float(unpaired)), counts)
+        return JudgeBatch(
+            tokens, mask, torch.tensor(labels or [NO_LABEL]), torch.tensor(float(unpaired)), counts
+        )

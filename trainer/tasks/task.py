@@ -14,6 +14,7 @@ from longloom.data_shards.stream import Draw, TrainingStream
 from longloom.trainer.recipe import (
     BIG_BIRD,
     DENOISING,
+    GRAMMAR,
     HINT,
     JUDGE,
     LEFT_TO_RIGHT,
@@ -28,6 +29,7 @@ _CLASSES = {
     DENOISING: "denoising:DenoisingTask",
     PLAN_AND_WRITE: "plan_and_write:PlanAndWriteTask",
     JUDGE: "judge:JudgeTask",
+    GRAMMAR: "grammar:GrammarTask",
     BIG_BIRD: "translation:TranslationTask",
     LEFT_TO_RIGHT: "translation:TranslationTask",
 }

@@ -1,0 +1,1 @@
+"""Blind comparisons by people (Guan et al., 2021, Tables 4 and 8)."""

@@ -1,0 +1,130 @@
+"""A study's tasks, and the key that alone says who wrote what."""
+
+import random
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.stored import Format
+
+KEY_FORMAT = Format("longloom-human-key", 1)
+QUESTIONS = ("fluency", "coherence")
+ERRORS = ("repetition", "unrelated", "order", "other")
+HUMAN, NEGATIVE = "human", "negative"
+
+
+@dataclass(frozen=True)
+class Pair:
+    prompt: str
+    texts: list[str]
+    writers: list[str]
+    """Of text A and of text B: two systems, or in a control `human` and `negative`."""
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    record: int
+    pairs: list[Pair]
+    control: int
+    """Which of the two pairs is the control."""
+
+    @property
+    def compared(self) -> Pair:
+        return self.pairs[1 - self.control]
+
+
+@dataclass(frozen=True)
+class Study:
+    id: str
+    seed: int
+    raters: int
+    systems: dict[str, dict[str, Any]]
+    """The first meets each of the others. One that came from a run folder has its `run` and `step`."""
+    tasks: list[Task]
+
+    def write(self, path: Path) -> None:
+        KEY_FORMAT.write(path, asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        content = KEY_FORMAT.read(path)
+        try:
+            tasks = [
+                Task(**task | {"pairs": [Pair(**pair) for pair in task["pairs"]]})
+                for task in content.pop("tasks")
+            ]
+            return cls(**content, tasks=tasks)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def draw_study(
+    prompts: Sequence[str],
+    references: Sequence[str],
+    texts: Mapping[str, Sequence[str]],
+    origins: Mapping[str, dict[str, Any]],
+    *,
+    pairs: int | None,
+    raters: int,
+    seed: int | None,
+) -> Study:
+    """No text is shown twice, or the one that recurs would be the first system's.
+
+    So each comparison has prompts of its own. Where the references are a system, the controls have too.
+    """
+    first, *others = texts
+    prompts, references = as_prose(prompts), as_prose(references)
+    written = {name: as_prose(own) for name, own in texts.items()}
+    has_golden = any(2 * sum(map(str.__eq__, own, references)) > len(own) for own in written.values())
+    needed = len(others) * (1 + has_golden)
+    usable = list({prompt: i for i, prompt in reversed(list(enumerate(prompts))) if references[i]}.values())
+    if (count := pairs or min(200, len(usable) // needed)) * needed > len(usable) or count < 2:
+        raise InputError(
+            f"{max(count, 2)} pairs for each comparison take {max(count, 2) * needed} different prompts, and "
+            f"there are {len(usable)}. Evaluate the systems on more records, or give fewer --pairs."
+        )
+    seed = secrets.randbits(63) if seed is None else seed
+    chance = random.Random(seed)
+    drawn = chance.sample(usable, count * needed)
+    records, controls = drawn[: count * len(others)], drawn[-count * len(others) :]
+    ids = iter(chance.sample(range(16**8), len(records)))
+    tasks = []
+    for n, (record, control) in enumerate(zip(records, controls, strict=True)):
+        rival, turn = others[n % len(others)], n // len(others)
+        # In turns, so that each system is text A in half of its pairs. The tasks are then shuffled.
+        writers = [first, rival][:: 1 if turn % 2 else -1]
+        compared = Pair(prompts[record], [written[name][record] for name in writers], writers)
+        negative = _negative(references[controls[n - 1]], chance)
+        check = Pair(prompts[control], [references[control], negative], [HUMAN, NEGATIVE])
+        if chance.random() < 0.5:
+            check = replace(check, texts=check.texts[::-1], writers=check.writers[::-1])
+        place = chance.randrange(2)
+        tasks.append(
+            Task(f"t{next(ids):08x}", record, [compared, check] if place else [check, compared], place)
+        )
+    chance.shuffle(tasks)
+    return Study(
+        f"{chance.getrandbits(48):012x}", seed, raters, {name: origins.get(name, {}) for name in texts}, tasks
+    )
+
+
+def as_prose(texts: Sequence[str]) -> list[str]:
+    """Lower case or spaced punctuation would tell one system's texts from another's."""
+    stories = [split_sentences(text) for text in texts]
+    style = replace(Conventions.detect(stories), placeholders=True)
+    return [" ".join(style.undo(sentence, {}) for sentence in story) for story in stories]
+
+
+def _negative(other: str, chance: random.Random) -> str:
+    """Another prompt's story, shuffled and with a sentence twice, so that any careful rater finds a fault."""
+    sentences = split_sentences(other)
+    chance.shuffle(sentences)
+    kept = sentences[:-1] or sentences
+    place = chance.randrange(len(kept))
+    return " ".join([*kept[: place + 1], *kept[place:]])

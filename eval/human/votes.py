@@ -1,0 +1,95 @@
+"""From ratings to a study's figures: controls, majority votes, agreement and the sign test."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from longloom.eval.human.answers import Rating, Verdict
+from longloom.eval.human.study import ERRORS, HUMAN, QUESTIONS, Study, Task
+
+OUTCOMES = ("win", "lose", "tie")
+
+_Rated = tuple[Task, list[Verdict]]
+
+
+def fleiss_kappa(counts: Sequence[Sequence[int]]) -> float | None:
+    """`counts[i][j]` raters put item i in class j. None with one rater, or if all votes are for one class."""
+    table = np.array(counts, dtype=float)
+    if not len(table) or (raters := table[0].sum()) < 2:
+        return None
+    observed = ((table * (table - 1)).sum(1) / (raters * (raters - 1))).mean()
+    expected = ((table.sum(0) / table.sum()) ** 2).sum()
+    return float((observed - expected) / (1 - expected)) if expected < 1 else None
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """Two-sided and exact. Ties play no part."""
+    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
+
+
+def control_fault(task: Task, rating: Rating) -> str | None:
+    verdict, human = rating.verdicts[task.control], task.pairs[task.control].writers.index(HUMAN)
+    if verdict.better["coherence"] != human:
+        return "did not find the human text more coherent"
+    return None if verdict.errors[1 - human] else "marked no error in the perturbed text"
+
+
+def tally(study: Study, ratings: Sequence[Rating]) -> dict[str, Any]:
+    """A pair counts once it has all its valid ratings. Of more, the first are taken."""
+    tasks, valid, rejected = (
+        {task.id: task for task in study.tasks},
+        defaultdict[str, list[Verdict]](list),
+        [],
+    )
+    for rating in ratings:
+        if fault := control_fault(task := tasks[rating.task], rating):
+            rejected.append({"task": task.id, "rater": rating.rater, "reason": fault})
+        else:
+            valid[task.id].append(rating.verdicts[1 - task.control])
+    rated = [(t, valid[t.id][: study.raters]) for t in study.tasks if len(valid[t.id]) >= study.raters]
+    first, *others = study.systems
+    comparisons = {}
+    for other in others:
+        own = [(task, verdicts) for task, verdicts in rated if other in task.compared.writers]
+        comparisons[other] = {"pairs": len(own), **{q: _outcomes(own, first, q) for q in QUESTIONS}}
+    return {
+        "study": study.id,
+        "system": first,
+        "raters": study.raters,
+        "counts": {
+            "tasks": len(tasks),
+            "complete": len(rated),
+            "ratings": len(ratings),
+            "rejected": len(rejected),
+            "surplus": sum(max(0, len(own) - study.raters) for own in valid.values()),
+        },
+        "comparisons": comparisons,
+        "errors": {name: _errors(rated, name) for name in study.systems},
+        "rejected": rejected,
+        "missing": {id: study.raters - len(valid[id]) for id in tasks if len(valid[id]) < study.raters},
+    }
+
+
+def _outcomes(rated: Sequence[_Rated], system: str, question: str) -> dict[str, Any]:
+    counts, decided = [], Counter[str]()
+    for task, verdicts in rated:
+        side, choices = task.compared.writers.index(system), [v.better[question] for v in verdicts]
+        counts.append(votes := [choices.count(choice) for choice in (side, 1 - side, None)])
+        decided[OUTCOMES[int(np.argmax(votes))] if 2 * max(votes) > len(choices) else "tie"] += 1
+    rates = {outcome: decided[outcome] / len(rated) if rated else None for outcome in OUTCOMES}
+    p = sign_test(decided["win"], decided["lose"]) if rated else None
+    return rates | {"kappa": fleiss_kappa(counts), "p": p}
+
+
+def _errors(rated: Sequence[_Rated], system: str) -> dict[str, Any]:
+    """A text has an error if most of its raters mark it."""
+    marks = [
+        [verdict.errors[task.compared.writers.index(system)] for verdict in verdicts]
+        for task, verdicts in rated
+        if system in task.compared.writers
+    ]
+    found = {e: sum(2 * sum(e in own for own in text) > len(text) for text in marks) for e in ERRORS}
+    return {"texts": len(marks), **{e: count / len(marks) if marks else None for e, count in found.items()}}

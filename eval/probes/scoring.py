@@ -1,0 +1,114 @@
+"""A model's losses on a probe set, and the figures that follow from them."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from longloom.eval.analyses import PROBE, Analysis, flattened
+from longloom.eval.metrics.families import Rows, family_of
+from longloom.eval.metrics.perplexity import story_loss
+from longloom.eval.metrics.tally import add_rows
+from longloom.eval.probes.probe_set import COHERENT, Example, ProbeSet
+from longloom.eval.request import Findings, digest
+from longloom.eval.significance import estimate, paired_test
+from longloom.trainer.decoding.storyteller import Storyteller
+
+log = logging.getLogger(__name__)
+
+METRICS = {"coherent": "ppl", "incoherent": "ppl", "original": "ppl", "preference": "preference"}
+"""What a model's rows measure on each aspect, and the metric whose statistics they are."""
+
+_Text = tuple[str, ...]
+"""A prompt and its sentences."""
+
+
+def score_set(
+    teller: Storyteller, probes: ProbeSet, batch: int, report: Callable[[float, float], None]
+) -> Analysis:
+    losses, truncated = _losses(teller, probes.kept, batch, report)
+    if truncated:
+        log.warning(
+            "%d stories were cut to %d tokens, which may hide an edit.", truncated, teller.layout.max_tokens
+        )
+    rows, aspects = {}, {}
+    for aspect in probes.settings["aspects"]:
+        own = [example for example in probes.examples if example.aspect == aspect]
+        edited = [example for example in own if example.kind != COHERENT and example.is_kept]
+        rows[aspect] = found = {
+            "coherent": [losses[e.prompt, *e.original] for e in own if e.kind == COHERENT],
+            "incoherent": [losses[e.prompt, *(e.perturbed or ())] for e in edited],
+            "original": [losses[e.prompt, *e.original] for e in edited],
+        }
+        found["preference"] = [
+            [_prefers(*pair), 1] for pair in zip(found["original"], found["incoherent"], strict=True)
+        ]
+        aspects[aspect] = _figures(found, edited) | {"filtered": sum(not e.is_kept for e in own)}
+    layout, settings = teller.layout, probes.settings
+    signature = f"ppl|vocabulary:{layout.vocabulary.name}|markers:no|max_tokens:{layout.max_tokens}"
+    signature += f"|precision:{teller.precision}"
+    content = {"aspects": aspects, "settings": settings, "signature": signature, "truncated": truncated}
+    label = label_of(teller, probes)
+    return Analysis(
+        PROBE,
+        teller.card.step,
+        label,
+        probes.digest,
+        len(probes.kept),
+        flattened(aspects),
+        content | {"rows": rows},
+    )
+
+
+def label_of(teller: Storyteller, probes: ProbeSet) -> str:
+    settings = probes.settings
+    name = digest([probes.digest, settings, teller.precision])
+    return f"probe-{settings['split']}-{settings['records']}-{name}"
+
+
+def _losses(
+    teller: Storyteller, examples: Sequence[Example], batch: int, report: Callable[[float, float], None]
+) -> tuple[dict[_Text, list[float]], int]:
+    """The summed loss and the tokens of each different text, and the number that were cut."""
+    stories = ((e.prompt, story) for e in examples for story in (e.original, e.perturbed) if story)
+    texts = list(dict.fromkeys((prompt, *story) for prompt, story in stories))
+    losses: dict[_Text, list[float]] = {}
+    truncated = 0
+    for start in range(0, len(texts), batch):
+        part = texts[start : start + batch]
+        read = [teller.layout.story(prompt, sentences) for prompt, *sentences in part]
+        for text, story, states in zip(part, read, teller.states(read), strict=True):
+            with teller.inference():
+                losses[text] = list(story_loss(teller.model.body.output, states, story))
+            truncated += story.truncated
+        report(len(losses), len(texts))
+    return losses, truncated
+
+
+def _prefers(original: Sequence[float], perturbed: Sequence[float]) -> float:
+    """By the loss a token, or else the shorter text would win. A tie counts half."""
+    ours, theirs = original[0] / original[1], perturbed[0] / perturbed[1]
+    return 0.5 if math.isclose(ours, theirs, rel_tol=1e-5) else float(ours < theirs)
+
+
+def as_findings(measure: str, rows: Rows) -> Findings:
+    metric = METRICS[measure]
+    return Findings(0, {}, {metric: family_of(metric).formula(add_rows(rows))}, statistics={metric: rows})
+
+
+def _figures(rows: dict[str, Rows], edited: Sequence[Example]) -> dict[str, Any]:
+    figures: dict[str, Any] = {"count": len(edited), "coherent_count": len(rows["coherent"]), "intervals": {}}
+    for measure, metric in METRICS.items():
+        name = f"{measure}_ppl" if metric == "ppl" else "prefers_original"
+        found = estimate(metric, [as_findings(measure, rows[measure])]) if rows[measure] else None
+        figures[name] = found and found.value
+        if found and found.low is not None:
+            figures["intervals"][name] = [found.low, found.high]
+    sides = ([as_findings(measure, rows[measure])] for measure in ("incoherent", "original"))
+    gap = paired_test("ppl", *sides) if edited else None
+    counts, wins = Counter(example.kind for example in edited), dict[str, float]()
+    for example, (win, _) in zip(edited, rows["preference"], strict=True):
+        wins[example.kind] = wins.get(example.kind, 0) + win
+    kinds = {kind: {"count": n, "prefers_original": wins[kind] / n} for kind, n in sorted(counts.items())}
+    return figures | {"p": gap and gap.p, "kinds": kinds}

@@ -1,0 +1,109 @@
+"""Several models' figures on one probe set, as in Table 5."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from longloom.eval.analyses import Analysis
+from longloom.eval.probes.scoring import METRICS, as_findings
+from longloom.eval.report.section import NOT_COMPARABLE, Section, Table, figure, p_value, stars
+from longloom.eval.significance import estimate, holm, paired_test
+
+Systems = Mapping[str, Sequence[Analysis]]
+"""Each system's seeds."""
+
+_MEASURES = {
+    "coherent": ("Perplexity on coherent stories ↓", ".2f"),
+    "incoherent": ("Perplexity on incoherent stories ↑", ".2f"),
+    "preference": ("Prefers the original to its perturbed copy ↑", ".1%"),
+}
+
+
+def probes_section(systems: Systems, baseline: str) -> Section:
+    anchor = (systems.get(baseline) or next(iter(systems.values())))[0]
+    rows = anchor.content["rows"]
+    section = Section("probes", "Probes", {"set": anchor.subject})
+    for measure, (title, style) in _MEASURES.items():
+        aspects = [aspect for aspect in rows if rows[aspect][measure]]
+        columns = {aspect: _column(systems, baseline, anchor, aspect, measure) for aspect in aspects}
+        section.figures[measure] = columns
+        lines = [["Examples", *(str(len(rows[aspect][measure])) for aspect in aspects)]]
+        for name in systems:
+            cells = (column.get(name) for column in columns.values())
+            shown = (figure(c["value"], style) + stars(c["p_holm"]) if c else NOT_COMPARABLE for c in cells)
+            lines.append([name, *shown])
+        if aspects:
+            section.tables.append(Table(title, ["System", *map(str.capitalize, aspects)], lines))
+    section.notes.append(describe(anchor))
+    if baseline in systems and len(systems) > 1:
+        section.notes.append(
+            f"Against {baseline}, by a paired t-test with Holm's correction: * p < 0.05, ** p < 0.01."
+        )
+    if any(NOT_COMPARABLE in line for table in section.tables for line in table.rows):
+        section.notes.append(f"{NOT_COMPARABLE}: over another vocabulary, window or precision.")
+    return section
+
+
+def describe(analysis: Analysis) -> str:
+    settings = analysis.content["settings"]
+    paraphraser = " then ".join(settings.get("paraphraser", ())) or "none"
+    return (
+        f"The set {analysis.subject}, from {settings['records']} records of the {settings['split']} split. "
+        f"Paraphraser: '{paraphraser}'. Grammar filter: {settings.get('filter') or 'none'}."
+    )
+
+
+def _column(
+    systems: Systems, baseline: str, anchor: Analysis, aspect: str, measure: str
+) -> dict[str, dict[str, Any]]:
+    """A perplexity of another signature is left out. A preference compares between any models."""
+    metric = METRICS[measure]
+    runs = {
+        name: [as_findings(measure, seed.content["rows"][aspect][measure]) for seed in seeds]
+        for name, seeds in systems.items()
+        if metric != "ppl" or all(seed.content["signature"] == anchor.content["signature"] for seed in seeds)
+    }
+    untested = dict.fromkeys(("difference", "p", "p_holm"))
+    cells = {name: asdict(estimate(metric, own)) | untested for name, own in runs.items()}
+    others = [name for name in runs if name != baseline and baseline in runs]
+    gaps = {name: gap for name in others if (gap := paired_test(metric, runs[name], runs[baseline]))}
+    for (name, gap), p in zip(gaps.items(), holm([gap.p for gap in gaps.values()]), strict=True):
+        cells[name] |= {"difference": gap.difference, "p": gap.p, "p_holm": p}
+    return cells
+
+
+def summary_section(analysis: Analysis) -> Section:
+    """All of one model's figures."""
+    aspects, edits = [], []
+    for aspect, own in analysis.content["aspects"].items():
+        interval = own["intervals"].get("prefers_original")
+        preference = figure(own["prefers_original"], ".1%") + (
+            " [{:.1%}, {:.1%}]".format(*interval) if interval else ""
+        )
+        coherent = str(own["coherent_count"]), figure(own["coherent_ppl"])
+        incoherent = str(own["count"]), figure(own["incoherent_ppl"]), figure(own["original_ppl"])
+        aspects.append([aspect, *coherent, *incoherent, p_value(own["p"]), preference, str(own["filtered"])])
+        edits += [
+            [aspect, kind, str(n["count"]), f"{n['prefers_original']:.1%}"]
+            for kind, n in own["kinds"].items()
+        ]
+    header = [
+        "Aspect",
+        "Coherent",
+        "PPL ↓",
+        "Incoherent",
+        "PPL ↑",
+        "Unedited",
+        "p",
+        "Prefers original ↑",
+        "Filtered",
+    ]
+    tables = [
+        Table("By edit", ["Aspect", "Edit", "Examples", "Prefers original ↑"], edits),
+        Table("By aspect", header, aspects),
+    ]
+    notes = [
+        "Unedited is the perplexity of the same stories before their edit, and p compares the two.",
+        describe(analysis),
+    ]
+    return Section("probes", "Probes", tables=tables, notes=notes)

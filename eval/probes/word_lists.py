@@ -1,0 +1,47 @@
+"""The words by which probes select and perturb stories: a text file for each list, with an entry a line."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from longloom import configs
+from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.readers.text import read_lines
+from longloom.eval.probes.english import Phrase, Sentence
+
+BUNDLED = Path(configs.__file__).parent / "probes"
+
+WordLists = Mapping[str, list[tuple[str, ...]]]
+"""By a file's stem. An entry is one phrase, or a phrase and its replacement."""
+
+
+def read_word_lists(folder: Path | None = None) -> WordLists:
+    """The bundled lists, each replaced by a file of its name in `folder`."""
+    files = {file.name: file for file in sorted(BUNDLED.glob("*.txt"))}
+    if folder:
+        own = [file for file in sorted(folder.glob("*")) if not file.name.startswith(".")]
+        if not own:
+            raise InputError(f"--words {folder} is no folder of word lists. Copy some from {BUNDLED}.")
+        for file in own:
+            if file.name.lower() not in files:
+                raise InputError(f"{file} is none of the word lists. {suggest(file.name, files)}")
+            files[file.name.lower()] = file
+    return {name.removesuffix(".txt"): list(_entries(file)) for name, file in files.items()}
+
+
+def _entries(file: Path) -> Iterator[tuple[str, ...]]:
+    size = 2 if file.stem.lower().endswith(("-antonyms", "-opposites")) else 1
+    for number, line in enumerate(read_lines(file), 1):
+        parts = [" ".join(part.lower().replace("’", "'").split()) for part in re.split("[,;\t]", line)]
+        entry = tuple(filter(None, (part.strip('"') for part in parts)))
+        if entry and not entry[0].startswith("#"):
+            if len(entry) != size:
+                wanted = "a word, a comma and its replacement" if size == 2 else "one word or phrase"
+                raise InputError(f"{file}, line {number}, is '{line[:60]}'. Write {wanted} on a line.")
+            yield entry
+
+
+def phrases(entries: list[tuple[str, ...]]) -> dict[Phrase, str]:
+    """Each phrase's words, the longest first, with its replacement if it has one."""
+    found = {Sentence(entry[0]).words: entry[-1] for entry in entries}
+    return dict(sorted(found.items(), key=lambda item: -len(item[0])))

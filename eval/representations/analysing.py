@@ -1,0 +1,64 @@
+"""The analysis of a split, and of one text."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.teacher import load_teacher
+from longloom.eval.analyses import REPRESENTATIONS, TEXT, Analysis, flattened
+from longloom.eval.representations.figures import Norms, of_split, of_text
+from longloom.eval.representations.measuring import Measured, measure
+from longloom.eval.request import digest, digest_of_texts
+from longloom.trainer.decoding.storyteller import Storyteller
+
+
+def analyse_split(
+    teller: Storyteller, corpus: Corpus, split: str, limit: int | None, report: Callable[[float], None]
+) -> tuple[Analysis, Norms]:
+    teacher, records = load_teacher(corpus.teacher, str(teller.device)), list(corpus.records(split, limit))
+    texts, cosines = list[Measured](), []
+    for done, record in enumerate(records, 1):
+        if len((text := measure(teller, record["prompt"], record["sentences"])).swaps["state"]):
+            vectors = teacher.embed(text.sentences)
+            texts.append(text)
+            cosines.append((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)])
+        report(done)
+    if not texts:
+        raise InputError(
+            f"None of the {len(records)} {split} records of {corpus.path} has two sentences that fit the "
+            "model's window. Choose another --split, or raise --limit."
+        )
+    figures = of_split(texts, cosines, norms := Norms.of(texts))
+    figures["counts"]["texts_of_one_sentence"] = len(records) - len(texts)
+    subject = digest_of_texts(
+        [corpus.teacher, *((record["prompt"], record["sentences"]) for record in records)]
+    )
+    label = f"analyse-{split}-{len(records)}-{digest([subject, teller.precision])}"
+    content = figures | {"split": split, "teacher": corpus.teacher, "precision": teller.precision}
+    return Analysis(
+        REPRESENTATIONS, teller.card.step, label, subject, len(records), flattened(figures), content
+    ), norms
+
+
+def analyse_text(
+    teller: Storyteller, prompt: str, sentences: Sequence[str], split: tuple[Analysis, Norms] | None
+) -> Analysis:
+    """The text is ordinary prose. Its z-scores are against the split, or else against itself."""
+    conventions = teller.card.conventions
+    text = measure(teller, conventions.apply(prompt)[0], conventions.restyle(sentences)[0])
+    if text.is_cut:
+        raise InputError(
+            f"Only {len(text.sentences)} of the {len(sentences)} sentences fit the model's "
+            f"{teller.layout.max_tokens} tokens. Give a shorter text."
+        )
+    population = (
+        "{counts[texts]} texts of the {split} split".format(**split[0].content)
+        if split
+        else "this text alone"
+    )
+    figures = of_text(text, split[1] if split else Norms.of([text]))
+    figures |= {"prompt": prompt, "sentences": list(sentences), "population": population}
+    subject = digest_of_texts([prompt, *sentences])
+    return Analysis(TEXT, teller.card.step, f"text-{subject[:8]}", subject, 1, {}, figures)

@@ -1,0 +1,134 @@
+"""Z-scores of the similarities: in sum for a split, and in full for one text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longloom.eval.jackknife import interval_between_texts
+from longloom.eval.metrics.families import Rows
+from longloom.eval.metrics.heads import correlation_rows
+from longloom.eval.metrics.tally import add_rows, ratio
+from longloom.eval.representations.measuring import Measured, Values
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Norm:
+    """Each measure's mean and standard deviation in a population."""
+
+    moments: dict[str, tuple[float, float]]
+
+    @classmethod
+    def of(cls, population: Sequence[Values]) -> "Norm":
+        joined = {name: np.concatenate([own[name] for own in population]) for name in population[0]}
+        return cls({name: (v.mean(), v.std()) for name, v in joined.items() if len(v) and v.std() > 1e-9})
+
+    def scores(self, values: Values) -> Values:
+        """Without the measures that do not vary, and so have no z-score."""
+        return {name: (values[name] - mean) / spread for name, (mean, spread) in self.moments.items()}
+
+
+@dataclass(frozen=True)
+class Norms:
+    pairs: Norm
+    segments: Norm
+
+    @classmethod
+    def of(cls, texts: Sequence[Measured]) -> "Norms":
+        return cls(Norm.of([text.pairs for text in texts]), Norm.of([text.segments for text in texts]))
+
+
+def _listed(places: Sequence[dict[str, Any]], values: Values, norm: Norm) -> list[dict[str, Any]]:
+    scores = norm.scores(values)
+    return [
+        place
+        | {
+            name: {"raw": float(raw[i]), "z": float(scores[name][i]) if name in scores else None}
+            for name, raw in values.items()
+        }
+        for i, place in enumerate(places[: len(values["state"])])
+    ]
+
+
+def of_text(text: Measured, norms: Norms) -> dict[str, Any]:
+    """Sentences are numbered from 1."""
+    numbers = range(1, len(text.sentences) + 1)
+    figures = {
+        "sentences": text.sentences,
+        "pairs": _listed(
+            [{"sentences": list(pair)} for pair in combinations(numbers, 2)], text.pairs, norms.pairs
+        ),
+        "swaps": _listed([{"sentences": [k, k + 1]} for k in numbers[:-1]], text.swaps, norms.segments),
+        "heads": {name: matrix.tolist() for name, matrix in text.heads.items()},
+    }
+    above = np.triu_indices(len(numbers), 1)
+    alike = text.heads["similarity"][above] if "similarity" in text.heads else text.pairs["state"]
+    doubts = misplacement(text.heads["order"]) if "order" in text.heads else None
+    return figures | {
+        "most_alike": [int(side[alike.argmax()]) + 1 for side in above],
+        "most_out_of_place": None if doubts is None else int(doubts.argmax()) + 1,
+    }
+
+
+def misplacement(order: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each sentence, the mean probability that a pair with it is the wrong way round."""
+    wrong = np.triu(1 - order, 1)
+    return (wrong.sum(0) + wrong.sum(1)) / (len(order) - 1)
+
+
+def of_split(
+    texts: Sequence[Measured], teacher: Sequence[NDArray[np.floating]], norms: Norms
+) -> dict[str, Any]:
+    """`teacher` holds its cosines for each text's pairs."""
+    sentences: dict[str, Any] = {}
+    for name in ("state", "mean"):
+        for other, targets in (("teacher", teacher), ("overlap", [text.pairs["overlap"] for text in texts])):
+            scored = [np.stack([text.pairs[name], own]) for text, own in zip(texts, targets, strict=True)]
+            sentences[f"{name}_with_{other}"] = _with_interval("similarity-r", correlation_rows(scored))
+    scores = [norms.segments.scores(text.swaps) for text in texts]
+    segments = {
+        name: {
+            "cosine": float(np.concatenate([text.swaps[name] for text in texts]).mean()),
+            "z": _with_interval("z", [[z[name].sum(), len(z[name])] for z in scores])
+            if name in scores[0]
+            else None,
+        }
+        for name in ("state", "mean")
+    }
+    counts = {
+        "texts": len(texts),
+        "pairs": sum(len(text.pairs["state"]) for text in texts),
+        "swaps": sum(len(text.swaps["state"]) for text in texts),
+        "truncated_texts": sum(text.is_cut for text in texts),
+    }
+    return {
+        "counts": counts,
+        "sentences": sentences,
+        "segments": segments,
+        "examples": _examples(texts, norms.pairs),
+    }
+
+
+def _with_interval(metric: str, rows: Rows) -> dict[str, Any]:
+    value = float(ratio(add_rows(rows)))
+    return {"value": value, "interval": interval_between_texts(metric, [value], [rows])}
+
+
+def _examples(texts: Sequence[Measured], norm: Norm) -> list[dict[str, Any]]:
+    """The pairs on which the states and the words disagree most, each way."""
+    if not {"state", "overlap"} <= set(norm.moments):
+        return []
+    pairs = [
+        pair
+        for text in texts
+        for pair in _listed(
+            [{"sentences": list(two)} for two in combinations(text.sentences, 2)], text.pairs, norm
+        )
+    ]
+    pairs.sort(key=lambda pair: pair["overlap"]["z"] - pair["state"]["z"])
+    return pairs[:_EXAMPLES] + pairs[_EXAMPLES:][-_EXAMPLES:]

@@ -1,0 +1,97 @@
+"""The `analyse` command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longloom.data_shards.errors import InputError
+from longloom.launch.commands import options
+from longloom.launch.output import JsonFlag, notices, print_json, progress
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def analyse(
+    model: options.Model,
+    corpus: Annotated[
+        str | None, typer.Argument(help="A corpus of stories, whose split is analysed.")
+    ] = None,
+    text: Annotated[
+        str | None,
+        typer.Option(help="One story, in ordinary prose. With CORPUS, its z-scores are against that."),
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--input", metavar="FILE", help="The same, from a file.")
+    ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(help="The story's prompt. Default: its first sentence.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the heat maps as PNG, SVG or PDF.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    limit: options.Limit = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of --input. Default: detected.")
+    ] = None,
+    device: options.Device = "auto",
+    precision: options.StoryPrecision = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how alike a model finds sentences, and whether its states know their order."""
+    story = _story(text, file, prompt, encoding)
+    if not story and (not corpus or out or prompt is not None):
+        raise InputError("Give a CORPUS, or one story by --text or --input. --out and --prompt need a story.")
+    if out and out.suffix.lower() not in _PICTURES:
+        raise InputError(f"--out {out} is no picture's name. End it in {', '.join(_PICTURES)}.")
+    options.check_out(out)
+    from longloom.eval.representations import analysing, heat_maps, tables
+    from longloom.launch.analysed import open_corpus, open_model
+    from longloom.launch.comparing import print_section
+    from longloom.launch.run_record import keep
+
+    teller, record = open_model(model, device, precision)
+    figures, sections, population = dict[str, object](), [], None
+    if corpus:
+        opened = open_corpus(corpus, split, teller)
+        with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
+            population = analysing.analyse_split(teller, opened, split, limit, update)
+        keep(whole := population[0], record, model)
+        figures |= whole.content
+        sections.append(tables.split_section(model, whole))
+    if story:
+        one = analysing.analyse_text(teller, *story, population)
+        keep(replace(one, picture=heat_maps.draw(one.content, out)), record, model)
+        figures["text"] = one.content
+        sections.append(tables.text_section(one.content))
+    if as_json:
+        print_json(figures)
+        return
+    for section in sections:
+        print_section(section)
+    if story:
+        notices.print(f"The heat maps are in {out}." if out else "--out FILE.png draws the heat maps.")
+
+
+def _story(
+    text: str | None, file: Path | None, prompt: str | None, encoding: str | None
+) -> tuple[str, list[str]] | None:
+    from longloom.data_shards.readers.text import read_whole
+    from longloom.data_shards.sentences import split_sentences
+
+    if text is not None and file:
+        raise InputError("--text and --input both give the story. Drop one.")
+    if (given := read_whole(file, encoding) if file else text) is None:
+        return None
+    try:
+        f"{given}{prompt}".encode()
+    except UnicodeEncodeError:
+        raise InputError("The story is not valid text. Give it in UTF-8.") from None
+    sentences = split_sentences(given)
+    if prompt is None and sentences:
+        prompt = sentences.pop(0)
+    if len(sentences) < 2:
+        raise InputError(f"The story has {len(sentences)} sentence(s) after its prompt. Give two or more.")
+    return " ".join((prompt or "").split()), sentences

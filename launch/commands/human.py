@@ -1,0 +1,162 @@
+"""`human export` and `human import`."""
+
+import logging
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from longloom.data_shards.errors import InputError
+from longloom.launch.output import JsonFlag, notices, print_json, results
+
+if TYPE_CHECKING:
+    from longloom.eval.human.study import Study
+
+log = logging.getLogger(__name__)
+
+human = typer.Typer(help="Let people compare systems' stories.", no_args_is_help=True, rich_markup_mode=None)
+
+EscapeHtml = Annotated[
+    bool,
+    typer.Option("--escape-html", help="For a platform that pastes the CSV's texts into its page as HTML."),
+]
+
+
+@human.command()
+def export(
+    systems: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SYSTEM...",
+            help="Evaluated runs, or files of stories, alone or as NAME=RUN. The first meets each other.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder, for all that raters may see.")],
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: FOLDER.key.json, beside it.")
+    ] = None,
+    pairs: Annotated[int | None, typer.Option(min=2, help="For each comparison. Default: up to 200.")] = None,
+    raters: Annotated[int, typer.Option(min=1, help="Valid ratings that a pair needs.")] = 3,
+    seed: Annotated[int | None, typer.Option(min=0, help="Default: a secret one, kept in the key.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="Default: test, if every run has been scored on it.")
+    ] = None,
+    evaluation: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A stored evaluation, as for `compare`.")
+    ] = None,
+    ref: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The human texts, for files without.")
+    ] = None,
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The prompts, for files without.")
+    ] = None,
+    escape_html: EscapeHtml = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write blind pairs with controls, as a page and as CSV, and their key."""
+    key = key or out.resolve().with_name(f"{out.resolve().name}.key.json")
+    _check_new(out, "--out")
+    if key.exists() or out.resolve() in (key.resolve(), *key.resolve().parents):
+        raise InputError(f"The key {key} must be a new file, outside {out}. Give another --key or --out.")
+    from longloom.eval.human.sheets import write_sheets
+    from longloom.eval.human.study import draw_study
+    from longloom.launch.rated_systems import read_systems
+
+    found = read_systems(systems, split, evaluation or [], ref, prompts)
+    if found.left_out:
+        log.warning("%d record(s) are left out, because the systems' prompts differ there.", found.left_out)
+    study = draw_study(
+        found.prompts, found.references, found.texts, found.origins, pairs=pairs, raters=raters, seed=seed
+    )
+    key.parent.mkdir(parents=True, exist_ok=True)
+    study.write(key)
+    files = write_sheets(study, study.tasks, out, escape_html)
+    if as_json:
+        print_json(
+            {
+                "study": study.id,
+                "systems": list(study.systems),
+                "tasks": len(study.tasks),
+                "files": files | {"key": str(key)},
+            }
+        )
+        return
+    results.print(
+        f"{len(study.tasks)} tasks need {raters} rating(s) each.\n"
+        f"Give raters {files['page']} or {files['csv']}.\n"
+        f"Keep {key} from them: `longloom human import` needs it.",
+        soft_wrap=True,
+    )
+
+
+@human.command("import")
+def import_ratings(
+    key: Annotated[Path, typer.Argument(help="The key that `human export` wrote.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="All the answers so far, or folders of them.")
+    ],
+    remaining: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write a page and CSV of the tasks that need ratings."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Default: detected.")] = None,
+    escape_html: EscapeHtml = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check the controls, and print wins, agreement, sign tests and errors."""
+    if remaining:
+        _check_new(remaining, "--remaining")
+    from longloom.data_shards.readers.folders import list_files
+    from longloom.eval.human.answers import read_ratings
+    from longloom.eval.human.sheets import write_sheets
+    from longloom.eval.human.study import Study
+    from longloom.eval.human.tables import follow_up_section, human_section
+    from longloom.eval.human.votes import tally
+    from longloom.launch.comparing import print_section
+
+    study = Study.read(key)
+    ratings, skipped = read_ratings(
+        study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
+    )
+    figures = tally(study, ratings)
+    figures["counts"] |= {reason: skipped[reason] for reason in ("unanswered", "repeated")}
+    if figures["counts"]["complete"]:
+        _record(study, figures)
+    open_tasks = [task for task in study.tasks if task.id in figures["missing"]]
+    written = write_sheets(study, open_tasks, remaining, escape_html) if remaining and open_tasks else {}
+    if as_json:
+        print_json(figures | {"files": written})
+        return
+    print_section(follow_up_section(figures))
+    print_section(human_section(figures))
+    if open_tasks:
+        notices.print(
+            f"The open tasks are in {remaining}." if written else "--remaining FOLDER exports the open tasks."
+        )
+
+
+def _check_new(folder: Path, option: str) -> None:
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{option} {folder} is in use, and raters may be at work on it. Name a new folder.")
+
+
+def _record(study: "Study", figures: dict[str, Any]) -> None:
+    from longloom.eval.analyses import HUMAN, Analysis, flattened
+    from longloom.eval.request import digest
+    from longloom.launch.run_record import RunRecord, keep
+
+    label, size = f"human-{study.id[:6]}-{digest(figures)}", figures["counts"]["complete"]
+    content = figures | {"imported": datetime.now(UTC).isoformat(timespec="microseconds")}
+    # By number, because MLflow takes few characters in a name.
+    rivals = {name: f"against-{number}" for number, name in enumerate(figures["comparisons"], 1)}
+    for name, origin in study.systems.items():
+        own = {"errors": figures["errors"][name]}
+        own |= {
+            short: figures["comparisons"][rival]
+            for rival, short in rivals.items()
+            if name in (rival, figures["system"])
+        }
+        if origin:
+            analysis = Analysis(HUMAN, origin["step"], label, study.id, size, flattened(own), content)
+            keep(analysis, RunRecord.of_run(origin["run"]), name)

@@ -1,0 +1,51 @@
+"""Finding the saved probe set of a design, or building and saving it."""
+
+import logging
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+
+import torch
+
+from longloom.data_shards.errors import InputError, reason_of
+from longloom.data_shards.locations import Location, absolute
+from longloom.data_shards.stored import check_writable
+from longloom.eval.probes.building import Design, build_set
+from longloom.eval.probes.probe_set import ProbeSet
+from longloom.eval.request import digest
+from longloom.launch.output import progress
+
+log = logging.getLogger(__name__)
+
+
+def find_set(
+    design: Design, file: str | None, given: Collection[str], device: torch.device
+) -> tuple[ProbeSet, Location]:
+    """`given` names the settings that the user chose, with which a set in `file` must agree."""
+    settings = design.settings()
+    name = f"{settings['split']}-{settings['records']}-{digest(settings)}.jsonl"
+    path = absolute(file) if file else design.corpus.path / "cache" / "probes" / name
+    if path.exists():
+        found = ProbeSet.read(path)
+        for key in ("corpus", *given):
+            if (stored := found.settings.get(key)) != settings[key]:
+                raise InputError(
+                    f"{path} was built with the {key} {stored}, and not {settings[key]}. "
+                    "Drop that option, or give --set a new file's name."
+                )
+        return found, path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(path.parent)
+    except (OSError, InputError) as error:
+        reason = reason_of(error).rstrip(".")
+        raise InputError(f"Cannot save the set in {path.parent}: {reason}. Give --set FILE.") from None
+    log.info("Building the probe set, once for all models.")
+    with ExitStack() as shown:
+
+        def stage(title: str, size: int) -> Callable[[float], None]:
+            shown.close()
+            return shown.enter_context(progress(title, size))
+
+        built = build_set(design, device, stage)
+    built.write(path)
+    return built, path

@@ -1,0 +1,24 @@
+"""The grammar filter's task: a judge that learns from labelled sentences, and draws no negatives."""
+
+from collections.abc import Sequence
+
+from longloom.data_shards.corpus import ACCEPTABILITY
+from longloom.data_shards.stream import Draw
+from longloom.trainer.models.judge import GRAMMAR_LABELS, JudgeBatch
+from longloom.trainer.tasks.judge import JudgeTask
+
+
+class GrammarTask(JudgeTask):
+    corpus_kinds = (ACCEPTABILITY,)
+    _labels, _texts_in_a_record = GRAMMAR_LABELS, 1
+
+    def _check_corpus(self) -> None:
+        """Any labelled sentence will do."""
+
+    def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
+        records = sorted((draw.entry.record for draw in draws), key=lambda r: len(r["sentences"][0]))
+        texts = [self.layout.read("", record["sentences"][0]) for record in records]
+        labels = [int(record["acceptable"]) for record in records]
+        size = self._recipe.micro_batch or self._recipe.batch
+        parts = [slice(start, start + size) for start in range(0, len(texts), size)]
+        return [self.layout.batch(texts[p], labels[p], len(texts[p]), 0, self._files.pad) for p in parts]
