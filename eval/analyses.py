@@ -1,6 +1,7 @@
 """What `probe`, `analyse` and `human import` add to a run's record."""
 
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from longloom.data_shards.errors import InputError
@@ -19,15 +20,17 @@ class Analysis:
     """Differs wherever the figures could, because MLflow takes one value for a name and a step."""
     subject: str
     """Names the examples. Two models' figures compare only if it is the same."""
-    size: int
     metrics: dict[str, float]
     content: dict[str, Any]
     picture: str = ""
     """As SVG."""
+    stored: str = ""
+    """When, in ISO 8601."""
 
     def store(self, run: RunFolder) -> None:
         check_leases(run.path)
-        name, content = f"step-{self.step:08d}-{self.label}", asdict(self)
+        name = f"step-{self.step:08d}-{self.label}"
+        content = asdict(self) | {"stored": datetime.now(UTC).isoformat(timespec="microseconds")}
         run.analyses.mkdir(parents=True, exist_ok=True)
         if picture := content.pop("picture"):
             write_text(run.analyses / f"{name}.svg", picture)

@@ -52,13 +52,16 @@ def find_runs(arguments: Sequence[str], scratch: Path) -> Results:
     return replace(study or Results(), sources=sources)
 
 
-def _split(argument: str) -> tuple[str, str]:
-    """(NAME, RUN). Either may hold an equals sign, as in `Δ=0.1=runs/lr=3e-5`."""
+def readings(argument: str) -> list[tuple[str, str]]:
+    """Each possible (NAME, RUN). Either may hold an equals sign, as in `Δ=0.1=runs/lr=3e-5`."""
     parts = argument.split("=")
-    for cut in range(len(parts)):
-        reference = "=".join(parts[cut:])
+    return [("=".join(parts[:cut]).strip(), "=".join(parts[cut:])) for cut in range(len(parts))]
+
+
+def _split(argument: str) -> tuple[str, str]:
+    for name, reference in readings(argument):
         if _MLFLOW.fullmatch(reference) or re.match(r"\w+://", reference) or _is_folder(reference):
-            return "=".join(parts[:cut]).strip(), reference
+            return name, reference
     raise InputError(
         f"{public(argument)} is no run: there is no such folder. Give a run folder, a study's folder, "
         "or an MLflow run's id, alone or as NAME=RUN."

@@ -1,5 +1,6 @@
 """The systems of a human study: runs with a stored evaluation, or files of any system's stories."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,11 @@ from typing import Any
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.system_output import Source, read_system_output
+from longloom.data_shards.pool import text_key
+from longloom.data_shards.readers.system_output import Layout, Source, read_entries
 from longloom.eval.request import Findings
 from longloom.launch.choosing import choose_evaluations
-from longloom.launch.compared_runs import find_runs
+from longloom.launch.compared_runs import find_runs, readings
 
 
 @dataclass
@@ -35,6 +37,7 @@ def read_systems(
     evaluation: Sequence[str],
     ref: Path | None,
     prompts: Path | None,
+    layout: Layout,
 ) -> Systems:
     files = [_named_file(argument) for argument in arguments]
     if any(files) and not all(files):
@@ -45,7 +48,7 @@ def read_systems(
     if any(files) and (split or evaluation):
         raise InputError("--split and --evaluation choose among a run's texts. Drop them.")
     found = (
-        _of_files([f for f in files if f], ref, prompts)
+        _of_files([f for f in files if f], ref, prompts, layout)
         if any(files)
         else _of_runs(arguments, split, evaluation)
     )
@@ -55,10 +58,9 @@ def read_systems(
 
 
 def _named_file(argument: str) -> tuple[str, Path] | None:
-    parts = argument.split("=")
-    for cut in range(len(parts)):
-        if (path := Path("=".join(parts[cut:]))).is_file():
-            return "=".join(parts[:cut]).strip() or path.stem, path
+    for name, reference in readings(argument):
+        if os.path.isfile(path := os.path.expanduser(reference)):  # noqa: PTH111, PTH113  (These never raise.)
+            return name or Path(path).stem, Path(path)
     return None
 
 
@@ -83,24 +85,30 @@ def _of_runs(arguments: Sequence[str], split: str | None, evaluation: Sequence[s
     return found
 
 
-def _of_files(files: Sequence[tuple[str, Path]], ref: Path | None, prompts: Path | None) -> Systems:
-    references, given = [Source(ref)] if ref else [], Source(prompts) if prompts else None
-    outputs = [read_system_output(Source(path), references, given) for _, path in files]
-    first = outputs[0]
-    for (_, path), output in zip(files, outputs, strict=True):
-        if not output.prompts or not output.references:
-            lacking, option = ("prompts", "--prompts") if not output.prompts else ("human texts", "--ref")
-            raise InputError(f"{path} has no {lacking}, which a study needs. Give {option} FILE.")
-        if len(output.texts) != len(first.texts):
+def _of_files(
+    files: Sequence[tuple[str, Path]], ref: Path | None, prompts: Path | None, layout: Layout
+) -> Systems:
+    outputs = {path: read_entries(Source(path, layout)) for _, path in files}
+    human = read_entries(Source(ref)) if ref else []
+    asked = read_entries(Source(prompts), as_prompts=True) if prompts else []
+    first, size = files[0][1], len(outputs[files[0][1]])
+    for path, entries in (*outputs.items(), (ref, human), (prompts, asked)):
+        if path and len(entries) != size:
             raise InputError(
-                f"{path} has {len(output.texts)} texts, and {files[0][1]} has {len(first.texts)}. "
-                "Give files of one test set."
+                f"{path} has {len(entries)} texts, and {first} has {size}. Give files of one test set."
             )
-    asked = [["".join(prompt.lower().split()) for prompt in output.prompts or ()] for output in outputs]
-    kept = [i for i, row in enumerate(zip(*asked, strict=True)) if len(set(row)) == 1]
-    found = Systems(left_out=len(first.texts) - len(kept))
-    found.prompts = [(first.prompts or [])[i] for i in kept]
-    found.references = [(first.references or [])[i][0] for i in kept]
-    for (name, _), output in zip(files, outputs, strict=True):
-        found.add(name, [output.texts[i] for i in kept])
+    found, kept = Systems(), []
+    for i, row in enumerate(zip(*filter(None, (asked, human, *outputs.values())), strict=True)):
+        own = [entry.prompt for entry in row if entry.prompt is not None]
+        references = [human[i].text] if human else [text for entry in row for text in entry.references]
+        if not own or not references:
+            lacking, option = ("human texts", "--ref") if own else ("prompts", "--prompts")
+            raise InputError(f"{first} has no {lacking}, which a study needs. Give {option} FILE.")
+        if len(set(map(text_key, own))) == 1:
+            kept.append(i)
+            found.prompts.append(own[0])
+            found.references.append(references[0])
+    for name, path in files:
+        found.add(name, [outputs[path][i].text for i in kept])
+    found.left_out = size - len(kept)
     return found

@@ -1,6 +1,7 @@
 """Adding a later result to a run's folder, and to its MLflow run."""
 
 import logging
+import re
 from contextlib import suppress
 
 from longloom.data_shards.errors import InputError
@@ -34,7 +35,10 @@ class RunRecord:
 
     @classmethod
     def of_model(cls, model: Location) -> "RunRecord | None":
-        return cls.of_run(model.parent.parent if model.parent.name == "checkpoints" else model.parent)
+        """None too for any other folder that lies in a run's."""
+        if model.parent.name == "checkpoints" and re.fullmatch(r"step-\d+", model.name):
+            return cls.of_run(model.parent.parent)
+        return cls.of_run(model.parent) if model.name == "model" else None
 
     def send(self) -> None:
         if self._mirror:

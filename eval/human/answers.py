@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, suggest
@@ -14,8 +14,11 @@ from longloom.eval.human.study import ERRORS, QUESTIONS, Study
 _NAMES = {
     "task": ("task", "Input.task"),
     "rater": ("WorkerId", "_worker_id", "rater", "Answer.rater"),
+    "answered": ("answered",),
+    "status": ("AssignmentStatus",),
     **{name: (f"Answer.{name}", name) for name in ANSWERS},
 }
+SKIPPED = "unanswered", "repeated", "revised", "rejected_by_platform"
 _CHOICES = {"a": 0, "b": 1, "tie": None, "neither": None}
 
 
@@ -34,39 +37,57 @@ class Rating:
     task: str
     rater: str
     verdicts: list[Verdict]
-    place: str = field(compare=False)
+    answered: str
+    """When, in ISO 8601, if the page saved it."""
+    place: str
 
 
 def read_ratings(
     study: Study, files: Sequence[Path], encoding: str | None
 ) -> tuple[list[Rating], Counter[str]]:
-    """In the files' order, with the numbers of the rows that add none."""
+    """In the order of their times, or else of the files, with the numbers of the rows that add none."""
     known, skipped = {task.id for task in study.tasks}, Counter[str]()
     ratings: dict[tuple[str, str], Rating] = {}
-    for file in files:
-        if (rows := read_named(file, _NAMES, ("task", *ANSWERS), encoding)) is None:
+    for rating in (rating for file in files for rating in _read(file, encoding, skipped)):
+        if rating.task not in known:
             raise InputError(
-                f"{file} has no header with the columns task, {', '.join(ANSWERS)}. "
-                "Give the answers that the page saved, or tasks.csv filled in."
+                f"{rating.place} is for the task '{rating.task[:40]}', which this study lacks. Check the key."
             )
-        for line, cells in rows:
-            place, task = f"{file}, line {line},", cells["task"].lower()
-            if not any(cells[name] for name in ANSWERS):
-                skipped["unanswered"] += 1
-                continue
-            if task not in known:
-                raise InputError(
-                    f"{place} is for the task '{task[:40]}', which this study lacks. Check the key."
-                )
-            verdicts = [_verdict(cells, number, place) for number in (1, 2)]
-            rating = Rating(task, cells.get("rater") or file.stem, verdicts, place)
-            if (earlier := ratings.setdefault((task, rating.rater.casefold()), rating)).verdicts != verdicts:
-                raise InputError(
-                    f"{earlier.place} and {place} differ, and both are by '{rating.rater}' on {task}. "
-                    "Keep one, or name two raters in the column rater."
-                )
+        earlier = ratings.setdefault(key := (rating.task, rating.rater.casefold()), rating)
+        if earlier.verdicts == rating.verdicts:
             skipped["repeated"] += earlier is not rating
-    return list(ratings.values()), skipped
+        elif earlier.answered and rating.answered and earlier.answered != rating.answered:
+            ratings[key] = max(earlier, rating, key=lambda own: own.answered)
+            skipped["revised"] += 1
+        else:
+            raise InputError(
+                f"{earlier.place} and {rating.place} differ, and both are by '{rating.rater}' on "
+                f"{rating.task}. Keep one, or name two raters in the column rater."
+            )
+    has_times = all(rating.answered for rating in ratings.values())
+    return sorted(ratings.values(), key=lambda rating: rating.answered if has_times else ""), skipped
+
+
+def _read(file: Path, encoding: str | None, skipped: Counter[str]) -> Iterator[Rating]:
+    if (rows := read_named(file, _NAMES, ["task"], encoding)) is None:
+        raise InputError(
+            f"{file} has no header with the column task. Give the answers that the page saved, or tasks.csv "
+            "filled in."
+        )
+    if lacking := [name for name in ANSWERS if rows and name not in rows[0][1]]:
+        raise InputError(f"{file} has no column {', '.join(lacking)}. Add it, empty if nobody ticked it.")
+    named = {cells["rater"] for _, cells in rows if cells.get("rater")}
+    for line, cells in rows:
+        place = f"{file}, line {line},"
+        if not any(cells[name] for name in ANSWERS):
+            skipped["unanswered"] += 1
+        elif cells.get("status", "").lower() == "rejected":
+            skipped["rejected_by_platform"] += 1
+        elif not cells.get("rater") and len(named) != 1:
+            raise InputError(f"{place} names no rater. Write who rated it in a column named rater.")
+        else:
+            rater, verdicts = cells["rater"] or min(named), [_verdict(cells, n, place) for n in (1, 2)]
+            yield Rating(cells["task"].lower(), rater, verdicts, cells.get("answered", ""), place)
 
 
 def _verdict(cells: Mapping[str, str], number: int, place: str) -> Verdict:
@@ -76,7 +97,8 @@ def _verdict(cells: Mapping[str, str], number: int, place: str) -> Verdict:
             raise InputError(f"{place} has '{choice[:40]}' for {name}. Write A, B or tie, or delete the row.")
         better[question] = _CHOICES[choice]
     for name in (f"errors_{number}a", f"errors_{number}b"):
-        words = set(re.findall(r"[^\s,;|/+]+", cells[name].lower())) - {"none", "-", "{}", "wrong"}
+        plain = re.sub(r"\bwrong[ _](?=order)|(?<=other)s\b|\bn/a\b|\bnone\b", "", cells[name].lower())
+        words = set(re.findall(r"""[^-\s,;|/+"'\[\]{}]+""", plain))
         for word in words - set(ERRORS):
             raise InputError(f"{place} has '{word[:40]}' among {name}. {suggest(word, ERRORS)}")
         errors.append(sorted(words))

@@ -1,29 +1,31 @@
 "use strict";
 const element = (id) => document.getElementById(id);
-const { study, columns, tasks } = JSON.parse(element("data").textContent);
+const { sheet, columns, tasks } = JSON.parse(element("data").textContent);
 const form = element("answers");
 const inputs = [...form.querySelectorAll("input")];
 const choices = columns.filter((name) => !name.startsWith("errors"));
 let rater = "";
 let at = 0;
-let answers = {};
+let hasUnsavedWork = false;
+const answers = {};
 
-// A task has a key of its own, so that two open tabs do not overwrite each other's work.
-const keyOf = (name) => `longloom ${study} ${name}`;
+const keyOf = (name) => `longloom ${sheet} ${name} ${rater.toLowerCase()}`;
 
 function stored(use) {
   try {
     return use(localStorage);
   } catch {
     element("notice").textContent = "This browser cannot keep your progress. Save your answers before you leave.";
+    hasUnsavedWork = Object.values(answers).some(Boolean);
     return null;
   }
 }
 
 function recall() {
   for (const task of tasks) {
-    const kept = stored((store) => store.getItem(keyOf(`${task.id} ${rater}`)));
-    answers[task.id] ??= JSON.parse(kept);
+    const kept = stored((store) => store.getItem(keyOf(task.id)));
+    const [mine, theirs] = [answers[task.id], JSON.parse(kept)];
+    answers[task.id] = !mine || theirs?.answered > mine.answered ? theirs : mine;
   }
 }
 
@@ -49,6 +51,11 @@ function show(index) {
   element("back").disabled = at === 0;
   element("next").textContent = at === tasks.length - 1 ? "Save answers" : "Next";
   count();
+}
+
+function go(index) {
+  show(index);
+  stored((store) => store.setItem(keyOf("place"), at));
   scrollTo(0, 0);
 }
 
@@ -56,37 +63,50 @@ function save() {
   recall();
   // A spreadsheet would run a name that starts like a formula.
   const cell = (text) => `"${text.replace(/^[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
-  const rows = tasks.filter(isDone).map((task) => [task.id, rater, ...columns.map((name) => answers[task.id][name])]);
-  const text = [["task", "rater", ...columns], ...rows].map((row) => row.map(cell).join(",") + "\n").join("");
+  const names = ["answered", ...columns];
+  const rows = tasks.filter(isDone).map((task) => [task.id, rater, ...names.map((name) => answers[task.id][name])]);
+  const text = [["task", "rater", ...names], ...rows].map((row) => row.map(cell).join(",") + "\n").join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff" + text], { type: "text/csv" }));
-  link.download = `answers-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
+  link.download = `answers-${sheet}-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
   link.click();
+  hasUnsavedWork = false;
+  const open = tasks.flatMap((task, index) => (isDone(task) ? [] : [index + 1]));
+  const listed = open.slice(0, 12).join(", ") + (open.length > 12 ? ", …" : "");
+  element("notice").textContent = open.length ? `Saved ${rows.length} task(s). Not finished: ${listed}` : "";
 }
 
 form.addEventListener("change", () => {
   const data = new FormData(form);
   const id = tasks[at].id;
   answers[id] = Object.fromEntries(columns.map((name) => [name, data.getAll(name).join("|")]));
-  stored((store) => store.setItem(keyOf(`${id} ${rater}`), JSON.stringify(answers[id])));
+  answers[id].answered = new Date().toISOString();
+  stored((store) => store.setItem(keyOf(id), JSON.stringify(answers[id])));
   count();
 });
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   if (at === tasks.length - 1) save();
-  else show(at + 1);
+  else go(at + 1);
 });
 element("start").addEventListener("submit", (event) => {
   event.preventDefault();
   rater = element("rater").value.trim();
-  stored((store) => store.setItem(keyOf("rater"), rater));
+  stored((store) => store.setItem("longloom rater", rater));
   recall();
   element("start").hidden = true;
   element("work").hidden = false;
   element("guide").open = false;
-  show(tasks.findLastIndex(isDone) + 1);
+  go(Number(stored((store) => store.getItem(keyOf("place")))));
 });
-element("back").addEventListener("click", () => show(at - 1));
-element("number").addEventListener("change", (event) => show(event.target.value - 1));
+element("back").addEventListener("click", () => go(at - 1));
+element("number").addEventListener("change", (event) => go(event.target.value - 1));
 element("save").addEventListener("click", save);
-element("rater").value = stored((store) => store.getItem(keyOf("rater"))) ?? "";
+addEventListener("beforeunload", (event) => hasUnsavedWork && event.preventDefault());
+// Another tab has answered.
+addEventListener("storage", () => {
+  if (!rater) return;
+  recall();
+  show(at);
+});
+element("rater").value = stored((store) => store.getItem("longloom rater")) ?? "";

@@ -11,8 +11,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from longloom.data_shards.stored import write_text
-from longloom.eval.human.study import QUESTIONS, Study, Task
+from longloom.eval.human.study import QUESTIONS, Task
 from longloom.eval.report.spreadsheet import escape
+from longloom.eval.request import digest
 
 ANSWERS = tuple(
     name for n in (1, 2) for name in (*(f"{q}_{n}" for q in QUESTIONS), f"errors_{n}a", f"errors_{n}b")
@@ -20,21 +21,21 @@ ANSWERS = tuple(
 _HERE = Path(__file__).parent
 
 
-def write_sheets(study: Study, tasks: Sequence[Task], folder: Path, as_html: bool) -> dict[str, str]:
+def write_sheets(tasks: Sequence[Task], folder: Path, as_html: bool) -> dict[str, str]:
     """Returns each file's path. `as_html` escapes the CSV's texts as HTML."""
     folder.mkdir(parents=True, exist_ok=True)
     files = {"page": folder / "rate.html", "csv": folder / "tasks.csv"}
-    write_text(files["page"], _page(study, tasks))
+    write_text(files["page"], _page(tasks))
     write_text(files["csv"], _table(tasks, as_html))
     return {kind: str(path) for kind, path in files.items()}
 
 
-def _page(study: Study, tasks: Sequence[Task]) -> str:
+def _page(tasks: Sequence[Task]) -> str:
     templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     shown = [{"id": t.id, "pairs": [{"prompt": p.prompt, "texts": p.texts} for p in t.pairs]} for t in tasks]
     return templates.get_template("page.html").render(
-        data={"study": study.id, "columns": ANSWERS, "tasks": shown},
+        data={"sheet": digest([task.id for task in tasks]), "columns": ANSWERS, "tasks": shown},
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )

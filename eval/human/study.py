@@ -7,10 +7,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.pool import text_key
 from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import Format
+from longloom.eval.human.one_style import in_one_style
+from longloom.eval.request import digest_of_texts
 
 KEY_FORMAT = Format("longloom-human-key", 1)
 QUESTIONS = ("fluency", "coherence")
@@ -79,9 +81,9 @@ def draw_study(
     So each comparison has prompts of its own. Where the references are a system, the controls have too.
     """
     first, *others = texts
-    prompts, references = as_prose(prompts), as_prose(references)
-    written = {name: as_prose(own) for name, own in texts.items()}
-    has_golden = any(2 * sum(map(str.__eq__, own, references)) > len(own) for own in written.values())
+    prompts, references, *shown = in_one_style([prompts, references, *texts.values()])
+    written, human = dict(zip(texts, shown, strict=True)), [text_key(text) for text in references]
+    has_golden = any(2 * sum(map(bytes.__eq__, map(text_key, own), human)) > len(own) for own in shown)
     needed = len(others) * (1 + has_golden)
     usable = list({prompt: i for i, prompt in reversed(list(enumerate(prompts))) if references[i]}.values())
     if (count := pairs or min(200, len(usable) // needed)) * needed > len(usable) or count < 2:
@@ -90,7 +92,8 @@ def draw_study(
             f"there are {len(usable)}. Evaluate the systems on more records, or give fewer --pairs."
         )
     seed = secrets.randbits(63) if seed is None else seed
-    chance = random.Random(seed)
+    # With the content, or two studies of one seed would share their ids and take each other's ratings.
+    chance = random.Random(digest_of_texts([seed, pairs, prompts, references, written]))
     drawn = chance.sample(usable, count * needed)
     records, controls = drawn[: count * len(others)], drawn[-count * len(others) :]
     ids = iter(chance.sample(range(16**8), len(records)))
@@ -112,13 +115,6 @@ def draw_study(
     return Study(
         f"{chance.getrandbits(48):012x}", seed, raters, {name: origins.get(name, {}) for name in texts}, tasks
     )
-
-
-def as_prose(texts: Sequence[str]) -> list[str]:
-    """Lower case or spaced punctuation would tell one system's texts from another's."""
-    stories = [split_sentences(text) for text in texts]
-    style = replace(Conventions.detect(stories), placeholders=True)
-    return [" ".join(style.undo(sentence, {}) for sentence in story) for story in stories]
 
 
 def _negative(other: str, chance: random.Random) -> str:

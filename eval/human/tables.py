@@ -12,7 +12,9 @@ _LISTED = 20
 _UNUSED = {
     "unanswered": "row(s) have no answer",
     "repeated": "row(s) repeat a rater's own answers, and count once",
-    "surplus": "valid rating(s) came after their pair was complete, and are not used",
+    "revised": "row(s) give way to a later answer of the same rater",
+    "rejected_by_platform": "row(s) were rejected on the platform",
+    "surplus": "valid rating(s) are more than their pair needs, and are not used",
 }
 
 

@@ -59,7 +59,7 @@ class Design:
             "words": digest(read_word_lists(self.words)),
             "filter": self.filter and identity(self.filter),
             "paraphraser": [identity(name) for name in self.paraphraser if "repetition" in self.aspects],
-            "encoder": self.encoder or self.corpus.teacher,
+            "encoder": identity(self.encoder or self.corpus.teacher),
             "edits": _EDITS,
         }
 
@@ -69,7 +69,7 @@ def build_set(design: Design, device: torch.device, stage: Stage) -> ProbeSet:
     settings = design.settings()
     # Loaded first, so that a wrong name is found before the work.
     grammar = load_filter(design.filter, device) if design.filter else None
-    builder = _Builder(design, settings["encoder"], device, stage)
+    builder = _Builder(design, design.encoder or design.corpus.teacher, device, stage)
     examples = [example for aspect in settings["aspects"] for example in builder.examples(aspect)]
     if grammar:
         examples = builder.graded(examples, grammar)

@@ -41,6 +41,10 @@ def _stock(name: str, device: torch.device) -> Filter:
         raise InputError(f"{folder} holds no model ({first_line(error)}). Name a CoLA classifier.") from None
     if not config.is_encoder_decoder:
         return _of_classifier(Classifier(folder, device, Conventions()))
+    if "t5" not in config.model_type or "Classification" in str(config.architectures):
+        raise InputError(
+            f"{name} is an encoder-decoder that does not answer as T5 does. Name an encoder, or T5."
+        )
     network = load_text_to_text(name, device)
     return lambda texts, report: network.choose(
         [f"cola sentence: {text}" for text in texts], "acceptable", "unacceptable", report

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from longloom.data_shards.hub import weight_files
 from longloom.data_shards.stored import file_sha256
-from longloom.trainer.models.bart_files import WEIGHTS
 from longloom.trainer.models.card import CARD, find_model
 
 
@@ -16,6 +16,8 @@ def identity(name: str) -> str:
     """A folder is known by its weights too, since it may be trained further."""
     model, mark, prefix = name.partition("::")
     folder = find_model(model) if is_ours(model) else Path(model)
-    if (folder / WEIGHTS).is_file():
-        model = f"{Path(model).resolve().name}@{file_sha256(folder / WEIGHTS)[:12]}"
+    if files := [file for file in weight_files(folder) if file.is_file()]:
+        place = folder.resolve()
+        title = (place.parent if place.name == "model" else place).name if "://" not in model else "remote"
+        model = f"{title}@{''.join(file_sha256(file)[: 12 // len(files) + 1] for file in files)}"
     return model + mark + prefix.strip()

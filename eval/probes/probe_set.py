@@ -1,6 +1,7 @@
 """A probe set, and its file: JSON Lines with a line of settings, and then an example a line."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -66,6 +67,7 @@ class ProbeSet:
             FORMAT.check_version(path, settings.pop("format_version", None))
             if lacking := {"corpus", "split", "records", "aspects"} - set(settings):
                 raise ValueError(f"it lacks '{min(lacking)}'")
+            _check_names(settings["split"], str(settings["records"]), *settings["aspects"])
             examples = []
             for number, line in lines[1:]:  # noqa: B007  (The error below names it.)
                 examples.append(_checked(Example(**json.loads(line)), settings["aspects"]))
@@ -76,13 +78,21 @@ class ProbeSet:
         return cls(settings, examples)
 
 
+def _check_names(*names: str) -> None:
+    """They go into the names of files, and of MLflow's metrics."""
+    for name in names:
+        if not re.fullmatch("[A-Za-z0-9_-]{1,40}", name):
+            raise ValueError(f"'{name[:40]}' is not a short name of letters, digits and hyphens")
+
+
 def _checked(example: Example, aspects: list[str]) -> Example:
     stories = [example.original] if example.kind == COHERENT else [example.original, example.perturbed]
     for story in stories:
         if not (isinstance(story, list) and story and all(isinstance(text, str) for text in story)):
             raise ValueError("a story must be a list of sentences")
-    if not (isinstance(example.prompt, str) and isinstance(example.kind, str)):
-        raise ValueError("the prompt and the kind must be text")
+    if not isinstance(example.prompt, str):
+        raise ValueError("the prompt must be text")
+    _check_names(example.kind)
     if example.aspect not in aspects or not isinstance(example.grammar, int | float | None):
         raise ValueError("its aspect or its grammar score is none of this set's")
     return example

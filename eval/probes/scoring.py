@@ -1,6 +1,5 @@
 """A model's losses on a probe set, and the figures that follow from them."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,8 +14,6 @@ from longloom.eval.request import Findings, digest
 from longloom.eval.significance import estimate, paired_test
 from longloom.trainer.decoding.storyteller import Storyteller
 
-log = logging.getLogger(__name__)
-
 METRICS = {"coherent": "ppl", "incoherent": "ppl", "original": "ppl", "preference": "preference"}
 """What a model's rows measure on each aspect, and the metric whose statistics they are."""
 
@@ -28,10 +25,6 @@ def score_set(
     teller: Storyteller, probes: ProbeSet, batch: int, report: Callable[[float, float], None]
 ) -> Analysis:
     losses, truncated = _losses(teller, probes.kept, batch, report)
-    if truncated:
-        log.warning(
-            "%d stories were cut to %d tokens, which may hide an edit.", truncated, teller.layout.max_tokens
-        )
     rows, aspects = {}, {}
     for aspect in probes.settings["aspects"]:
         own = [example for example in probes.examples if example.aspect == aspect]
@@ -55,7 +48,6 @@ def score_set(
         teller.card.step,
         label,
         probes.digest,
-        len(probes.kept),
         flattened(aspects),
         content | {"rows": rows},
     )

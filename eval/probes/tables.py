@@ -35,6 +35,7 @@ def probes_section(systems: Systems, baseline: str) -> Section:
         if aspects:
             section.tables.append(Table(title, ["System", *map(str.capitalize, aspects)], lines))
     section.notes.append(describe(anchor))
+    section.notes += [note for name, seeds in systems.items() for note in _cut(seeds[0], name)]
     if baseline in systems and len(systems) > 1:
         section.notes.append(
             f"Against {baseline}, by a paired t-test with Holm's correction: * p < 0.05, ** p < 0.01."
@@ -53,15 +54,26 @@ def describe(analysis: Analysis) -> str:
     )
 
 
+def _cut(analysis: Analysis, name: str) -> list[str]:
+    count = analysis.content["truncated"]
+    note = f"The window of {name} cut {count} stories. An edit that is cut off counts as a tie."
+    return [note] if count else []
+
+
+def _is_comparable(measure: str, one: Analysis, other: Analysis) -> bool:
+    """A preference compares between any two models that read the whole stories."""
+    is_whole = not one.content["truncated"] and not other.content["truncated"]
+    return one.content["signature"] == other.content["signature"] or (measure == "preference" and is_whole)
+
+
 def _column(
     systems: Systems, baseline: str, anchor: Analysis, aspect: str, measure: str
 ) -> dict[str, dict[str, Any]]:
-    """A perplexity of another signature is left out. A preference compares between any models."""
     metric = METRICS[measure]
     runs = {
         name: [as_findings(measure, seed.content["rows"][aspect][measure]) for seed in seeds]
         for name, seeds in systems.items()
-        if metric != "ppl" or all(seed.content["signature"] == anchor.content["signature"] for seed in seeds)
+        if all(_is_comparable(measure, seed, anchor) for seed in seeds)
     }
     untested = dict.fromkeys(("difference", "p", "p_holm"))
     cells = {name: asdict(estimate(metric, own)) | untested for name, own in runs.items()}
@@ -105,5 +117,6 @@ def summary_section(analysis: Analysis) -> Section:
     notes = [
         "Unedited is the perplexity of the same stories before their edit, and p compares the two.",
         describe(analysis),
+        *_cut(analysis, "the model"),
     ]
     return Section("probes", "Probes", tables=tables, notes=notes)

@@ -8,6 +8,8 @@ from longloom.eval.probes.tables import probes_section
 from longloom.eval.report.section import Section
 from longloom.eval.representations.tables import representations_section
 
+_PICTURES = 8
+
 Stored = Mapping[str, Sequence[Sequence[Analysis]]]
 """By system, the analyses of each seed."""
 
@@ -20,40 +22,42 @@ def sections(stored: Stored, baseline: str) -> list[Section]:
     ):
         if chosen := _most_shared(stored, kind):
             found.append(section := make(chosen))
-            for name, seeds in stored.items():
-                if (having := len(chosen.get(name, ()))) < len(seeds) and (having or _of(stored, kind, name)):
-                    section.notes.append(
-                        f"Only {having} of the {len(seeds)} run(s) of {name} met these examples. "
-                        f"`longloom {command}` with the same options adds the others."
-                    )
-    texts = [
-        (f"{name}: {a.content['prompt']}", a.picture) for name in stored for a in _of(stored, TEXT, name)
-    ]
-    if pictures := [(caption, svg) for caption, svg in texts if svg]:
-        notes = [f"{len(pictures)} text(s) were drawn by `longloom analyse`. The HTML report shows them."]
+            section.notes += _omissions(stored, chosen, kind, command)
+    texts = _oldest_first(stored, TEXT)
+    if pictures := [
+        (f"{name}: {a.content['prompt']}", a.picture) for name, a in texts[-_PICTURES:] if a.picture
+    ]:
+        notes = [f"The HTML report has the latest {len(pictures)} of the {len(texts)} that `analyse` drew."]
         found.append(Section("heat-maps", "Heat maps", notes=notes, pictures=pictures))
     # A study is stored again with each import, in the run of each system.
-    imports = sorted((a for name in stored for a in _of(stored, HUMAN, name)), key=_recency)
-    return found + [human_section(analysis.content) for analysis in {a.subject: a for a in imports}.values()]
+    latest = {analysis.subject: analysis for _, analysis in _oldest_first(stored, HUMAN)}
+    return found + [human_section(analysis.content) for analysis in latest.values()]
 
 
-def _recency(analysis: Analysis) -> str:
-    return str(analysis.content["imported"])
+def _oldest_first(stored: Stored, kind: str) -> list[tuple[str, Analysis]]:
+    every = ((name, a) for name, seeds in stored.items() for seed in seeds for a in seed if a.kind == kind)
+    return sorted(every, key=lambda named: named[1].stored)
 
 
-def _of(stored: Stored, kind: str, name: str) -> list[Analysis]:
-    return [analysis for seed in stored[name] for analysis in seed if analysis.kind == kind]
+def _omissions(
+    stored: Stored, chosen: Mapping[str, Sequence[Analysis]], kind: str, command: str
+) -> list[str]:
+    notes = []
+    if short := [name for name, seeds in stored.items() if len(chosen.get(name, ())) < len(seeds)]:
+        notes.append(f"Not every run of these has met the examples: {', '.join(short)}.")
+    if others := len({analysis.subject for _, analysis in _oldest_first(stored, kind)}) - 1:
+        notes.append(f"{others} other set(s) are stored. To see one, run its `longloom {command}` again.")
+    return notes
 
 
 def _most_shared(stored: Stored, kind: str) -> dict[str, list[Analysis]]:
-    """Each system's seeds on the examples that most runs have met, and of those the largest set."""
-    every = [analysis for name in stored for analysis in _of(stored, kind, name)]
-    if not every:
+    """Each system's seeds on the examples that most runs have met, and of those the latest."""
+    if not (every := [analysis for _, analysis in _oldest_first(stored, kind)]):
         return {}
 
-    def merit(one: Analysis) -> tuple[int, int, int]:
-        runs = sum(any(a.subject == one.subject for a in seed) for seeds in stored.values() for seed in seeds)
-        return runs, one.size, sum(other.label == one.label for other in every)
+    def merit(one: Analysis) -> tuple[int, str]:
+        runs = (seed for seeds in stored.values() for seed in seeds)
+        return sum(any(a.subject == one.subject for a in seed) for seed in runs), one.stored
 
     best, chosen = max(every, key=merit), dict[str, list[Analysis]]()
     for name, seeds in stored.items():

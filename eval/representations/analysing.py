@@ -37,9 +37,7 @@ def analyse_split(
     )
     label = f"analyse-{split}-{len(records)}-{digest([subject, teller.precision])}"
     content = figures | {"split": split, "teacher": corpus.teacher, "precision": teller.precision}
-    return Analysis(
-        REPRESENTATIONS, teller.card.step, label, subject, len(records), flattened(figures), content
-    ), norms
+    return Analysis(REPRESENTATIONS, teller.card.step, label, subject, flattened(figures), content), norms
 
 
 def analyse_text(
@@ -50,8 +48,8 @@ def analyse_text(
     text = measure(teller, conventions.apply(prompt)[0], conventions.restyle(sentences)[0])
     if text.is_cut:
         raise InputError(
-            f"Only {len(text.sentences)} of the {len(sentences)} sentences fit the model's "
-            f"{teller.layout.max_tokens} tokens. Give a shorter text."
+            f"The story or its prompt is longer than the model's {teller.layout.max_tokens} tokens. "
+            f"{len(text.sentences)} of its {len(sentences)} sentences fit. Give a shorter one."
         )
     population = (
         "{counts[texts]} texts of the {split} split".format(**split[0].content)
@@ -61,4 +59,5 @@ def analyse_text(
     figures = of_text(text, split[1] if split else Norms.of([text]))
     figures |= {"prompt": prompt, "sentences": list(sentences), "population": population}
     subject = digest_of_texts([prompt, *sentences])
-    return Analysis(TEXT, teller.card.step, f"text-{subject[:8]}", subject, 1, {}, figures)
+    label = f"text-{digest([subject, split and split[0].label, teller.precision])}"
+    return Analysis(TEXT, teller.card.step, label, subject, {}, figures)

@@ -1,5 +1,6 @@
 """Z-scores of the similarities: in sum for a split, and in full for one text."""
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -123,12 +124,19 @@ def _examples(texts: Sequence[Measured], norm: Norm) -> list[dict[str, Any]]:
     """The pairs on which the states and the words disagree most, each way."""
     if not {"state", "overlap"} <= set(norm.moments):
         return []
-    pairs = [
-        pair
-        for text in texts
-        for pair in _listed(
-            [{"sentences": list(two)} for two in combinations(text.sentences, 2)], text.pairs, norm
-        )
-    ]
-    pairs.sort(key=lambda pair: pair["overlap"]["z"] - pair["state"]["z"])
-    return pairs[:_EXAMPLES] + pairs[_EXAMPLES:][-_EXAMPLES:]
+
+    def lead(place: tuple[Measured, int]) -> float:
+        scores = norm.scores({name: values[place[1]] for name, values in place[0].pairs.items()})
+        return float(scores["state"] - scores["overlap"])
+
+    def listed(text: Measured, row: int) -> dict[str, Any]:
+        places = [{"sentences": list(two)} for two in combinations(text.sentences, 2)]
+        return _listed(places, text.pairs, norm)[row]
+
+    found: list[dict[str, Any]] = []
+    for extremes in (heapq.nlargest, heapq.nsmallest):
+        every = ((text, row) for text in texts for row in range(len(text.pairs["state"])))
+        found += [
+            pair for place in extremes(_EXAMPLES, every, key=lead) if (pair := listed(*place)) not in found
+        ]
+    return found

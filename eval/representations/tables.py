@@ -31,6 +31,8 @@ def representations_section(systems: Mapping[str, Sequence[Analysis]]) -> Sectio
     segments = [[name, *_segment_cells([seed["segments"] for seed in own])] for name, own in figures.items()]
     first = next(iter(systems.values()))[0].content
     about = "{pairs} pairs and {swaps} swaps in {texts} texts".format(**first["counts"])
+    cut = [name for name, own in systems.items() if any(a.content["counts"]["truncated_texts"] for a in own)]
+    cuts = [f"Some texts were cut to the window of {', '.join(cut)}."] if cut else []
     return Section(
         "representations",
         "Representations",
@@ -43,7 +45,7 @@ def representations_section(systems: Mapping[str, Sequence[Analysis]]) -> Sectio
                 segments,
             ),
         ],
-        [f"{about} of the {first['split']} split. The teacher is {first['teacher']}.", _SWAPS],
+        [f"{about} of the {first['split']} split. The teacher is {first['teacher']}.", _SWAPS, *cuts],
     )
 
 
@@ -98,10 +100,6 @@ def split_section(name: str, analysis: Analysis) -> Section:
     section, counts = representations_section({name: [analysis]}), analysis.content["counts"]
     title = "Where states and words disagree most, z-scored"
     section.tables += _z_table(title, "Sentences", " / ", analysis.content["examples"])
-    if count := counts["truncated_texts"]:
-        section.notes.append(
-            f"{count} text(s) lost trailing sentences, which did not fit the model's window."
-        )
     if count := counts["texts_of_one_sentence"]:
-        section.notes.append(f"{count} text(s) of one sentence are left out.")
+        section.notes.append(f"{count} text(s) are left out, which have no two sentences that fit.")
     return section

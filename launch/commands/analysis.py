@@ -73,6 +73,8 @@ def analyse(
         print_section(section)
     if story:
         notices.print(f"The heat maps are in {out}." if out else "--out FILE.png draws the heat maps.")
+        if record:
+            notices.print(f"They are kept with the text in {record.run.analyses}, for MLflow and `compare`.")
 
 
 def _story(

@@ -1,13 +1,13 @@
 """`human export` and `human import`."""
 
 import logging
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.system_output import Layout
 from longloom.launch.output import JsonFlag, notices, print_json, results
 
 if TYPE_CHECKING:
@@ -51,6 +51,9 @@ def export(
     prompts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The prompts, for files without.")
     ] = None,
+    layout: Annotated[
+        Layout, typer.Option("--format", help="The layout of the systems' files.")
+    ] = Layout.AUTO,
     escape_html: EscapeHtml = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -63,15 +66,15 @@ def export(
     from longloom.eval.human.study import draw_study
     from longloom.launch.rated_systems import read_systems
 
-    found = read_systems(systems, split, evaluation or [], ref, prompts)
+    found = read_systems(systems, split, evaluation or [], ref, prompts, layout)
     if found.left_out:
-        log.warning("%d record(s) are left out, because the systems' prompts differ there.", found.left_out)
+        log.warning("%d record(s) are left out, because the files' prompts differ there.", found.left_out)
     study = draw_study(
         found.prompts, found.references, found.texts, found.origins, pairs=pairs, raters=raters, seed=seed
     )
     key.parent.mkdir(parents=True, exist_ok=True)
     study.write(key)
-    files = write_sheets(study, study.tasks, out, escape_html)
+    files = write_sheets(study.tasks, out, escape_html)
     if as_json:
         print_json(
             {
@@ -108,7 +111,7 @@ def import_ratings(
     if remaining:
         _check_new(remaining, "--remaining")
     from longloom.data_shards.readers.folders import list_files
-    from longloom.eval.human.answers import read_ratings
+    from longloom.eval.human.answers import SKIPPED, read_ratings
     from longloom.eval.human.sheets import write_sheets
     from longloom.eval.human.study import Study
     from longloom.eval.human.tables import follow_up_section, human_section
@@ -120,16 +123,18 @@ def import_ratings(
         study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
     )
     figures = tally(study, ratings)
-    figures["counts"] |= {reason: skipped[reason] for reason in ("unanswered", "repeated")}
-    if figures["counts"]["complete"]:
-        _record(study, figures)
+    figures["counts"] |= {reason: skipped[reason] for reason in SKIPPED}
     open_tasks = [task for task in study.tasks if task.id in figures["missing"]]
-    written = write_sheets(study, open_tasks, remaining, escape_html) if remaining and open_tasks else {}
+    written = write_sheets(open_tasks, remaining, escape_html) if remaining and open_tasks else {}
     if as_json:
         print_json(figures | {"files": written})
-        return
-    print_section(follow_up_section(figures))
-    print_section(human_section(figures))
+    else:
+        print_section(follow_up_section(figures))
+        print_section(human_section(figures))
+    if figures["counts"]["complete"]:
+        _record(
+            study, {name: value for name, value in figures.items() if name not in ("rejected", "missing")}
+        )
     if open_tasks:
         notices.print(
             f"The open tasks are in {remaining}." if written else "--remaining FOLDER exports the open tasks."
@@ -142,12 +147,12 @@ def _check_new(folder: Path, option: str) -> None:
 
 
 def _record(study: "Study", figures: dict[str, Any]) -> None:
+    """The figures must name no rater."""
     from longloom.eval.analyses import HUMAN, Analysis, flattened
     from longloom.eval.request import digest
     from longloom.launch.run_record import RunRecord, keep
 
-    label, size = f"human-{study.id[:6]}-{digest(figures)}", figures["counts"]["complete"]
-    content = figures | {"imported": datetime.now(UTC).isoformat(timespec="microseconds")}
+    label = f"human-{study.id[:6]}-{digest(figures)}"
     # By number, because MLflow takes few characters in a name.
     rivals = {name: f"against-{number}" for number, name in enumerate(figures["comparisons"], 1)}
     for name, origin in study.systems.items():
@@ -157,6 +162,5 @@ def _record(study: "Study", figures: dict[str, Any]) -> None:
             for rival, short in rivals.items()
             if name in (rival, figures["system"])
         }
-        if origin:
-            analysis = Analysis(HUMAN, origin["step"], label, study.id, size, flattened(own), content)
-            keep(analysis, RunRecord.of_run(origin["run"]), name)
+        analysis = Analysis(HUMAN, origin.get("step", 0), label, study.id, flattened(own), figures)
+        keep(analysis, RunRecord.of_run(origin["run"]) if origin else None, name)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from lxml import html
 from mlflow import MlflowClient
 from scipy.stats import binomtest
+from selenium.webdriver.support.ui import WebDriverWait
 from statsmodels.stats import inter_rater
 
 from longloom.eval.human.sheets import ANSWERS
@@ -123,30 +124,30 @@ def test_nothing_that_raters_get_tells_the_systems_apart(cli, systems, tmp_path)
     texts = [text for task in study.tasks for pair in task.pairs for text in pair.texts]
     assert len(set(texts)) == len(texts) == 4 * 24
     assert set(Counter(tuple(task.compared.writers) for task in study.tasks).values()) == {6}
+    assert len({tuple(task.compared.writers) for task in study.tasks[::4]}) > 1  # They are drawn in turns.
     assert len({(task.control, task.pairs[task.control].writers[0]) for task in study.tasks}) == 4
     for task, row in zip(study.tasks, csv.DictReader(table.splitlines()), strict=True):
         for writer, side in zip(task.compared.writers, "ab", strict=True):
             assert row[f"text_{2 - task.control}{side}"].endswith(f"number {NAMES.index(writer)}.")
     assert export(cli, tmp_path / "again", *systems, "--seed=4")[0] == study
+    other = export(cli, tmp_path / "other", *systems[::-1], "--seed=4")[0]
+    assert not {other.id, *(task.id for task in other.tasks)} & {study.id, *(task.id for task in study.tasks)}
     assert export(cli, tmp_path / "x", *systems)[0].tasks != export(cli, tmp_path / "y", *systems)[0].tasks
 
 
 def test_files_are_put_in_one_style_and_golden_texts_are_no_controls(cli, tmp_path):
     for name, story in {
         "ours": "=[MALE] did n't go {} .",
-        "human": "Ann went {}. It was <b>far</b>.",
+        "human": "Ann saw Paris {}. It’s <b>far</b>.",
     }.items():
         (tmp_path / name).write_text("".join(f"Day {n} began.|||{story.format(n)}\n" for n in range(8)))
     given = tmp_path / "ours", f"Golden={tmp_path / 'human'}", "--ref", tmp_path / "human", "--escape-html"
-    study, files = export(cli, tmp_path, *given)
+    study, _ = export(cli, tmp_path, *given)
     shown = {task.compared.prompt for task in study.tasks}, {t.pairs[t.control].prompt for t in study.tasks}
     assert len(shown[0]) == 4 and not shown[0] & shown[1]
     table = (tmp_path / "study" / "tasks.csv").read_text()
-    assert (
-        table.count("\"'=John didn&#x27;t go") == 4
-        and "<b>" not in table
-        and files["csv"].endswith("tasks.csv")
-    )
+    assert table.count("\"'=John didn&#x27;t go") == 4 and "Mary saw paris" in table
+    assert not re.search("<b>|Ann|Paris|’", table)
 
 
 def test_ratings_import_to_the_worked_table_from_any_sheet(cli, systems, tmp_path):
@@ -184,7 +185,13 @@ def test_a_failed_control_leaves_its_pair_open_until_another_rater_comes(cli, sy
     ]
     assert f"need 2 more rating(s): {first.id} (1)" in cli(*command).out
     late = [*rows[:2], {"task": study.tasks[5].id, **answer(study.tasks[5], "l")}]
-    found = cli(*command, write(tmp_path / "b.csv", [row | {"rater": ""} for row in late]), "--json").json
+    found = cli(
+        *command,
+        write(
+            tmp_path / "b.csv", [row | {"rater": "" if n else "synthetic-9"} for n, row in enumerate(late)]
+        ),
+        "--json",
+    ).json
     assert_is_the_worked_table(found)
     assert found["counts"]["surplus"] == 1
 
@@ -203,6 +210,26 @@ def test_a_bad_rating_is_named(cli, systems, tmp_path, change, message):
     row = ratings(study)[0]
     outcome = cli("human", "import", files["key"], write(tmp_path / "a.csv", [row, row | change]))
     assert outcome.code == 2 and message in outcome.err
+
+
+def test_a_revised_answer_counts_and_a_nameless_one_is_refused(cli, systems, tmp_path):
+    study, files = export(cli, tmp_path, *systems, "--pairs=2", "--raters=1")
+    rows = [
+        {"task": t.id, "rater": "synthetic", "answered": "2020-01-02", **answer(t, "t")} for t in study.tasks
+    ]
+    for task, row in zip(study.tasks, rows, strict=True):  # The first system is more fluent than Yak alone.
+        wins = task.compared.writers.index(NAMES[0]) ^ ("Yak" not in task.compared.writers)
+        row[f"fluency_{2 - task.control}"] = "AB"[wins]
+    first = [row | {"answered": "2020-01-01", "fluency_1": "tie", "fluency_2": "tie"} for row in rows]
+    for order in ([*rows, *first], [*first, *rows]):
+        found = cli("human", "import", files["key"], write(tmp_path / "a.csv", order), "--json").json
+        fluency = {
+            name: (own["fluency"]["win"], own["fluency"]["lose"])
+            for name, own in found["comparisons"].items()
+        }
+        assert fluency == {"Quokka": (0, 1), "Yak": (1, 0)} and found["counts"]["revised"] == 4
+    nameless = write(tmp_path / "b.csv", [rows[0] | {"rater": ""}])
+    assert "line 2, names no rater" in cli("human", "import", files["key"], nameless).err
 
 
 def test_an_export_that_would_lose_or_show_a_key_is_refused(cli, systems, tmp_path):
@@ -261,6 +288,12 @@ def test_the_page_is_filled_in_a_browser_keeps_progress_and_its_answers_import(c
                 for value in filter(None, row[name].split("|")):
                     find(f"[name={name}][value={value}]").click()
             find("#next").click()
+        first_tab = browser.current_window_handle
+        browser.switch_to.new_window("tab")
+        start("Synthetic-2")
+        find("[name=fluency_1][value=A]").click()
+        browser.switch_to.window(first_tab)
+        WebDriverWait(browser, 30).until(lambda _: find("[name=fluency_1][value=A]").is_selected())
         find("#back").click()
         assert find("[name=fluency_1][value=tie]").is_selected() and HOSTILE[0] in find("body").text
         assert browser.title == "Rate stories" and not browser.get_log("browser")

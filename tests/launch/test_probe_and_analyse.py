@@ -1,5 +1,7 @@
 import json
 import math
+import re
+import shutil
 from itertools import combinations
 
 import numpy as np
@@ -12,6 +14,7 @@ from scipy.stats import pearsonr, ttest_rel, zscore
 from transformers import BartForConditionalGeneration
 
 import longloom
+from longloom.data_shards.teacher import load_teacher
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.representations.figures import misplacement
 from longloom.launch.tracking.store import known_runs
@@ -99,9 +102,10 @@ def test_with_stories_of_one_length_the_paired_test_is_the_t_test():
         content = {
             "rows": {"time": rows},
             "signature": signature,
+            "truncated": 0,
             "settings": {"records": 9, "split": "test"},
         }
-        return [Analysis("probe", 1, "probe", "set", 200, {}, content)]
+        return [Analysis("probe", 1, "probe", "set", {}, content)]
 
     section = probes_section(
         {"A": system(losses[0]), "B": system(losses[1] + 0.3), "C": system(losses[2], "ppl|vocabulary:y")},
@@ -130,6 +134,37 @@ def test_a_set_is_the_same_when_built_again_and_an_edited_one_is_another(cli, ru
     assert "one, line 3, is damaged" in probe("one").err
     (tmp_path / "one").write_text(head.replace('"format_version": 1', '"format_version": 2'))
     assert "Upgrade Longloom" in probe("one").err
+
+
+def test_a_runs_scores_are_reused_but_not_for_another_model_in_its_folder(cli, runs, stories, monkeypatch):
+    def probe(model):
+        return cli("probe", model, stories.path, "--no-filter", "--aspects=cause", "--json").json["aspects"]
+
+    first, second = (probe(run.path) for run in runs)
+    assert probe(shutil.copytree(runs[1].model, runs[0].path / "other")) == second != first
+    monkeypatch.delattr("longloom.trainer.decoding.storyteller.Storyteller.states")
+    assert probe(runs[0].model) == first
+
+
+def test_compare_averages_seeds_and_says_what_it_leaves_out(cli, corpus, stories, tmp_path):
+    windows = {"a": 512, "b": 512, "short": 40, "unprobed": 512}
+    made = [
+        story_run(corpus, tmp_path / name, n, tracking__enabled=False, max_tokens=size).path
+        for n, (name, size) in enumerate(windows.items())
+    ]
+    for aspect in ("time", "cause"):
+        probed = [
+            cli("probe", run, stories.path, "--no-filter", "--aspects", aspect, "--json").json
+            for run in made[:3]
+        ]
+    command = "compare", f"A={made[0]}", f"A={made[1]}", *made[2:]
+    found = cli(*command, "--json").json["analyses"]["probes"]
+    seeds = [own["aspects"]["cause"]["incoherent_ppl"] for own in probed[:2]]
+    assert found["incoherent"]["cause"]["A"]["value"] == pytest.approx(np.mean(seeds))
+    assert list(found["preference"]["cause"]) == ["A"] and probed[2]["truncated"]
+    assert re.search(
+        r"window of short cut \d+ stories.*examples: unprobed.*1 other set", cli(*command).out, re.S
+    )
 
 
 def test_the_filter_keeps_an_example_out_of_the_figures_but_in_the_file(cli, runs, stories, monkeypatch):
@@ -225,6 +260,14 @@ def test_a_split_is_summed_up_and_is_a_texts_population(cli, runs, stories):
     }
     assert found["sentences"]["state_with_overlap"]["value"] == pytest.approx(
         pearsonr(states, overlaps)[0], abs=1e-3
+    )
+    embedded = [load_teacher(stories.teacher).embed(story) for story in STORIES]
+    teacher = [one @ other for own in embedded for one, other in combinations(own, 2)]
+    assert found["sentences"]["state_with_teacher"]["value"] == pytest.approx(
+        pearsonr(states, teacher)[0], abs=1e-3
+    )
+    assert found["examples"][0]["state"]["z"] == pytest.approx(
+        zscore(states)[(zscore(states) - zscore(overlaps)).argmax()], abs=1e-3
     )
     assert [pair["state"]["z"] for pair in found["text"]["pairs"]] == pytest.approx(
         zscore(states)[:3], abs=1e-3
