@@ -7,6 +7,25 @@ import numpy as np
 from longloom.eval.probes.english import Sentence, capitalised, moved_inside
 from longloom.eval.probes.word_lists import WordLists, phrases
 
+_NARROWING = (
+    "just",
+    "right",
+    "long",
+    "soon",
+    "shortly",
+    "only",
+    "even",
+    "immediately",
+    "day",
+    "week",
+    "night",
+)
+
+
+def _is_unfinished(sentence: Sentence, end: int) -> bool:
+    """As "It was" is before "because", and "He left just" before "after"."""
+    return sentence.tags[end - 1] == "x" or sentence.words[end - 1] in _NARROWING
+
 
 class Links:
     def __init__(self, aspect: str, lists: WordLists, is_cased: bool) -> None:
@@ -65,8 +84,8 @@ class Links:
         part, tags, joined = sentence.part, sentence.tags, set(self._joined(sentence))
         for start, end, phrase in sentence.find(self._joins):
             cut = start - (tags[:start][-1:] == ",")
-            if "but" in sentence.words or tags[:cut][-1:] == "x":  # The join's sides are unclear.
-                continue
+            if "but" in sentence.words or (start and ("," in tags[end:] or _is_unfinished(sentence, cut))):
+                continue  # Where the join's two sides end is unclear.
             if (start, end) in joined:  # A, so B.
                 left, right = moved_inside(part(0, cut)), self._opening(part(end))
                 yield f"{right}{sentence.gap(cut)}{part(cut, end)} {left}{sentence.stop}"

@@ -67,7 +67,9 @@ class Negation:
         if _NEEDS_NEGATION & set(words):
             return None
         for start, end, phrase in sentence.find(self._opposites):
-            return sentence.replaced(start, end, self._opposites[phrase])
+            return (
+                None if "but" in words[end:][:1] else sentence.replaced(start, end, self._opposites[phrase])
+            )
         for at in (at for at in range(1, len(words) - 1) if words[at] in ("not", "n't", "never")):
             before, after = words[at - 1], words[at + 1]
             if before in _DO:

@@ -10,6 +10,7 @@ from longloom.eval.probes.english import Sentence, forms
 
 SHARE = 0.2
 _TRIES = 20
+_PARTICLES = ("up", "down", "out", "off", "over")
 _HEAD_NOUN = re.compile(r"(d|')o*n*[nz](?![nzo])")
 _PLAIN_FRAME = re.compile(r"v(?:[t-]|(?:m|d[on]*[nz])[-,&])")
 
@@ -29,7 +30,7 @@ def _slots(sentence: Sentence) -> Iterator[tuple[int, Role]]:
         following = tags[at + 1]
         is_infinitive = following == "t" and any("VB" in forms(word, "VERB") for word in words[at + 2 :][:1])
         frame = "object" if following in "dm" else words[at + 1]
-        if not sentence.clause(at + 1):
+        if words[at + 1] not in _PARTICLES and not sentence.clause(at + 1):
             yield at, ("verb", frame, is_infinitive)
 
 
