@@ -11,8 +11,10 @@ SHARE = 0.2
 _DO = {"did": "VBD", "does": "VBZ", "do": "VB"}
 _CLIPPED = {"ca": "can", "wo": "will", "sha": "shall"}
 # Each of these is grammatical only with a negation, or only without one.
-_NEEDS_NEGATION = {"any", "anymore", "anyone", "anybody", "anything", "anywhere", "ever", "yet", "either"}
-_NEEDS_NEGATION |= {"much", "nor", "neither", "all", "until", "even", "only", "wait", "help", "again"}
+_NEEDS_NEGATION = {
+    *("any", "anymore", "anyone", "anybody", "anything", "anywhere", "ever", "yet", "either", "much"),
+    *("nor", "neither", "all", "until", "even", "only", "wait", "help", "again", "almost"),
+}
 _BARS_NEGATION = {
     "some",
     "something",
@@ -53,6 +55,8 @@ class Negation:
         if not clause or clause[0] != (at := clause[1]):
             return None
         verb, following = words[at], words[len(tags) - len(tags[at + 1 :].lstrip("a")) :][:1]
+        if following in (("all",), ("both",), ("each",)):  # They had all gone.
+            return None
         is_perfect = any({"VBN", "VBD"} & set(forms(word, "VERB")) for word in following)
         if tags[at] == "x" and verb not in _DO and (is_perfect or verb not in ("has", "have", "had")):
             return sentence.replaced(at, at + 1, f"{verb} not")

@@ -37,6 +37,8 @@ def edits(editor, text, seed=0):
         ("negation", "insert", "At noon, Tom was hungry.", "At noon, Tom was not hungry."),
         ("negation", "insert", "He had a dog.", "He did not have a dog."),
         ("negation", "insert", "He had lost it.", "He had not lost it."),
+        ("negation", "insert", "They had all planned it.", None),
+        ("negation", "delete", "He was paid almost nothing.", None),
         ("negation", "insert", "Did he go?", None),
         ("negation", "insert", "He never went.", None),
         ("negation", "delete", "It didn't stop.", "It stopped."),
