@@ -31,8 +31,11 @@ def weight_files(folder: Path) -> list[Path]:
     if (folder / WEIGHTS).exists() or not index.exists():
         return [folder / WEIGHTS]
     try:
-        return sorted({folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+        if outside := [name for name in names if Path(name).name != name or name == ".."]:
+            raise ValueError(f"'{outside[0]}' is not the name of a file in this folder")
+        return sorted(folder / name for name in names)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{index} is damaged ({error}). Restore it from a copy.") from None
 
 

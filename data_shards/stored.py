@@ -111,7 +111,7 @@ class Format:
             document = json.loads(path.read_text(encoding="utf-8"))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
         if not isinstance(document, dict) or document.pop("format", None) != self.name:
             raise InputError(f"{path} is not a {self.name} file. Check the path.")

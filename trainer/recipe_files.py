@@ -18,7 +18,7 @@ from longloom import configs
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, first_line, suggest
 from longloom.data_shards.locations import Location, locate
-from longloom.data_shards.readers.text import read_lines
+from longloom.data_shards.readers.yaml_files import file_named, read_yaml
 from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
@@ -120,22 +120,11 @@ def _with_nulls(settings: Sequence[_Setting]) -> list[_Setting]:
 
 def _locate(name: str, beside: Path) -> Path:
     bundled = bundled_recipes()
-    if (path := beside / Path(name).expanduser()).is_file():
+    if path := file_named(name, beside):
         return path
     if name in bundled:
         return bundled[name]
     raise InputError(f"'{name}' is neither a recipe file nor a bundled recipe. {suggest(name, bundled)}")
-
-
-def read_yaml(path: Path) -> yaml.Node | None:
-    try:
-        return yaml.compose("\n".join(read_lines(path)), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(
-            f"{place}: this is not YAML ({getattr(error, 'problem', error)}). Mend it."
-        ) from None
 
 
 def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:

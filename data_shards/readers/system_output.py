@@ -171,6 +171,8 @@ def _from_json(source: Source, number: int, line: str, as_prompts: bool) -> Entr
         parsed = json.loads(line)
     except json.JSONDecodeError as error:
         raise InputError(f"{place}, column {error.colno}: not JSON ({error.msg}). {remedy}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{place}: nested too deeply, or with a number that is too long. {remedy}") from None
     if not isinstance(parsed, dict):
         raise InputError(f"{place}: not a JSON object. {remedy}")
     record = {key.strip().lower(): value for key, value in parsed.items()}

@@ -15,6 +15,7 @@ from longloom.data_shards.errors import InputError
 
 MAX_LINE_CHARACTERS = 32_000_000
 MAX_WHOLE_CHARACTERS = 256_000_000
+MAX_EXPANSION = 200  # Prose shrinks about four times.
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 
 _CHUNK_BYTES = 1 << 20
@@ -108,7 +109,14 @@ def _read_chunks(path: Path) -> Iterator[bytes]:
                 (opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None
             )
             file = unpack(raw) if unpack else raw
+            size = 0
             while chunk := file.read(_CHUNK_BYTES):
+                size += len(chunk)
+                if raw.seekable() and size > max(2 * _CHUNK_BYTES, MAX_EXPANSION * raw.tell()):
+                    raise InputError(
+                        f"{path} unpacks to more than {MAX_EXPANSION} times its size, as no ordinary text "
+                        "does. If it is sound, unpack it yourself."
+                    )
                 yield chunk
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         if reason := getattr(error, "strerror", None):

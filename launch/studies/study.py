@@ -11,8 +11,8 @@ import yaml
 
 from longloom import configs
 from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.readers.yaml_files import file_named, read_yaml
 from longloom.data_shards.stored import Format
-from longloom.trainer.recipe_files import read_yaml
 
 STUDY_FORMAT = Format("longloom-study", 1)
 JUDGE_PHASE = "judge"
@@ -82,7 +82,7 @@ def load_study(name: str) -> Study:
 
 
 def _locate(name: str, beside: Path) -> Path:
-    if (path := beside / Path(name).expanduser()).is_file():
+    if path := file_named(name, beside):
         return path
     if name not in (bundled := bundled_studies()):
         raise InputError(f"'{name}' is neither a study file nor a bundled study. {suggest(name, bundled)}")
