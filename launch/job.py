@@ -140,6 +140,7 @@ def close_record(run: RunFolder, recipe: Recipe) -> None:
     """Once workers and actors have left the folder."""
     run.checkpoints.prune(recipe.keep_checkpoints)
     run.log_evaluations()
+    run.describe_model()
 
 
 def summary(run: RunFolder, tuned: dict[str, float], mirror: Mirror | None) -> dict[str, Any]:

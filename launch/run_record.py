@@ -41,8 +41,10 @@ class RunRecord:
         return cls.of_run(model.parent) if model.name == "model" else None
 
     def send(self) -> None:
-        if self._mirror:
-            with suppress(InputError), self.run.lease("driver"):  # A job that holds it sends the news itself.
+        """Bring the model's card and MLflow up to date."""
+        with suppress(InputError), self.run.lease("driver"):  # A job that holds it sends the news itself.
+            self.run.describe_model()
+            if self._mirror:
                 self._mirror.try_sync()
 
 

@@ -1,5 +1,6 @@
 """The run folder, which is the record of a run. Each file has one writer at a time."""
 
+import logging
 import time
 import uuid
 from collections.abc import Container, Iterator
@@ -7,14 +8,17 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.errors import InputError, RunError, reason_of
 from longloom.data_shards.locations import Location, copy_file, locate, move_folder, read_from, remove_folder
 from longloom.data_shards.retries import without_waiting
 from longloom.data_shards.stored import Format, filling
 from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints, Progress
+from longloom.trainer.export_description import describe_export
 from longloom.trainer.lease import check_leases, lease
 from longloom.trainer.metrics_log import MetricsLog
 from longloom.trainer.models.card import CARD, Card
+
+log = logging.getLogger(__name__)
 
 __all__ = ["EVALUATION_FORMAT", "RUN_FORMAT", "MetricsLog", "RunFolder"]
 
@@ -122,6 +126,32 @@ class RunFolder:
 
     def export(self, step: int) -> None:
         """Make `model/` a copy of a checkpoint, without its optimizer."""
+        self._copy_to_model(step)
+        self.describe_model()
+
+    def describe_model(self) -> None:
+        """With the figures so far. No run must end because this fails."""
+        try:
+            if (self.model / CARD).exists():
+                figures = list(self._figures(Card.read(self.model).step))
+                describe_export(self.model, read_from(self.recipe).decode(), figures)
+        except (OSError, InputError) as error:
+            log.warning("Cannot write the card in %s: %s", self.model, reason_of(error))
+
+    def _figures(self, step: int) -> Iterator[tuple[str, str, float, str]]:
+        for line in (line for line in self.metrics.read() if line["step"] == step):
+            yield from (
+                ("validation", key, value, "") for key, value in line.items() if key.startswith("val_")
+            )
+        for file in sorted(self.evaluations.glob(f"step-{step:08d}*.json"), key=str):
+            found = EVALUATION_FORMAT.read(file)
+            place = found["label"] or found["settings"].get("split", "")
+            yield from (
+                (place, key, value, found["signatures"].get(key, ""))
+                for key, value in found["metrics"].items()
+            )
+
+    def _copy_to_model(self, step: int) -> None:
         check_leases(self.path)
         files = [
             file for file in self.checkpoints.folder(step).iterdir() if file.name not in (OPTIMIZER, MANIFEST)
