@@ -12,8 +12,8 @@ from longloom.data_shards.readers.tables import first_rows, read_rows
 
 _NAMES = {"sentence": ("sentence", "text"), "label": ("label", "acceptable", "acceptability")}
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "acceptable"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", "unacceptable"), False),
+    **dict.fromkeys(("1", "1.0", "1e+00", "true", "yes", "acceptable"), True),
+    **dict.fromkeys(("0", "0.0", "0e+00", "false", "no", "unacceptable"), False),
 }
 
 

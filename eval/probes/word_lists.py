@@ -33,7 +33,7 @@ def _entries(file: Path) -> Iterator[tuple[str, ...]]:
     size = 2 if file.stem.lower().endswith(("-antonyms", "-opposites")) else 1
     for number, line in enumerate(read_lines(file), 1):
         parts = [" ".join(part.lower().replace("’", "'").split()) for part in re.split("[,;\t]", line)]
-        entry = tuple(filter(None, (part.strip('"') for part in parts)))
+        entry = tuple(filter(None, (part.strip('" ') for part in parts)))
         if entry and not entry[0].startswith("#"):
             if len(entry) != size:
                 wanted = "a word, a comma and its replacement" if size == 2 else "one word or phrase"

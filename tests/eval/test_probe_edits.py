@@ -150,7 +150,7 @@ def test_any_text_gives_edits_of_as_many_sentences_and_a_reversal_keeps_its_word
 
 
 def test_a_users_list_replaces_the_bundled_one_and_a_bad_one_is_named(tmp_path):
-    (file := tmp_path / "time-antonyms.txt").write_text("# Mine\r\nSoon;Never\r\n", encoding="utf-16")
+    (file := tmp_path / "time-antonyms.txt").write_text('# Mine\r\n"Soon";" Never"\r\n', encoding="utf-16")
     editor = Links("time", read_word_lists(tmp_path), True)
     assert edits(editor, "Soon we left after lunch.") == {"antonym": "Never we left after lunch."}
     file.write_text("soon, never\nlater\n")
