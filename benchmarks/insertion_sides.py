@@ -25,9 +25,7 @@ Parts = Sequence[Sequence[Example]]
 
 
 def _model(task: str, recipe: Recipe, vocabulary: int) -> TranslationModel:
-    size, options = recipe.random_model, recipe.translation
-    design = Design(size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions)
-    model = make_model(task, design, vocabulary, recipe.max_tokens, recipe.dropout or 0)
+    model = make_model(task, Design.of(recipe), vocabulary, recipe.max_tokens, recipe.dropout or 0)
     model.initialise(recipe.seed, [1] * vocabulary)
     return model
 

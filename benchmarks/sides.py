@@ -17,6 +17,7 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint import hint_terms
 from longloom.trainer.tasks.hint_examples import Example, collate
 
+# `call`, `start`, `Side.timed_step` and `Side.peak_bytes` are released, and stay for callers outside.
 __all__ = ["Side", "call", "start"]
 
 

@@ -18,10 +18,8 @@ class BareLoop:
         self.device, self._recipe, self._terms = choose_device(recipe.device), recipe, terms
         self._model = model.to(self.device)
         self._steps = 0
-        self._optimizer, self._preconditioner = (
-            make_optimizer(model, recipe),
-            make_preconditioner(model, recipe),
-        )
+        self._optimizer = make_optimizer(model, recipe)
+        self._preconditioner = make_preconditioner(model, recipe)
 
     def loss_without_dropout(self, batches: Sequence[Batch]) -> float:
         self._model.eval()

@@ -15,9 +15,8 @@ class StockInsertion(nn.Module):
 
     def __init__(self, model: InsertionModel) -> None:
         super().__init__()
-        torch.backends.mha.set_fastpath_enabled(
-            False
-        )  # It serves only inference, and ignores a CPU's autocast.
+        # The fast path serves only inference, and ignores a CPU's autocast.
+        torch.backends.mha.set_fastpath_enabled(False)
         body = model.body
         self.term, self.slot, self.shape = model.term, model.slot, body.shape
         self.tokens = body.shared

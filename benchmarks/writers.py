@@ -50,10 +50,8 @@ class Writer(ABC):
             written = self._write(work)
         spent = 0
         for start in range(0, len(work), self._batch):
-            sources, targets = (
-                [len(s) for s in work[start : start + self._batch]],
-                written[start:][: self._batch],
-            )
+            batch = slice(start, start + self._batch)
+            sources, targets = [len(source) for source in work[batch]], written[batch]
             if self.pads:
                 sources, targets = flops.padded(sources), flops.padded(targets)
             spent += flops.forward(self._shape, sources, [length + 1 for length in targets], sum(targets))

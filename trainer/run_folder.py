@@ -20,8 +20,6 @@ from longloom.trainer.models.card import CARD, Card
 
 log = logging.getLogger(__name__)
 
-__all__ = ["EVALUATION_FORMAT", "RUN_FORMAT", "MetricsLog", "RunFolder"]
-
 RUN_FORMAT = Format("longloom-run", 1)
 EVALUATION_FORMAT = Format("longloom-evaluation", 1)
 ANALYSIS_FORMAT = Format("longloom-analysis", 1)
@@ -143,8 +141,8 @@ class RunFolder:
             yield from (
                 ("validation", key, value, "") for key, value in line.items() if key.startswith("val_")
             )
-        for file in sorted(self.evaluations.glob(f"step-{step:08d}*.json"), key=str):
-            found = EVALUATION_FORMAT.read(file)
+        for name in sorted(file.name for file in self.evaluations.glob(f"step-{step:08d}*.json")):
+            found = EVALUATION_FORMAT.read(self.evaluations / name)
             place = found["label"] or found["settings"].get("split", "")
             yield from (
                 (place, key, value, found["signatures"].get(key, ""))

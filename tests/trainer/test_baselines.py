@@ -17,6 +17,7 @@ from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import lively_model, losses, make_corpus, save_model, tiny_recipe
+from tests.trainer.plain_loop import train_plainly
 from tests.trainer.test_hint_losses import plain_texts
 from tests.training import killed_after, train_all
 
@@ -269,21 +270,14 @@ def test_settings_that_cannot_be_followed_are_refused(corpus, name, keys, messag
 
 
 def plain_losses(recipe, corpus):
-    """The same training without DeepSpeed, ranks or accumulation."""
     task = make_task(replace(recipe, micro_batch=None), corpus)
-    model, stream, found = task.build_model(), training_stream(recipe, corpus), {}
-    adam = torch.optim.Adam(model.parameters(), recipe.lr, eps=recipe.adam_epsilon)
-    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda done: 1 - done / recipe.steps)
-    for step in range(1, recipe.steps + 1):
+    model, stream = task.build_model(), training_stream(recipe, corpus)
+
+    def loss_at(step):
         terms = means(task, model, task.micro_batches(stream.draws(step)))
-        loss = sum(task.terms[name] * mean for name, mean in terms.items())
-        adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
-        adam.step()
-        schedule.step()
-        found[step] = loss.item()
-    return found
+        return sum(task.terms[name] * mean for name, mean in terms.items())
+
+    return train_plainly(model, recipe, loss_at)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint_examples import collate
 from longloom.trainer.tasks.task import training_stream
 from tests.samples import begun, lively_model, losses, make_corpus, save_model, stories, tiny_recipe
+from tests.trainer.plain_loop import train_plainly
 from tests.training import killed_after, train_all
 
 STAGES = (0, 1, 2, 3)
@@ -32,22 +33,15 @@ OFFLOAD = {
 
 
 def plain_losses(recipe):
-    """The same training in a dozen lines, without DeepSpeed, ranks or accumulation."""
     plan = plan_run(recipe)
-    model, stream, found = plan.task.build_model(), training_stream(recipe, plan.corpus), {}
-    adam = torch.optim.Adam(model.parameters(), recipe.lr, eps=recipe.adam_epsilon)
-    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda done: 1 - done / recipe.steps)
-    for step in range(1, recipe.steps + 1):
+    model, stream = plan.task.build_model(), training_stream(recipe, plan.corpus)
+
+    def loss_at(step):
         batch = collate([example for draw in stream.draws(step) for example in plan.task.examples(draw)])
         mean = {name: value / max(batch.counts[name], 1) for name, value in model(batch).items()}
-        loss = mean["loss_lm"] + 0.1 * mean["loss_order"] + 0.1 * mean["loss_similarity"]
-        adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
-        adam.step()
-        schedule.step()
-        found[step] = loss.item()
-    return found
+        return mean["loss_lm"] + 0.1 * mean["loss_order"] + 0.1 * mean["loss_similarity"]
+
+    return train_plainly(model, recipe, loss_at)
 
 
 def exact(corpus, out, **keys):

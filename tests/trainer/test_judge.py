@@ -15,6 +15,7 @@ from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.judges import counted_stories, judge_recipe, lively_judge
 from tests.samples import losses, make_corpus, stories
+from tests.trainer.plain_loop import train_plainly
 from tests.training import killed_after, train_all
 
 
@@ -157,19 +158,14 @@ def test_every_zero_stage_and_a_resumed_run_train_as_plain_torch_does(shared_ray
     resumed = judge_recipe(corpus, killed_after(tmp_path / "3", tmp_path / "resumed", 3), **keys)
     train_all([resumed], 1, tmp_path)
 
-    task, stream, plain = make_task(resumed, corpus), training_stream(resumed, corpus), {}
+    task, stream = make_task(resumed, corpus), training_stream(resumed, corpus)
     model = task.build_model()
-    adam = torch.optim.Adam(model.parameters(), resumed.lr, (0.9, 0.98), resumed.adam_epsilon)
-    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda done: 1 - done / 6)
-    for step in range(1, 7):
+
+    def loss_at(step):
         (batch,) = task.micro_batches(stream.draws(step))
-        loss = model(batch)["loss_judge"] / max(batch.counts["loss_judge"], 1)
-        adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        adam.step()
-        schedule.step()
-        plain[step] = loss.item()
+        return model(batch)["loss_judge"] / max(batch.counts["loss_judge"], 1)
+
+    plain = train_plainly(model, resumed, loss_at)
     paired = sum(len(set(story["sentences"])) > 1 for story in stories(7, 1))
     for recipe in (*recipes, resumed):
         assert losses(recipe.out) == pytest.approx(plain, abs=1e-4)

@@ -72,10 +72,8 @@ class ModelChooser:
         if len(active) == len(self._active):
             return
         device = self._offsets.device
-        stays = torch.from_numpy(
-            np.flatnonzero(np.repeat(np.isin(self._active, active), self._source.lengths))
-        )
-        rows = stays.to(device)
+        stays = np.repeat(np.isin(self._active, active), self._source.lengths)
+        rows = torch.from_numpy(np.flatnonzero(stays)).to(device)
         self._cached = {attention: [side[rows] for side in pair] for attention, pair in self._cached.items()}
         self._active = list(active)
         self._source = to_device(pack_sources([self._sources[index] for index in active]), device)

@@ -1,7 +1,7 @@
 """The shape of an encoder-decoder, under the names that BART's `config.json` uses."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,21 @@ class Architecture:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     init_std: float = 0.02
+
+    @classmethod
+    def of_size(cls, width: int, layers: int, heads: int, vocabulary: int, window: int) -> "Architecture":
+        """An encoder and a decoder of one size, with feed-forward layers of four times the width."""
+        return cls(
+            vocab_size=vocabulary,
+            d_model=width,
+            encoder_layers=layers,
+            decoder_layers=layers,
+            encoder_attention_heads=heads,
+            decoder_attention_heads=heads,
+            encoder_ffn_dim=4 * width,
+            decoder_ffn_dim=4 * width,
+            max_position_embeddings=window,
+        )
 
     @classmethod
     def read(cls, path: Path) -> "Architecture":
@@ -67,15 +82,8 @@ class Variant:
 
 
 BART_VARIANT = Variant()
-BART_BASE = Architecture(
-    vocab_size=50265,
-    d_model=768,
-    encoder_layers=6,
-    decoder_layers=6,
-    encoder_attention_heads=12,
-    decoder_attention_heads=12,
-    encoder_ffn_dim=3072,
-    decoder_ffn_dim=3072,
+BART_BASE = replace(
+    Architecture.of_size(width=768, layers=6, heads=12, vocabulary=50265, window=1024),
     attention_dropout=0.1,
     activation_dropout=0.1,
 )

@@ -37,7 +37,8 @@ def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) 
         return shape, vocabulary
     if trained and not (folder / FRAME).exists():
         raise InputError(f"{path} describes a '{kind}' model, whose {FRAME} is missing. Restore the folder.")
-    from longloom.trainer.models.stock_files import check_stock_weights, read_stock_shape
+    from longloom.trainer.models.stock_backbone import read_stock_shape
+    from longloom.trainer.models.stock_files import check_stock_weights
 
     opened = read_stock_shape(folder)
     if weights:
@@ -48,7 +49,7 @@ def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) 
 def load_body(folder: Path, shape: Shape) -> Body:
     if isinstance(shape, Architecture):
         return read_body(folder, shape)
-    from longloom.trainer.models.stock_files import read_stock_body
+    from longloom.trainer.models.stock_backbone import read_stock_body
 
     return read_stock_body(folder, shape)
 
@@ -58,7 +59,7 @@ def body_to_train(
 ) -> Body:
     """The same on every rank. Without a folder, or if `fresh`, its weights are random."""
     if isinstance(shape, StockShape):
-        from longloom.trainer.models.stock_files import read_stock_body
+        from longloom.trainer.models.stock_backbone import read_stock_body
 
         assert folder is not None  # Its shape came from there.
         stock = read_stock_body(folder, shape, seed=seed, dropout=dropout, fresh=fresh)
@@ -77,6 +78,6 @@ def write_body(folder: Path, state: Mapping[str, Tensor], shape: Shape, vocabula
     if isinstance(shape, Architecture):
         write_bart(folder, state, shape, vocabulary)
     else:
-        from longloom.trainer.models.stock_files import write_stock
+        from longloom.trainer.models.stock_backbone import write_stock
 
         write_stock(folder, state, shape, vocabulary)

@@ -18,6 +18,7 @@ from longloom.trainer.recipe import (
     TRANSLATION_TASKS,
     Decoding,
     Judges,
+    Recipe,
     Sampling,
     check_bounds,
 )
@@ -117,6 +118,11 @@ class Design:
     heads: int
     pre_norm: bool
     sentence_positions: bool
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        size, options = recipe.random_model, recipe.translation
+        return cls(size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions)
 
 
 @dataclass(frozen=True)

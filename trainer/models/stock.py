@@ -50,11 +50,8 @@ class StockBody(nn.Module):
             context, tokens, skipped = self.read(source), target.tokens, [0] * len(target.lengths)
         else:
             pairs = zip(source.tokens.split(source.lengths), target.tokens.split(target.lengths), strict=True)
-            context, tokens, skipped = (
-                {},
-                torch.cat([side for pair in pairs for side in pair]),
-                source.lengths,
-            )
+            context, skipped = {}, source.lengths
+            tokens = torch.cat([side for pair in pairs for side in pair])
         tokens, mask = padded(tokens, [a + b for a, b in zip(skipped, target.lengths, strict=True)])
         states = self.network.get_decoder()(input_ids=tokens, attention_mask=mask, use_cache=False, **context)
         return states[0][mask.bool() & (mask.cumsum(1) > mask.new_tensor(skipped)[:, None])]

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken
-from transformers import AutoTokenizer
 
+from longloom.trainer.models.stock_files import read_tokenizer
 from longloom.trainer.models.vocabulary import Frame, Vocabulary
 
 MARKERS = ("<sen>", "<dis>")
@@ -13,7 +13,7 @@ MARKERS = ("<sen>", "<dis>")
 
 def add_markers(folder: Path, config: Any, positions: int | None) -> tuple[Vocabulary, list[int]]:
     """The vocabulary, and the ids that are new to it. Raises ValueError if the tokenizer will not do."""
-    stock = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    stock = read_tokenizer(folder)
     tokenizer: Any = getattr(stock, "backend_tokenizer", None)
     if tokenizer is None:
         raise ValueError(f"its {type(stock).__name__} has no form that the tokenizers library can run")

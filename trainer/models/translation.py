@@ -1,7 +1,7 @@
 """Big BIRD (Li and Chan, 2019), and the left-to-right Transformer that it is measured against."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -95,20 +95,8 @@ def make_model(
     task: str, design: Design, vocabulary: int, window: int, dropout: float = 0
 ) -> TranslationModel:
     """The Transformer of Vaswani et al. (2017), which drops out embeddings and residual branches only."""
-    shape = Architecture(
-        vocab_size=vocabulary,
-        d_model=design.width,
-        encoder_layers=design.layers,
-        decoder_layers=design.layers,
-        encoder_attention_heads=design.heads,
-        decoder_attention_heads=design.heads,
-        encoder_ffn_dim=4 * design.width,
-        decoder_ffn_dim=4 * design.width,
-        max_position_embeddings=window,
-        activation_function="relu",
-        scale_embedding=True,
-        dropout=dropout,
-    )
+    shape = Architecture.of_size(design.width, design.layers, design.heads, vocabulary, window)
+    shape = replace(shape, activation_function="relu", scale_embedding=True, dropout=dropout)
     variant = Variant(
         sinusoidal=True,
         pre_norm=design.pre_norm,

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from longloom.data_shards.corpus import ACCEPTABILITY
+from longloom.data_shards.corpus import ACCEPTABILITY, Record
 from longloom.data_shards.stream import Draw
 from longloom.trainer.models.judge import GRAMMAR_LABELS, JudgeBatch
 from longloom.trainer.tasks.judge import JudgeTask
+from longloom.trainer.tasks.task import in_micro_batches
 
 
 class GrammarTask(JudgeTask):
@@ -17,8 +18,9 @@ class GrammarTask(JudgeTask):
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
         records = sorted((draw.entry.record for draw in draws), key=lambda r: len(r["sentences"][0]))
+        return [self._batch(group) for group in in_micro_batches(records, self._recipe)]
+
+    def _batch(self, records: Sequence[Record]) -> JudgeBatch:
         texts = [self.layout.read("", record["sentences"][0]) for record in records]
         labels = [int(record["acceptable"]) for record in records]
-        size = self._recipe.micro_batch or self._recipe.batch
-        parts = [slice(start, start + size) for start in range(0, len(texts), size)]
-        return [self.layout.batch(texts[p], labels[p], len(texts[p]), 0, self._files.pad) for p in parts]
+        return self.layout.batch(texts, labels, len(records), 0, self._files.pad)

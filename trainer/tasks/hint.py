@@ -1,6 +1,6 @@
 """The HINT task: post-training with all three losses, or fine-tuning with the first alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -22,6 +22,7 @@ from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import Objectives, Recipe
 from longloom.trainer.tasks.hint_examples import Example, collate, examples_of
 from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.tasks.task import check_window, in_micro_batches
 
 
 def hint_terms(objectives: Objectives) -> dict[str, float]:
@@ -52,8 +53,11 @@ class HintTask:
             None if recipe.backbone == "random" else find_backbone(recipe.backbone, not self._is_fresh)
         )
         if self._folder is None:
-            vocabulary = Vocabulary.of_bytes()
-            self._shape: Shape = _random_shape(recipe, vocabulary)
+            size, vocabulary = recipe.random_model, Vocabulary.of_bytes()
+            size.check()
+            self._shape: Shape = Architecture.of_size(
+                size.width, size.layers, size.heads, len(vocabulary), recipe.max_tokens
+            )
         else:
             self._shape, vocabulary = open_backbone(
                 self._folder, trained=bool(trained), weights=not self._is_fresh
@@ -64,10 +68,7 @@ class HintTask:
                 "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
             )
         self._heads = read_heads(trained, self._shape) if trained else None
-        if recipe.max_tokens > (positions := self._shape.max_position_embeddings):
-            raise InputError(
-                f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
-            )
+        check_window(recipe, self._shape.max_position_embeddings)
         self.layout = StoryLayout(vocabulary, recipe.max_tokens)
 
     @staticmethod
@@ -91,12 +92,8 @@ class HintTask:
         return examples_of(draw, self.layout, order="loss_order" in self.terms, vectors=vectors)
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
-        groups = self._grouped(draws)
+        groups = in_micro_batches(draws, self._recipe)
         return [collate([example for draw in group for example in self.examples(draw)]) for group in groups]
-
-    def _grouped(self, draws: Sequence[Draw]) -> Iterator[Sequence[Draw]]:
-        size = self._recipe.micro_batch or self._recipe.batch
-        return (draws[start : start + size] for start in range(0, len(draws), size))
 
     def empty_batch(self) -> HintBatch:
         return collate([Example(self.layout.story("", []), human=False)])
@@ -124,19 +121,3 @@ class HintTask:
             metrics=self._recipe.evaluation.metrics,
             judges=self._recipe.judges,
         ).write(folder)
-
-
-def _random_shape(recipe: Recipe, vocabulary: Vocabulary) -> Architecture:
-    size = recipe.random_model
-    size.check()
-    return Architecture(
-        vocab_size=len(vocabulary),
-        d_model=size.width,
-        encoder_layers=size.layers,
-        decoder_layers=size.layers,
-        encoder_attention_heads=size.heads,
-        decoder_attention_heads=size.heads,
-        encoder_ffn_dim=4 * size.width,
-        decoder_ffn_dim=4 * size.width,
-        max_position_embeddings=recipe.max_tokens,
-    )

@@ -17,7 +17,8 @@ from longloom.trainer.models.judge_files import JudgeFiles
 from longloom.trainer.models.stock import recompute_activations
 from longloom.trainer.recipe import GRAMMAR, Recipe
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.judge_examples import JudgeLayout, Pair
+from longloom.trainer.tasks.judge_examples import JudgeLayout
+from longloom.trainer.tasks.task import check_window, in_micro_batches
 
 _RECORDS_TRIED = 200
 _NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
@@ -42,10 +43,7 @@ class JudgeTask:
             self._files = JudgeFiles.read(trained or find_backbone(recipe.backbone))
         else:
             self._files = JudgeFiles.random(recipe.random_model, recipe.max_tokens)
-        if recipe.max_tokens > (positions := self._files.positions):
-            raise InputError(
-                f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
-            )
+        check_window(recipe, self._files.positions)
         self.layout = JudgeLayout(self._files.tokenizer(), corpus.conventions, recipe.max_tokens)
         self._check_corpus()
 
@@ -73,11 +71,8 @@ class JudgeTask:
     def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
         """Pairs of like length go together, so that little is padded."""
         pairs = [pair for draw in draws if (pair := self.layout.pair(draw, self._recipe.aspect))]
-        size, groups = self._recipe.micro_batch or self._recipe.batch, list[list[Pair]]([[]])
-        for pair in sorted(pairs, key=lambda pair: pair.width):
-            if len(groups[-1]) == size:
-                groups.append([])
-            groups[-1].append(pair)
+        # Even with no pair there is a batch, which counts the stories that were left out.
+        groups = in_micro_batches(sorted(pairs, key=lambda pair: pair.width), self._recipe) or [[]]
         unpaired = len(draws) - len(pairs)
         return [self.layout.collate(g, 0 if i else unpaired, self._files.pad) for i, g in enumerate(groups)]
 
@@ -117,7 +112,6 @@ class JudgeTask:
         for line in RunFolder(self._recipe.out).metrics.read():
             if line["step"] == step and "val_accuracy" in line:
                 stories = len(HeldOut(self._corpus, "val", self._recipe.validation_limit))
-                return line["val_accuracy"], self._texts_in_a_record * round(
-                    stories * (1 - line["val_unpaired"])
-                )
+                paired = round(stories * (1 - line["val_unpaired"]))
+                return line["val_accuracy"], self._texts_in_a_record * paired
         return None, 0

@@ -14,6 +14,7 @@ from longloom.trainer.models.hint import HintBatch, HintModel
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baseline import BaselineTask
 from longloom.trainer.tasks.hint_examples import Example, collate, examples_of
+from longloom.trainer.tasks.task import in_micro_batches
 
 
 class MultiTask(BaselineTask):
@@ -27,8 +28,9 @@ class MultiTask(BaselineTask):
         return examples_of(draw, self.layout, order=False, vectors=None, every_negative=True)
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
-        groups = ([text for draw in group for text in self.examples(draw)] for group in self._grouped(draws))
-        return [_classified(collate(examples), examples) for examples in groups]
+        groups = in_micro_batches(draws, self._recipe)
+        texts = ([text for draw in group for text in self.examples(draw)] for group in groups)
+        return [_classified(collate(examples), examples) for examples in texts]
 
     def empty_batch(self) -> HintBatch:
         return _classified(super().empty_batch(), [])

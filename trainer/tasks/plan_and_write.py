@@ -13,6 +13,7 @@ from longloom.trainer.models.hint import HintBatch, HintModel
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baseline import BaselineTask
 from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.task import in_micro_batches
 
 
 class PlanAndWriteTask(BaselineTask):
@@ -30,8 +31,9 @@ class PlanAndWriteTask(BaselineTask):
         return [Example(story, True), Example(self.layout.story(prompt, plan), True)]
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
-        groups = (zip(*map(self.examples, group), strict=True) for group in self._grouped(draws))
-        return [_side_by_side(collate(stories), collate(plans)) for stories, plans in groups]
+        groups = in_micro_batches(draws, self._recipe)
+        sides = (zip(*map(self.examples, group), strict=True) for group in groups)
+        return [_side_by_side(collate(stories), collate(plans)) for stories, plans in sides]
 
     def empty_batch(self) -> HintBatch:
         return _side_by_side(super().empty_batch(), super().empty_batch())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, TypeVar
 
 from torch import Tensor, nn
 
@@ -22,6 +22,8 @@ from longloom.trainer.recipe import (
     PLAN_AND_WRITE,
     Recipe,
 )
+
+Item = TypeVar("Item")
 
 _CLASSES = {
     HINT: "hint:HintTask",
@@ -73,6 +75,18 @@ class Task(Protocol):
     def build_model(self) -> nn.Module: ...
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None: ...
+
+
+def in_micro_batches(items: Sequence[Item], recipe: Recipe) -> list[Sequence[Item]]:
+    size = recipe.micro_batch or recipe.batch
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def check_window(recipe: Recipe, positions: int) -> None:
+    if recipe.max_tokens > positions:
+        raise InputError(
+            f"max_tokens is {recipe.max_tokens}, but the model has {positions} positions. Lower it."
+        )
 
 
 def task_class(name: str, corpus: Corpus) -> type[Task]:

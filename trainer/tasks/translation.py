@@ -40,11 +40,8 @@ class TranslationTask:
         self.terms = {self._term: 1.0}
         if recipe.backbone != "random":
             raise InputError(f"The task {recipe.task} takes no backbone. Give backbone=random, or init=RUN.")
-        size, options = recipe.random_model, recipe.translation
-        size.check()
-        self._design = Design(
-            size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions
-        )
+        recipe.random_model.check()
+        self._design = Design.of(recipe)
         self._checkpoint = checkpoint
         self._trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
         self._origin: TranslationCard | None = None
@@ -53,7 +50,7 @@ class TranslationTask:
             self._origin, self._inherited = check_translation(self._trained)
             self._check_fit(self._origin)
         root = locate(recipe.cache) if recipe.cache else None
-        self._cache = PieceCache(corpus, self._inherited or options.vocabulary, root)
+        self._cache = PieceCache(corpus, self._inherited or recipe.translation.vocabulary, root)
 
     @staticmethod
     def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
