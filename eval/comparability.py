@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.request import Findings
+from longloom.eval.findings import Findings
 
 Named = Sequence[tuple[str, Findings]]
 """Evaluations, each with its system's name."""

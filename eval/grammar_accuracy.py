@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.bootstrap import interval
+from longloom.eval.findings import Findings
 from longloom.eval.judge_accuracy import JudgeRequest
 from longloom.eval.judges import load_judge
 from longloom.eval.metrics.tally import Tally
-from longloom.eval.request import Findings
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.recipe import GRAMMAR
 

@@ -1,6 +1,5 @@
 """Evaluating a judge: how often it tells held-out stories from their negatives."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -8,13 +7,12 @@ from typing import Any, ClassVar, Self
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.bootstrap import interval
+from longloom.eval.findings import Findings
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.tally import Tally, ratio
-from longloom.eval.request import Evaluator, Findings, Request, refuse_options
+from longloom.eval.request import Evaluator, Request, refuse_options, warn_of_other_style
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.models.card import JudgeCard
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +33,7 @@ class JudgeRequest(Request):
         return JudgeEvaluator(self)
 
     def check_model(self) -> None:
-        if self.corpus.conventions != check_judge(self.model, self.aspect).conventions:
-            log.warning(
-                "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path
-            )
+        warn_of_other_style(self.corpus, check_judge(self.model, self.aspect).conventions)
 
     @property
     def writes(self) -> bool:

@@ -1,34 +1,34 @@
-"""What an evaluation is asked to do, and what it finds."""
+"""What an evaluation is asked to do."""
 
-import hashlib
-import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, is_dataclass
 from typing import Any, ClassVar, Protocol, Self, cast
 
+from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import write_text
 from longloom.data_shards.stream import HeldOut
-from longloom.eval.jackknife import interval_between_texts
-from longloom.eval.metrics.families import Rows
-from longloom.eval.rescoring import recover_statistics
-from longloom.eval.scoring import Scores
-from longloom.trainer.lease import check_leases
+from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.trainer.models.card import Card
-from longloom.trainer.recipe import ASPECTS, Recipe, check_bounds
-from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
+from longloom.trainer.recipe import Recipe, check_bounds
 from longloom.trainer.tasks.task import task_class
 
-log = logging.getLogger(__name__)
+__all__ = [
+    "Evaluator",
+    "Findings",
+    "Request",
+    "check_split",
+    "digest",
+    "digest_of_texts",
+    "evaluate_here",
+    "refuse_options",
+    "warn_of_other_style",
+]
 
-_WARNINGS = {
-    "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, which flatters bpb.",
-    **{f"cut_for_{name}": f"The {name} judge read only the start of %d text(s)." for name in ASPECTS},
-}
+log = logging.getLogger(__name__)
 
 
 class Evaluator(Protocol):
@@ -36,7 +36,7 @@ class Evaluator(Protocol):
 
     def measure(self, indices: Sequence[int]) -> Sequence[Any]: ...
 
-    def summarise(self, found: Sequence[Any]) -> "Findings": ...
+    def summarise(self, found: Sequence[Any]) -> Findings: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class Request(ABC):
     def check_tuning(self, recipe: Recipe) -> None:  # noqa: B027  (Most models have nothing to tune.)
         """Raise, before training, what `tune` would raise after it."""
 
-    def tune(self, recipe: Recipe, evaluate: Callable[["Request"], "Findings"]) -> dict[str, float]:
+    def tune(self, recipe: Recipe, evaluate: Callable[["Request"], Findings]) -> dict[str, float]:
         """Settle what an exported model must learn from validation data, and return its figures then."""
         return {}
 
@@ -131,6 +131,11 @@ def check_split(corpus: Corpus, split: str) -> None:
         raise InputError(f"The {split} split of {corpus.path} is empty. Choose another --split.")
 
 
+def warn_of_other_style(corpus: Corpus, *trained_on: Conventions) -> None:
+    if any(corpus.conventions != conventions for conventions in trained_on):
+        log.warning("%s is not in the style of the model's own corpus (case, spacing or names).", corpus.path)
+
+
 def refuse_options(options: Mapping[str, Any], known: Sequence[str], card: type[Card]) -> dict[str, Any]:
     """The options that are given. One that would have no effect on this kind of model is an error."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -141,93 +146,10 @@ def refuse_options(options: Mapping[str, Any], known: Sequence[str], card: type[
     return given
 
 
-def evaluate_here(request: Request, report: Callable[[float], None] = lambda done: None) -> "Findings":
+def evaluate_here(request: Request, report: Callable[[float], None] = lambda done: None) -> Findings:
     """The whole evaluation in this process."""
     evaluator, found = request.evaluator(), list[Any]()
     for share in request.shares():
         found += evaluator.measure(share)
         report(len(found))
     return evaluator.summarise(found).with_warnings()
-
-
-def digest(settings: object) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
-
-
-def digest_of_texts(records: Iterable[object]) -> str:
-    """Names a test set by its texts and their order, whichever corpus holds them."""
-    return hashlib.sha256(json.dumps(list(records)).encode()).hexdigest()[:16]
-
-
-@dataclass
-class Findings:
-    step: int
-    settings: dict[str, Any]
-    metrics: dict[str, float] = field(default_factory=dict)
-    signatures: dict[str, str] = field(default_factory=dict)
-    intervals: dict[str, list[float]] = field(default_factory=dict)
-    counts: dict[str, int] = field(default_factory=dict)
-    samples: list[dict[str, Any]] = field(default_factory=list)
-    statistics: dict[str, Rows] = field(default_factory=dict)
-    """Each metric's row for each text, from which intervals and paired tests are made."""
-    test_set: str = ""
-    """A digest of the evaluated records' text. Empty if the evaluation was stored without one."""
-
-    @classmethod
-    def read(cls, run: RunFolder, name: str) -> "Findings":
-        """A stored evaluation, with its samples. One without statistics gets those that its samples give."""
-        path, samples = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
-        stored = EVALUATION_FORMAT.read(path)
-        try:
-            findings = cls(**{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
-        except TypeError as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
-        try:
-            if samples.exists():  # As bytes, whose lines do not end at a U+2028 in a text.
-                findings.samples = [json.loads(line) for line in samples.read_bytes().splitlines()]
-            if findings.samples and "statistics" not in stored:
-                findings._recover_statistics()
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{samples} is damaged ({error}). Restore it from a copy.") from None
-        return findings
-
-    def _recover_statistics(self) -> None:
-        self.statistics = recover_statistics(self.samples, self.metrics, self.signatures)
-        for name, rows in self.statistics.items():
-            if name not in self.intervals and (
-                bounds := interval_between_texts(name, [self.metrics[name]], [rows])
-            ):
-                self.intervals[name] = bounds
-
-    def add(self, scores: Scores) -> None:
-        self.metrics |= scores.metrics
-        self.signatures |= scores.signatures
-        self.intervals |= scores.intervals
-        self.counts |= scores.counts
-        self.statistics |= scores.statistics
-
-    def figures(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("samples", "statistics")}
-
-    def with_warnings(self) -> "Findings":
-        """For the process that faces the user. Nobody sees what an actor logs."""
-        for count, warning in _WARNINGS.items():
-            if self.counts.get(count):
-                log.warning(warning, self.counts[count])
-        return self
-
-    def write_samples(self, path: Location) -> None:
-        """As JSON Lines that `score` reads."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in self.samples))
-
-    def store(self, run: RunFolder, label: str = "") -> str:
-        """Add them to a run's record, and return their name there. A label sets them apart from its own."""
-        check_leases(run.path)
-        name = f"step-{self.step:08d}" + (f"-{label}-{digest(self.settings)}" if label else "")
-        if self.samples:
-            self.write_samples(run.samples / f"{name}.jsonl")
-        run.evaluations.mkdir(parents=True, exist_ok=True)
-        content = {"label": label, **self.figures(), "statistics": self.statistics}
-        EVALUATION_FORMAT.write(run.evaluations / f"{name}.json", content)
-        return name

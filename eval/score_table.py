@@ -6,9 +6,9 @@ from typing import Any
 from longloom.eval.analyses import Analysis
 from longloom.eval.bootstrap import Gap
 from longloom.eval.comparability import Records
+from longloom.eval.findings import Findings
 from longloom.eval.papers import PaperTable
 from longloom.eval.report.section import Section
-from longloom.eval.request import Findings
 from longloom.eval.significance import Estimate
 
 

@@ -11,10 +11,10 @@ from scipy.special import stdtr
 
 from longloom.data_shards.errors import InputError
 from longloom.eval.bootstrap import Gap
+from longloom.eval.findings import Findings
 from longloom.eval.jackknife import Jackknife, critical_t, interval_between_texts
 from longloom.eval.metrics.families import Rows, distinct_order, family_of
 from longloom.eval.permutation import permutation_variance
-from longloom.eval.request import Findings
 
 _ROUNDING = 1e-12
 

@@ -1,36 +1,22 @@
 """Evaluating a story model: measurements for each record, which anyone may take, then one summary."""
 
-import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute
-from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import HeldOut
-from longloom.data_shards.teacher import fetch_teacher, load_teacher
-from longloom.eval.metrics import heads
-from longloom.eval.metrics.families import Rows
+from longloom.data_shards.teacher import fetch_teacher
+from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.metrics.judged import Verdict, check_judges, judge_signatures, judge_texts
-from longloom.eval.metrics.perplexity import perplexity, scored_bytes, story_loss
-from longloom.eval.metrics.tally import add_rows, ratio
-from longloom.eval.request import Findings, Request, check_split, digest, digest_of_texts, refuse_options
-from longloom.eval.scoring import (
-    MODEL_METRICS,
-    Scores,
-    check_metrics,
-    needs_references,
-    needs_teacher,
-    score_texts,
-)
-from longloom.trainer.decoding.storyteller import Storyteller, Written
+from longloom.eval.model_metrics import Measured, model_scores, read_references
+from longloom.eval.request import Request, check_split, refuse_options, warn_of_other_style
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
+from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.models.backbone import open_backbone
 from longloom.trainer.models.card import StoryCard, find_model
@@ -46,8 +32,6 @@ from longloom.trainer.recipe import (
     Sampling,
     check_bounds,
 )
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +78,7 @@ class StoryRequest(Request):
         card = StoryCard.read(self.model)
         _check_task(card.task, self.metrics)
         check_judges(self.metrics, self.judges)
-        if self.corpus.conventions != card.conventions:
-            log.warning(
-                "%s is not in the style of the model's own corpus (case, spacing or names).", self.corpus.path
-            )
+        warn_of_other_style(self.corpus, card.conventions)
 
     def check_hardware(self) -> None:
         if self.precision != INT8:
@@ -128,20 +109,6 @@ def _judge_settings(metrics: Sequence[str], judges: Judges) -> dict[str, Any]:
     return {"judges": signatures} if signatures else {}
 
 
-@dataclass
-class Measured:
-    """One record's statistics. Those that no metric of the request needs stay None."""
-
-    record: Record
-    truncated: bool
-    loss: tuple[float, int] | None = None
-    similarity: heads.Scored | None = None
-    order: heads.Scored | None = None
-    written: Written | None = None
-    scored_bytes: tuple[int, bool] | None = None
-    judged: dict[str, Verdict] = field(default_factory=dict)
-
-
 class StoryEvaluator:
     def __init__(self, request: StoryRequest) -> None:
         self.request = request
@@ -151,86 +118,24 @@ class StoryEvaluator:
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[Measured]:
-        wanted, teller = self.request.metrics, self._teller
+        request, teller = self.request, self._teller
         draws = [self._records[index] for index in indices]
-        records = [draw.entry.record for draw in draws]
-        stories = [teller.layout.story(record["prompt"], record["sentences"]) for record in records]
-        found = [Measured(record, story.truncated) for record, story in zip(records, stories, strict=True)]
-        if {"ppl", "bpb", "similarity-r"} & set(wanted):
-            for measured, story, states in zip(found, stories, self._teller.states(stories), strict=True):
-                if "ppl" in wanted or "bpb" in wanted:
-                    with teller.inference():
-                        measured.loss = story_loss(teller.model.body.output, states, story)
-                if "bpb" in wanted:
-                    measured.scored_bytes = scored_bytes(teller.layout, story, measured.record["sentences"])
-                if "similarity-r" in wanted:
-                    measured.similarity = self._similarity(states[story.sen], measured.record)
-        if "order-auc" in wanted:
-            sizes = [len(story.sen) for story in stories]
-            self._order(
-                found, [shuffled(n, d.random) if n > 1 else [0] for n, d in zip(sizes, draws, strict=True)]
-            )
-        if self.request.text_metrics:
-            prompts = [record["prompt"] for record in records]
-            written = teller.sample(prompts, indices, self.request.sampling)
+        found = read_references(teller, draws, request.metrics, request.teacher)
+        if request.text_metrics:
+            prompts = [measured.record["prompt"] for measured in found]
+            written = teller.sample(prompts, indices, request.sampling)
             texts = [story.text for story in written]
-            judged = judge_texts(wanted, self.request.judges, prompts, texts, str(teller.device))
+            judged = judge_texts(request.metrics, request.judges, prompts, texts, str(teller.device))
             for index, measured in enumerate(found):
                 measured.written = written[index]
                 measured.judged = {name: values[index] for name, values in judged.items()}
         return found
 
-    @torch.no_grad()
-    def _similarity(self, states: Tensor, record: Record) -> heads.Scored:
-        """pᵢⱼ beside tᵢⱼ for i < j. A sentence's likeness to itself would flatter the head."""
-        s = self._teller.model.heads.similarity(states)
-        teacher = load_teacher(self.request.teacher, str(self._teller.device))
-        vectors = teacher.embed(record["sentences"][: len(states)])
-        pairs = np.triu_indices(len(states), 1)
-        return np.stack([(s + s.T).sigmoid().cpu().numpy()[pairs], np.clip(vectors @ vectors.T, 0, 1)[pairs]])
-
-    @torch.no_grad()
-    def _order(self, found: Sequence[Measured], shuffles: Sequence[list[int]]) -> None:
-        """The logit of qᵢⱼ beside oᵢⱼ for i < j, on a shuffled copy of each text."""
-        stories = [
-            self._teller.layout.story(m.record["prompt"], [m.record["sentences"][pick] for pick in picks])
-            for m, picks in zip(found, shuffles, strict=True)
-        ]
-        for measured, picks, story, states in zip(
-            found, shuffles, stories, self._teller.states(stories), strict=True
-        ):
-            logits = self._teller.model.heads.order(states[[row + 1 for row in story.sen]]).cpu().numpy()
-            i, j = np.triu_indices(len(story.sen), 1)
-            measured.order = np.stack([logits[i, j], np.array(picks)[i] < np.array(picks)[j]])
-
     def summarise(self, found: Sequence[Measured]) -> Findings:
         request, teller = self.request, self._teller
         findings = Findings(request.step, request.settings() | {"precision": teller.precision})
         findings.test_set = _test_set([m.record for m in found])
-        counts = {"texts": len(found), "truncated_references": sum(m.truncated for m in found)}
-        scores = Scores({}, {}, counts)
-        limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}"
-        if "ppl" in request.metrics:
-            losses = [m.loss for m in found if m.loss]
-            settings = f"vocabulary:{teller.layout.vocabulary.name}|markers:no|{limit}"
-            scores.add("ppl", perplexity(losses), [list(loss) for loss in losses], settings)
-            counts["scored_tokens"] = sum(tokens for _, tokens in losses)
-        if "bpb" in request.metrics:
-            self._add_bits_per_byte(scores, found)
-        for name, rows_of, texts, settings in (
-            (
-                "similarity-r",
-                heads.correlation_rows,
-                [m.similarity for m in found],
-                f"teacher:{request.teacher}",
-            ),
-            ("order-auc", heads.auc_rows, [m.order for m in found], "texts:shuffled"),
-        ):
-            if scored := [text for text in texts if text is not None]:
-                rows = rows_of(scored)
-                scores.add(name, ratio(add_rows(rows)), rows, f"{settings}|{limit}")
-                counts["sentence_pairs"] = sum(text.shape[1] for text in scored)
-        findings.add(scores)
+        findings.add(model_scores(teller, found, request.metrics, request.teacher))
         if written := [m.written for m in found if m.written]:
             findings.samples = [_sample(m.record, w.sentences) for m, w in zip(found, written, strict=True)]
             judged = {name: [m.judged[name] for m in found] for name in found[0].judged}
@@ -240,21 +145,6 @@ class StoryEvaluator:
             findings.counts["stopped_at_limit"] = sum(not story.finished for story in written)
         findings.metrics = {name: findings.metrics[name] for name in request.metrics}
         return findings
-
-    def _add_bits_per_byte(self, scores: Scores, found: Sequence[Measured]) -> None:
-        rows: Rows = [
-            [m.loss[0] / math.log(2), m.scored_bytes[0]] for m in found if m.loss and m.scored_bytes
-        ]
-        sizes = [size for _, size in rows]
-        # Two vocabularies run out of room at different places, and then score different texts.
-        is_whole = sizes == [len(" ".join(m.record["sentences"]).encode()) for m in found]
-        text = "whole" if is_whole else f"cut-{digest(sizes)}"
-        scores.add(
-            "bpb", ratio(add_rows(rows)), rows, f"text:{text}|markers:no|precision:{self._teller.precision}"
-        )
-        scores.counts["scored_bytes"] = int(sum(sizes))
-        if lossy := sum(not m.scored_bytes[1] for m in found if m.scored_bytes):
-            scores.counts["misspelt_references"] = lossy
 
 
 def score_references(

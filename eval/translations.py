@@ -9,8 +9,9 @@ from typing import Any, Self
 from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
+from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.eval.metrics import sacre
-from longloom.eval.request import Findings, Request, digest, digest_of_texts, refuse_options
+from longloom.eval.request import Request, refuse_options
 from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
 from longloom.trainer.decoding.translator import Translated, Translator
 from longloom.trainer.models.card import TranslationCard, find_model

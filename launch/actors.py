@@ -10,7 +10,8 @@ import torch
 
 from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.retries import expect_answers
-from longloom.eval.request import Evaluator, Findings, Request
+from longloom.eval.findings import Findings
+from longloom.eval.request import Evaluator, Request
 from longloom.launch.cluster import START_SECONDS
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import gpu_count

@@ -1,19 +1,15 @@
 """The model and the corpus that `probe` and `analyse` are given."""
 
-import logging
-
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute
-from longloom.eval.request import check_split
+from longloom.eval.request import check_split, warn_of_other_style
 from longloom.launch.run_record import RunRecord
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.models.card import StoryCard, locate_model
 from longloom.trainer.recipe import PLAN_AND_WRITE
 from longloom.trainer.tasks.task import task_class
-
-log = logging.getLogger(__name__)
 
 
 def open_model(model: str, device: str, precision: str) -> tuple[Storyteller, RunRecord | None]:
@@ -30,6 +26,5 @@ def open_corpus(path: str, split: str, *tellers: Storyteller) -> Corpus:
     corpus = Corpus(absolute(path))
     task_class(tellers[0].card.task, corpus)
     check_split(corpus, split)
-    if any(corpus.conventions != teller.card.conventions for teller in tellers):
-        log.warning("%s is not in the style of the model's own corpus (case, spacing or names).", corpus.path)
+    warn_of_other_style(corpus, *(teller.card.conventions for teller in tellers))
     return corpus

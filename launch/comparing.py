@@ -11,9 +11,9 @@ from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import Format, write_text
 from longloom.eval.analyses import read_analyses
 from longloom.eval.comparison import Comparison, Entry
+from longloom.eval.findings import Findings
 from longloom.eval.report import latex, markdown, spreadsheet, wording
 from longloom.eval.report.section import Section
-from longloom.eval.request import Findings
 from longloom.launch.output import results
 from longloom.trainer.run_folder import RunFolder
 

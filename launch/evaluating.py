@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from longloom.eval.request import Findings, Request, digest, evaluate_here
+from longloom.eval.findings import Findings, digest
+from longloom.eval.request import Request, evaluate_here
 from longloom.launch.actors import Actors
 from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
 from longloom.launch.output import progress

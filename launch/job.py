@@ -13,8 +13,9 @@ from longloom.data_shards.locations import absolute, remove_folder
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import check_writable
+from longloom.eval.findings import Findings
 from longloom.eval.kinds import request_of_run
-from longloom.eval.request import Findings, Request
+from longloom.eval.request import Request
 from longloom.launch.background import repeating
 from longloom.launch.cluster import refuse_temporary
 from longloom.launch.output import progress

@@ -9,9 +9,9 @@ import torch
 from longloom.data_shards.errors import InputError, reason_of
 from longloom.data_shards.locations import Location, absolute
 from longloom.data_shards.stored import check_writable
+from longloom.eval.findings import digest
 from longloom.eval.probes.building import Design, build_set
 from longloom.eval.probes.probe_set import ProbeSet
-from longloom.eval.request import digest
 from longloom.launch.output import progress
 
 log = logging.getLogger(__name__)

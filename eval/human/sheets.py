@@ -11,9 +11,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from longloom.data_shards.stored import write_text
+from longloom.eval.findings import digest
 from longloom.eval.human.study import QUESTIONS, Task
 from longloom.eval.report.spreadsheet import escape
-from longloom.eval.request import digest
 
 ANSWERS = tuple(
     name for n in (1, 2) for name in (*(f"{q}_{n}" for q in QUESTIONS), f"errors_{n}a", f"errors_{n}b")

@@ -11,8 +11,8 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.pool import text_key
 from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import Format
+from longloom.eval.findings import digest_of_texts
 from longloom.eval.human.one_style import in_one_style
-from longloom.eval.request import digest_of_texts
 
 KEY_FORMAT = Format("longloom-human-key", 1)
 QUESTIONS = ("fluency", "coherence")

@@ -12,6 +12,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.data_shards.teacher import load_teacher
+from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
 from longloom.eval.probes.model_names import identity
@@ -21,7 +22,7 @@ from longloom.eval.probes.probe_set import ASPECTS, COHERENT, Example, ProbeSet
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
-from longloom.eval.request import check_split, digest
+from longloom.eval.request import check_split
 
 DEFAULT_FILTER = "google-t5/t5-base"
 DEFAULT_PARAPHRASER = ("google/flan-t5-base::Paraphrase:",)

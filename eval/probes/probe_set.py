@@ -8,7 +8,7 @@ from typing import Any
 from longloom.data_shards.errors import InputError, reason_of
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import Format, write_text
-from longloom.eval.request import digest_of_texts
+from longloom.eval.findings import digest_of_texts
 
 FORMAT = Format("longloom-probes", 1)
 ASPECTS = ("repetition", "relatedness", "negation", "cause", "time")

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from longloom.eval.analyses import PROBE, Analysis, flattened
+from longloom.eval.findings import Findings, digest
 from longloom.eval.metrics.families import Rows, family_of
 from longloom.eval.metrics.perplexity import story_loss
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.probes.probe_set import COHERENT, Example, ProbeSet
-from longloom.eval.request import Findings, digest
 from longloom.eval.significance import estimate, paired_test
 from longloom.trainer.decoding.storyteller import Storyteller
 

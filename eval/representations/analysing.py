@@ -8,9 +8,9 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import load_teacher
 from longloom.eval.analyses import REPRESENTATIONS, TEXT, Analysis, flattened
+from longloom.eval.findings import digest, digest_of_texts
 from longloom.eval.representations.figures import Norms, of_split, of_text
 from longloom.eval.representations.measuring import Measured, measure
-from longloom.eval.request import digest, digest_of_texts
 from longloom.trainer.decoding.storyteller import Storyteller
 
 

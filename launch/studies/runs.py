@@ -7,8 +7,9 @@ from typing import Any
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
+from longloom.eval.findings import Findings
 from longloom.eval.kinds import make_request
-from longloom.eval.request import Findings, Request, evaluate_here
+from longloom.eval.request import Request, evaluate_here
 from longloom.eval.stories import score_references
 from longloom.launch import job, launched, training
 from longloom.launch.actors import Actors

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from longloom.eval.findings import Findings
 from longloom.eval.metrics import distinct, heads
 from longloom.eval.metrics.families import family_of
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import count_ngrams
-from longloom.eval.request import Findings
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import estimate, paired_test
 from longloom.eval.translation_scoring import TRANSLATION_METRICS, score_translations

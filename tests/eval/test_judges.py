@@ -12,9 +12,9 @@ import longloom
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.stream import HeldOut
+from longloom.eval.findings import Findings
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.judged import judge_texts
-from longloom.eval.request import Findings
 from longloom.eval.scoring import score_texts
 from longloom.trainer.models.card import JudgeCard
 from longloom.trainer.recipe import Judges

@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 
 from longloom.data_shards.errors import InputError
+from longloom.eval.findings import Findings, digest
 from longloom.eval.judges import load_judge
 from longloom.eval.kinds import make_request
-from longloom.eval.request import Findings, digest, evaluate_here
+from longloom.eval.request import evaluate_here
 from longloom.eval.stories import score_references
 from longloom.launch.evaluating import _label
 from longloom.trainer.models.card import StoryCard

@@ -7,8 +7,8 @@ import pytest
 
 from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.pieces import END_OF_SLOT
+from longloom.eval.findings import Findings
 from longloom.eval.kinds import request_of_run
-from longloom.eval.request import Findings
 from longloom.trainer.models.card import TranslationCard
 from tests.samples import (
     begun,
