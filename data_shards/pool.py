@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from longloom.data_shards.accents import join_accents
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.errors import InputError
 
@@ -64,8 +65,8 @@ def _not_given(amounts: Mapping[str, Amount], sources: Mapping[str, Sequence[obj
 
 
 def text_key(text: str) -> bytes:
-    """Case, spacing, the style of quotes and the cut into sentences do not make another text."""
-    text = "".join(text.split())
+    """Case, spacing, the form of quotes or accents and the cut into sentences do not make another text."""
+    text = "".join(join_accents(text).split())
     for quote in _QUOTES:  # Several times as fast as a regular expression.
         text = text.replace(quote, "")
     return _digest(text.casefold())

@@ -8,6 +8,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
+from longloom.data_shards.accents import join_accents
 from longloom.data_shards.build import Build, Progress, styled_record
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
@@ -151,8 +152,9 @@ def _counting_changes(
 
 def _entry(style: Conventions, texts: Sequence[str]) -> tuple[Entry, _Changes]:
     """Of a prompt and the sentences after it."""
-    record, replaced = styled_record(style, texts[0], texts[1:])
-    return Pool.entry(record), {"names_replaced": replaced}
+    joined = [join_accents(text) for text in texts]
+    record, replaced = styled_record(style, joined[0], joined[1:])
+    return Pool.entry(record), {"names_replaced": replaced, "accents_joined": int(joined != list(texts))}
 
 
 def _stories(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 
+from longloom.data_shards.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.build import Build, Progress
 from longloom.data_shards.corpus import (
     DEFAULT_SHARD_SIZE,
@@ -119,13 +120,16 @@ def _read(
 def _records(
     build: Build[PairPool], split: str, file: ParallelFile, bitext: Bitext
 ) -> Iterator[tuple[tuple[str, str], Record, int]]:
-    has_any = False
+    has_any, split_accents = False, 0
     for part, record in _for_training(build, file, bitext) if split == "train" else _as_given(build, bitext):
         has_any = True
-        characters = len("".join(record["source"])) + len("".join(record["target"]))
+        segments = [*record["source"], *record["target"]]
+        split_accents += sum(map(has_split_accents, segments))
+        characters = sum(map(len, segments))
         yield (split, part), record, build.has_read(characters, file.paths[0])
     if not has_any:
         raise InputError(f"{file} holds no sentence pairs. Check the text, or how it is read (--format).")
+    warn_of_split_accents(file, split_accents)
 
 
 def _direction(found: Sequence[tuple[ParallelFile, Languages]], wanted: Languages) -> Languages:

@@ -10,8 +10,8 @@ from typing import Any
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.pool import text_key
-from longloom.data_shards.readers.system_output import Layout, Source, read_entries
-from longloom.eval.request import Findings
+from longloom.data_shards.readers.output_files import Layout, Source, read_entries
+from longloom.eval.findings import Findings
 from longloom.launch.choosing import choose_evaluations
 from longloom.launch.compared_runs import find_runs, readings
 

@@ -1,10 +1,10 @@
 """Sentences with a judgement of their grammar: CoLA's four columns, or a table with a header."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from longloom.data_shards.accents import join_accents
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.named_columns import Row, read_named
 from longloom.data_shards.readers.story import Reading
@@ -26,7 +26,7 @@ def read_judgements(path: Path, encoding: str | None, dropped: Counter[str]) -> 
                 f"{path}, line {line}, has the label '{cells['label'][:40]}'. Write 1 for an acceptable "
                 "sentence, and 0 for any other."
             )
-        if sentence := " ".join(unicodedata.normalize("NFC", cells["sentence"]).split()):
+        if sentence := " ".join(join_accents(cells["sentence"]).split()):
             yield sentence, label
         else:
             dropped["empty"] += 1

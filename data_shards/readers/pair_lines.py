@@ -61,16 +61,15 @@ def _bitext(
     languages: Languages,
 ) -> Bitext:
     mark = "ids" if ids else survey.choose(reading.marks, path)
-    if (
-        reading.marks == "auto"
-        and mark == "empty"
-        and survey.segments > _MAX_MEAN_DOCUMENT * (survey.breaks + 1)
-    ):
-        raise InputError(
-            f"{path} has only {survey.breaks} empty line(s) among {survey.segments:,}, the first at line "
-            f"{next(row.line for row in rows() if row.is_empty)}. Give --marks empty if they part documents, "
-            "or --marks none if they are empty segments."
-        )
+    if reading.marks == "auto" and mark == "empty":
+        first = next(row.line for row in rows() if row.is_empty)
+        breaks = f"{survey.breaks} empty line(s) among {survey.segments:,}, the first at line {first}"
+        if survey.segments > _MAX_MEAN_DOCUMENT * (survey.breaks + 1):
+            raise InputError(
+                f"{path} has only {breaks}. Give --marks empty if they part documents, or --marks none if "
+                "they are empty segments."
+            )
+        log.info(f"{path} has {breaks}. They part documents (with `--marks none` they do not).")
 
     def records() -> Iterator[Record]:
         for run in group(with_ids(rows(), path, ids, reading.encoding) if ids else rows(), mark):

@@ -58,6 +58,12 @@ def detect_text_format(path: Path, sample: Sequence[str]) -> str:
     return "lines"
 
 
+def has_title(texts: Sequence[str]) -> bool:
+    """Whether the first text looks like a title, as hardly any of the others does."""
+    first, rest = texts[0], [text for text in texts[1:] if text]
+    return bool(first) and _is_title(first) and 10 * sum(map(_is_title, rest)) < len(rest)
+
+
 def _is_filled(line: str) -> bool:
     return bool(line.strip())
 

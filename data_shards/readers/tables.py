@@ -39,7 +39,9 @@ def read_table(path: Path, reading: Reading, dropped: Counter[str]) -> Iterator[
         dropped["title_lines"] += above
     header = next(rows)[1] if has_header else None
     for line, cells in rows:
-        if header is None:
+        if _is_total(cells):
+            dropped["total_rows"] += 1
+        elif header is None:
             yield (columns or Columns(None, tuple(range(len(cells))))).pick(cells)
         elif cells == header:
             dropped["repeated_headers"] += 1
@@ -123,6 +125,12 @@ def _could_be_name(cell: str) -> bool:
 
 def _is_title(row: list[str], table_width: int) -> bool:
     return _width(row) < min(3, table_width) and not ends_sentence(row[0])
+
+
+def _is_total(row: list[str]) -> bool:
+    """A spreadsheet's row of sums: its label, and otherwise numbers."""
+    labels = (cell for cell in row if any(map(str.isalpha, cell)))
+    return field_key(next(labels, "")) in ("total", "totals", "grandtotal", "sum") and not any(labels)
 
 
 def _is_prose(rows: Rows) -> bool:

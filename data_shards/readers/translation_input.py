@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from longloom.data_shards.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers.documents import Document, Side, detect_format, read_sides
 from longloom.data_shards.readers.folders import require_file, suffix
@@ -59,7 +60,7 @@ def read_translation_input(
     if lines is not None and not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty. Give a file with text to translate.")
     if lines and (chosen == "prose" or (format is None and not aligned and _is_prose(path, lines))):
-        return _prose(lines, name)
+        return _checked(path, _prose(lines, name))
 
     side, *others = read_sides(
         path, "source", format=chosen, marks=marks, document_ids=document_ids, encoding=encoding
@@ -70,12 +71,17 @@ def read_translation_input(
     if not any(document.sentences for document in side.documents):
         raise InputError(f"{path} has no segments. Give a file with text to translate.")
     layout = None if lines is None else _layout(lines, side)
-    return TranslationInput(chosen, side.documents, layout, name, side.language)
+    return _checked(path, TranslationInput(chosen, side.documents, layout, name, side.language))
 
 
 def read_prose(text: str) -> TranslationInput:
     """Prose as one document. A text without any words has no document."""
     return _prose(re.split(r"\r\n?|\n", text.removeprefix("\ufeff")), "text")
+
+
+def _checked(path: Path, text: TranslationInput) -> TranslationInput:
+    warn_of_split_accents(path, sum(has_split_accents(s) for document in text.documents for s in document))
+    return text
 
 
 def _is_prose(path: Path, lines: Sequence[str]) -> bool:

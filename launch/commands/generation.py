@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.prompts import read_prompts
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, progress
 from longloom.trainer.allocator import keep_freed_memory
@@ -29,7 +30,7 @@ def generate(
     """Write a story for each prompt, one a line."""
     if (prompt is None) == (input_file is None):
         raise InputError("Give either a PROMPT or --input FILE.")
-    prompts = _read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
+    prompts = read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
     if not prompts[0]:
         raise InputError("The prompt is empty. Give the story's first sentence.")
     from longloom.trainer.decoding.storyteller import Storyteller
@@ -52,19 +53,3 @@ def generate(
         print_json({"prompts": prompts, "texts": texts, "sentences": [story.sentences for story in stories]})
     else:
         print(*texts, sep="\n")
-
-
-def _read_prompts(path: Path, encoding: str | None) -> list[str]:
-    from longloom.data_shards.readers.text import read_lines
-
-    prompts = [line.strip() for line in read_lines(path, encoding)]
-    while prompts and not prompts[-1]:
-        prompts.pop()
-    if not prompts:
-        raise InputError(f"{path} holds no prompt. Write one a line.")
-    if "" in prompts:
-        # Skipping it would shift every later story against its prompt's line.
-        raise InputError(
-            f"{path}, line {prompts.index('') + 1}: the prompt is empty. Fill or delete the line."
-        )
-    return prompts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.system_output import Layout
+from longloom.data_shards.readers.output_files import Layout
 from longloom.launch.output import JsonFlag, notices, print_json, results
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def _check_new(folder: Path, option: str) -> None:
 def _record(study: "Study", figures: dict[str, Any]) -> None:
     """The figures must name no rater."""
     from longloom.eval.analyses import HUMAN, Analysis, flattened
-    from longloom.eval.request import digest
+    from longloom.eval.findings import digest
     from longloom.launch.run_record import RunRecord, keep
 
     label = f"human-{study.id[:6]}-{digest(figures)}"

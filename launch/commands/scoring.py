@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.output_files import Layout, Source
 from longloom.data_shards.readers.scored_translations import TranslationFile, is_translation_file
-from longloom.data_shards.readers.system_output import Layout, Source, read_system_output
+from longloom.data_shards.readers.system_output import read_system_output
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.eval.metrics.judged import check_judges
 from longloom.eval.scoring import (

@@ -2,12 +2,12 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
+from longloom.data_shards.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.scored_translations import (
     ScoredTranslations,
@@ -98,10 +98,6 @@ def _warn_of_distortions(files: Sequence[TranslationFile], scored: ScoredTransla
 
 def _warn_of_characters(where: str, sentences: Sequence[str]) -> None:
     # Nothing is mended, because the score must stay the one that sacreBLEU gives for the same text.
-    if count := sum(len(unicodedata.normalize("NFC", each)) < len(each) for each in sentences):
-        log.warning(
-            f"{where}: {count} segment(s) have accents saved apart from their letters, which do not match "
-            "the joined forms. Save all the files in Unicode NFC."
-        )
+    warn_of_split_accents(where, sum(map(has_split_accents, sentences)))
     if count := sum("\x1b" in each for each in sentences):
         log.warning(f"{where}: {count} segment(s) hold a colour code, which counts as text. Remove it.")

@@ -131,13 +131,19 @@ def test_an_empty_generation_takes_its_prompt_from_another_file(source):
     assert (output.prompts, output.other_prompts) == (["p", "q"], 0)
 
 
+def test_empty_lines_at_the_end_count_only_if_they_may_be_texts(source, caplog):
+    assert read_system_output(source("out", "", "b", "", " "), [source("ref", "a", "b")]).texts == ["", "b"]
+    assert read_system_output(source("out", "a", ""), [source("ref", "a", "b", "")]).texts == ["a", ""]
+    assert not caplog.text
+    assert read_system_output(source("out", "a", "")).texts == ["a", ""]
+    assert "out ends in an empty line, which counts as a text" in caplog.text
+
+
 def test_different_lengths_are_refused(source):
     with pytest.raises(
         InputError, match=r"line 3 of \S+ref has no partner. An empty line, such as its line 2"
     ):
         read_system_output(source("out", "a", "b"), [source("ref", "a", "", "b")])
-    with pytest.raises(InputError, match=r"line 3 of \S+out has no partner. It is empty from there on"):
-        read_system_output(source("out", "", "b", "", " "), [source("ref", "a", "b")])
     with pytest.raises(InputError, match=r"line 2 of \S+out has no partner"):
         read_system_output(source("out", "a", "b"), prompts=source("prompts", "p"))
 

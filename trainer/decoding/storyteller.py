@@ -10,6 +10,7 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
+from longloom.data_shards.accents import join_accents
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.order import Purpose, random_stream
@@ -97,7 +98,7 @@ class Storyteller:
             if re.search("[\ud800-\udfff]", prompt):  # What Python makes of bytes that are not UTF-8.
                 raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
         conventions = self.card.conventions
-        styled = [(prompt, {}) if raw else conventions.apply(" ".join(prompt.split())) for prompt in prompts]
+        styled = [(p, {}) if raw else conventions.apply(" ".join(join_accents(p).split())) for p in prompts]
         stories = self.sample([prompt for prompt, _ in styled], range(len(styled)), sampling, batch, report)
         if cut := sum(story.prompt_cut for story in stories):
             log.warning(

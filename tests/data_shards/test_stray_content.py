@@ -1,0 +1,69 @@
+"""What editors and spreadsheets add to a text is mended and counted, or pointed out."""
+
+import unicodedata
+
+import pytest
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.prepare import prepare_stories
+from longloom.data_shards.prepare_parallel import prepare_parallel
+from longloom.data_shards.readers.output_files import Source, read_entries
+from longloom.data_shards.readers.prompts import read_prompts
+from longloom.data_shards.readers.translation_input import read_translation_input
+
+STORY = "Zoë opened the café. Nobody came."
+APART = unicodedata.normalize("NFD", STORY)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, *lines):
+        (tmp_path / name).write_text("\n".join(lines), encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+def test_a_story_with_split_accents_is_the_same_story(write, tmp_path):
+    files = [write("train.txt", STORY, "It rained. We left.")], tmp_path / "corpus"
+    corpus = prepare_stories(*files, test=[write("test.txt", APART)], split="1/0/0")
+    assert list(corpus.records("test")) == [{"prompt": "Zoë opened the café.", "sentences": ["Nobody came."]}]
+    assert (corpus.changed["accents_joined"], corpus.dropped["leaks"]) == (1, 1)
+
+
+def test_parallel_text_keeps_split_accents_with_a_warning(write, tmp_path, caplog):
+    files = [write("a.en", "One.", "Two."), write("a.de", "Eins.", APART)]
+    corpus = prepare_parallel(files, tmp_path / "corpus", split="1/0/0")
+    assert [APART] in [record["target"] for record in corpus.records("train")]
+    assert "a.de: 1 segment(s) have accents saved apart" in caplog.text
+    read_translation_input(write("letter.txt", APART))
+    assert "letter.txt: 1 segment(s) have accents saved apart" in caplog.text
+
+
+def test_an_empty_row_that_parts_documents_is_pointed_out(write, tmp_path, cli):
+    pairs = write("a.tsv", "source\ttarget", "One.\tEins.", "\t", "Two.\tZwei.")
+    outcome = cli("prepare", "parallel", pairs, "--out", tmp_path / "corpus")
+    assert "the first at line 3. They part documents" in " ".join(outcome.err.split())
+
+
+def test_a_row_of_sums_is_no_story(write, tmp_path):
+    table = write("a.csv", "story,words", "Total silence fell. We hid.,5", "Total,5")
+    corpus = prepare_stories([table], tmp_path / "corpus", split="1/0/0")
+    assert list(corpus.records("train")) == [{"prompt": "Total silence fell.", "sentences": ["We hid."]}]
+    assert corpus.dropped["total_rows"] == 1
+
+
+def test_prompts_keep_their_lines(write):
+    prompts = read_prompts(write("a.txt", APART.replace(" ", "\xa0"), " Go. \r", "", ""))
+    assert prompts == [STORY, "Go."]
+    with pytest.raises(InputError, match=r"a\.txt, line 2: the prompt is empty"):
+        read_prompts(write("a.txt", "Go.", "", "Stay."))
+    with pytest.raises(InputError, match="holds no prompt"):
+        read_prompts(write("a.txt", " "))
+
+
+@pytest.mark.parametrize("read", [read_prompts, lambda path: read_entries(Source(path))])
+def test_a_title_above_aligned_lines_is_kept_and_pointed_out(read, write, caplog):
+    assert len(read(write("a.txt", "A rainy day", "The lost key", "Dogs"))) == 3 and not caplog.text
+    assert len(read(write("a.txt", "My prompts", STORY, STORY))) == 3
+    assert "a.txt, line 1: 'My prompts' counts as a" in caplog.text
