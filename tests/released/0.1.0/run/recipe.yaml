@@ -1,0 +1,102 @@
+format_version: 1
+task: hint
+data: corpus
+out: run
+backbone: random
+init: null
+random_model:
+  width: 8
+  layers: 1
+  heads: 2
+dropout: null
+max_tokens: 96
+hint:
+  order_weight: 0.1
+  similarity_weight: 0.1
+  margin: 0.1
+translation:
+  vocabulary: 32000
+  sentence_positions: true
+  pre_norm: false
+  tree_temperature: 1.0
+  document_share: 0.5
+teacher: sentence-transformers/all-MiniLM-L6-v2
+cache: null
+steps: 2
+epochs: 5.0
+batch: 4
+seed: 0
+lanes: 8
+shuffle_window: 16
+optimizer: adam
+lr: 0.001
+schedule: linear
+warmup: 0
+momentum: 0.9
+adam_beta2: 0.999
+adam_epsilon: 1.0e-06
+weight_decay: 0.0
+clip: 1.0
+cluster: null
+workers: 1
+threads: 1
+device: cpu
+precision: fp32
+zero: 0
+micro_batch: null
+micro_batch_tokens: 8192
+activation_checkpointing: false
+log_every: 1
+checkpoint_every: 2
+keep_checkpoints: 2
+validation_limit: 16
+evaluation:
+  actors: 0
+  split: val
+  limit: 16
+  batch: 32
+  metrics:
+  - ppl
+  - b-1
+  - b-2
+  - lr-2
+  - sr-1
+  - d-4
+  gpus: 0.0
+sampling:
+  top_p: 0.9
+  temperature: 0.7
+  max_tokens: 16
+  seed: 0
+decoding:
+  end_penalty: 0.0
+  max_iterations: 64
+tuning:
+  end_penalties:
+  - 0
+  - 0.5
+  - 1
+  - 1.5
+  - 2
+  - 2.5
+  - 3
+  - 4
+  - 5
+  - 7
+  limit: 1000
+tracking:
+  enabled: true
+  experiment: longloom
+deepspeed: null
+restarts: 3
+wait_for_nodes: 0
+peer_timeout: 1800
+pretrained: true
+baselines:
+  classifier_weight: 0.1
+  masked_share: 0.3
+  mean_span: 3.0
+aspect: relatedness
+judges:
+  relatedness: null
+  order: null
