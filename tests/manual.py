@@ -1,0 +1,19 @@
+"""The manual's pages, and the commands and programs that they show."""
+
+import re
+import shlex
+
+from tests.processes import ROOT
+
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+def commands_of(name):
+    """Each as its words, without a comment or a redirection."""
+    text = re.sub(r"\\\n", " ", PAGES[name].read_text(encoding="utf-8"))
+    lines = re.findall(r"^ *(longloom [a-z].*)$", text, re.MULTILINE)
+    return [shlex.split(line.partition(" > ")[0], comments=True) for line in lines]
+
+
+def programs_of(name):
+    return re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
