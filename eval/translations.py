@@ -69,9 +69,8 @@ class TranslationRequest(Request):
         return bool(recipe.tuning.end_penalties and self.corpus.splits["val"])
 
     def _for_tuning(self, recipe: Recipe) -> Self:
-        return replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics]).changed(
-            {}
-        )
+        request = replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics])
+        return request.changed({})
 
     def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float]:
         """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""

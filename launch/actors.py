@@ -56,9 +56,8 @@ class Actors(AbstractContextManager["Actors"]):
         import ray
 
         # They reserve no CPU: on a small machine the workers would wait for it for ever.
-        actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1, max_task_retries=_RETRIES)(
-            _Actor
-        )
+        as_actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1, max_task_retries=_RETRIES)
+        actor = as_actor(_Actor)
         return [actor.remote(index) for index in range(self._count)]
 
     def evaluate(self, request: Request, report: Callable[[float], None]) -> Findings:

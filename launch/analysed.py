@@ -5,6 +5,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute
 from longloom.eval.request import check_split, warn_of_other_style
 from longloom.launch.run_record import RunRecord
+from longloom.launch.spinner import waiting
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.models.card import StoryCard, locate_model
@@ -12,6 +13,7 @@ from longloom.trainer.recipe import PLAN_AND_WRITE
 from longloom.trainer.tasks.task import task_class
 
 
+@waiting("Loading the model")
 def open_model(model: str, device: str, precision: str) -> tuple[Storyteller, RunRecord | None]:
     folder = absolute(locate_model(model))
     if StoryCard.read(folder).task == PLAN_AND_WRITE:

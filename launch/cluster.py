@@ -21,6 +21,7 @@ from longloom.data_shards.errors import InputError, RunError, first_line
 from longloom.data_shards.locations import Location
 from longloom.launch.capacity import await_room, check_local_request, cores, most_local_workers
 from longloom.launch.process_group import loopback_only
+from longloom.launch.spinner import waiting
 from longloom.trainer.hardware import gpu_count
 
 __all__ = [
@@ -114,7 +115,7 @@ def _joined_ray(address: str) -> Iterator[Cluster]:
             if place.scheme or not place.port:
                 raise ValueError("it is not of the form HOST:PORT")
             socket.create_connection((place.hostname, place.port), timeout=10).close()
-        with _own_sigterm():
+        with _own_sigterm(), waiting("Joining the cluster"):
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         reason = first_line(error)
@@ -142,7 +143,7 @@ def _private_ray() -> Iterator[Cluster]:
     try:
         try:
             os.environ["HOME"] = str(scratch)
-            with _own_sigterm():
+            with _own_sigterm(), waiting("Starting Ray"):
                 ray.init(
                     address="local",
                     num_cpus=most_local_workers(),
@@ -158,7 +159,7 @@ def _private_ray() -> Iterator[Cluster]:
             os.environ["HOME"] = home
         yield Cluster(private=True, logs=scratch / "session_latest" / "logs")
     finally:
-        with _undisturbed():
+        with _undisturbed(), waiting("Stopping Ray"):
             # Listed first, because Ray's workers are no longer our descendants once their parent is gone.
             started = set(psutil.Process().children(recursive=True)) - strangers
             ray.shutdown()
@@ -175,10 +176,8 @@ def _own_sigterm() -> Iterator[None]:
 
     A scheduler sends it to every process of a job, and Ray must last until the checkpoint is saved.
     """
-    handler, mask = (
-        signal.getsignal(signal.SIGTERM),
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]),
-    )
+    handler = signal.getsignal(signal.SIGTERM)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ from longloom.eval.findings import Findings
 from longloom.eval.report import latex, markdown, spreadsheet, wording
 from longloom.eval.report.section import Section
 from longloom.launch.output import results
+from longloom.launch.spinner import waiting
 from longloom.trainer.run_folder import RunFolder
 
 RESULTS_FORMAT = Format("longloom-results", 1)
@@ -68,6 +69,7 @@ def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
     return Entry(name, findings, run.metrics.read(), read_analyses(run, findings.step))
 
 
+@waiting("Drawing the report")
 def write_reports(comparison: Comparison, folder: Location) -> dict[str, str]:
     """Returns the path of each format's file."""
     from longloom.eval.report import page  # matplotlib takes a second to import.

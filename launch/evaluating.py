@@ -8,17 +8,19 @@ from longloom.launch.actors import Actors
 from longloom.launch.cluster import check_local_request, cluster_address, ray_cluster
 from longloom.launch.output import progress
 from longloom.launch.run_record import RunRecord
+from longloom.launch.spinner import waiting
 from longloom.trainer.models.card import Card
 from longloom.trainer.run_folder import RunFolder
 
 
 def evaluate(request: Request, actors: int, address: str | None = None, gpus: float = 0) -> Findings:
     """In Ray actors, or in this process if there are to be none."""
-    request.check()
-    if not actors or cluster_address(address) is None:
-        check_local_request(0, None, actors, request.device, gpus)
-    record = RunRecord.of_model(request.model)
-    label = _label(request, record.run if record else None)
+    with waiting("Checking the corpus and the model"):
+        request.check()
+        if not actors or cluster_address(address) is None:
+            check_local_request(0, None, actors, request.device, gpus)
+        record = RunRecord.of_model(request.model)
+        label = _label(request, record.run if record else None)
     with progress("Evaluating", request.size) as update:
         if actors:
             with ray_cluster(address) as cluster:

@@ -19,6 +19,7 @@ from longloom.eval.request import Request
 from longloom.launch.background import repeating
 from longloom.launch.cluster import refuse_temporary
 from longloom.launch.output import progress
+from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror
 from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
@@ -64,6 +65,7 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
                     folder.rmdir()
 
 
+@waiting("Checking the corpus, the model and the run")
 def checked_plan(recipe: Recipe, mirrored: bool = True) -> tuple[Plan, Mirror | None]:
     """Without `mirrored`, it is the caller who keeps MLflow up to date."""
     plan = plan_run(recipe)

@@ -13,10 +13,12 @@ from longloom.eval.findings import digest
 from longloom.eval.probes.building import Design, build_set
 from longloom.eval.probes.probe_set import ProbeSet
 from longloom.launch.output import progress
+from longloom.launch.spinner import waiting
 
 log = logging.getLogger(__name__)
 
 
+@waiting("Building the probes")
 def find_set(
     design: Design, file: str | None, given: Collection[str], device: torch.device
 ) -> tuple[ProbeSet, Location]:

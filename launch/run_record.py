@@ -8,6 +8,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import check_writable
 from longloom.eval.analyses import Analysis
+from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
@@ -40,6 +41,7 @@ class RunRecord:
             return cls.of_run(model.parent.parent)
         return cls.of_run(model.parent) if model.name == "model" else None
 
+    @waiting("Updating the run's record and MLflow")
     def send(self) -> None:
         """Bring the model's card and MLflow up to date."""
         with suppress(InputError), self.run.lease("driver"):  # A job that holds it sends the news itself.

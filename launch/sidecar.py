@@ -15,6 +15,7 @@ from longloom.launch.cluster import check_local_request, cluster_address, ray_cl
 from longloom.launch.following import Follower
 from longloom.launch.job import close_record
 from longloom.launch.preemption import Preemption
+from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror, missing_store
 from longloom.trainer.lease import Busy, is_held
 from longloom.trainer.plan import Run
@@ -28,6 +29,7 @@ _SECONDS_FOR_A_JOB_TO_RETURN = 600
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
 
 
+@waiting("Following the run")
 def follow(name: str, actors: int | None, gpus: float | None, address: str | None) -> dict[str, Any]:
     """Evaluate until the run has ended. Returns the figures of its best checkpoint."""
     if actors == 0:

@@ -15,6 +15,7 @@ from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray_data import spreading
 from longloom.launch.ray_training import Placement, place_workers, run_workers, settle_precision
+from longloom.launch.spinner import waiting
 from longloom.launch.worker import run_worker
 from longloom.trainer.lease import is_held
 from longloom.trainer.plan import Plan
@@ -24,6 +25,7 @@ from longloom.trainer.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
+@waiting("Working")
 def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     """Train to the recipe's last step, going on from the run folder's newest checkpoint if it has one."""
     is_local, evaluation = cluster_address(recipe.cluster) is None, recipe.evaluation
@@ -88,6 +90,8 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
             work = partial(_work, replace(plan.recipe, device=placement.device), placement.threads, mark)
             run_workers(work, placement, run.path / "error.log")
     except KeyboardInterrupt:
+        if not preemption.received:
+            log.info("Stopping. The same command goes on from the last checkpoint.")
         if not preemption.received or not run.checkpoints.steps():
             raise
     if preemption.received:

@@ -9,6 +9,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
+from longloom.launch.spinner import waiting
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -47,10 +48,11 @@ def analyse(
     if out and out.suffix.lower() not in _PICTURES:
         raise InputError(f"--out {out} is no picture's name. End it in {', '.join(_PICTURES)}.")
     options.check_out(out)
-    from longloom.eval.representations import analysing, heat_maps, tables
-    from longloom.launch.analysed import open_corpus, open_model
-    from longloom.launch.comparing import print_section
-    from longloom.launch.run_record import keep
+    with waiting("Loading the libraries"):
+        from longloom.eval.representations import analysing, heat_maps, tables
+        from longloom.launch.analysed import open_corpus, open_model
+        from longloom.launch.comparing import print_section
+        from longloom.launch.run_record import keep
 
     teller, record = open_model(model, device, precision)
     figures, sections, population = dict[str, object](), [], None
@@ -62,8 +64,9 @@ def analyse(
         figures |= whole.content
         sections.append(tables.split_section(model, whole))
     if story:
-        one = analysing.analyse_text(teller, *story, population)
-        keep(replace(one, picture=heat_maps.draw(one.content, out)), record, model)
+        with waiting("Drawing the heat maps"):
+            one = analysing.analyse_text(teller, *story, population)
+            keep(replace(one, picture=heat_maps.draw(one.content, out)), record, model)
         figures["text"] = one.content
         sections.append(tables.text_section(one.content))
     if as_json:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from longloom.launch.output import JsonFlag, notices, print_json
+from longloom.launch.spinner import waiting
 
 
 def compare(
@@ -42,25 +43,26 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Set runs side by side, with intervals and paired tests."""
-    from longloom.data_shards.locations import absolute
-    from longloom.eval import comparison
-    from longloom.eval.scoring import metric_names
-    from longloom.launch.choosing import choose_evaluations
-    from longloom.launch.compared_runs import find_runs, read_entries
-    from longloom.launch.comparing import print_comparison, write_reports
+    with waiting("Comparing"):
+        from longloom.data_shards.locations import absolute
+        from longloom.eval import comparison
+        from longloom.eval.scoring import metric_names
+        from longloom.launch.choosing import choose_evaluations
+        from longloom.launch.compared_runs import find_runs, read_entries
+        from longloom.launch.comparing import print_comparison, write_reports
 
-    with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        given = find_runs(runs, Path(scratch))
-        names = metric_names(metrics) if metrics else given.metrics
-        entries = read_entries(choose_evaluations(given.sources, split, evaluation or [], names))
-    table = comparison.compare(
-        entries,
-        baseline=baseline or given.baseline,
-        metrics=names,
-        paper=paper or given.paper,
-        title=title or given.title,
-    )
-    files = write_reports(table, absolute(out)) if out else {}
+        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+            given = find_runs(runs, Path(scratch))
+            names = metric_names(metrics) if metrics else given.metrics
+            entries = read_entries(choose_evaluations(given.sources, split, evaluation or [], names))
+        table = comparison.compare(
+            entries,
+            baseline=baseline or given.baseline,
+            metrics=names,
+            paper=paper or given.paper,
+            title=title or given.title,
+        )
+        files = write_reports(table, absolute(out)) if out else {}
     if as_json:
         print_json(table.to_json() | {"files": files})
         return

@@ -8,6 +8,7 @@ import typer
 
 from longloom import configs
 from longloom.launch.output import JsonFlag, print_json, print_table, results
+from longloom.launch.spinner import waiting
 
 if TYPE_CHECKING:
     from longloom.trainer.recipe import Recipe
@@ -33,11 +34,12 @@ def demo(
     ] = False,
 ) -> None:
     """Prepare, post-train, fine-tune, evaluate and sample, from BART-base on a model-written sample."""
-    from longloom.data_shards.prepare import prepare_books, prepare_stories
-    from longloom.eval.judges import check_judge
-    from longloom.launch.training import train
-    from longloom.trainer.recipe import ASPECTS
-    from longloom.trainer.recipe_files import load_recipe
+    with waiting("Loading the libraries"):
+        from longloom.data_shards.prepare import prepare_books, prepare_stories
+        from longloom.eval.judges import check_judge
+        from longloom.launch.training import train
+        from longloom.trainer.recipe import ASPECTS
+        from longloom.trainer.recipe_files import load_recipe
 
     books, stories, post, fine = (out / name for name in ("books", "stories", "post-train", "fine-tune"))
     post_training = load_recipe("demo/post-train", [*(overrides or []), f"data={books}", f"out={post}"])
@@ -52,8 +54,9 @@ def demo(
     stages = (f"{number + 1}/{4 + len(judging)}" for number in range(4 + len(judging)))
 
     log.info("%s Preparing the sample, which is model-written.", next(stages))
-    prepare_books([_SAMPLE / "books"], books)
-    prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10")
+    with waiting("Preparing"):
+        prepare_books([_SAMPLE / "books"], books)
+        prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10")
     log.info("%s Post-training on the tales, with all three losses.", next(stages))
     train(post_training)
     for aspect, recipe in judging.items():
@@ -64,9 +67,10 @@ def demo(
     if judging.keys() - summary["metrics"].keys():  # It was trained and scored before there were judges.
         summary["metrics"] |= _scored_again(fine_tuning)
     log.info("%s Writing stories.", next(stages))
-    from longloom.trainer.decoding.storyteller import Storyteller
+    with waiting("Writing"):
+        from longloom.trainer.decoding.storyteller import Storyteller
 
-    texts = Storyteller.load(fine).generate(_PROMPTS)
+        texts = Storyteller.load(fine).generate(_PROMPTS)
     cards = {aspect: check_judge(recipe.out, aspect) for aspect, recipe in judging.items()}
     if judges:
         summary["judges"] = {

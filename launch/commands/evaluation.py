@@ -8,6 +8,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, print_scores
+from longloom.launch.spinner import waiting
 from longloom.trainer.allocator import keep_freed_memory
 
 _DEFAULTS = "test", 32, "auto", "auto"  # Of --split, --batch, --device and --precision.
@@ -77,26 +78,27 @@ def evaluate(
     if not model or not corpus:
         raise InputError("Give a MODEL and a CORPUS, or --follow RUN.")
 
-    from longloom.data_shards.corpus import Corpus
-    from longloom.data_shards.locations import absolute
-    from longloom.eval.kinds import make_request
-    from longloom.launch import evaluating
-    from longloom.trainer.models.card import Card, locate_model
+    with waiting("Opening the model"):
+        from longloom.data_shards.corpus import Corpus
+        from longloom.data_shards.locations import absolute
+        from longloom.eval.kinds import make_request
+        from longloom.launch import evaluating
+        from longloom.trainer.models.card import Card, locate_model
 
-    folder = absolute(locate_model(model))
-    card = Card.read(folder)
-    request = make_request(
-        card,
-        model=folder,
-        step=card.step,
-        corpus=Corpus(absolute(corpus)),
-        split=split,
-        limit=limit,
-        metrics=metrics or [*card.metrics, *(aspect for aspect, judge in judges.items() if judge)],
-        batch=batch,
-        device=device,
-        precision=precision,
-    ).changed(given)
+        folder = absolute(locate_model(model))
+        card = Card.read(folder)
+        request = make_request(
+            card,
+            model=folder,
+            step=card.step,
+            corpus=Corpus(absolute(corpus)),
+            split=split,
+            limit=limit,
+            metrics=metrics or [*card.metrics, *(aspect for aspect, judge in judges.items() if judge)],
+            batch=batch,
+            device=device,
+            precision=precision,
+        ).changed(given)
     options.check_out(out)
     if out and not request.writes:
         raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")

@@ -9,6 +9,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.prompts import read_prompts
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, progress
+from longloom.launch.spinner import waiting
 from longloom.trainer.allocator import keep_freed_memory
 
 
@@ -33,10 +34,11 @@ def generate(
     prompts = read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
     if not prompts[0]:
         raise InputError("The prompt is empty. Give the story's first sentence.")
-    from longloom.trainer.decoding.storyteller import Storyteller
+    with waiting("Loading the model"):
+        from longloom.trainer.decoding.storyteller import Storyteller
 
-    keep_freed_memory()
-    teller = Storyteller.load(model, device=device, precision=precision)
+        keep_freed_memory()
+        teller = Storyteller.load(model, device=device, precision=precision)
     with progress("Writing", len(prompts)) as update:
         stories = teller.write(
             prompts,

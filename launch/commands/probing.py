@@ -8,6 +8,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
+from longloom.launch.spinner import waiting
 
 if TYPE_CHECKING:
     from longloom.eval.analyses import Analysis
@@ -64,11 +65,12 @@ def probe(
     """Measure a story model's perplexity on coherent and perturbed stories."""
     if grammar and no_filter:
         raise InputError("--filter and --no-filter contradict each other. Give one.")
-    from longloom.eval.probes.building import Design
-    from longloom.eval.probes.tables import probes_section, summary_section
-    from longloom.launch.analysed import open_corpus, open_model
-    from longloom.launch.comparing import print_section
-    from longloom.launch.probe_sets import find_set
+    with waiting("Loading the libraries"):
+        from longloom.eval.probes.building import Design
+        from longloom.eval.probes.tables import probes_section, summary_section
+        from longloom.launch.analysed import open_corpus, open_model
+        from longloom.launch.comparing import print_section
+        from longloom.launch.probe_sets import find_set
 
     chosen: dict[str, Any] = {
         "split": split,

@@ -28,6 +28,7 @@ from longloom.eval.translation_scoring import DECODER_METRICS, TRANSLATION_METRI
 from longloom.launch.commands import options
 from longloom.launch.commands.translation_scores import Reading, report_translations
 from longloom.launch.output import JsonFlag, print_json, print_scores
+from longloom.launch.spinner import waiting
 from longloom.trainer.recipe import ASPECTS, Judges
 
 log = logging.getLogger(__name__)
@@ -140,7 +141,8 @@ def score(
 
     names, judges = check_metrics(names), Judges(relatedness, order)
     judged = [aspect for aspect in ASPECTS if getattr(judges, aspect)]
-    check_judges(names or judged, judges)
+    with waiting("Checking the judges"):
+        check_judges(names or judged, judges)
     output = read_system_output(
         Source(file, Layout(layout), "--format", encoding),
         [Source(path, Layout(ref_format), "--ref-format", encoding) for path in ref or []],
@@ -155,14 +157,15 @@ def score(
     if output.prompts is None and set(names) & set(ASPECTS):
         log.warning("A judge reads the prompt too, and there are none. Give --prompts FILE.")
 
-    scores = score_texts(
-        output.texts,
-        names,
-        references=output.references,
-        prompts=output.prompts,
-        teacher=teacher,
-        judges=judges,
-    )
+    with waiting("Scoring"):
+        scores = score_texts(
+            output.texts,
+            names,
+            references=output.references,
+            prompts=output.prompts,
+            teacher=teacher,
+            judges=judges,
+        )
     if output.other_prompts:
         scores.counts["other_prompts"] = output.other_prompts
     if as_json:

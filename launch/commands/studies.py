@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from longloom.launch.output import JsonFlag, print_json, print_table, results
+from longloom.launch.spinner import waiting
 
 
 def reproduce(
@@ -19,15 +20,16 @@ def reproduce(
     as_json: JsonFlag = False,
 ) -> None:
     """Run all the stages of a paper's table. Run again, it goes on with what is left."""
-    from longloom.launch.studies.design import design_study
-    from longloom.launch.studies.study import load_study
+    with waiting("Planning the study"):
+        from longloom.launch.studies.design import design_study
+        from longloom.launch.studies.study import load_study
 
-    design = design_study(load_study(study), overrides or [])
+        design = design_study(load_study(study), overrides or [])
 
-    from longloom.launch.comparing import print_comparison
-    from longloom.launch.studies.reproduce import Reproduction
+        from longloom.launch.comparing import print_comparison
+        from longloom.launch.studies.reproduce import Reproduction
 
-    reproduction = Reproduction(design)
+        reproduction = Reproduction(design)
     if dry_run:
         (print_json if as_json else _print_outline)(reproduction.outline())
         return

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longloom.data_shards.errors import InputError
-from longloom.launch.output import JsonFlag, print_json, results
+from longloom.launch.output import JsonFlag, notices, print_json, results
+from longloom.launch.spinner import waiting
 
 if TYPE_CHECKING:
     from longloom.trainer.run_folder import RunFolder
@@ -28,7 +29,8 @@ def ui(
     as_json: JsonFlag = False,
 ) -> None:
     """Serve MLflow's pages on loopback, until Ctrl-C."""
-    from longloom.launch import tracking
+    with waiting("Loading the libraries"):
+        from longloom.launch import tracking
 
     uri = tracking.tracking_uri(_run_folder(run) if run else None)
     served = uri.startswith(("http://", "https://"))
@@ -46,19 +48,21 @@ def ui(
     else:
         results.print(f"MLflow's pages are at {url}")
     if not served:
+        notices.print("The server takes some seconds to start. Ctrl-C ends it.")
         tracking.serve(uri, port)
 
 
 def sync(run: Annotated[str, typer.Argument(help="A run folder.")], as_json: JsonFlag = False) -> None:
     """Send MLflow whatever it lacks of a run, as after its server was down."""
-    from longloom.launch.tracking import Mirror, public
-    from longloom.trainer.recipe_files import load_recipe
+    with waiting("Updating MLflow"):
+        from longloom.launch.tracking import Mirror, public
+        from longloom.trainer.recipe_files import load_recipe
 
-    folder = _run_folder(run)
-    recipe = load_recipe(folder.recipe)
-    with folder.lease("driver"):
-        mirror = Mirror(folder, recipe.tracking.experiment)
-        mirror.sync("FINISHED" if folder.checkpoints.latest().step == recipe.steps else "KILLED")
+        folder = _run_folder(run)
+        recipe = load_recipe(folder.recipe)
+        with folder.lease("driver"):
+            mirror = Mirror(folder, recipe.tracking.experiment)
+            mirror.sync("FINISHED" if folder.checkpoints.latest().step == recipe.steps else "KILLED")
     if as_json:
         print_json({"mlflow_run": mirror.run_id})
     else:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from longloom.launch.output import JsonFlag, print_json, print_table, results
+from longloom.launch.spinner import waiting
 
 
 def train(
@@ -20,7 +21,8 @@ def train(
 
     loaded = load_recipe(recipe, overrides or [])
 
-    from longloom.launch import launched, training
+    with waiting("Loading the libraries"):
+        from longloom.launch import launched, training
 
     summary = launched.train(loaded) if launched.is_launched() else training.train(loaded)
     if summary is None:  # Under a launcher, rank 0 alone speaks.

@@ -10,6 +10,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.stored import write_text
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
+from longloom.launch.spinner import waiting
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.decoding import BATCH_TOKENS
 
@@ -56,14 +57,16 @@ def translate(
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
     options.check_out(out, file)
-    source = read_translation_input(
-        file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
-    )
+    with waiting("Reading the documents"):
+        source = read_translation_input(
+            file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
+        )
 
-    from longloom.trainer.decoding.translator import Translator
+    with waiting("Loading the model"):
+        from longloom.trainer.decoding.translator import Translator
 
-    keep_freed_memory()
-    translator = Translator.load(model, device=device, precision=precision)
+        keep_freed_memory()
+        translator = Translator.load(model, device=device, precision=precision)
     with progress("Translating", sum(map(len, source.documents))) as update:
         translated = translator.translate_documents(
             source.documents,
@@ -77,7 +80,10 @@ def translate(
         _show_trace(translated)
     if out or not as_json:
         text = format_translation(source, documents, to, languages=translator.card.languages)
-        write_text(out, text) if out else sys.stdout.write(text)
+        if out:
+            write_text(out, text)
+        else:
+            sys.stdout.write(text)
     if as_json:
         print_json(
             {

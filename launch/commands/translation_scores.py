@@ -21,6 +21,7 @@ from longloom.eval.translation_scoring import (
     score_translations,
 )
 from longloom.launch.output import print_json, print_scores, print_table, results
+from longloom.launch.spinner import waiting
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +58,11 @@ def report_translations(
     names = names or [name for name in TRANSLATION_METRICS if scored.marked or name != "doc-bleu"]
     language = scored.language if reading.language is None else reading.language
     documents, *baselines = scored.systems
-    scores = score_translations(documents, scored.references, names, language=language)
-    gaps = {}
-    if baselines:
-        gaps = compare_translations(documents, baselines[0], scored.references, names, language=language)
+    with waiting("Scoring"):
+        scores = score_translations(documents, scored.references, names, language=language)
+        gaps = {}
+        if baselines:
+            gaps = compare_translations(documents, baselines[0], scored.references, names, language=language)
     _warn_of_distortions(systems, scored, language)
     unit = "documents" if scored.marked else "sentences"
     if scores.intervals and len(documents) < _ENOUGH_TO_RESAMPLE:

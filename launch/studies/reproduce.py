@@ -19,6 +19,7 @@ from longloom.launch.cluster import (
 )
 from longloom.launch.comparing import RESULTS, RESULTS_FORMAT, read_entry, write_reports
 from longloom.launch.preemption import Preemption
+from longloom.launch.spinner import waiting
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph
@@ -43,6 +44,7 @@ class Reproduction:
         self._held = ExitStack()
         self._cluster: Cluster | None = None
 
+    @waiting("Estimating the stages")
     def outline(self) -> dict[str, Any]:
         """The stages, each with its state and with an estimate for one worker's share of this machine."""
         left, machine = _left(self._graph.evaluations), Machine.of(self._graph.widest)
@@ -64,6 +66,7 @@ class Reproduction:
             **{key: sum(stage[key] for stage in to_do) for key in ("seconds", "bytes")},
         }
 
+    @waiting("Working")
     def run(self) -> tuple[dict[str, Any], Comparison]:
         for corpus in self._corpora.values():
             corpus.check()

@@ -12,6 +12,7 @@ from longloom.data_shards.errors import InputError, Preempted, RunError, first_l
 from longloom.data_shards.locations import Location
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.launch.background import repeating
+from longloom.launch.spinner import waiting
 from longloom.launch.tracking.parent import ParentRun
 from longloom.launch.tracking.store import (
     TRACKING_FORMAT,
@@ -67,7 +68,11 @@ class Mirror:
             raise
         finally:
             self._warned = False
-            self.try_sync(status) if status == "FINISHED" else self._poll(status)
+            with waiting("Updating MLflow"):
+                if status == "FINISHED":
+                    self.try_sync(status)
+                else:
+                    self._poll(status)
 
     def _poll(self, status: str) -> None:
         with without_waiting(), suppress(RunError):  # The run folder is out of reach, or another job's now.
@@ -111,9 +116,8 @@ class Mirror:
         TRACKING_FORMAT.write(self._run.tracking, {"runs": known | {store: self.run_id}})
         histories = (client.get_metric_history(self.run_id, key) for key in found.data.metrics)
         self._sent = {(point.key, point.step) for history in histories for point in history}
-        if (
-            self._parent and _PARENT not in found.data.tags
-        ):  # A stage that studies share stays with the first.
+        # A stage that studies share stays with the first.
+        if self._parent and _PARENT not in found.data.tags:
             self._tags[_PARENT] = self._parent.connect()
         self._describe(found.data.params)
 

@@ -107,18 +107,7 @@ def check_store_exists(uri: str) -> None:
 
 def serve(uri: str, port: int) -> None:
     """Become MLflow's server for a store, on loopback."""
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     # The store goes by the environment, where a password in it is hidden from other users.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     sys.stdout.flush()
