@@ -38,6 +38,7 @@ class TeacherCache:
         weights = sorted(Path(teacher).rglob("*.safetensors")) if Path(teacher).is_dir() else []
         key = hashlib.sha256(" ".join([teacher, *map(file_sha256, weights)]).encode()).hexdigest()
         self.folder = (root or corpus.path / "cache") / f"teacher-v{_VERSION}-{key[:16]}"
+        self._versions: dict[str, str] = {}
 
     def fill(
         self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
@@ -78,7 +79,15 @@ class TeacherCache:
         return self.folder / f"{shard.sha256}.safetensors"
 
     def _key(self, shard: Shard) -> str:
-        return f"{shard.sha256}-{self.folder.name}"
+        """Of the node's copy. Two machines may round differently, so another cache's file is no stand-in."""
+        file = self._file(shard)
+        if (
+            file.name not in self._versions
+            and isinstance(self.folder, RemotePath)
+            and self.folder.is_writable
+        ):
+            self._versions = self.folder.versions()
+        return hashlib.sha256(f"{file} {self._versions.get(file.name)}".encode()).hexdigest()
 
     @contextmanager
     def _local(self, shard: Shard) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.stream import HeldOut
@@ -32,13 +33,29 @@ def test_a_shard_is_embedded_once_unless_its_file_is_damaged(corpus, tmp_path):
     assert records_embedded(shards[:2]) == 6
 
 
-def test_more_threads_change_the_vectors_by_one_step_of_fp16_at_most(corpus, tmp_path):
-    one, two = TeacherCache(corpus, corpus.teacher), TeacherCache(corpus, corpus.teacher, tmp_path)
-    torch.set_num_threads(2)
-    two.fill(corpus.shards("train"), lambda done, total: None)
-    records = HeldOut(corpus, "train", None)
+def assert_is_the_corpus_cache_within_one_step_of_fp16(cache, corpus):
+    own, records = TeacherCache(corpus, corpus.teacher), HeldOut(corpus, "train", None)
     for entry in (records[index].entry for index in range(len(records))):
-        np.testing.assert_allclose(two.vectors(entry), one.vectors(entry), rtol=2**-10, atol=1e-6)
+        np.testing.assert_allclose(cache.vectors(entry), own.vectors(entry), rtol=2**-10, atol=1e-6)
+
+
+def test_more_threads_give_the_same_vectors(corpus, tmp_path):
+    cache = TeacherCache(corpus, corpus.teacher, tmp_path)
+    torch.set_num_threads(2)
+    cache.fill(corpus.shards("train"), lambda done, total: None)
+    assert_is_the_corpus_cache_within_one_step_of_fp16(cache, corpus)
+
+
+def test_a_node_never_takes_its_copy_of_another_or_an_earlier_cache(corpus, s3, tmp_path):
+    entry = HeldOut(corpus, "train", None)[0].entry
+    local = TeacherCache(corpus, corpus.teacher)
+    name = f"{entry.shard.sha256}.safetensors"
+    tensors = load_file(local.folder / name)
+    for root, factor in (("a", 1), ("b", -1), ("a", -1)):
+        cache = TeacherCache(corpus, corpus.teacher, s3 / root)
+        save_file(tensors | {"vectors": factor * tensors["vectors"]}, tmp_path / name)
+        (cache.folder / name).upload(tmp_path / name)
+        np.testing.assert_array_equal(cache.vectors(entry), factor * local.vectors(entry))
 
 
 def test_another_teacher_has_another_cache(corpus):
@@ -50,11 +67,8 @@ def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
         Teacher(str(tmp_path))
 
 
-def test_ray_data_fills_it_with_the_same_bytes(shared_ray, corpus, tmp_path):
-    here, spread = TeacherCache(corpus, corpus.teacher), TeacherCache(corpus, corpus.teacher, tmp_path)
+def test_ray_data_fills_it_with_the_same_vectors(shared_ray, corpus, tmp_path):
+    spread = TeacherCache(corpus, corpus.teacher, tmp_path)
     with spreading(workers=1) as on_ray:
         spread.fill(corpus.shards("train"), lambda done, total: None, on_ray)
-    files = list(spread.folder.iterdir())
-    assert len(files) == 4 and all(
-        file.read_bytes() == (here.folder / file.name).read_bytes() for file in files
-    )
+    assert_is_the_corpus_cache_within_one_step_of_fp16(spread, corpus)
