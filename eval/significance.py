@@ -51,10 +51,8 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
     rows = _statistics(metric, [*system, *baseline])
     if not rows or (texts := len(rows[0])) < 2:
         return None
-    values, sides = (
-        (_values(metric, system), _values(metric, baseline)),
-        (rows[: len(system)], rows[len(system) :]),
-    )
+    values = _values(metric, system), _values(metric, baseline)
+    sides = rows[: len(system)], rows[len(system) :]
     ours, theirs = (Jackknife.of(metric, side) for side in sides)
     difference = fmean(values[0]) - fmean(values[1])
     paired = float(((ours.effects.mean(0) - theirs.effects.mean(0)) ** 2).sum())

@@ -98,11 +98,10 @@ def _offer(source: Source, split: str | None, wanted: Sequence[str]) -> list[_St
         and (named or not wanted or any(map(each.answers_to, wanted)))
     ]
     if not offer:
-        asked = (f" on the {split} split" if split else "") + (
-            f" named {' or '.join(wanted)}" if wanted else ""
-        )
+        where = f" on the {split} split" if split else ""
+        which = f" named {' or '.join(wanted)}" if wanted else ""
         raise InputError(
-            f"'{source.name}' has no evaluation{asked} of its model (step {step}). "
+            f"'{source.name}' has no evaluation{where}{which} of its model (step {step}). "
             f"It has {', '.join(each.name for each in stored[-10:])}. {remedy}"
         )
     return offer

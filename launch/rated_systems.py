@@ -67,9 +67,8 @@ def _named_file(argument: str) -> tuple[str, Path] | None:
 def _of_runs(arguments: Sequence[str], split: str | None, evaluation: Sequence[str]) -> Systems:
     found = Systems()
     with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        for source in choose_evaluations(
-            find_runs(arguments, Path(scratch)).sources, split, evaluation, None
-        ):
+        sources = find_runs(arguments, Path(scratch)).sources
+        for source in choose_evaluations(sources, split, evaluation, None):
             findings = Findings.read(source.run, source.evaluation)
             if not findings.samples or "prompt" not in findings.samples[0]:
                 raise InputError(

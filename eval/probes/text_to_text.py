@@ -49,10 +49,9 @@ class TextToText:
                 (len(indices), 1), self._network.config.decoder_start_token_id
             )
             with torch.inference_mode():
-                logits = self._network(**inputs, decoder_input_ids=start, use_cache=False).logits[
-                    :, 0, tokens
-                ]
-            for index, probability in zip(indices, logits.softmax(-1)[:, 0].tolist(), strict=True):
+                logits = self._network(**inputs, decoder_input_ids=start, use_cache=False).logits
+            probabilities = logits[:, 0, tokens].softmax(-1)[:, 0].tolist()
+            for index, probability in zip(indices, probabilities, strict=True):
                 found[index] = probability
         return found
 

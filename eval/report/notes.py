@@ -63,9 +63,8 @@ def _missing_statistics(comparison: Comparison) -> Iterator[str]:
             f"There is no interval or test of {listed(metrics)} for {systems}: the evaluation holds too few "
             "records, or no statistics of each. Run `longloom evaluate` again."
         )
-    if len(comparison.systems) > 1 and (
-        untested := [label(c.metric) for c in comparison.columns if not c.cells[comparison.baseline].estimate]
-    ):
+    untested = [label(c.metric) for c in comparison.columns if not c.cells[comparison.baseline].estimate]
+    if untested and len(comparison.systems) > 1:
         yield f"The baseline has no {listed(untested)}, so no system is tested there."
 
 

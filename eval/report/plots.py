@@ -95,9 +95,8 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
     panel.hlines(
         range(len(column.cells)), 0, 1, _FAINT, transform=panel.get_yaxis_transform(), lw=0.6, zorder=0
     )
-    for row, (system, colour) in enumerate(
-        zip(comparison.systems, colours(comparison).values(), strict=True)
-    ):
+    coloured = zip(comparison.systems, colours(comparison).values(), strict=True)
+    for row, (system, colour) in enumerate(coloured):
         if not (score := column.cells[system.name].score):
             continue
         if system.name == comparison.baseline:

@@ -82,9 +82,9 @@ def probe(
         "encoder": encoder,
         "seed": seed,
     }
-    chosen = {key: value for key, value in chosen.items() if value is not None} | (
-        {"filter": None} if no_filter else {}
-    )
+    chosen = {key: value for key, value in chosen.items() if value is not None}
+    if no_filter:
+        chosen["filter"] = None
     models = {name: open_model(name, device, precision) for name in (model, baseline) if name}
     tellers = [teller for teller, _ in models.values()]
     design = Design(open_corpus(corpus, split or "test", *tellers), **chosen)

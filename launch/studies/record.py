@@ -40,9 +40,8 @@ class StudyRecord(AbstractContextManager["StudyRecord"]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._parent:
-            for stage in filter(
-                Train.is_finished, self._runs
-            ):  # Reused ones too, and what an outage held up.
+            # Reused ones too, and what an outage held up.
+            for stage in filter(Train.is_finished, self._runs):
                 self.tell(stage, "FINISHED")
             stopped = "KILLED" if kind in (KeyboardInterrupt, Preempted) else "FAILED"
             self._parent.end(stopped if kind else "FINISHED", self.files)

@@ -101,12 +101,10 @@ class Scheduler:
         before = len(self._waiting)
         for stage in list(self._waiting):
             taken = sum(max(other.processes, 1) for other, _ in self._running.values())
-            fits = (
-                taken + max(stage.processes, 1) <= self._room.slots and len(self._running) < self._room.stages
-            )
-            if (fits or not self._running) and not any(
-                n.fingerprint in self._unfinished for n in stage.needs
-            ):
+            has_slots = taken + max(stage.processes, 1) <= self._room.slots
+            fits = has_slots and len(self._running) < self._room.stages
+            is_ready = not any(need.fingerprint in self._unfinished for need in stage.needs)
+            if is_ready and (fits or not self._running):
                 self._waiting.remove(stage)
                 log.info("Starting: %s.", stage.name)
                 stage.begin()
