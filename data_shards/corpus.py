@@ -37,6 +37,7 @@ _SENTENCES_PER_DRAW = 10
 _BYTES_CHECKED_AHEAD = 64 * 2**20
 
 _SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
+_CHECKSUM = re.compile("[0-9a-f]{64}")
 
 
 class Corpus:
@@ -62,8 +63,7 @@ class Corpus:
             self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
             self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
             for shard in chain(*self._shards.values()):
-                if not _SHARD_NAME.fullmatch(shard.name):
-                    raise ValueError(f"'{shard.name}' is not the name of a shard in this folder")
+                _check_entry(shard)
             if _fingerprint(manifest) != self.fingerprint:
                 raise ValueError("its fingerprint does not match its content")
         except (KeyError, TypeError, ValueError) as error:
@@ -109,6 +109,17 @@ class Corpus:
     def records(self, split: str, limit: int | None = None) -> Iterator[Record]:
         """The split's first `limit` records, or all of them, in their stored order."""
         return islice(chain.from_iterable(map(self.open, self.shards(split))), limit)
+
+
+def _check_entry(shard: Shard) -> None:
+    if not _SHARD_NAME.fullmatch(shard.name):
+        raise ValueError(f"'{shard.name}' is not the name of a shard in this folder")
+    # Files in the node's cache and the teacher's are named by them.
+    for checksum in (shard.sha256, shard.index_sha256):
+        if not _CHECKSUM.fullmatch(checksum):
+            raise ValueError(f"'{checksum}' is not a SHA-256 sum")
+    if not all(isinstance(n, int) and n >= 0 for n in (shard.count, shard.size, shard.extra_draws)):
+        raise ValueError(f"the counts of {shard.name} are not whole numbers")
 
 
 def draws_of(record: Record) -> int:

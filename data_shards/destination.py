@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.errors import InputError, NewerFormatError, RunError
 from longloom.data_shards.locations import Location, remove_folder
 from longloom.data_shards.remote import RemotePath
 
@@ -83,6 +83,8 @@ def _existing_manifest(out: Location) -> dict[str, object] | None:
         return None
     try:
         return FORMAT.read(out / MANIFEST)
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{error} It is left alone, even with --overwrite.") from None
     except InputError:
         raise InputError(
             f"{out} exists and is not a corpus that this Longloom can read, so it is left alone, even with "

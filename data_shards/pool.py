@@ -21,6 +21,7 @@ Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
 Entry = tuple[str, bytes, bytes]  # A record's JSON, its key, and a digest of its exact spelling.
 
+DEFAULT_SHARES = "90/5/5"
 # More windows than the longest novels have: such a file is many books without boundaries.
 MAX_BOOK_RECORDS = 10_000
 

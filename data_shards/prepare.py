@@ -14,6 +14,7 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.pool import DEFAULT_SHARES as DEFAULT_SHARES
 from longloom.data_shards.pool import Entry, Pool, counts_to_draw, shares_to_draw
 from longloom.data_shards.readers.books import LAYOUTS, Passage, read_passages
 from longloom.data_shards.readers.folders import list_files, suffix
@@ -28,7 +29,6 @@ Source = TypeVar("Source")
 _Changes = dict[str, int]
 _Book = tuple[int, int]  # The number of its file, and its number in that file.
 
-DEFAULT_SHARES = "90/5/5"
 BOOK_SENTENCES = 10
 WRITING_PROMPTS_SENTENCES = 10
 
@@ -111,12 +111,7 @@ def prepare_books(
     """Build a corpus of windows from books: one sentence as the prompt, and the next `sentences`."""
     if layout not in (None, *LAYOUTS):
         raise InputError(f"Unknown format '{layout}'. {suggest(str(layout), LAYOUTS)}")
-    sources = {
-        name: list(
-            {file.resolve(): file for path in paths for file in list_files(Path(path), [".txt"])}.values()
-        )
-        for name, paths in zip(SPLITS, (files, val, test), strict=True)
-    }
+    sources = {name: _book_files(paths) for name, paths in zip(SPLITS, (files, val, test), strict=True)}
     shares = shares_to_draw(split, sources)
     named = _each(sources)
     every = [path for _, path in named]
@@ -136,6 +131,12 @@ def prepare_books(
             logger.info(f"{cut} file(s) were split in contiguous blocks, for lack of separate books.")
         build.write("books", (), shares, shard_size, teacher)
     return Corpus(out)
+
+
+def _book_files(paths: Sequence[Path]) -> list[Path]:
+    """Each once, however often it is named."""
+    files = (file for path in paths for file in list_files(Path(path), [".txt"]))
+    return list({file.resolve(): file for file in files}.values())
 
 
 def _each(sources: Mapping[str, Sequence[Source]]) -> list[tuple[str, Source]]:

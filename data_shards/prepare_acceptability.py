@@ -8,8 +8,7 @@ from longloom.data_shards.build import Build, Progress
 from longloom.data_shards.corpus import ACCEPTABILITY, DEFAULT_SHARD_SIZE, SPLITS, Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, locate
-from longloom.data_shards.pool import Pool, shares_to_draw
-from longloom.data_shards.prepare import DEFAULT_SHARES
+from longloom.data_shards.pool import DEFAULT_SHARES, Pool, shares_to_draw
 from longloom.data_shards.readers.acceptability import read_judgements
 from longloom.data_shards.readers.folders import list_files
 

@@ -19,7 +19,7 @@ from longloom.data_shards.corpus import (
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.pair_pool import PairPool
-from longloom.data_shards.pool import shares_to_draw
+from longloom.data_shards.pool import DEFAULT_SHARES, shares_to_draw
 from longloom.data_shards.readers.languages import UNKNOWN, Languages, agree, parse_languages
 from longloom.data_shards.readers.marks import check_marks
 from longloom.data_shards.readers.pair_lines import LineReading
@@ -34,7 +34,7 @@ from longloom.data_shards.spread import Spread, in_chunks
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SPLIT = "90/5/5"
+DEFAULT_SPLIT = DEFAULT_SHARES
 # About the size of a WMT test set. A twentieth of WMT's training data would take days to translate.
 MAX_DRAWN_PAIRS = 3000
 

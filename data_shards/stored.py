@@ -108,7 +108,7 @@ class Format:
     def read(self, path: Location) -> dict[str, Any]:
         """The document's content, without the two keys that name its format."""
         try:
-            document = json.loads(path.read_text(encoding="utf-8"))
+            document = json.loads(path.read_bytes())  # Which allows for a byte-order mark and UTF-16.
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         except (ValueError, RecursionError) as error:

@@ -134,6 +134,10 @@ def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[st
     root = read_yaml(path)
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} is no recipe. Write one 'key: value' a line.")
+    # Before any other key, which a later version may have added or reshaped.
+    for name, node in root.value:
+        if name.value == "format_version" and re.fullmatch("[0-9]{1,9}", str(node.value)):
+            RECIPE_FORMAT.check_version(path, int(node.value))
     settings: dict[str, tuple[str, Any]] = {}
     for origin, key, value in _flatten(path, root, ""):
         if key in settings:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers.folders import require_file, suffix
+from longloom.data_shards.readers.json_lines import are_mostly_objects
 from longloom.data_shards.readers.languages import UNKNOWN, Languages, language_of
 from longloom.data_shards.readers.marks import Row, Survey, check_marks, group, with_ids, without_empty_end
 from longloom.data_shards.readers.pair_json import read_entries
@@ -23,6 +24,7 @@ FORMATS = ("lines", "sgml", "xml", "jsonl", "tsv")
 
 _SAMPLE_LINES = 200
 _MARKUP = re.compile(r"<(?:[?!]|(?:\w+:)?(?:dataset|mteval|srcset|refset|tstset|doc|tmx|xliff)\b)", re.I)
+_SEGMENT_LINE = re.compile(r"^[ \t]*<seg[\s>]", re.I | re.M)  # It shows markup below a title too.
 _FORMAT_OF_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".tsv", ".csv"), "tsv"),
@@ -36,7 +38,7 @@ def detect_format(path: Path, encoding: str | None = None) -> str:
     require_file(path)
     sample = list(islice(read_lines(path, encoding), _SAMPLE_LINES))
     start = "\n".join(sample).lstrip()
-    if _MARKUP.match(start):
+    if _MARKUP.match(start) or _SEGMENT_LINE.search(start):
         if re.search(r"<(?:\w+:)?(?:dataset|src|ref|hyp)[\s>]", start, re.I) and not re.search(
             r"<(?:src|ref|tst)set\b", start, re.I
         ):
@@ -47,7 +49,7 @@ def detect_format(path: Path, encoding: str | None = None) -> str:
             return "xml"
     if format := _FORMAT_OF_SUFFIX.get(suffix(path)):
         return format
-    if _is_json_object(start.partition("\n")[0]):
+    if _is_json_object(start.partition("\n")[0]) or are_mostly_objects(sample):
         return "jsonl"
     return "tsv" if not language_of(path) and looks_like_table(sample) else "lines"
 
@@ -87,7 +89,9 @@ def read_sides(
         return _tagged_sides(path, role, format, encoding)
     if format == "tsv":
         table, column = PairTable(path, encoding, languages, role == "system"), int(role != "source")
-        rows, language = list(table.rows()), table.languages[column]
+        # A spreadsheet's last empty rows are nothing to translate.
+        rows = list(without_empty_end(table.rows()) if role == "source" else table.rows())
+        language = table.languages[column]
     else:
         rows = [Row(number, (line.strip(),)) for number, line in enumerate(read_lines(path, encoding), 1)]
         column, language = 0, language_of(path)

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,13 @@ from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
 logger = logging.getLogger(__name__)
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:.*\}\s*')
+
+
+def are_mostly_objects(lines: Sequence[str]) -> bool:
+    """Whether these are JSON Lines, whatever stands above them, and must not pass for plain text."""
+    filled = [line for line in lines if line.strip()]
+    return 2 * sum(bool(_OBJECT.fullmatch(line)) for line in filled) > len(filled)
 
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[Story]:

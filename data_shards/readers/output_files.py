@@ -12,6 +12,7 @@ from typing import Any
 from longloom.data_shards.accents import join_accents
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.folders import suffix
+from longloom.data_shards.readers.json_lines import are_mostly_objects
 from longloom.data_shards.readers.story_lines import SEPARATOR, has_title
 from longloom.data_shards.readers.text import read_lines
 
@@ -85,7 +86,8 @@ def _clean(text: str) -> str:
 def _detect_layout(source: Source, lines: Sequence[str]) -> Layout:
     path, option = source.path, source.option
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if suffix(path) in (".jsonl", ".ndjson", ".json") or (filled and _OPENS_JSON.match(filled[0][1])):
+    opens_json = filled and _OPENS_JSON.match(filled[0][1])
+    if suffix(path) in (".jsonl", ".ndjson", ".json") or opens_json or are_mostly_objects(lines):
         return Layout.JSONL
     if suffix(path) in (".csv", ".tsv"):
         raise InputError(

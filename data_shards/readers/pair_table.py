@@ -5,15 +5,22 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.delimited import badly_quoted, cut_rows
 from longloom.data_shards.readers.folders import suffix
-from longloom.data_shards.readers.languages import UNKNOWN, Languages, language_in_header, pair_in
+from longloom.data_shards.readers.languages import (
+    UNKNOWN,
+    Languages,
+    language_code,
+    language_in_header,
+    pair_in,
+)
 from longloom.data_shards.readers.marks import CLOSING, OPENING, Row
 from longloom.data_shards.readers.pair_fields import DOCUMENT, SOURCE, SYSTEM, TARGET, find_field
-from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
+from longloom.data_shards.readers.text import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +38,8 @@ class PairTable:
     ) -> None:
         self.path, self._encoding = path, encoding
         sample = list(islice(read_lines(path, encoding), _SAMPLE_LINES))
-        self._delimiter, self._header_line, self._header = _find_header(sample) or _no_header(path, sample)
+        layout = _find_header(sample, is_table=True) or _no_header(path, sample)
+        self._delimiter, self._header_line, self._header = layout
         self._is_quoted = self._delimiter != "\t" or self._has_quoted_cells()
         self._document: int | None = None
         self.languages = pair_in(path.name)
@@ -55,14 +63,13 @@ class PairTable:
         has_breaks = False
         if self._width > 3 and not self._header:
             has_breaks = any(not any(cells) for _, cells in islice(self._cells(), 100 * _SAMPLE_LINES))
-        for line, cells in self._cells():
-            if line <= self._header_line or cells == self._header:
-                continue
+        for line, cells in self._below_header():
             is_short = len(cells) == 1 and cells[0].lower() not in ("", OPENING, CLOSING)
             if is_short or (any(cells[self._width :]) and (self._header or self._width == 2)):
                 raise InputError(
                     f"{self.path}, line {line}, has {len(cells)} column(s) where {self._width} are expected. "
                     f"Put one {self._delimiter!r} between the source and the target, and none inside them."
+                    + (" If the line is a title, remove it." if is_short else "")
                 )
             if len(cells) == 1:
                 cells *= self._width
@@ -71,6 +78,12 @@ class PairTable:
             if not self._header and not has_breaks and _EUROPARL_SITTING.fullmatch(cells[2]):
                 name = f"{cells[2]}/{cells[3]}"  # The sitting and its chapter.
             yield Row(line, tuple(cells[index] for index in self._columns), name)
+
+    def _below_header(self) -> Iterator[tuple[int, list[str]]]:
+        if not self._header:
+            return self._cells()
+        rows = dropwhile(lambda row: row[0] <= self._header_line or not any(row[1]), self._cells())
+        return (row for row in rows if row[1] != self._header)  # Files joined with `cat` repeat it.
 
     def _read_header(self, wanted: Languages, of_system: bool) -> None:
         self._document = find_field(self._header, DOCUMENT)
@@ -114,18 +127,11 @@ class PairTable:
             for number, line in enumerate(lines, 1):
                 yield number, [cell.strip() for cell in line.split("\t")]
             return
-        csv.field_size_limit(MAX_LINE_CHARACTERS)
-        ended = (line.replace("\r", " ") + "\n" for line in lines)
-        reader, number = csv.reader(ended, delimiter=self._delimiter, strict=True, skipinitialspace=True), 1
         try:
-            for cells in reader:
+            for number, cells in cut_rows(lines, self._delimiter):
                 yield number, [cell.replace("\n", " ").strip() for cell in cells]
-                number = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(
-                f"{self.path}, line {number}: {error}. A cell that opens with a double quote must close with "
-                "one, and quotes inside it are doubled."
-            ) from None
+            raise badly_quoted(self.path, error) from None
 
 
 def looks_like_table(sample: list[str]) -> bool:
@@ -134,18 +140,25 @@ def looks_like_table(sample: list[str]) -> bool:
     return with_columns > len(filled) / 2 or _find_header(sample) is not None
 
 
-def _find_header(sample: list[str]) -> tuple[str, int, list[str]] | None:
-    """The delimiter, and the header's line and cells."""
-    for number, line in enumerate(sample[:_ROWS_ABOVE_HEADER], 1):
-        for delimiter in "\t,;|":
+def _find_header(sample: list[str], is_table: bool = False) -> tuple[str, int, list[str]] | None:
+    """The delimiter, and the header's line and cells. Unless `is_table`, the lines may be plain text."""
+    filled = [(number, line) for number, line in enumerate(sample, 1) if line.strip("\t,;| ")]
+    for number, line in filled[:_ROWS_ABOVE_HEADER]:
+        for delimiter in "\t" if "\t" in line.strip() else "\t,;|":
             cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
-            by_name = None not in (find_field(cells, SOURCE), find_field(cells, (*TARGET, *SYSTEM)))
-            # Codes such as "no" and "it" are words too, so they make a header only before any other pair.
-            is_first = not any(delimiter in above.strip(delimiter) for above in sample[: number - 1])
-            by_code = is_first and len(_language_columns(cells)) > 1 and " " not in "".join(cells)
-            if by_name or by_code:
+            if None not in (find_field(cells, SOURCE), find_field(cells, (*TARGET, *SYSTEM))):
                 return delimiter, number, cells
+            if len(_language_columns(cells)) > 1 and " " not in "".join(cells):
+                above = [line for line in sample[: number - 1] if delimiter in line.strip(delimiter)]
+                if not above or (is_table and not _could_be_pair(cells, above, delimiter)):
+                    return delimiter, number, cells
     return None
+
+
+def _could_be_pair(cells: list[str], above: list[str], delimiter: str) -> bool:
+    """Codes such as "no" and "it" are words too, so below another pair they make no header."""
+    has_pair = any(sum(any(map(str.isalpha, cell)) for cell in line.split("\t")) > 1 for line in above)
+    return delimiter == "\t" and has_pair and any(map(language_code, cells))
 
 
 def _no_header(path: Path, sample: list[str]) -> tuple[str, int, list[str]]:

@@ -11,7 +11,7 @@ from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers import story_lines
 from longloom.data_shards.readers.aligned import read_aligned
 from longloom.data_shards.readers.folders import list_files, suffix
-from longloom.data_shards.readers.json_lines import read_json_lines
+from longloom.data_shards.readers.json_lines import are_mostly_objects, read_json_lines
 from longloom.data_shards.readers.story import Reading, Story
 from longloom.data_shards.readers.tables import has_story_header, read_table
 from longloom.data_shards.readers.text import plain_name, read_lines
@@ -75,7 +75,7 @@ def read_stories(file: StoryFile, reading: Reading, dropped: Counter[str]) -> It
 def _detect_format(path: Path, reading: Reading) -> str:
     sample = list(islice(read_lines(path, reading.encoding), _SAMPLE_LINES))
     lines = [line.strip() for line in sample if line.strip()]
-    if lines and re.match(r'\[?\s*\{\s*"|\["|[\[{]$', lines[0]):
+    if are_mostly_objects(lines) or (lines and re.match(r'\[?\s*\{\s*"|\["|[\[{]$', lines[0])):
         return "jsonl"
     has_tabs = sum("\t" in line for line in lines) > len(lines) / 2
     if has_tabs or reading.story_columns or reading.prompt_column or has_story_header(lines, reading):

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.delimited import badly_quoted, cut_rows
 from longloom.data_shards.readers.story import (
     Columns,
     Reading,
@@ -18,12 +19,13 @@ from longloom.data_shards.readers.story import (
     field_key,
     find_columns,
 )
-from longloom.data_shards.readers.text import MAX_LINE_CHARACTERS, read_lines
+from longloom.data_shards.readers.text import read_lines
 
 DELIMITERS = ",\t;|"
 
 _SAMPLE_LINES = 500
 _ROWS_ABOVE_HEADER = 20
+_CELL_EDGE = re.compile(r'\t|[,;|]"?[^\W\d]')  # In prose, a space comes before the next word.
 
 Rows = Sequence[list[str]]
 
@@ -34,6 +36,8 @@ def read_table(path: Path, reading: Reading, dropped: Counter[str]) -> Iterator[
     if not tables[","]:
         return
     delimiter, first, columns, has_header = _layout(path, tables, reading)
+    if has_header and _has_bare_commas(tables[delimiter][first:], sample):
+        delimiter, first, columns, has_header = _layout(path, {"\t": tables["\t"]}, reading)
     rows = read_rows(path, reading, delimiter)
     if above := sum(not cells[0].lower().startswith("sep=") for _, cells in islice(rows, first)):
         dropped["title_lines"] += above
@@ -119,6 +123,14 @@ def _header_columns(row: list[str], reading: Reading) -> Columns | None:
     return find_columns(row, reading) if is_header and not by_number else None
 
 
+def _has_bare_commas(rows: Rows, lines: Sequence[str]) -> bool:
+    """A table of one column shows no delimiter. Where that is not the comma, commas are saved unquoted."""
+    header, *below = rows
+    return (
+        len(header) == 1 and any(_width(row) > 1 for row in below) and not any(map(_CELL_EDGE.search, lines))
+    )
+
+
 def _could_be_name(cell: str) -> bool:
     return len(cell.split()) <= 3 and not ends_sentence(cell)
 
@@ -158,32 +170,17 @@ def _evenness(rows: Rows, delimiter: str) -> float:
     return share + (delimiter == "\t") if share > 0.5 else 0
 
 
-def _reader(
+def _filled_rows(
     lines: Iterable[str], delimiter: str, quoted: bool, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number of its first line."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    reader = csv.reader(
-        (line.replace("\r", " ") + "\n" for line in lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=strict,
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise csv.Error(f"line {line}: {error}") from None
+    return (row for row in cut_rows(lines, delimiter, quoted, strict) if any(map(str.strip, row[1])))
 
 
 def _sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     with suppress(csv.Error):
-        return [cells for _, cells in _reader(lines, delimiter, quoted=True, strict=delimiter == "\t")]
-    return [cells for _, cells in _reader(lines, delimiter, quoted=False, strict=False)]
+        return [cells for _, cells in _filled_rows(lines, delimiter, quoted=True, strict=delimiter == "\t")]
+    return [cells for _, cells in _filled_rows(lines, delimiter, quoted=False, strict=False)]
 
 
 def read_rows(path: Path, reading: Reading, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -192,14 +189,11 @@ def read_rows(path: Path, reading: Reading, delimiter: str) -> Iterator[tuple[in
     if delimiter == "\t":
         # Spreadsheets quote the cells of a TSV file and scripts do not. Only the whole file tells which.
         try:
-            for _ in _reader(_lines(path, reading), delimiter, quoted, strict=True):
+            for _ in _filled_rows(_lines(path, reading), delimiter, quoted, strict=True):
                 pass
         except csv.Error:
             quoted = False
     try:
-        yield from _reader(_lines(path, reading), delimiter, quoted, strict=True)
+        yield from _filled_rows(_lines(path, reading), delimiter, quoted, strict=True)
     except csv.Error as error:
-        raise InputError(
-            f"{path}, {error}. A cell that opens with a double quote must close with one, and quotes "
-            "inside it are doubled."
-        ) from None
+        raise badly_quoted(path, error) from None

@@ -7,6 +7,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,9 @@ _NOT_TEXT = {
 # What other code pages look like when read as Windows-1252: whole words of accented letters, a capital or
 # a stray sign inside a word.
 _NOT_WESTERN = re.compile(r"[À-ÿ]{4,}|(?<=[a-z])[À-ÞŠŽŒŸ‚ƒ†‡ˆ‰]|(?<=[a-z])[„¡-¬¯-³¶-¿](?=[a-z])|\ufffd")
+# Without ISO 8859-1, which is declared for Windows-1252 too.
+_CODE_PAGE = re.compile(r"iso8859-(?!1$)|cp|koi8|mac|gb|big5|euc|shift")
+_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]{1,40})""")
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -142,7 +146,7 @@ def _decode(chunks: Iterator[bytes], encoding: str | None) -> Iterator[str]:
             yield chunk.decode("ascii")
         else:
             chunk += next(rest, b"")
-            yield from _decode_as(_guess_encoding(chunk), chain([chunk], rest))
+            yield from _decode_as(_guess_encoding(chunk, _declared_encoding(first)), chain([chunk], rest))
 
 
 def _decode_as(encoding: str, chunks: Iterable[bytes]) -> Iterator[str]:
@@ -170,12 +174,26 @@ def _unmarked_utf16(start: bytes) -> str | None:
     return None
 
 
-def _guess_encoding(sample: bytes) -> str:
-    """Windows-1252 if the sample reads well in it and not in UTF-8. Otherwise UTF-8, which may then fail."""
+def _declared_encoding(start: bytes) -> str | None:
+    """The code page that an XML file names."""
+    if declaration := _XML_DECLARATION.match(start):
+        with suppress(LookupError):
+            if _CODE_PAGE.match(name := codecs.lookup(declaration[1].decode()).name):
+                return name
+    return None
+
+
+def _guess_encoding(sample: bytes, declared: str | None) -> str:
+    """UTF-8 if the sample reads well in it, whatever is declared, as editors leave a declaration alone.
+
+    Otherwise the declared encoding, or Windows-1252 if it reads well in that, or UTF-8, which then fails.
+    """
     as_utf8 = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
     invalid = as_utf8.count("\ufffd") - sample.count("\ufffd".encode())
     if invalid <= _count_non_ascii(as_utf8) - invalid:
         return "utf-8"
+    if declared:
+        return declared
     western = sample.decode("cp1252", "replace")
     odd = sum(map(len, _NOT_WESTERN.findall(western)))
     return "cp1252" if odd < 0.25 * _count_non_ascii(western) else "utf-8"

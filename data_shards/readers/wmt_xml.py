@@ -20,6 +20,8 @@ def read_xml(path: Path, encoding: str | None = None) -> list[tuple[Role | None,
     text = read_whole(path, encoding)
     # Expat allows nothing before the declaration. Moving the empty lines behind it keeps the line numbers.
     text = re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", text)
+    if re.match(r"\s*[^<\s]", text):
+        raise InputError(f"{path} has text above its first tag, which XML does not allow. Remove it.")
     try:
         reader.parser.Parse(text, True)
     except expat.ExpatError as error:

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from longloom.data_shards.corpus import Corpus, write_corpus
+from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError
 
 RECORDS = [{"source": ["é" * 100 * index], "target": [str(index)]} for index in range(7)]
@@ -61,6 +62,9 @@ def test_a_damaged_shard_is_named(corpus, name, fault):
     [
         (lambda manifest: manifest["shards"]["train"][0].update(name="../other.tar"), "in this folder"),
         (lambda manifest: manifest["shards"]["train"][0].update(name="/other.tar"), "in this folder"),
+        (lambda manifest: manifest["shards"]["train"][0].update(sha256="../other"), "not a SHA-256"),
+        (lambda manifest: manifest["shards"]["train"][0].update(index_sha256="/other"), "not a SHA-256"),
+        (lambda manifest: manifest["shards"]["train"][0].update(count="3"), "whole numbers"),
         (lambda manifest: manifest["shards"]["train"].pop(), "fingerprint"),
         (lambda manifest: manifest.pop("kind"), "'kind' is missing"),
         (lambda manifest: manifest.update(shards=3), "damaged"),
@@ -74,6 +78,20 @@ def test_an_edited_manifest_is_refused(corpus, edit, message):
     path.write_text(json.dumps(manifest))
     with pytest.raises(InputError, match=message):
         Corpus(corpus.path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_that_an_editor_saved_is_read(corpus, encoding):
+    path = corpus.path / "manifest.json"
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert Corpus(corpus.path).fingerprint == corpus.fingerprint
+
+
+def test_a_newer_corpus_is_named_and_not_overwritten(corpus):
+    path = corpus.path / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match=r"version 99.*left alone"), staged(corpus.path, overwrite=True):
+        pass
 
 
 def test_wrong_names_are_explained(corpus, tmp_path):

@@ -146,3 +146,24 @@ def test_an_index_of_weights_names_nothing_outside_its_folder(tmp_path, name):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": name}}))
     with pytest.raises(InputError, match="not the name of a file in this folder"):
         weight_files(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["tokenizer_config.json", "special_tokens_map.json"])
+@pytest.mark.parametrize("key", ["fast_tokenizer_files", "vocab", "merges_file"])
+def test_a_tokenizer_names_nothing_outside_its_folder(tmp_path, file, key):
+    from longloom.trainer.models.stock_files import read_tokenizer
+    from longloom.trainer.models.vocabulary import Vocabulary
+
+    (folder := tmp_path / "model").mkdir()
+    Vocabulary.of_bytes().save(folder, 8)
+    (other := tmp_path / "tokenizer.1.0.json").write_bytes((folder / "tokenizer.json").read_bytes())
+    for name in (str(other), f"../{other.name}"):
+        (folder / file).write_text(json.dumps({key: [name] if key.endswith("s") else name}))
+        with pytest.raises(InputError, match="outside its folder"):
+            read_tokenizer(folder)
+
+
+def test_a_newer_recipe_is_refused_before_its_keys(tmp_path):
+    (file := tmp_path / "given.yaml").write_text("added: {a: {b: 1}}\nformat_version: 2", encoding="utf-16")
+    with pytest.raises(InputError, match="version 2 of the longloom-recipe format"):
+        load_recipe(str(file))

@@ -1,6 +1,8 @@
 """Opening any model through `transformers` safely: no pickle is read, and no code is run."""
 
 import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -22,6 +24,8 @@ _IGNORED_KEYS = (
     "transformers_weights",
     "task_specific_params",
 )
+# A tokenizer's settings that may be opened as files. Old ones hold a path to their map, which never is.
+_FILE_KEY = re.compile(r"vocab|merges|init_inputs|(?!special_tokens_map_).*_(?:files?|spm)")
 
 
 @contextmanager
@@ -79,7 +83,24 @@ def read_writers_config(path: Path) -> Any:
     return config
 
 
+def _files_named(settings: Path) -> Iterator[str]:
+    for key, value in json.loads(settings.read_bytes()).items() if settings.exists() else ():
+        if _FILE_KEY.fullmatch(key):
+            names = value if isinstance(value, list) else [value]
+            yield from (name for name in names if isinstance(name, str))
+
+
+def _refuse_outside_files(folder: Path) -> None:
+    """Published tokenizers name files of their author's machine, so only one that is there counts."""
+    for settings in (folder / "tokenizer_config.json", folder / "special_tokens_map.json"):
+        for name in _files_named(settings):
+            # Unlike `Path.is_file`, this raises nothing in a folder that may not be read.
+            if any(map(os.path.isfile, (str(folder / name), name))) and Path(name).name != name:
+                raise InputError(f"{settings} names '{name}', which is outside its folder. Remove that key.")
+
+
 def read_tokenizer(folder: Path) -> Any:
+    _refuse_outside_files(folder)
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
 
 
