@@ -29,8 +29,9 @@ servers: install
 	@test -x $(MINIO) || command -v minio >/dev/null || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(abspath $(VENV))/servers --channel conda-forge minio-server
 
+# Two processes: one runs the files that share a Ray, and the other the rest.
 test: lint servers
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-full: lint servers
 	$(BIN)/pytest -m ''

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -22,6 +22,7 @@ from longloom.launch import job, process_group
 from longloom.launch.background import repeating
 from longloom.launch.cluster import START_SECONDS, cores
 from longloom.launch.preemption import Preemption, stopped_at
+from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror
 from longloom.launch.worker import run_worker
 from longloom.trainer.hardware import choose_device, choose_precision, gpu_count
@@ -150,7 +151,8 @@ def _join(recipe: Recipe) -> torch.device:
         log.warning("The launcher has started %d workers, so workers=%d is not used.", ranks, recipe.workers)
     host, port = os.environ["MASTER_ADDR"], _number("MASTER_PORT")
     try:
-        process_group.join(_store(host, port, rank, ranks), rank, ranks, device, recipe.peer_timeout)
+        with nullcontext() if _number("LOCAL_RANK") else waiting("Waiting for the other workers"):
+            process_group.join(_store(host, port, rank, ranks), rank, ranks, device, recipe.peer_timeout)
     except (OSError, dist.DistError) as error:
         raise RunError(
             f"The {ranks} workers have not met at {host}:{port}: {first_line(error)[:300]} Check that every "

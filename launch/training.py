@@ -91,7 +91,8 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
             run_workers(work, placement, run.path / "error.log")
     except KeyboardInterrupt:
         if not preemption.received:
-            log.info("Stopping. The same command goes on from the last checkpoint.")
+            course = "goes on from the last checkpoint" if run.checkpoints.steps() else "starts again"
+            log.info("Stopping. The same command %s.", course)
         if not preemption.received or not run.checkpoints.steps():
             raise
     if preemption.received:

@@ -9,6 +9,7 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.readers.output_files import Layout
 from longloom.launch.output import JsonFlag, notices, print_json, results
+from longloom.launch.spinner import waiting
 
 if TYPE_CHECKING:
     from longloom.eval.human.study import Study
@@ -62,11 +63,12 @@ def export(
     _check_new(out, "--out")
     if key.exists() or out.resolve() in (key.resolve(), *key.resolve().parents):
         raise InputError(f"The key {key} must be a new file, outside {out}. Give another --key or --out.")
-    from longloom.eval.human.sheets import write_sheets
-    from longloom.eval.human.study import draw_study
-    from longloom.launch.rated_systems import read_systems
+    with waiting("Reading the systems"):
+        from longloom.eval.human.sheets import write_sheets
+        from longloom.eval.human.study import draw_study
+        from longloom.launch.rated_systems import read_systems
 
-    found = read_systems(systems, split, evaluation or [], ref, prompts, layout)
+        found = read_systems(systems, split, evaluation or [], ref, prompts, layout)
     if found.left_out:
         log.warning("%d record(s) are left out, because the files' prompts differ there.", found.left_out)
     study = draw_study(
@@ -110,19 +112,20 @@ def import_ratings(
     """Check the controls, and print wins, agreement, sign tests and errors."""
     if remaining:
         _check_new(remaining, "--remaining")
-    from longloom.data_shards.readers.folders import list_files
-    from longloom.eval.human.answers import SKIPPED, read_ratings
-    from longloom.eval.human.sheets import write_sheets
-    from longloom.eval.human.study import Study
-    from longloom.eval.human.tables import follow_up_section, human_section
-    from longloom.eval.human.votes import tally
-    from longloom.launch.comparing import print_section
+    with waiting("Reading the answers"):
+        from longloom.data_shards.readers.folders import list_files
+        from longloom.eval.human.answers import SKIPPED, read_ratings
+        from longloom.eval.human.sheets import write_sheets
+        from longloom.eval.human.study import Study
+        from longloom.eval.human.tables import follow_up_section, human_section
+        from longloom.eval.human.votes import tally
+        from longloom.launch.comparing import print_section
 
-    study = Study.read(key)
-    ratings, skipped = read_ratings(
-        study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
-    )
-    figures = tally(study, ratings)
+        study = Study.read(key)
+        ratings, skipped = read_ratings(
+            study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
+        )
+        figures = tally(study, ratings)
     figures["counts"] |= {reason: skipped[reason] for reason in SKIPPED}
     open_tasks = [task for task in study.tasks if task.id in figures["missing"]]
     written = write_sheets(open_tasks, remaining, escape_html) if remaining and open_tasks else {}
@@ -146,6 +149,7 @@ def _check_new(folder: Path, option: str) -> None:
         raise InputError(f"{option} {folder} is in use, and raters may be at work on it. Name a new folder.")
 
 
+@waiting("Recording the result")
 def _record(study: "Study", figures: dict[str, Any]) -> None:
     """The figures must name no rater."""
     from longloom.eval.analyses import HUMAN, Analysis, flattened

@@ -1,4 +1,4 @@
-"""Each edit of Table 9, worked by hand."""
+"""Each edit of Table 9, with its expected text written out."""
 
 from collections import Counter
 from itertools import combinations

@@ -105,6 +105,7 @@ def test_mlflow_learns_how_a_run_ended(plan, store, ending, status):
     assert MlflowClient(store).get_run(mirror.run_id).info.status == status
 
 
+@pytest.mark.slow
 def test_several_processes_open_a_new_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new.db"
     code = f"from longloom.launch.tracking import open_store; print(open_store({uri!r}, 'e')[1])"

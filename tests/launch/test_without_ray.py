@@ -8,14 +8,14 @@ import sys
 from tests.processes import ROOT
 
 PROGRAM = """
-import sys
+import json, sys
 
 sys.modules.update(ray=None, deepspeed=None, mlflow=None)  # Importing any of them now fails.
 import longloom
 from longloom.launch.cli import main
 
 model, texts = sys.argv[1:]
-open(texts, "w").write("The end. " + longloom.load(model).generate("Go.", max_tokens=20))
+print(json.dumps(longloom.load(model).generate("Go.", max_tokens=20)))
 for command in (["generate", model, "Go.", "--max-tokens=20"], ["score", texts, "--ref", texts]):
     try:
         main([*command, "--json"])
@@ -25,9 +25,10 @@ for command in (["generate", model, "Go.", "--max-tokens=20"], ["score", texts, 
 
 
 def test_load_generate_and_score_run_without_ray(exported, tmp_path):
+    (tmp_path / "texts.txt").write_text("It rained. The end.")
     command = [sys.executable, "-c", PROGRAM, exported, tmp_path / "texts.txt"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert done.returncode == 0, done.stderr
-    generated, scored = map(json.loads, done.stdout.splitlines())
-    assert "The end. " + generated["texts"][0] == (tmp_path / "texts.txt").read_text()
+    returned, generated, scored = map(json.loads, done.stdout.splitlines())
+    assert generated["texts"] == [returned]
     assert scored["metrics"]["b-1"] == 1

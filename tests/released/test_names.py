@@ -3,6 +3,7 @@
 from longloom.data_shards.build import Build
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.pool import Pool
+from longloom.data_shards.shards import write_shard
 
 
 def test_a_pool_is_filled_and_read_by_records(tmp_path):
@@ -13,3 +14,9 @@ def test_a_pool_is_filled_and_read_by_records(tmp_path):
         assert list(build.pool.records("train", True)) == [{"prompt": "go.", "sentences": ["we went."]}]
         assert reports == [(0, 1, "kB, reading text")]
         build.write("stories", (), {}, 10, None)
+
+
+def test_a_shard_is_written_by_itself(tmp_path):
+    shard = write_shard(tmp_path / "a.tar", [{"prompt": "Go.", "sentences": ["We went."]}])
+    assert (shard.count, shard.size) == (1, (tmp_path / "a.tar").stat().st_size)
+    assert (tmp_path / shard.index_name).exists()

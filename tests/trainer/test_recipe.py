@@ -79,7 +79,8 @@ def test_a_bad_override_is_named(override, message):
         ("seed: [1, 2]", "'seed' cannot be"),
         ("extends: mine.yaml", "extends itself"),
         ("extends: hint/rok", "hint/roc"),
-        ("hint: &a {margin: *a}", "nested too deeply"),
+        ("hint: {margin: {a: 1}}", "nested too deeply"),
+        ("hint: &a {margin: *a}", "aliases included"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, text, message):
