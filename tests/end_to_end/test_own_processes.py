@@ -33,6 +33,7 @@ def isolated():
     return LOOPBACK_ONLY
 
 
+@pytest.mark.slow
 def test_a_run_listens_on_loopback_and_ctrl_c_leaves_no_process(corpus, tmp_path):
     with running(training(corpus, "out=run", "steps=100000"), tmp_path) as job:
         job.wait_until(RunFolder(tmp_path / "run").checkpoints.steps)

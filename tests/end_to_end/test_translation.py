@@ -11,6 +11,7 @@ from longloom.trainer.models.card import TranslationCard
 from tests.samples import losses, toy_documents
 
 
+@pytest.mark.slow
 def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, records in {

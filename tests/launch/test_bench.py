@@ -37,6 +37,7 @@ def test_both_sides_take_the_same_step(task, exported, name):
         assert side.loss_without_dropout(batch) < before
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_ratio_and_memory_and_they_can_be_drawn(cli, corpus, exported, tmp_path):
     found = cli(
         "bench", "train", corpus.path, "--backbone", exported, "--cases=post-train", "--steps=2", "--json"
