@@ -40,9 +40,9 @@ def train(
     ] = None,
 ) -> None:
     """Our training step beside stock transformers on padded batches."""
-    from longloom.benchmarks.train import bench_train
-
     with _progress() as report:
+        from longloom.benchmarks.train import bench_train
+
         found = bench_train(
             [Corpus(path) for path in corpora or []],
             _names(cases),
@@ -68,9 +68,9 @@ def insertion(
     as_json: JsonFlag = False,
 ) -> None:
     """Big BIRD's step beside torch.nn.Transformer, and its decoding beside a left-to-right model."""
-    from longloom.benchmarks.insertion import bench_insertion
-
     with _progress() as report:
+        from longloom.benchmarks.insertion import bench_insertion
+
         found = bench_insertion(
             Corpus(corpus) if corpus else None,
             _names(cases),
@@ -101,9 +101,9 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Nucleus sampling of stories beside transformers and CTranslate2."""
-    from longloom.benchmarks.generate import bench_generate
-
     with _progress() as report:
+        from longloom.benchmarks.generate import bench_generate
+
         found = bench_generate(
             model,
             Corpus(corpus) if corpus else None,
@@ -128,9 +128,9 @@ def data(
     as_json: JsonFlag = False,
 ) -> None:
     """Records from shards beside stock webdataset, and finished training batches."""
-    from longloom.benchmarks.data import bench_data
-
     with _progress() as report:
+        from longloom.benchmarks.data import bench_data
+
         found = bench_data(
             Corpus(corpus), _names(cases), recipe_name=recipe, records=records, steps=steps, report=report
         )
@@ -149,9 +149,9 @@ def stack(
     as_json: JsonFlag = False,
 ) -> None:
     """A steady step under Ray, DeepSpeed and MLflow beside the bare loop."""
-    from longloom.benchmarks.stack import bench_stack
-
     with _progress() as report:
+        from longloom.benchmarks.stack import bench_stack
+
         found = bench_stack(
             Corpus(corpus) if corpus else None,
             recipe_name=recipe,
