@@ -9,10 +9,12 @@ MINIO = $(VENV)/servers/bin/minio
 install: $(INSTALLED)
 
 # torch goes first and alone, so that the rest is resolved against whichever build of it pip finds.
+# pip would compile bytecode on one core. A few packages ship files that do not compile, and never import them.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
 	touch $@
 
 demo: install
