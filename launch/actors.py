@@ -1,8 +1,8 @@
 """Evaluation actors: Ray processes apart from the workers, which share a request's records among them."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import gpu_count
 
 _RETRIES = 3
+_TICK_SECONDS = 0.5
 
 
 class _Actor:
@@ -56,39 +57,62 @@ class Actors(AbstractContextManager["Actors"]):
         import ray
 
         # They reserve no CPU: on a small machine the workers would wait for it for ever.
-        as_actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1, max_task_retries=_RETRIES)
-        actor = as_actor(_Actor)
+        actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1)(_Actor)
         return [actor.remote(index) for index in range(self._count)]
 
     def evaluate(self, request: Request, report: Callable[[float], None]) -> Findings:
         """Calls `report(records done)` twice a second or more. An exception from it ends the wait."""
-        if self._gpus:
-            self._await_places(lambda: report(0))
+        found: dict[int, Any] = {}
+
+        def tick() -> None:
+            report(len(found))
+
+        for actor in self.handles if self._gpus else ():
+            self._await_place(actor, tick)
         self._requests += 1
-        waiting = request.shares(len(self.handles))[::-1]
-        idle, running, found = list(self.handles), dict[Any, tuple[Any, range]](), dict[int, Any]()
-        while waiting or running:
-            while waiting and idle:
-                actor, share = idle.pop(), waiting.pop()
-                running[actor.measure.remote(self._requests, request, self.threads, share)] = actor, share
-            call, measured = _first_result(list(running), lambda: report(len(found)))
-            actor, share = running.pop(call)
-            idle.append(actor)
+        for share, measured in self._answers("measure", request, request.shares(len(self.handles)), tick):
             found.update(zip(share, measured, strict=True))
         in_order = [found[index] for index in range(len(found))]
-        call = idle[-1].summarise.remote(self._requests, request, self.threads, in_order)
-        return _first_result([call], lambda: report(len(found)))[1].with_warnings()
+        ((_, findings),) = self._answers("summarise", request, [in_order], tick)
+        return findings.with_warnings()
 
-    def _await_places(self, tick: Callable[[], None]) -> None:
+    def _answers(
+        self, method: str, request: Request, parts: Sequence[Any], tick: Callable[[], None]
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each part with its answer. Ray's own retries would be spent before it notices a dead node."""
+        waiting = [(part, _RETRIES) for part in reversed(parts)]
+        idle, running = list(self.handles), dict[Any, tuple[Any, Any, int]]()
+        while waiting or running:
+            while waiting and idle:
+                actor, (part, retries) = idle.pop(), waiting.pop()
+                call = getattr(actor, method).remote(self._requests, request, self.threads, part)
+                running[call] = actor, part, retries
+            actor, part, retries = running.pop(call := _first_ready(list(running), tick))
+            idle.append(actor)
+            try:
+                yield part, _result(call)
+            except _ActorLost:
+                if not retries:
+                    raise
+                waiting.append((part, retries - 1))
+                self._await_place(actor, tick)
+
+    def _await_place(self, actor: Any, tick: Callable[[], None]) -> None:
         deadline = time.monotonic() + START_SECONDS
 
         def impatient_tick() -> None:
             tick()
             if time.monotonic() > deadline:
-                raise RunError(f"No GPU came free for an actor within {START_SECONDS} s. Try again later.")
+                place = "GPU" if self._gpus else "place"
+                raise RunError(
+                    f"No {place} came free for an actor within {START_SECONDS} s. Try again later."
+                )
 
-        for handle in self.handles:
-            _first_result([handle.__ray_ready__.remote()], impatient_tick)
+        while True:
+            with suppress(_ActorLost):
+                _result(_first_ready([actor.__ray_ready__.remote()], impatient_tick))
+                return
+            time.sleep(_TICK_SECONDS)
 
     def __exit__(self, *_: object) -> None:
         import ray
@@ -97,23 +121,29 @@ class Actors(AbstractContextManager["Actors"]):
             ray.kill(handle)
 
 
-def _first_result(calls: list[Any], tick: Callable[[], None]) -> tuple[Any, Any]:
+class _ActorLost(RunError):
+    """It died or cannot be reached, and Ray will start it again."""
+
+
+def _first_ready(calls: list[Any], tick: Callable[[], None]) -> Any:
     import ray
 
     ready: list[Any] = []
+    while not ready:
+        tick()
+        ready, _ = ray.wait(calls, timeout=_TICK_SECONDS)
+    return ready[0]
+
+
+def _result(call: Any) -> Any:
+    import ray
+
     try:
-        while not ready:
-            tick()
-            ready, _ = ray.wait(calls, timeout=0.5)
-    except BaseException:
-        for call in calls:  # Else Ray announces that it will retry them when their actors are ended.
-            ray.cancel(call)
-        raise
-    try:
-        return ready[0], ray.get(ready[0])
+        return ray.get(call)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", error)
         if isinstance(cause, InputError | RunError):
             raise cause from None
-        reason = first_line(cause)
-        raise RunError(f"An evaluation actor failed: {type(cause).__name__}: {reason}") from None
+        is_lost = isinstance(error, ray.exceptions.RayActorError) and not error.actor_init_failed
+        kind = _ActorLost if is_lost else RunError
+        raise kind(f"An evaluation actor failed: {type(cause).__name__}: {first_line(cause)}") from None

@@ -26,6 +26,35 @@ def _testify(role):
         record.write(json.dumps([role, os.environ["LONGLOOM_TEST_HOST"], __file__]) + "\\n")
 
 """
+STUCK_AT_FIRST = """
+import pathlib, sys, time
+from longloom.launch import actors
+from longloom.launch.cluster import ray_cluster
+
+begun = pathlib.Path(sys.argv[1])
+
+class Work:
+    def shares(self, count): return [range(1)]
+    def evaluator(self): return self
+    def with_warnings(self): return self.found
+
+    def measure(self, indices):
+        if not begun.exists():
+            begun.touch()
+            time.sleep(3600)
+        return ["again"]
+
+    def summarise(self, found):
+        self.found = found
+        return self
+
+def report(done):
+    if begun.exists():
+        actors.START_SECONDS = int(sys.argv[2])
+
+with ray_cluster(), actors.Actors(1, gpus=1) as pool:
+    print("Found", pool.evaluate(Work(), report), flush=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -154,6 +183,27 @@ def test_a_job_waits_for_a_node_whose_gpu_its_actor_then_takes(ray, machines, ru
         finally:
             ray.kill_node(machines[2])
     assert_same_losses(tmp_path / "run", oracle["hint"])
+
+
+@pytest.mark.parametrize(
+    ("replaced", "patience", "ending"),
+    [(True, 300, "Found ['again']"), (False, 5, "No GPU came free for an actor within 5 s")],
+)
+def test_an_actor_whose_gpu_node_dies_moves_or_gives_up(ray, machines, tmp_path, replaced, patience, ending):
+    (script := tmp_path / "evaluate.py").write_text(STUCK_AT_FIRST)
+    ray.add_node(machines[2], gpus=1)
+    with ray.submit(["python", script, tmp_path / "begun", str(patience)]) as job:
+        try:
+            job.wait_until((tmp_path / "begun").exists)
+            if replaced:
+                ray.kill_node(machines[2])
+                ray.settle()
+                ray.add_node(machines[2], gpus=1)
+                job.wait_until(lambda: "Found" in job.out)
+        finally:
+            ray.kill_node(machines[2])
+        job.process.wait(timeout=300)
+        assert ending in job.out
 
 
 def test_a_job_goes_on_when_a_dead_node_is_replaced(ray, machines, runs, oracle, tmp_path):

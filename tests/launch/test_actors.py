@@ -1,9 +1,10 @@
 import logging
+import os
 from dataclasses import replace
 
 import pytest
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, RunError
 from longloom.eval.request import evaluate_here
 from longloom.eval.stories import StoryRequest
 from longloom.launch.actors import Actors
@@ -59,6 +60,22 @@ def test_an_actor_that_dies_is_replaced_and_nothing_is_lost(actors, asked):
 
     assert same(actors.evaluate(asked, kill_midway), evaluate_here(asked))
     assert not victims
+
+
+@pytest.mark.slow
+def test_a_share_that_kills_its_actor_is_tried_four_times(actors, asked, tmp_path):
+    class Deadly:
+        def shares(self, count):
+            return [range(1)]
+
+        def evaluator(self):
+            (tmp_path / f"attempt-{os.getpid()}").touch()
+            os._exit(1)
+
+    with pytest.raises(RunError, match="An evaluation actor failed"):
+        actors.evaluate(Deadly(), lambda done: None)
+    assert len(list(tmp_path.glob("attempt-*"))) == 4
+    assert same(actors.evaluate(asked, lambda done: None), evaluate_here(asked))
 
 
 def test_bad_input_found_by_an_actor_comes_back_as_it_is(actors, asked, tmp_path):
