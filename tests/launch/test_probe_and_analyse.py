@@ -23,6 +23,8 @@ from tests.compared import HOSTILE
 from tests.samples import save_model
 
 QUICK = "--no-filter", "--aspects=relatedness,negation,cause,time"
+# The oracles compute in fp32, and the default is bf16 on processors that have it.
+EXACT = "--precision=fp32", "--json"
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ def saved(file):
 
 
 def test_a_probes_figures_are_those_of_transformers_on_the_saved_examples(cli, runs, stories):
-    found = cli("probe", runs[0].path, stories.path, *QUICK, "--baseline", runs[1].path, "--json").json
+    found = cli("probe", runs[0].path, stories.path, *QUICK, "--baseline", runs[1].path, *EXACT).json
     passes, examples = [stock_pass(run.model) for run in runs], saved(found["file"])[1]
     assert {aspect: own["coherent_count"] for aspect, own in found["aspects"].items()} == {
         "relatedness": 1,
@@ -201,9 +203,9 @@ def vectors(run, prompt, sentences):
 def test_one_texts_figures_are_the_papers_definitions(cli, runs, tmp_path):
     prompt, story, run = "It began.", [*STORIES[0], "The stove did not work."], stock_pass(runs[0].model)
     picture = tmp_path / "map.png"
-    found = cli(
-        "analyse", runs[0].path, "--text", " ".join([prompt, *story]), "--out", picture, "--json"
-    ).json["text"]
+    found = cli("analyse", runs[0].path, "--text", " ".join([prompt, *story]), "--out", picture, *EXACT).json[
+        "text"
+    ]
     own, words = vectors(run, prompt, story), [tokenize(text.lower()) for text in story]
     expected = {
         name: [cosine(*two) for two in combinations(own[key], 2)]
@@ -240,7 +242,7 @@ def test_the_sentence_that_was_moved_is_the_most_out_of_place():
 def test_a_split_is_summed_up_and_is_a_texts_population(cli, runs, stories):
     text = " ".join(["Day 0 began.", *STORIES[0]])
     found, run = (
-        cli("analyse", runs[0].path, stories.path, "--text", text, "--json").json,
+        cli("analyse", runs[0].path, stories.path, "--text", text, *EXACT).json,
         stock_pass(runs[0].model),
     )
     texts = [vectors(run, f"Day {n} began.", story)["sen"] for n, story in enumerate(STORIES)]
@@ -272,6 +274,16 @@ def test_a_split_is_summed_up_and_is_a_texts_population(cli, runs, stories):
     assert [pair["state"]["z"] for pair in found["text"]["pairs"]] == pytest.approx(
         zscore(states)[:3], abs=1e-3
     )
+
+
+def test_bf16_stays_near_fp32_and_neither_is_served_the_others_figures(cli, runs, stories):
+    def figures(precision):
+        given = runs[1].path, stories.path, f"--precision={precision}", "--json"
+        probed, analysed = cli("probe", *given, *QUICK).json, cli("analyse", *given).json
+        return probed["aspects"]["time"]["incoherent_ppl"], analysed["segments"]["state"]["z"]["value"]
+
+    for exact, rounded in zip(figures("fp32"), figures("bf16"), strict=True):
+        assert rounded != exact and rounded == pytest.approx(exact, rel=0.05)
 
 
 def test_untrained_heads_are_not_drawn_and_two_sentences_have_no_z_scores(cli, task, tmp_path):
