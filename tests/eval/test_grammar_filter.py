@@ -69,7 +69,7 @@ def test_a_trained_filter_is_scored_and_opens_as_any_hub_classifier(cli, tmp_pat
     recipe = judge_recipe(corpus, tmp_path / "run", task="grammar", batch=16, micro_batch=6)
     task, stream = make_task(recipe, corpus), training_stream(recipe, corpus)
     optimizer = torch.optim.Adam((model := task.build_model()).parameters(), 2e-3)
-    for step in range(1, 61):
+    for step in range(1, 121):
         batches = task.micro_batches(stream.draws(step))
         sum(model(batch)["loss_judge"] for batch in batches).backward()
         optimizer.step()
@@ -94,7 +94,7 @@ def test_a_trained_filter_is_scored_and_opens_as_any_hub_classifier(cli, tmp_pat
 @pytest.mark.slow
 def test_the_loop_trains_a_filter(cli, shared_ray, tmp_path):
     keys = f"data={toy_corpus(cli, tmp_path).path}", f"out={tmp_path / 'run'}", "tracking.enabled=false"
-    small = "backbone=random", "steps=60", "lr=2e-3", "warmup=0", "lanes=8", "evaluation.actors=1"
+    small = "backbone=random", "steps=200", "lr=2e-3", "warmup=0", "lanes=8", "evaluation.actors=1"
     found = cli("train", "judge/grammar", *keys, *small, "--json").json["metrics"]
     assert found["accuracy"] > 0.95 and found["mcc"] > 0.8
 
