@@ -9,8 +9,7 @@ from pathlib import Path
 
 from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
 from longloom.data_shards.errors import InputError, NewerFormatError, RunError
-from longloom.data_shards.locations import Location, remove_folder
-from longloom.data_shards.remote import RemotePath
+from longloom.data_shards.locations import Location, copy_file, remove_folder, versions
 
 _STAGING_PREFIX = ".preparing-"
 _UPLOADING = ".uploading"  # Marks the remains of a broken upload as ours to replace.
@@ -20,7 +19,7 @@ _SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})(?:-[a-z]+)?-\d+\.(?:tar|idx)"
 @contextmanager
 def staged(out: Location, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder. The corpus written there moves to `out` if the block succeeds."""
-    if isinstance(out, RemotePath):
+    if not isinstance(out, Path):
         with _staged_for_upload(out, overwrite) as folder:
             yield folder
         return
@@ -45,11 +44,11 @@ def staged(out: Location, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def _staged_for_upload(out: RemotePath, overwrite: bool) -> Iterator[Path]:
+def _staged_for_upload(out: Location, overwrite: bool) -> Iterator[Path]:
     try:
         _existing_manifest(out)
         (out / _UPLOADING).touch()  # A refusal should come before the work, not after it.
-        if (out / MANIFEST).is_file() or len(out.versions()) == 1:
+        if (out / MANIFEST).is_file() or len(versions(out)) == 1:
             (out / _UPLOADING).unlink()
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
@@ -61,7 +60,7 @@ def _staged_for_upload(out: RemotePath, overwrite: bool) -> Iterator[Path]:
             raise RunError(f"Cannot upload to {out}: {error.strerror}. Run the command again.") from None
 
 
-def _upload(staging: Path, out: RemotePath, overwrite: bool) -> None:
+def _upload(staging: Path, out: Location, overwrite: bool) -> None:
     is_another = "fingerprint" in _check_overwrite(staging, out, overwrite)
     names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
     (out / _UPLOADING).touch()
@@ -72,7 +71,7 @@ def _upload(staging: Path, out: RemotePath, overwrite: bool) -> None:
         if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
             path.unlink()
     for name in (*sorted(names), MANIFEST):
-        (out / name).upload(staging / name)
+        copy_file(staging / name, out / name)
     (out / _UPLOADING).unlink()
 
 

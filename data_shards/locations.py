@@ -21,6 +21,25 @@ def absolute(name: str | Location) -> Location:
     return place.expanduser().resolve() if isinstance(place, Path) else place
 
 
+def is_writable(place: Location) -> bool:
+    """Whether its kind of storage can be written to and listed, which a web server cannot."""
+    return isinstance(place, Path) or place.is_writable
+
+
+def with_credentials(place: Location) -> str:
+    """The name by which another process opens it. It must not be shown or stored."""
+    return str(place) if isinstance(place, Path) else place.with_credentials
+
+
+def versions(folder: Location) -> dict[str, str]:
+    """Of each file in a folder, a text that changes when its content does. A folder's is empty."""
+    if isinstance(folder, Path):
+        return {
+            path.name: str(path.stat().st_mtime_ns) if path.is_file() else "" for path in folder.glob("*")
+        }
+    return folder.versions()
+
+
 def copy_file(source: Location, target: Location) -> None:
     if isinstance(source, RemotePath):
         source.copy_to(target) if isinstance(target, RemotePath) else source.download(target)

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError, NewerFormatError, reason_of
-from longloom.data_shards.locations import Location, read_from
-from longloom.data_shards.remote import RemotePath
+from longloom.data_shards.locations import Location, copy_file, read_from
 
 CACHE_REMEDY = "Give cache=FOLDER, a folder that every worker can read."
 
@@ -21,7 +20,7 @@ CACHE_REMEDY = "Give cache=FOLDER, a folder that every worker can read."
 @contextmanager
 def replacing(path: Location) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` only if the block succeeds."""
-    if isinstance(path, RemotePath):
+    if not isinstance(path, Path):
         with filling(path.parent) as folder:
             yield folder / path.name
         return
@@ -37,11 +36,11 @@ def replacing(path: Location) -> Iterator[Path]:
 @contextmanager
 def filling(folder: Location) -> Iterator[Path]:
     """Yield a local folder. Once the block has succeeded, its files are safely in `folder`."""
-    if isinstance(folder, RemotePath):
+    if not isinstance(folder, Path):
         with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
             yield Path(scratch)
             for file in Path(scratch).iterdir():
-                (folder / file.name).upload(file)
+                copy_file(file, folder / file.name)
     else:
         folder.mkdir(parents=True)
         yield folder
@@ -58,7 +57,7 @@ def finish_file(path: Path) -> None:
 
 
 def write_text(path: Location, text: str) -> None:
-    if isinstance(path, RemotePath):
+    if not isinstance(path, Path):
         path.write_text(text)
         return
     with replacing(path) as scratch:
@@ -66,7 +65,7 @@ def write_text(path: Location, text: str) -> None:
 
 
 def append_text(path: Location, text: str) -> None:
-    if isinstance(path, RemotePath):  # An object store cannot append.
+    if not isinstance(path, Path):  # An object store cannot append.
         path.write_text(read_from(path).decode() + text)
         return
     with path.open("a", encoding="utf-8") as file:

@@ -14,9 +14,8 @@ from safetensors.numpy import save
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
+from longloom.data_shards.locations import Location, is_writable, versions
 from longloom.data_shards.node_cache import node_cache
-from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import CACHE_REMEDY, file_sha256, make_cache_folder, replacing
 from longloom.data_shards.stream import Entry
@@ -59,7 +58,7 @@ class TeacherCache:
             report(done := done + shard.count, total)
 
     def prefetch(self, shards: Iterable[Shard]) -> None:
-        if isinstance(self.folder, RemotePath):
+        if not isinstance(self.folder, Path):
             for shard in shards:
                 node_cache().prefetch(self._file(shard), self._key(shard), self._check)
 
@@ -81,12 +80,8 @@ class TeacherCache:
     def _key(self, shard: Shard) -> str:
         """Of the node's copy. Two machines may round differently, so another cache's file is no stand-in."""
         file = self._file(shard)
-        if (
-            file.name not in self._versions
-            and isinstance(self.folder, RemotePath)
-            and self.folder.is_writable
-        ):
-            self._versions = self.folder.versions()
+        if file.name not in self._versions and is_writable(self.folder):
+            self._versions = versions(self.folder)
         return hashlib.sha256(f"{file} {self._versions.get(file.name)}".encode()).hexdigest()
 
     @contextmanager
@@ -102,8 +97,8 @@ class TeacherCache:
             raise InputError(f"A file in {self.folder} is damaged. Delete that folder, and train again.")
 
     def _missing(self, shards: Sequence[Shard]) -> list[Shard]:
-        if isinstance(self.folder, RemotePath) and self.folder.is_writable:
-            present = self.folder.versions()  # One request, where asking for each would take minutes.
+        if not isinstance(self.folder, Path) and is_writable(self.folder):
+            present = versions(self.folder)  # One request, where asking for each would take minutes.
             return [shard for shard in shards if self._file(shard).name not in present]
         return [shard for shard in shards if not self._holds(self._file(shard))]
 

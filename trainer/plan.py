@@ -9,9 +9,8 @@ from typing import Any
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location, absolute
+from longloom.data_shards.locations import Location, absolute, is_writable, with_credentials
 from longloom.data_shards.node_cache import local_folder
-from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
@@ -127,11 +126,10 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         )
 
     def settled(name: str) -> str:
-        place = absolute(name)
-        return place.with_credentials if isinstance(place, RemotePath) else str(place)
+        return with_credentials(absolute(name))
 
     cache = recipe.cache
-    if not cache and isinstance(corpus.path, RemotePath) and not corpus.path.is_writable:
+    if not cache and not is_writable(corpus.path):
         cache = str(RunFolder(recipe.out).cache)
 
     def model(name: str) -> str:

@@ -17,9 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 from longloom import configs
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, first_line, suggest
-from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.locations import Location, copy_file, locate
 from longloom.data_shards.readers.yaml_files import file_named, read_yaml
-from longloom.data_shards.remote import RemotePath
 from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
 
@@ -36,10 +35,10 @@ def bundled_recipes() -> dict[str, Path]:
 
 def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
     """A recipe by path or bundled name, with `key=value` overrides applied and every value checked."""
-    if isinstance(place := locate(name), RemotePath):
+    if not isinstance(place := locate(name), Path):
         with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
             try:
-                place.download(copy := Path(scratch, place.name))
+                copy_file(place, copy := Path(scratch, place.name))
                 return load_recipe(copy, overrides)
             except FileNotFoundError:
                 raise InputError(f"There is no recipe at {place}. Check the address.") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import absolute
+from longloom.data_shards.locations import absolute, is_writable
 from longloom.eval.judges import check_judge
 from longloom.eval.scoring import MODEL_METRICS
 from longloom.launch.studies.design import Design
@@ -88,7 +88,7 @@ class Graph:
             mark = fingerprint_of(mark, tuning_mark(recipe))  # A run folder holds one tuned model.
         if not isinstance(stage := self._stages.get(mark), Train):
             title = f"{phase} {system}" + ("" if phase == JUDGE_PHASE else f", seed {recipe.seed}")
-            is_read_only = not isinstance(corpus.output, Path) and not corpus.output.is_writable
+            is_read_only = not is_writable(corpus.output)
             cache = recipe.cache or (address(design.out / "cache") if is_read_only else None)
             recipe = replace(
                 recipe,

@@ -12,7 +12,7 @@ import typer
 
 from longloom.data_shards.corpus import MANIFEST, Corpus
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.locations import Location, absolute, locate
+from longloom.data_shards.locations import Location, absolute, locate, with_credentials
 from longloom.data_shards.stored import file_sha256
 from longloom.data_shards.teacher_cache import TeacherCache
 from longloom.launch.commands.corpora import prepare
@@ -79,7 +79,7 @@ class Prepare(Stage):
 
 
 def address(place: Location) -> str:
-    return str(place) if isinstance(place, Path) else place.with_credentials
+    return with_credentials(place)
 
 
 def _command(kind: str) -> Any:

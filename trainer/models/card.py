@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.locations import Location, is_writable, locate
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format
 from longloom.trainer.checkpoint import OPTIMIZER
@@ -169,7 +169,7 @@ def locate_model(path: str | Location) -> Location:
     given = locate(path)
     if isinstance(given, Path):
         given = given.expanduser()
-    elif not given.is_writable:
+    elif not is_writable(given):
         raise InputError(
             f"A model cannot be read from the web server {given}. Give a folder or an s3:// one."
         )
