@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -19,15 +20,30 @@ CACHE_REMEDY = "Give cache=FOLDER, a folder that every worker can read."
 
 @contextmanager
 def replacing(path: Location) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` only if the block succeeds."""
+    """Yield a scratch path, which takes the place of `path` only if the block succeeds.
+
+    A new file gets the mode that the umask gives, and a replaced one keeps its own. A stream is written to.
+    """
     if not isinstance(path, Path):
         with filling(path.parent) as folder:
             yield folder / path.name
         return
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    if is_stream(path):
+        with tempfile.TemporaryDirectory(prefix="longloom-") as private:
+            yield Path(private, path.name)
+            _pour(Path(private, path.name), path)
+        return
+    scratch = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        if path.exists():
+            scratch.touch(0o600)  # The file may be private, and so is its successor from the start.
+            mode = path.stat().st_mode
+        else:
+            scratch.touch()
+            mode = scratch.stat().st_mode
         yield scratch
         finish_file(scratch)
+        set_mode(scratch, mode)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -44,16 +60,47 @@ def filling(folder: Location) -> Iterator[Path]:
     else:
         folder.mkdir(parents=True)
         yield folder
-        for file in folder.iterdir():
+        # safetensors writes for its owner alone, whatever the umask. The new folder shows what that is.
+        mode = folder.stat().st_mode & 0o666
+        for file in filter(Path.is_file, folder.rglob("*")):
             finish_file(file)
+            set_mode(file, mode)
 
 
 def finish_file(path: Path) -> None:
-    """Flush a file to disk, and let those read it who may read its folder: safetensors lets no one else."""
-    with suppress(OSError):  # Some shared file systems have no modes.
-        path.chmod(path.stat().st_mode | path.parent.stat().st_mode & 0o044)
+    """Flush a file to disk."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # Some shared file systems have no modes.
+        path.chmod(mode & 0o777)
+
+
+def is_stream(path: Location) -> bool:
+    """Whether it is a pipe, a device or an open file such as /dev/stdout, which must not be replaced."""
+    if not isinstance(path, Path):
+        return False
+    return path.exists() and (_descriptor(path) is not None or not (path.is_file() or path.is_dir()))
+
+
+def _descriptor(path: Path) -> int | None:
+    """Of this process's open file that an existing path stands for."""
+    descriptors = Path("/dev/fd").resolve()
+    while path.parent.resolve() != descriptors:
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name) if path.name.isdecimal() else None
+
+
+def _pour(file: Path, stream: Path) -> None:
+    # Opened anew by its name, a file behind /dev/stdout would be emptied, though the shell's >> appends.
+    descriptor = _descriptor(stream)
+    opened = stream.open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb")
+    with opened as target, file.open("rb") as source:
+        shutil.copyfileobj(source, target)
 
 
 def write_text(path: Location, text: str) -> None:

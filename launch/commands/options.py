@@ -27,6 +27,9 @@ Relatedness = Annotated[
     str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
 ]
 Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric order.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace what is in the way, unless the command reads it.")
+]
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
