@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
 from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics.families import Rows
 from longloom.eval.rescoring import recover_statistics
 from longloom.eval.scoring import Scores
-from longloom.trainer.lease import check_leases
 from longloom.trainer.recipe import ASPECTS
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.lease import Busy, is_held
 from longloom.data_shards.locations import absolute
 from longloom.eval.kinds import request_of_run
 from longloom.launch.actors import Actors
@@ -17,7 +18,6 @@ from longloom.launch.job import close_record
 from longloom.launch.preemption import Preemption
 from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror, missing_store
-from longloom.trainer.lease import Busy, is_held
 from longloom.trainer.plan import Run
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from longloom.data_shards.lease import is_held
 from longloom.eval.request import evaluate_here
 from longloom.launch import job
 from longloom.launch.actors import Actors
@@ -17,7 +18,6 @@ from longloom.launch.ray_data import spreading
 from longloom.launch.ray_training import Placement, place_workers, run_workers, settle_precision
 from longloom.launch.spinner import waiting
 from longloom.launch.worker import run_worker
-from longloom.trainer.lease import is_held
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder

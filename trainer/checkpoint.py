@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, NewerFormatError, RunError, reason_of
+from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location, move_folder, remove_folder
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format, file_sha256, filling
-from longloom.trainer.lease import check_leases
 
 log = logging.getLogger(__name__)
 

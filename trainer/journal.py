@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.data_shards.stored import append_text, finish_file
-from longloom.trainer.lease import check_leases
 from longloom.trainer.metrics_log import as_line
 from longloom.trainer.run_folder import RunFolder
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location, absolute, is_writable, with_credentials
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.deepspeed_settings import read_settings
-from longloom.trainer.lease import check_leases
 from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, locate_model
 from longloom.trainer.recipe import Judges, Recipe, fixed_differences

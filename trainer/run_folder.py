@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError, reason_of
+from longloom.data_shards.lease import check_leases, lease
 from longloom.data_shards.locations import Location, copy_file, locate, move_folder, read_from, remove_folder
 from longloom.data_shards.retries import without_waiting
 from longloom.data_shards.stored import Format, filling
 from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints, Progress
 from longloom.trainer.export_description import describe_export
-from longloom.trainer.lease import check_leases, lease
 from longloom.trainer.metrics_log import MetricsLog
 from longloom.trainer.models.card import CARD, Card
 

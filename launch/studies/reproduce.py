@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError, reason_of
+from longloom.data_shards.lease import lease
 from longloom.data_shards.stored import check_writable
 from longloom.eval.comparison import Comparison, compare
 from longloom.launch.cluster import (
@@ -29,7 +30,6 @@ from longloom.launch.studies.room import find_room
 from longloom.launch.studies.scheduler import Scheduler, Tell, longest_way_first
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import slug
-from longloom.trainer.lease import lease
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

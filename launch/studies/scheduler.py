@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
+from longloom.data_shards.lease import is_held
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.launch.output import progress
 from longloom.launch.preemption import Preemption
@@ -20,7 +21,6 @@ from longloom.launch.studies.room import Room
 from longloom.launch.studies.runs import Train
 from longloom.launch.studies.stage import Place, Stage
 from longloom.trainer.allocator import keep_freed_memory
-from longloom.trainer.lease import is_held
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

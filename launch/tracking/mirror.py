@@ -9,6 +9,7 @@ from typing import Any
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
+from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.launch.background import repeating
@@ -24,7 +25,6 @@ from longloom.launch.tracking.store import (
     tracking_uri,
     upload,
 )
-from longloom.trainer.lease import check_leases
 from longloom.trainer.recipe import keys
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
