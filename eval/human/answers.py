@@ -4,17 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers.named_columns import read_named
-from longloom.eval.human.sheets import ANSWERS
+from longloom.eval.human.sheets import ANSWERS, ANSWERS_FORMAT
 from longloom.eval.human.study import ERRORS, QUESTIONS, Study
 
 _NAMES = {
     "task": ("task", "Input.task"),
     "rater": ("WorkerId", "_worker_id", "rater", "Answer.rater"),
     "answered": ("answered",),
+    "browser": ("browser_id",),
+    "version": ("format_version",),
     "status": ("AssignmentStatus",),
     **{name: (f"Answer.{name}", name) for name in ANSWERS},
 }
@@ -39,6 +42,8 @@ class Rating:
     verdicts: list[Verdict]
     answered: str
     """When, in ISO 8601, if the page saved it."""
+    browser: str
+    """The page's random id for this name in one browser, if the page saved it."""
     place: str
 
 
@@ -47,25 +52,46 @@ def read_ratings(
 ) -> tuple[list[Rating], Counter[str]]:
     """In the order of their times, or else of the files, with the numbers of the rows that add none."""
     known, skipped = {task.id for task in study.tasks}, Counter[str]()
-    ratings: dict[tuple[str, str], Rating] = {}
-    for rating in (rating for file in files for rating in _read(file, encoding, skipped)):
-        if rating.task not in known:
-            raise InputError(
-                f"{rating.place} is for the task '{rating.task[:40]}', which this study lacks. Check the key."
-            )
-        earlier = ratings.setdefault(key := (rating.task, rating.rater.casefold()), rating)
-        if earlier.verdicts == rating.verdicts:
-            skipped["repeated"] += earlier is not rating
-        elif earlier.answered and rating.answered and earlier.answered != rating.answered:
-            ratings[key] = max(earlier, rating, key=lambda own: own.answered)
-            skipped["revised"] += 1
-        else:
-            raise InputError(
-                f"{earlier.place} and {rating.place} differ, and both are by '{rating.rater}' on "
-                f"{rating.task}. Keep one, or name two raters in the column rater."
-            )
-    has_times = all(rating.answered for rating in ratings.values())
-    return sorted(ratings.values(), key=lambda rating: rating.answered if has_times else ""), skipped
+    rows: dict[tuple[str, str], list[Rating]] = {}
+    for file in files:
+        for rating in _read(file, encoding, skipped):
+            if rating.task not in known:
+                raise InputError(
+                    f"{rating.place} is for the task '{rating.task[:40]}', which this study lacks. "
+                    "Check the key."
+                )
+            rows.setdefault((rating.task, rating.rater.casefold()), []).append(rating)
+    ratings = [_last_word(own, skipped) for own in rows.values()]
+    if all(rating.answered for rating in ratings):
+        ratings.sort(key=lambda rating: rating.answered)
+    return ratings, skipped
+
+
+def _last_word(rows: Sequence[Rating], skipped: Counter[str]) -> Rating:
+    """Of one name's rows on one task, the first that holds the latest answers."""
+    for one, other in combinations(rows, 2):
+        _check_one_rater(one, other)
+    latest = max(rows, key=lambda row: row.answered)
+    agreeing = [row for row in rows if row.verdicts == latest.verdicts]
+    skipped["repeated"] += len(agreeing) - 1
+    skipped["revised"] += len(rows) - len(agreeing)
+    return agreeing[0]
+
+
+def _check_one_rater(one: Rating, other: Rating) -> None:
+    """Only one of the two will count, which must not cost a second person's rating."""
+    if one.browser and other.browser and one.browser != other.browser:
+        raise InputError(
+            f"{one.place} and {other.place} are both by '{other.rater}' on {other.task}, but from two "
+            "browsers. If they are two people, give one of them another name in the column rater. If they "
+            "are one, empty the column browser_id in that rater's files, and the later answer counts."
+        )
+    is_ordered = one.answered and other.answered and one.answered != other.answered
+    if one.verdicts != other.verdicts and not is_ordered:
+        raise InputError(
+            f"{one.place} and {other.place} differ, and both are by '{other.rater}' on {other.task}. "
+            "Keep one, or name two raters in the column rater."
+        )
 
 
 def _read(file: Path, encoding: str | None, skipped: Counter[str]) -> Iterator[Rating]:
@@ -74,6 +100,8 @@ def _read(file: Path, encoding: str | None, skipped: Counter[str]) -> Iterator[R
             f"{file} has no header with the column task. Give the answers that the page saved, or tasks.csv "
             "filled in."
         )
+    for version in {cells.get("version", "") for _, cells in rows} - {""}:
+        ANSWERS_FORMAT.check_version(file, int(version) if version.isdecimal() else version)
     if lacking := [name for name in ANSWERS if rows and name not in rows[0][1]]:
         raise InputError(f"{file} has no column {', '.join(lacking)}. Add it, empty if nobody ticked it.")
     named = {cells["rater"] for _, cells in rows if cells.get("rater")}
@@ -87,7 +115,8 @@ def _read(file: Path, encoding: str | None, skipped: Counter[str]) -> Iterator[R
             raise InputError(f"{place} names no rater. Write who rated it in a column named rater.")
         else:
             rater, verdicts = cells["rater"] or min(named), [_verdict(cells, n, place) for n in (1, 2)]
-            yield Rating(cells["task"].lower(), rater, verdicts, cells.get("answered", ""), place)
+            answered, browser = cells.get("answered", ""), cells.get("browser", "")
+            yield Rating(cells["task"].lower(), rater, verdicts, answered, browser, place)
 
 
 def _verdict(cells: Mapping[str, str], number: int, place: str) -> Verdict:

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import secrets
 from base64 import b64encode
 from collections.abc import Sequence
 from hashlib import sha256
@@ -10,7 +11,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from longloom.data_shards.stored import write_text
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import Format, write_text
 from longloom.eval.findings import digest
 from longloom.eval.human.study import QUESTIONS, Task
 from longloom.eval.report.spreadsheet import escape
@@ -18,24 +20,31 @@ from longloom.eval.report.spreadsheet import escape
 ANSWERS = tuple(
     name for n in (1, 2) for name in (*(f"{q}_{n}" for q in QUESTIONS), f"errors_{n}a", f"errors_{n}b")
 )
+ANSWERS_FORMAT = Format("longloom-answers", 2)
+"""Of the file that the page saves. Version 1 has neither the column `browser_id` nor `format_version`."""
+FILES = {"page": "rate.html", "csv": "tasks.csv"}
 _HERE = Path(__file__).parent
 
 
-def write_sheets(tasks: Sequence[Task], folder: Path, as_html: bool) -> dict[str, str]:
+def write_sheets(
+    tasks: Sequence[Task], folder: Location, as_html: bool, *, is_remaining: bool = False
+) -> dict[str, str]:
     """Returns each file's path. `as_html` escapes the CSV's texts as HTML."""
+    # A browser keeps answers under the sheet's id. Tasks that are asked again must open unanswered, even
+    # if they are all of an earlier sheet's, whereas a study that is exported again keeps its progress.
+    sheet = secrets.token_hex(3) if is_remaining else digest([task.id for task in tasks])
     folder.mkdir(parents=True, exist_ok=True)
-    files = {"page": folder / "rate.html", "csv": folder / "tasks.csv"}
-    write_text(files["page"], _page(tasks))
-    write_text(files["csv"], _table(tasks, as_html))
-    return {kind: str(path) for kind, path in files.items()}
+    write_text(folder / FILES["page"], _page(tasks, sheet))
+    write_text(folder / FILES["csv"], _table(tasks, as_html))
+    return {kind: str(folder / name) for kind, name in FILES.items()}
 
 
-def _page(tasks: Sequence[Task]) -> str:
+def _page(tasks: Sequence[Task], sheet: str) -> str:
     templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     shown = [{"id": t.id, "pairs": [{"prompt": p.prompt, "texts": p.texts} for p in t.pairs]} for t in tasks]
     return templates.get_template("page.html").render(
-        data={"sheet": digest([task.id for task in tasks]), "columns": ANSWERS, "tasks": shown},
+        data={"sheet": sheet, "version": ANSWERS_FORMAT.version, "columns": ANSWERS, "tasks": shown},
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )

@@ -4,10 +4,10 @@ import random
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location
 from longloom.data_shards.pool import text_key
 from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import Format
@@ -50,11 +50,11 @@ class Study:
     """The first meets each of the others. One that came from a run folder has its `run` and `step`."""
     tasks: list[Task]
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Location) -> None:
         KEY_FORMAT.write(path, asdict(self))
 
     @classmethod
-    def read(cls, path: Path) -> "Study":
+    def read(cls, path: Location) -> "Study":
         content = KEY_FORMAT.read(path)
         try:
             tasks = [

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from longloom.eval.human.study import ERRORS, QUESTIONS
-from longloom.eval.human.votes import OUTCOMES
-from longloom.eval.report.section import Section, Table, figure, p_value, stars
+from longloom.eval.human.votes import OUTCOMES, unmeasured
+from longloom.eval.report.section import LEVELS, MISSING, Section, Table, figure, p_value, significance
 
 _LISTED = 20
+_HEADINGS = {"win": "Win", "lose": "Lose", "tie": "Tie", "kappa": "κ", "p": "p"}
 _UNUSED = {
     "unanswered": "row(s) have no answer",
     "repeated": "row(s) repeat a rater's own answers, and count once",
@@ -19,18 +20,17 @@ _UNUSED = {
 
 
 def human_section(figures: Mapping[str, Any]) -> Section:
-    tables, counts = [], figures["counts"]
+    tables, counts, reasons = [], figures["counts"], []
+    comparisons = {other: dict(found) for other, found in figures["comparisons"].items()}
     for question in QUESTIONS:
         rows = []
-        for other, found in figures["comparisons"].items():
-            own, name = found[question], f"{figures['system']} vs. {other}"
-            rates = (figure(own[outcome], ".1%") for outcome in OUTCOMES)
-            rows.append(
-                [name, str(found["pairs"]), *rates, figure(own["kappa"]), p_value(own["p"]) + stars(own["p"])]
-            )
-        tables.append(
-            Table(question.capitalize(), ["Systems", "Pairs", "Win", "Lose", "Tie", "κ", "p"], rows)
-        )
+        for other, found in comparisons.items():
+            name, missing = f"{figures['system']} vs. {other}", unmeasured(found[question], figures["raters"])
+            # An import that an earlier release stored has a p of 1 where there was nothing to test.
+            found[question] = found[question] | dict.fromkeys(missing)
+            rows.append([name, str(found["pairs"]), *_cells(found[question])])
+            reasons += _reasons(f"the {question} of {name}", missing)
+        tables.append(Table(question.capitalize(), ["Systems", "Pairs", *_HEADINGS.values()], rows))
     rows = [
         [name, str(own["texts"]), *(figure(own[e], ".1%") for e in ERRORS)]
         for name, own in figures["errors"].items()
@@ -39,10 +39,28 @@ def human_section(figures: Mapping[str, Any]) -> Section:
     notes = [
         f"{counts['complete']} of {counts['tasks']} pairs count, having {figures['raters']} valid ratings. "
         f"{counts['rejected']} of {counts['ratings']} ratings failed their control.",
-        "Each pair is decided by majority. κ is Fleiss', and p is from a two-sided sign test without ties.",
+        f"Win, lose and tie are the shares of pairs for {figures['system']}, each decided by majority. "
+        "κ is Fleiss' agreement between the raters: 0 is chance, and 1 is full agreement. p is from a "
+        f"two-sided sign test without ties: * is p < {LEVELS[0]}, and ** is p < {LEVELS[1]}. "
+        "↓ means that fewer errors are better.",
+        *reasons,
     ]
-    shown = {key: figures[key] for key in ("system", "counts", "comparisons", "errors")}
+    shown = {key: figures[key] for key in ("system", "counts", "errors")} | {"comparisons": comparisons}
     return Section(f"human-{figures['study']}", f"Human study {figures['study'][:6]}", shown, tables, notes)
+
+
+def _cells(outcomes: Mapping[str, Any]) -> list[str]:
+    p, test = outcomes["p"], MISSING
+    if p is not None:
+        test = p_value(p) + significance(p, outcomes["win"] - outcomes["lose"], lower_is_better=False)
+    return [*(figure(outcomes[outcome], ".1%") for outcome in OUTCOMES), figure(outcomes["kappa"]), test]
+
+
+def _reasons(subject: str, missing: Mapping[str, str]) -> list[str]:
+    headings: dict[str, list[str]] = {}
+    for key, reason in missing.items():
+        headings.setdefault(reason, []).append(_HEADINGS[key])
+    return [f"{MISSING} for {subject} ({', '.join(own)}): {reason}." for reason, own in headings.items()]
 
 
 def follow_up_section(figures: Mapping[str, Any]) -> Section:

@@ -1,7 +1,7 @@
 """From ratings to a study's figures: controls, majority votes, agreement and the sign test."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,23 @@ def fleiss_kappa(counts: Sequence[Sequence[int]]) -> float | None:
     return float((observed - expected) / (1 - expected)) if expected < 1 else None
 
 
-def sign_test(wins: int, losses: int) -> float:
-    """Two-sided and exact. Ties play no part."""
-    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
+def sign_test(wins: int, losses: int) -> float | None:
+    """Two-sided and exact. Ties play no part, so with ties alone there is nothing to test."""
+    if not wins + losses:
+        return None
+    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+
+
+def unmeasured(outcomes: Mapping[str, float | None], raters: int) -> dict[str, str]:
+    """Why each of one question's figures that is missing could not be measured."""
+    if outcomes["tie"] is None:
+        return dict.fromkeys(outcomes, "no pair has all its valid ratings")
+    reasons = {}
+    if outcomes["kappa"] is None:
+        reasons["kappa"] = "agreement takes two raters or more" if raters < 2 else "all votes are alike"
+    if outcomes["tie"] == 1:
+        reasons["p"] = "every pair is a tie, which the sign test leaves out"
+    return reasons
 
 
 def control_fault(task: Task, rating: Rating) -> str | None:
@@ -67,6 +81,10 @@ def tally(study: Study, ratings: Sequence[Rating]) -> dict[str, Any]:
             "surplus": sum(max(0, len(own) - study.raters) for own in valid.values()),
         },
         "comparisons": comparisons,
+        "unmeasured": {
+            other: {q: unmeasured(own[q], study.raters) for q in QUESTIONS}
+            for other, own in comparisons.items()
+        },
         "errors": {name: _errors(rated, name) for name in study.systems},
         "rejected": rejected,
         "missing": {id: study.raters - len(valid[id]) for id in tasks if len(valid[id]) < study.raters},
@@ -80,8 +98,7 @@ def _outcomes(rated: Sequence[_Rated], system: str, question: str) -> dict[str, 
         counts.append(votes := [choices.count(choice) for choice in (side, 1 - side, None)])
         decided[OUTCOMES[int(np.argmax(votes))] if 2 * max(votes) > len(choices) else "tie"] += 1
     rates = {outcome: decided[outcome] / len(rated) if rated else None for outcome in OUTCOMES}
-    p = sign_test(decided["win"], decided["lose"]) if rated else None
-    return rates | {"kappa": fleiss_kappa(counts), "p": p}
+    return rates | {"kappa": fleiss_kappa(counts), "p": sign_test(decided["win"], decided["lose"])}
 
 
 def _errors(rated: Sequence[_Rated], system: str) -> dict[str, Any]:

@@ -3,7 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-ABSENT, NOT_COMPARABLE = "–", "n/c"
+ABSENT = "–"
+"""The figure was not asked for."""
+MISSING = "n/a"
+"""It was asked for, and could not be measured."""
+NOT_COMPARABLE = "n/c"
+BETTER, WORSE = "better", "worse"
 LEVELS = (0.05, 0.01)
 
 
@@ -30,9 +35,23 @@ def stars(p: float | None) -> str:
     return "*" * sum(p is not None and p < level for level in LEVELS)
 
 
+def verdict(p: float | None, difference: float | None, lower_is_better: bool | None) -> str:
+    """A word for a significant difference, and nothing for any other."""
+    if not stars(p) or not difference:
+        return ""
+    if lower_is_better is None:
+        return "lower" if difference < 0 else "higher"
+    return BETTER if (difference < 0) == lower_is_better else WORSE
+
+
+def significance(p: float | None, difference: float | None, lower_is_better: bool | None) -> str:
+    """What follows a figure in plain text, such as `** worse`."""
+    return f"{stars(p)} {verdict(p, difference, lower_is_better)}".rstrip()
+
+
 def p_value(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def figure(value: float | None, style: str = ".2f") -> str:
-    return ABSENT if value is None else format(value, style)
+    return MISSING if value is None else format(value, style)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from longloom.eval.report.section import ABSENT, NOT_COMPARABLE, p_value, stars
+from longloom.eval.report.section import ABSENT, NOT_COMPARABLE, p_value, stars, verdict
 from longloom.eval.score_table import Cell, Column, Comparison
 
 OTHER_SCALE = "†"
@@ -49,6 +49,8 @@ class Shown:
     value: str
     is_best: bool
     stars: str
+    verdict: str
+    """How it differs from the baseline, if it does so significantly."""
     interval: str
     spread: str
     difference: str
@@ -57,6 +59,10 @@ class Shown:
     p_holm: str
     paper: str
 
+    @property
+    def marked(self) -> str:
+        return f"{self.value}{self.stars} {self.verdict}".rstrip()
+
 
 def show(column: Column, cell: Cell) -> Shown:
     metric, score, gap = column.metric, cell.score, cell.gap
@@ -64,6 +70,7 @@ def show(column: Column, cell: Cell) -> Shown:
         value=number(metric, score.value) if score else NOT_COMPARABLE if cell.estimate else ABSENT,
         is_best=cell.is_best,
         stars=stars(cell.p_holm),
+        verdict=verdict(cell.p_holm, gap.difference, column.lower_is_better) if gap else "",
         interval=_interval(metric, score.low, score.high) if score else "",
         spread=f"±{number(metric, score.seed_sd)}" if score and score.seed_sd is not None else "",
         difference=number(metric, gap.difference, "+") if gap else "",

@@ -84,7 +84,8 @@ def assert_is_the_worked_table(found):
     )
     assert coherence["kappa"] == pytest.approx(inter_rater.fleiss_kappa(COUNTS))
     assert coherence["p"] == pytest.approx(binomtest(4, 5).pvalue)
-    assert found["comparisons"]["Quokka"]["fluency"] == {"win": 0, "lose": 0, "tie": 1, "kappa": None, "p": 1}
+    fluency = found["comparisons"]["Quokka"]["fluency"]
+    assert fluency == {"win": 0, "lose": 0, "tie": 1, "kappa": None, "p": None}
     assert found["errors"]["Quokka"] == {
         "texts": 6,
         "repetition": 0,
@@ -102,7 +103,7 @@ def test_kappa_and_the_sign_test_equal_statsmodels_and_scipy(pairs):
     expected = inter_rater.fleiss_kappa(counts) if max(wins, losses, ties) < 4 * len(pairs) else None
     assert fleiss_kappa(counts) == pytest.approx(expected)
     assert sign_test(wins, losses) == pytest.approx(
-        binomtest(wins, wins + losses).pvalue if wins + losses else 1
+        binomtest(wins, wins + losses).pvalue if wins + losses else None
     )
 
 
