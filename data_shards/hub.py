@@ -1,10 +1,11 @@
 """Whether a model of the Hugging Face hub is on this machine already, and fetching one that is not."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
 
 BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 TEACHER_FILES = ("modules.json", "model.safetensors")
@@ -17,11 +18,51 @@ _VOCABULARIES = (
 _TOKENIZER_SETTINGS = ("vocab.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
 
+def split_revision(name: str) -> tuple[str, str | None]:
+    """A name on the hub may end in @ and a commit, a branch or a tag."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
+
+
+def is_commit(revision: str | None) -> bool:
+    return re.fullmatch("[0-9a-f]{40}", revision or "") is not None
+
+
+def pinned(name: str) -> str:
+    """The name with the commit that it stands for on this machine, if the hub's cache has the model."""
+    repository, revision = split_revision(name)
+    if is_commit(revision):
+        return name
+    folder = cached_folder(name, ["config.json"]) or cached_folder(name, ["modules.json"])
+    return f"{repository}@{folder.name}" if folder else name
+
+
+def why_not_fetched(name: str, error: BaseException) -> str:
+    """The cause and the remedy, for an error of the hub's client or of a library that calls it."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, GatedRepoError | RepositoryNotFoundError):
+        cause = cause.__cause__
+    if isinstance(cause, GatedRepoError):
+        return (
+            f"It is gated. Accept its terms at https://huggingface.co/{split_revision(name)[0]}, and set "
+            "HF_TOKEN to a token of that account, on every node."
+        )
+    if cause:
+        return "The hub knows no such model. Check its name or, if it is private, set HF_TOKEN."
+    return f"{first_line(error).rstrip('.')}. Check its name, or give a folder that holds the model."
+
+
 def cached_folder(name: str, files: Iterable[str]) -> Path | None:
     """Its folder in the hub's cache, if that has all the files. No request is made."""
     from huggingface_hub import try_to_load_from_cache
 
-    found = [try_to_load_from_cache(name, file) for file in files]
+    repository, revision = split_revision(name)
+    try:
+        found = [try_to_load_from_cache(repository, file, revision=revision) for file in files]
+    except ValueError:  # Not a name that the hub could have.
+        return None
     return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
 
 
@@ -51,7 +92,11 @@ def fetch_backbone(name: str, weights: bool = True) -> Path:
     """Neither code nor pickled weights are fetched."""
     from huggingface_hub import snapshot_download
 
+    repository, revision = split_revision(name)
     # These first, so that a download which is cut short never looks whole to `cached_backbone`.
-    snapshot_download(name, allow_patterns=[*_VOCABULARIES, *_TOKENIZER_SETTINGS])
+    first = snapshot_download(
+        repository, revision=revision, allow_patterns=[*_VOCABULARIES, *_TOKENIZER_SETTINGS]
+    )
     wanted = [WEIGHTS, _WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
-    return Path(snapshot_download(name, allow_patterns=["config.json", *wanted]))
+    commit = Path(first).name
+    return Path(snapshot_download(repository, revision=commit, allow_patterns=["config.json", *wanted]))

@@ -1,16 +1,18 @@
 """The teacher: a sentence-transformers model that says how alike two sentences are."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from longloom.data_shards.errors import InputError, first_line
-from longloom.data_shards.hub import TEACHER_FILES, cached_folder
+from longloom.data_shards.hub import TEACHER_FILES, cached_folder, split_revision, why_not_fetched
+from longloom.data_shards.identity import is_folder_identity, model_identity
 
 DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+_MOST_CHARACTERS_IN_A_TOKEN = 100
 
 
 class Teacher:
@@ -20,24 +22,30 @@ class Teacher:
 
         logging.disable_progress_bar()
         logging.set_verbosity_error()
-        self.name = name
-        options = {"device": device, "model_kwargs": {"use_safetensors": True}}
+        if is_folder_identity(name):
+            raise InputError(
+                f"The teacher is the folder '{name}', which is no longer where it was, or has changed. "
+                "Name it with --teacher, or for `train` with teacher=."
+            )
+        folder = Path(name).expanduser()
+        source, revision = (str(folder), None) if folder.is_dir() else split_revision(name)
+        options = {"device": device, "revision": revision, "model_kwargs": {"use_safetensors": True}}
         try:
             try:
                 # A cached teacher must not cost a request to the hub.
-                self._model = SentenceTransformer(name, local_files_only=True, **options)
+                self._model = SentenceTransformer(source, local_files_only=True, **options)
             except (OSError, ValueError):
-                self._model = SentenceTransformer(name, **options)
+                self._model = SentenceTransformer(source, **options)
         except Exception as error:  # The hub's client, transformers and safetensors share no base class.
-            reason = first_line(error)
+            reason = first_line(error) if folder.is_dir() else why_not_fetched(name, error)
             raise InputError(
-                f"Cannot load the teacher '{name}': {reason} Name a sentence-transformers model with "
-                "safetensors weights, on the hub or in a folder."
+                f"Cannot load the teacher '{name}': {reason} It must be a sentence-transformers model with "
+                "safetensors weights."
             ) from None
 
     def embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
         """Unit vectors, [sentences, width], so that a dot product is a cosine."""
-        vectors = self._model.encode(list(sentences), normalize_embeddings=True, show_progress_bar=False)
+        vectors = self._model.encode(self._cut(sentences), normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)
 
     def tokens(self, sentences: Sequence[str]) -> list[list[str]]:
@@ -46,7 +54,7 @@ class Teacher:
     def embed_words(self, sentences: Sequence[str]) -> list[tuple[list[str], NDArray[np.float32]]]:
         """Each sentence's tokens that hold a letter or a digit, and their unit vectors in its context."""
         tokenizer, found = self._model.tokenizer, []
-        for output in self._model.encode(list(sentences), output_value=None, show_progress_bar=False):
+        for output in self._model.encode(self._cut(sentences), output_value=None, show_progress_bar=False):
             tokens = tokenizer.convert_ids_to_tokens(output["input_ids"].tolist())
             special = set(tokenizer.all_special_tokens) - {tokenizer.unk_token}
             rows = [i for i, t in enumerate(tokens) if t not in special and any(map(str.isalnum, t))]
@@ -54,16 +62,32 @@ class Teacher:
             found.append(([tokens[row] for row in rows], vectors / np.linalg.norm(vectors, axis=1)[:, None]))
         return found
 
+    def _cut(self, sentences: Sequence[str]) -> list[str]:
+        """The teacher reads only so many tokens, but would tokenise all of a sentence first."""
+        window = self._model.max_seq_length
+        return [
+            sentence[: window * _MOST_CHARACTERS_IN_A_TOKEN] if window else sentence for sentence in sentences
+        ]
+
 
 def fetch_teacher(name: str) -> None:
     """Make sure that the teacher can be had. One in the hub's cache is spared the seconds of loading it."""
-    with suppress(ValueError):  # Not a name that the hub could have.
-        if cached_folder(name, TEACHER_FILES):
-            return
-    load_teacher(name)
+    if Path(name).expanduser().is_dir() or not cached_folder(name, TEACHER_FILES):
+        load_teacher(name)
+
+
+def teacher_identity(name: str) -> str:
+    """Its name in signatures and cache keys. A teacher that is not on this machine yet is fetched."""
+    if "@" not in model_identity(name):
+        fetch_teacher(name)
+    return model_identity(name)
+
+
+def load_teacher(name: str, device: str | None = None) -> Teacher:
+    """The named teacher. It is loaded again only if it has changed."""
+    return _loaded(name, device, model_identity(name))
 
 
 @cache
-def load_teacher(name: str, device: str | None = None) -> Teacher:
-    """The named teacher, loaded once in a process."""
+def _loaded(name: str, device: str | None, identity: str) -> Teacher:
     return Teacher(name, device)

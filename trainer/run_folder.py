@@ -21,7 +21,7 @@ from longloom.trainer.models.card import CARD, Card
 log = logging.getLogger(__name__)
 
 RUN_FORMAT = Format("longloom-run", 1)
-EVALUATION_FORMAT = Format("longloom-evaluation", 1)
+EVALUATION_FORMAT = Format("longloom-evaluation", 2)  # Version 2 has metrics that are missing.
 ANALYSIS_FORMAT = Format("longloom-analysis", 1)
 SECONDS_FOR_ORPHANS_TO_END = 120  # The workers of a job that was killed take a while to notice.
 _SECONDS_FOR_A_FILE_TO_SHOW = 5

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from longloom.data_shards.errors import InputError, first_line
-from longloom.data_shards.hub import WEIGHTS, cached_backbone, fetch_backbone
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.hub import WEIGHTS, cached_backbone, fetch_backbone, why_not_fetched
 from longloom.trainer.models.architecture import Architecture
 from longloom.trainer.models.encoder_decoder import EncoderDecoder
 from longloom.trainer.models.vocabulary import Vocabulary
@@ -32,10 +32,9 @@ def find_backbone(name: str, weights: bool = True) -> Path:
         log.info("Fetching %s.", name)
         return fetch_backbone(name, weights)
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-        reason = first_line(error)
         raise InputError(
-            f"The backbone '{name}' is no folder and cannot be fetched from the hub: {reason} "
-            "Check its name, or give a folder that holds the model."
+            f"The backbone '{name}' is no folder and cannot be fetched from the hub. "
+            + why_not_fetched(name, error)
         ) from None
 
 
