@@ -78,7 +78,10 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
     alike = [system for system in scored if cells[system.name].is_comparable]
     common_signature(metric, [(system.name, system.runs[0]) for system in (anchor, *alike)])
     for system in scored:
-        cells[system.name].estimate = estimate(metric, system.runs)
+        cell = cells[system.name]
+        cell.missing = _why_missing(metric, system)
+        if not cell.missing:
+            cell.estimate = estimate(metric, system.runs)
     if anchor.name == baseline:
         _test(column, [system for system in alike if system is not anchor], anchor)
     _rank(column, [cells[system.name] for system in alike if not system.is_reference])
@@ -88,6 +91,14 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
         if any(cell.paper for cell in cells.values()):
             column.objection = paper.objection(metric, settings_of(column.signature))
     return column
+
+
+def _why_missing(metric: str, system: System) -> str:
+    """A mean over the other seeds would hide those that failed."""
+    reasons = [run.missing[metric] for run in system.runs if metric in run.missing]
+    if 0 < len(reasons) < len(system.runs):
+        return f"{reasons[0]} That is so for {len(reasons)} of the {len(system.runs)} seeds."
+    return reasons[0] if reasons else ""
 
 
 def _test(column: Column, systems: Sequence[System], baseline: System) -> None:

@@ -11,9 +11,8 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import write_text
-from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics.families import Rows
-from longloom.eval.rescoring import recover_statistics
+from longloom.eval.rescoring import recover_scores, upgrade_scores
 from longloom.eval.scoring import Scores
 from longloom.trainer.recipe import ASPECTS
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
@@ -39,7 +38,7 @@ def digest_of_texts(records: Iterable[object]) -> str:
 class Findings:
     step: int
     settings: dict[str, Any]
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, float | None] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
     intervals: dict[str, list[float]] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
@@ -48,6 +47,8 @@ class Findings:
     """Each metric's row for each text, from which intervals and paired tests are made."""
     test_set: str = ""
     """A digest of the evaluated records' text. Empty if the evaluation was stored without one."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """For each metric that is None, why it could not be measured."""
 
     @classmethod
     def read(cls, run: RunFolder, name: str) -> "Findings":
@@ -62,18 +63,18 @@ class Findings:
             if samples.exists():  # As bytes, whose lines do not end at a U+2028 in a text.
                 findings.samples = [json.loads(line) for line in samples.read_bytes().splitlines()]
             if findings.samples and "statistics" not in stored:
-                findings._recover_statistics()
+                findings._revise(recover_scores(findings))
+            if "missing" not in stored:  # Version 1.
+                findings._revise(upgrade_scores(findings))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{samples} is damaged ({error}). Restore it from a copy.") from None
         return findings
 
-    def _recover_statistics(self) -> None:
-        self.statistics = recover_statistics(self.samples, self.metrics, self.signatures)
-        for name, rows in self.statistics.items():
-            if name not in self.intervals and (
-                bounds := interval_between_texts(name, [self.metrics[name]], [rows])
-            ):
-                self.intervals[name] = bounds
+    def _revise(self, scores: Scores) -> None:
+        for name in scores.metrics:
+            self.intervals.pop(name, None)
+            self.statistics.pop(name, None)
+        self.add(scores)
 
     def add(self, scores: Scores) -> None:
         self.metrics |= scores.metrics
@@ -81,6 +82,7 @@ class Findings:
         self.intervals |= scores.intervals
         self.counts |= scores.counts
         self.statistics |= scores.statistics
+        self.missing |= scores.missing
 
     def figures(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("samples", "statistics")}

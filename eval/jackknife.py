@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from longloom.eval import bootstrap
 from longloom.eval.metrics import distinct
-from longloom.eval.metrics.families import Rows, Scale, distinct_order, family_of
+from longloom.eval.metrics.families import Rows, Scale, distinct_order, family_of, measured_texts
 from longloom.eval.metrics.tally import Tally
 
 
@@ -58,8 +58,9 @@ def critical_t(freedom: float) -> float:
 
 
 def interval_between_texts(metric: str, values: Sequence[float], runs: Sequence[Rows]) -> list[float] | None:
-    """The 95% interval of the mean of the runs' values. One text alone has none."""
-    family, texts, value = family_of(metric), len(runs[0]), fmean(values)
+    """The 95% interval of the mean of the runs' values. One measured text alone has none."""
+    family, value = family_of(metric), fmean(values)
+    texts = min(measured_texts(metric, rows) for rows in runs)
     if texts < 2:
         return None
     if family.scale is Scale.RESAMPLED:

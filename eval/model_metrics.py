@@ -16,10 +16,11 @@ from longloom.eval.findings import digest
 from longloom.eval.metrics import heads
 from longloom.eval.metrics.families import Rows
 from longloom.eval.metrics.judged import Verdict
-from longloom.eval.metrics.perplexity import perplexity, scored_bytes, story_loss
-from longloom.eval.metrics.tally import add_rows, ratio
+from longloom.eval.metrics.perplexity import scored_bytes, story_loss
 from longloom.eval.scoring import Scores
 from longloom.trainer.decoding.storyteller import Storyteller, Written
+
+_TOO_FEW_PAIRS = "The texts hold no two pairs of sentences that the head should score differently."
 
 
 @dataclass
@@ -89,7 +90,7 @@ def model_scores(
     if "ppl" in metrics:
         losses = [m.loss for m in found if m.loss]
         settings = f"vocabulary:{teller.layout.vocabulary.name}|markers:no|{limit}"
-        scores.add("ppl", perplexity(losses), [list(loss) for loss in losses], settings)
+        scores.measure("ppl", [list(loss) for loss in losses], settings)
         counts["scored_tokens"] = sum(tokens for _, tokens in losses)
     if "bpb" in metrics:
         _add_bits_per_byte(scores, found, teller.precision)
@@ -98,8 +99,8 @@ def model_scores(
         ("order-auc", heads.auc_rows, [m.order for m in found], "texts:shuffled"),
     ):
         if scored := [text for text in texts if text is not None]:
-            rows = rows_of(scored)
-            scores.add(name, ratio(add_rows(rows)), rows, f"{settings}|{limit}")
+            reason = "" if heads.varies(scored, 1) else _TOO_FEW_PAIRS
+            scores.measure(name, rows_of(scored), f"{settings}|{limit}", reason=reason)
             counts["sentence_pairs"] = sum(text.shape[1] for text in scored)
     return scores
 
@@ -110,7 +111,7 @@ def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], precision: str
     # Two vocabularies run out of room at different places, and then score different texts.
     is_whole = sizes == [len(" ".join(m.record["sentences"]).encode()) for m in found]
     text = "whole" if is_whole else f"cut-{digest(sizes)}"
-    scores.add("bpb", ratio(add_rows(rows)), rows, f"text:{text}|markers:no|precision:{precision}")
+    scores.measure("bpb", rows, f"text:{text}|markers:no|precision:{precision}")
     scores.counts["scored_bytes"] = int(sum(sizes))
     if lossy := sum(not m.scored_bytes[1] for m in found if m.scored_bytes):
         scores.counts["misspelt_references"] = lossy

@@ -39,7 +39,7 @@ class System:
 
 @dataclass
 class Cell:
-    """A system's score. It has no estimate if the system lacks the metric."""
+    """A system's score. It has no estimate if the system lacks the metric, or if that is `missing`."""
 
     estimate: Estimate | None = None
     signature: str = ""
@@ -49,6 +49,8 @@ class Cell:
     gap: Gap | None = None
     p_holm: float | None = None
     paper: str = ""
+    missing: str = ""
+    """Why the metric could not be measured, if it could not."""
 
     @property
     def score(self) -> Estimate | None:
@@ -106,6 +108,7 @@ def _figures(column: Column, name: str) -> dict[str, Any]:
     found, gap = cell.estimate, cell.gap
     return {
         **{key: found and getattr(found, key) for key in ("value", "low", "high", "seeds", "seed_sd")},
+        "missing": cell.missing or None,
         "comparable": found and cell.is_comparable,
         "best": cell.is_best,
         "difference": gap and gap.difference,

@@ -1,23 +1,20 @@
 """The metrics that need only text, by name, each with the signature of how it was computed."""
 
-import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from statistics import fmean
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
 from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
-from longloom.eval.metrics.families import Rows
+from longloom.eval.metrics.families import Rows, family_of, measured_texts, why_missing
 from longloom.eval.metrics.judged import Verdict, judge_signatures, judge_texts, rows_of
+from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
 from longloom.trainer.recipe import ASPECTS, Judges
-
-log = logging.getLogger(__name__)
 
 PAPER_METRICS = ("b-1", "b-2", "lr-2", "lr-5", "sr-1", "sr-10", "d-4")
 MODEL_METRICS = ("ppl", "bpb", "similarity-r", "order-auc")
@@ -30,22 +27,35 @@ _LONG_NAMES = {"bleu": "b", "distinct": "d", "dist": "d"}
 class Scores:
     """Stories' `counts` are `texts`, `empty`, `under_four_tokens` and, with an SR-n, `under_two_sentences`.
 
-    `intervals` holds the two ends of a 95% interval, for the metrics that have one. `statistics` holds each
-    metric's row for each text.
+    A metric with nothing to measure is None, and `missing` says why. `intervals` holds the two ends of a 95%
+    interval, for the metrics that have one. `statistics` holds each measured metric's row for each text.
     """
 
-    metrics: dict[str, float]
+    metrics: dict[str, float | None]
     signatures: dict[str, str]
     counts: dict[str, int]
     intervals: dict[str, list[float]] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.statistics: dict[str, Rows] = {}  # No field, so that `asdict` gives the figures alone.
 
-    def add(self, name: str, value: float, rows: Rows, settings: str) -> None:
-        self.metrics[name], self.signatures[name], self.statistics[name] = value, f"{name}|{settings}", rows
-        if bounds := interval_between_texts(name, [value], [rows]):
+    def measure(
+        self, name: str, rows: Rows, settings: str, *, interval: bool = True, reason: str = ""
+    ) -> None:
+        """Add a metric from its row for each text. `reason` replaces the usual one if it is missing."""
+        self.signatures[name] = f"{name}|{settings}"
+        if not measured_texts(name, rows):
+            self.metrics[name] = None
+            self.missing[name] = reason or why_missing(name)
+            return
+        value = family_of(name).formula(add_rows(rows))
+        self.metrics[name], self.statistics[name] = value, rows
+        if interval and (bounds := interval_between_texts(name, [value], [rows])):
             self.intervals[name] = bounds
+
+    def add(self, name: str, value: float, rows: Rows, settings: str) -> None:
+        self.measure(name, rows, settings)
 
 
 def metric_names(names: Sequence[str]) -> list[str]:
@@ -106,7 +116,7 @@ def score_texts(
 ) -> Scores:
     """Score texts, given without their prompts. `references[i]` holds all the references of `texts[i]`.
 
-    Only B-n reads the references, and only SR-n and the judges the prompts. Every value is finite.
+    Only B-n reads the references, and only SR-n and the judges the prompts.
     `judged` holds the result of `judge_texts`, for a caller that has it already.
     """
     names = check_metrics(metrics)
@@ -127,14 +137,13 @@ def score_texts(
         judged = judge_texts(names, judges, scorer.prompts, texts, device)
     for name in names:
         if name in signatures:
-            rows = rows_of(name, judged[name], signatures[name])
-            value = fmean(probability for probability, _ in rows) if rows else 0.0
+            rows = rows_of(name, texts, judged[name], signatures[name])
             if cut := sum(verdict.truncated for verdict in judged[name]):
                 scores.counts[f"cut_for_{name}"] = cut
-            scores.add(name, value, rows, f"{signatures[name]}|{scorer.prompted}")
+            scores.measure(name, rows, f"{signatures[name]}|{scorer.prompted}")
         else:
             family, n = _parse(name)
-            scores.add(name, *families[family](n))
+            scores.measure(name, *families[family](n))
     return scores
 
 
@@ -154,7 +163,7 @@ def _check_references(references: Sequence[Sequence[str]] | None) -> None:
 
 @dataclass
 class _Scorer:
-    """Holds what several metrics share. A family's method returns its value, its rows and its settings."""
+    """Holds what several metrics share. A family's method returns its rows and its settings."""
 
     texts: Sequence[str]
     references: Sequence[Sequence[str]]
@@ -183,10 +192,7 @@ class _Scorer:
             for prompt, text in zip(self.prompts, self.texts, strict=True)
         ]
         embed = load_teacher(self.teacher, self.device).embed
-        cosines = list(semantic_repetition.largest_cosines(stories, embed, self.pairs))
-        if not any(cosines):
-            log.warning("No text has two sentences, so SR-n has nothing to compare and is given as 0.")
-        return cosines
+        return list(semantic_repetition.largest_cosines(stories, embed, self.pairs))
 
     @property
     def prompted(self) -> str:
@@ -202,28 +208,26 @@ class _Scorer:
             counts["under_two_sentences"] = sum(not cosines for cosines in self.cosines)
         return counts
 
-    def bleu(self, n: int) -> tuple[float, Rows, str]:
+    def bleu(self, n: int) -> tuple[Rows, str]:
         examples = zip(self.tokens, self.reference_tokens, strict=True)
         overlaps = [bleu.overlap(text, references, n) for text, references in examples]
         sizes = sorted({len(own) for own in self.references}) or [0]
         each = str(sizes[0]) if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
         settings = f"references:{each}|smoothing:none|{self._TOKEN_SETTINGS}"
-        return bleu.corpus_bleu(overlaps), [text.row for text in overlaps], settings
+        return [text.row for text in overlaps], settings
 
-    def lexical(self, n: int) -> tuple[float, Rows, str]:
+    def lexical(self, n: int) -> tuple[Rows, str]:
         occurrences = [lexical_repetition.most_occurrences(text) for text in self.tokens]
-        value = lexical_repetition.lexical_repetition(occurrences, n)
-        rows: Rows = [[int(count >= n), 1] for count in occurrences]
-        return value, rows, f"ngram:{lexical_repetition.ORDER}|{self._TOKEN_SETTINGS}"
+        rows = lexical_repetition.rows(occurrences, n)
+        return rows, f"ngram:{lexical_repetition.ORDER}|{self._TOKEN_SETTINGS}"
 
-    def distinct(self, n: int) -> tuple[float, Rows, str]:
+    def distinct(self, n: int) -> tuple[Rows, str]:
         ngrams = [count_ngrams(text, n) for text in self.tokens]
         settings = f"texts:{len(self.texts)}|{self._TOKEN_SETTINGS}"
-        return distinct.distinct(ngrams), distinct.rows(ngrams), settings
+        return distinct.rows(ngrams), settings
 
-    def semantic(self, n: int) -> tuple[float, Rows, str]:
+    def semantic(self, n: int) -> tuple[Rows, str]:
         from longloom.data_shards.sentences import SPLITTER
 
-        value = semantic_repetition.semantic_repetition(self.cosines, n)
-        rows = [[fmean(cosines[:n]), 1] if cosines else [0.0, 0] for cosines in self.cosines]
-        return value, rows, f"teacher:{self.teacher}|splitter:{SPLITTER}|{self.prompted}"
+        rows = semantic_repetition.rows(self.cosines, n)
+        return rows, f"teacher:{self.teacher}|splitter:{SPLITTER}|{self.prompted}"

@@ -13,7 +13,7 @@ from longloom.data_shards.errors import InputError
 from longloom.eval.bootstrap import Gap
 from longloom.eval.findings import Findings
 from longloom.eval.jackknife import Jackknife, critical_t, interval_between_texts
-from longloom.eval.metrics.families import Rows, distinct_order, family_of
+from longloom.eval.metrics.families import Rows, distinct_order, family_of, measured_texts
 from longloom.eval.permutation import permutation_variance
 
 _ROUNDING = 1e-12
@@ -36,20 +36,27 @@ def lower_is_better(metric: str) -> bool | None:
 
 
 def estimate(metric: str, runs: Sequence[Findings]) -> Estimate:
-    """`runs` are one system's seeds on the same texts. Without statistics, or with one text, no interval."""
+    """`runs` are one system's seeds on the same texts. Without statistics, or with one text, no interval.
+
+    A metric that is missing in any run has no estimate, and is an error.
+    """
     values, rows = _values(metric, runs), _statistics(metric, runs)
     low, high = (interval_between_texts(metric, values, rows) if rows else None) or (None, None)
     return Estimate(fmean(values), low, high, len(runs), stdev(values) if len(runs) > 1 else None)
 
 
 def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Findings]) -> Gap | None:
-    """`system` minus `baseline`, each a list of seeds. None without statistics, or with one text.
+    """`system` minus `baseline`, each a list of seeds. None where it is missing, or without the
+    statistics of two texts.
 
     A difference must hold for other texts and, where there are several seeds, for other seeds too. The
     more cautious of those two t-tests gives p and the interval.
     """
     rows = _statistics(metric, [*system, *baseline])
-    if not rows or (texts := len(rows[0])) < 2:
+    if not rows:
+        return None
+    texts = min(measured_texts(metric, own) for own in rows)
+    if texts < 2:
         return None
     values = _values(metric, system), _values(metric, baseline)
     sides = rows[: len(system)], rows[len(system) :]
@@ -58,7 +65,9 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
     paired = float(((ours.effects.mean(0) - theirs.effects.mean(0)) ** 2).sum())
 
     tests = [(paired, texts - 1.0)]
-    if (n := distinct_order(metric)) and all(len(run.samples) == texts for run in (*system, *baseline)):
+    if (n := distinct_order(metric)) and all(
+        len(run.samples) == len(rows[0]) for run in (*system, *baseline)
+    ):
         written = [[[story["text"] for story in run.samples] for run in side] for side in (system, baseline)]
         tests = [(permutation_variance(written[0], written[1], n, difference), texts - 1.0)]
     if len(rows) > 2:
@@ -113,7 +122,13 @@ def _least_p(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
 def _values(metric: str, runs: Sequence[Findings]) -> list[float]:
     if not runs or any(metric not in run.metrics for run in runs):
         raise InputError(f"Not every run has been scored on {metric}. Evaluate each with --metrics {metric}.")
-    return [run.metrics[metric] for run in runs]
+    values = []
+    for run in runs:
+        value = run.metrics[metric]
+        if value is None:
+            raise InputError(f"{metric} could not be measured. {run.missing[metric]} Leave it out.")
+        values.append(value)
+    return values
 
 
 def _statistics(metric: str, runs: Sequence[Findings]) -> list[Rows] | None:

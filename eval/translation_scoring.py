@@ -6,8 +6,9 @@ from functools import cache
 from itertools import chain
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.bootstrap import Gap, interval, paired_gap
+from longloom.eval.bootstrap import Gap, paired_gap
 from longloom.eval.metrics import sacre
+from longloom.eval.metrics.families import measured_texts
 from longloom.eval.metrics.repeated_ngrams import repeated_ngrams
 from longloom.eval.metrics.tally import Sentences, Tally
 from longloom.eval.scoring import Scores, is_story_metric, metric_names
@@ -68,14 +69,9 @@ def score_translations(
         "empty": sum(not sentence.strip() for document in documents for sentence in document),
         "empty_references": sum(not each.strip() for own in references for each in chain(*own)),
     }
-    resample = intervals and sum(map(bool, documents)) > 1
-    scores = Scores(
-        {name: tally.value for name, tally in tallies.items()},
-        {name: f"{name}|{tally.settings}" for name, tally in tallies.items()},
-        counts,
-        {name: interval(tally) for name, tally in tallies.items()} if resample else {},
-    )
-    scores.statistics = {name: [list(row) for row in tally.rows] for name, tally in tallies.items()}
+    scores = Scores({}, {}, counts)
+    for name, tally in tallies.items():
+        scores.measure(name, [list(row) for row in tally.rows], tally.settings, interval=intervals)
     return scores
 
 
@@ -87,12 +83,19 @@ def compare_translations(
     *,
     language: str = "",
 ) -> dict[str, Gap]:
-    """Each metric's gap, `documents` minus `baseline`, by a paired bootstrap over documents."""
+    """Each metric's gap, `documents` minus `baseline`, by a paired bootstrap over documents.
+
+    A metric has none unless it measures two documents or more of each system.
+    """
     names = check_translation_metrics(metrics)
     ours, theirs = (_tallies(system, references, names, language) for system in (documents, baseline))
     if sum(map(bool, documents)) < 2:
         raise InputError("A paired test resamples documents, and there is only one. Give two or more.")
-    return {name: paired_gap(ours[name], theirs[name]) for name in names}
+    return {
+        name: paired_gap(ours[name], theirs[name])
+        for name in names
+        if min(measured_texts(name, side[name].rows) for side in (ours, theirs)) > 1
+    }
 
 
 def _tallies(

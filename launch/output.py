@@ -26,6 +26,8 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def _cell(value: object) -> str:
+    if value is None:
+        return "n/a"
     if not isinstance(value, float):
         return str(value)
     return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
@@ -41,16 +43,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_scores(
-    metrics: Mapping[str, float],
+    metrics: Mapping[str, float | None],
     signatures: Mapping[str, str],
     counts: Mapping[str, int],
     intervals: Mapping[str, Sequence[float]] | None = None,
+    missing: Mapping[str, str] | None = None,
 ) -> None:
     print_table(
         ("metric", "value", "signature"), [(name, metrics[name], signatures[name]) for name in metrics]
     )
     for name, (low, high) in (intervals or {}).items():
         results.print(f"95% interval of {name}: {low:.4f} to {high:.4f}")
+    for name, reason in (missing or {}).items():
+        results.print(f"{name} is n/a. {reason}")
     results.print(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items()))
 
 

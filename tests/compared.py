@@ -1,6 +1,5 @@
 """Evaluations of made-up texts, and run folders that hold them. Nothing is trained."""
 
-import math
 import random
 
 from longloom.eval.comparison import Entry
@@ -53,13 +52,11 @@ def story_findings(
     references = [[sample["reference"]] for sample in samples]
     scores = score_texts([sample["text"] for sample in samples], ["b-1,lr-2,d-4"], references=references)
 
-    def add(name, rows, settings, then=float):
-        scores.add(name, then(sum(row[0] for row in rows) / sum(row[1] for row in rows)), rows, settings)
-
+    add = scores.measure
     add("sr-1", [[draw.uniform(0.4, 0.8), 1] for _ in samples], f"teacher:{teacher}")
     add("order", [[draw.uniform(0.5, 1), 1] for _ in samples], "judge:0123|accuracy:0.812")
     if loss:
-        add("ppl", [[12 * draw.gauss(loss, 0.1), 12] for _ in samples], f"vocabulary:{vocabulary}", math.exp)
+        add("ppl", [[12 * draw.gauss(loss, 0.1), 12] for _ in samples], f"vocabulary:{vocabulary}")
     sampling = {"top_p": top_p, "seed": seed}
     findings = Findings(step, _settings(split, size, sampling=sampling, teacher=teacher), samples=samples)
     findings.test_set = digest_of_texts(references)

@@ -38,12 +38,17 @@ def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
 
 
 def corpus_bleu(overlaps: Sequence[Overlap]) -> float:
-    """From 0 to 1. There is no smoothing, so an order without a match makes it 0."""
-    return from_counts(add_rows([text.row for text in overlaps])) if overlaps else 0.0
+    return from_counts(add_rows([text.row for text in overlaps]))
+
+
+def has_ngrams(row: Sequence[float]) -> bool:
+    """Whether a text and its references have n-grams of the highest order, so that some could match."""
+    n = len(row) // 2 - 1
+    return min(row[:2]) >= n or row[1 + n] > 0
 
 
 def from_counts(counts: Sequence[float]) -> float:
-    """The score of a sum of rows."""
+    """The score of a sum of rows, from 0 to 1. There is no smoothing: an order without a match makes it 0."""
     (length, reference_length), n = counts[:2], len(counts) // 2 - 1
     matches, totals = counts[2 : 2 + n], counts[2 + n :]
     if 0 in matches:

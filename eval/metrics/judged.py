@@ -51,10 +51,12 @@ def judge_texts(
     return {name: load_judge(path, name, device).verdicts(prompts, texts) for name, path in paths.items()}
 
 
-def rows_of(name: str, verdicts: Sequence[Verdict], signature: str) -> Rows:
+def rows_of(name: str, texts: Sequence[str], verdicts: Sequence[Verdict], signature: str) -> Rows:
+    """An empty text is left out, since the verdict would be on its prompt, which a human did write."""
     if any(verdict.signature != signature for verdict in verdicts):
         raise RunError(
             f"The {name} judge changed during the evaluation: its run is still training. "
             "Name a copy of its model, or wait for the run to end."
         )
-    return [[verdict.probability, 1] for verdict in verdicts]
+    pairs = zip(texts, verdicts, strict=True)
+    return [[verdict.probability, 1] if text.strip() else [0.0, 0] for text, verdict in pairs]

@@ -12,5 +12,6 @@ def most_occurrences(text: Tokens) -> int:
     return max(count_ngrams(text, ORDER).values(), default=0)
 
 
-def lexical_repetition(occurrences: Sequence[int], n: int) -> float:
-    return sum(count >= n for count in occurrences) / len(occurrences) if occurrences else 0.0
+def rows(occurrences: Sequence[int], n: int) -> list[list[float]]:
+    """A text without a 4-gram is left out: lower is better, so it would reward writing nothing."""
+    return [[int(count >= n), int(count > 0)] for count in occurrences]

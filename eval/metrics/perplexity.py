@@ -1,6 +1,5 @@
 """Perplexity and bits per byte: the summed loss, over tokens or over bytes. Marker labels are left out."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -16,10 +15,6 @@ def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float
     rows = [row for row in range(len(story.labels)) if row not in markers]
     labels = torch.tensor([story.labels[row] for row in rows], device=states.device)
     return float(output.token_losses(states[rows], labels).double().sum()), len(rows)
-
-
-def perplexity(losses: Sequence[tuple[float, int]]) -> float:
-    return math.exp(sum(loss for loss, _ in losses) / sum(tokens for _, tokens in losses))
 
 
 def scored_bytes(layout: StoryLayout, story: Story, sentences: Sequence[str]) -> tuple[int, bool]:

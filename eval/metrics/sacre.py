@@ -52,6 +52,12 @@ def chrf_from_counts(counts: list[int]) -> float:
     return float(_plain_metric("CHRF")._compute_score_from_stats(counts).score)
 
 
+def has_reference(counts: Sequence[float]) -> bool:
+    """Of BLEU's counts or chrF's. The second is the reference's length, but BLEU takes the closest of
+    several, which may be an empty one. The third is the number of matches."""
+    return bool(counts[1] or counts[2])
+
+
 @cache
 def _plain_metric(name: str) -> "Metric":
     """Once the counts are made, the language no longer matters."""

@@ -28,10 +28,9 @@ def largest_cosines(texts: Sequence[Sequence[str]], embed: Embed, keep: int) -> 
             yield np.sort(cosines.clip(-1, 1))[::-1][:keep].tolist()
 
 
-def semantic_repetition(cosines_by_text: Sequence[Sequence[float]], n: int) -> float:
+def rows(cosines_by_text: Sequence[Sequence[float]], n: int) -> list[list[float]]:
     """A text with fewer than n pairs gives the mean of those it has.
 
     One with no pair is left out: lower is better, so a 0 would reward a system for writing nothing.
     """
-    means = [fmean(cosines[:n]) for cosines in cosines_by_text if cosines]
-    return fmean(means) if means else 0.0
+    return [[fmean(cosines[:n]), 1] if cosines else [0.0, 0] for cosines in cosines_by_text]

@@ -24,5 +24,5 @@ def add_rows(rows: Sequence[Sequence[float]]) -> list[float]:
 
 
 def ratio(counts: Sequence[float]) -> float:
-    """The first count over the second, or 0 where there is nothing to measure."""
+    """The first count over the second, or 0 for a resample that holds nothing to measure."""
     return counts[0] / counts[1] if counts[1] else 0.0

@@ -171,7 +171,7 @@ def score(
     if as_json:
         print_json(asdict(scores))
         return
-    print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals)
+    print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals, scores.missing)
 
 
 def _are_translations(

@@ -74,7 +74,7 @@ def report_translations(
         compared = {"gaps": {name: asdict(gap) for name, gap in gaps.items()}} if gaps else {}
         print_json({**asdict(scores), "resampled": unit, **compared})
         return
-    print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals)
+    print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals, scores.missing)
     if gaps:
         results.print(f"\nGaps to {systems[1].system or systems[1].path}, by a paired bootstrap of {unit}:")
         rows = [(name, gap.difference, gap.low, gap.high, gap.p) for name, gap in gaps.items()]

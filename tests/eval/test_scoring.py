@@ -35,22 +35,22 @@ def test_empty_and_short_generations_are_scored_and_counted():
     texts = ["a b c d a b c d", "", "  ", "a b"]
     scores = score_texts(texts, LEXICAL, references=[["a b c d"]] * 4)
     assert scores.counts == {"texts": 4, "empty": 2, "under_four_tokens": 3}
-    assert scores.metrics["lr-2"] == 1 / 4
+    assert scores.metrics["lr-2"] == 1 / 1
     assert scores.metrics["d-4"] == 4 / 5
     assert scores.metrics["b-1"] == pytest.approx(math.exp(1 - 16 / 10) * 6 / 12)
 
 
 @pytest.mark.parametrize("texts", [[], [""], ["", "Hello"]])
-def test_nothing_to_measure_gives_zero(texts):
+def test_nothing_to_measure_is_missing(texts):
     scores = score_texts(texts, [*LEXICAL, "sr-1"], references=[[""]] * len(texts), device="cpu")
-    assert set(scores.metrics.values()) == {0.0}
+    assert set(scores.metrics.values()) == {None}
     assert scores.counts["under_two_sentences"] == len(texts)
 
 
 @given(st.lists(st.tuples(st.text(), st.text())))
 def test_any_text_scores_between_zero_and_one(pairs):
     scores = score_texts([text for text, _ in pairs], LEXICAL, references=[[own] for _, own in pairs])
-    assert all(0 <= value <= 1 for value in scores.metrics.values())
+    assert all(value is None or 0 <= value <= 1 for value in scores.metrics.values())
 
 
 def test_only_semantic_repetition_reads_the_prompt():

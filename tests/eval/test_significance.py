@@ -97,15 +97,24 @@ def test_the_jackknife_is_scoring_again_without_each_text(metric):
     assert values.std() > 0 and effects == pytest.approx((values.mean() - values) * (11 / 12) ** 0.5)
 
 
-@pytest.mark.parametrize("names", [("correlation", "correlation_rows"), ("auc", "auc_rows")])
-def test_a_heads_rows_are_its_pseudo_values(names):
-    (statistic, rows_of), chance = (getattr(heads, name) for name in names), np.random.default_rng(0)
+def pearson(scored):
+    return stats.pearsonr(*scored).statistic
+
+
+def auc(scored):
+    right, wrong = scored[0][scored[1] == 1], scored[0][scored[1] == 0]
+    return stats.mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong))
+
+
+@pytest.mark.parametrize(("statistic", "rows_of"), [(pearson, heads.correlation_rows), (auc, heads.auc_rows)])
+def test_a_heads_rows_are_its_pseudo_values(statistic, rows_of):
+    chance = np.random.default_rng(0)
     targets = chance.integers(2, size=(150, 4))
     texts = [np.stack([own + chance.normal(size=4).round(1), own]) for own in targets]
     whole = statistic(np.hstack(texts))
     oracle = [150 * whole - 149 * statistic(np.hstack(texts[:i] + texts[i + 1 :])) for i in range(150)]
     assert [value for value, _ in rows_of(texts)] == pytest.approx(oracle, abs=0.04)
-    assert rows_of([np.empty((2, 0))]) == [[statistic(np.empty((2, 0))), 1]]
+    assert rows_of([np.empty((2, 0))]) == [[0, 0]]
 
 
 def test_the_permutations_vary_as_all_possible_ones_do():
@@ -125,7 +134,7 @@ def test_a_large_gap_in_d_4_survives_a_correction_over_many_tests():
     assert gap.difference == pytest.approx(59 / 60) and gap.low > 0.9 and gap.p < 1e-6
 
 
-@pytest.mark.parametrize("texts", [babble(20, 0), [""] * 5, ["a b c d e"] * 2, ["a b c d e", ""]])
+@pytest.mark.parametrize("texts", [babble(20, 0), ["a b c d e"] * 2, ["a b c d e", "", "b c d e"]])
 @pytest.mark.parametrize("seeds", [1, 2])
 def test_any_system_equals_itself_and_lies_in_its_own_interval(texts, seeds):
     runs = [stories(texts)] * seeds

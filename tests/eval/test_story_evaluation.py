@@ -74,13 +74,7 @@ def plain_auc(scores, labels):
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=20))
 def test_auc_is_the_share_of_pairs_in_the_right_order(points):
     scored = np.array([*points, (2, True), (3, False)], dtype=float).T
-    assert heads.auc(scored) == pytest.approx(plain_auc(*scored))
-
-
-def test_a_head_that_says_nothing_scores_chance():
-    silent = np.array([[0.5, 0.5, 0.5], [0, 1, 1]])
-    assert (heads.correlation(silent), heads.auc(silent)) == (0, 0.5)
-    assert heads.with_interval(heads.auc, [np.empty((2, 0))]) == (0.5, [0.5, 0.5])
+    assert heads.auc_rows([scored]) == [[pytest.approx(plain_auc(*scored), abs=1e-9), 1]]
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from nltk.translate.bleu_score import corpus_bleu
 
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
 from longloom.eval.metrics import semantic_repetition
+from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.scoring import score_texts
 
@@ -53,7 +54,10 @@ def test_bleu_equals_nltk(n, examples):
         expected = corpus_bleu(references, texts, weights=[1 / n] * n)
     joined = [[" ".join(words) for words in own] for own in references]
     found = value(f"b-{n}", [" ".join(words) for words in texts], references=joined)
-    assert found == pytest.approx(expected, abs=1e-12)
+    if found is None:
+        assert expected == pytest.approx(0, abs=1e-12)
+    else:
+        assert found == pytest.approx(expected, abs=1e-12)
 
 
 def test_lexical_repetition_by_hand():
@@ -81,8 +85,8 @@ def test_semantic_repetition_by_hand(monkeypatch):
     texts = [["east", "north", "between"], ["east"], ["east", "west"], ["north", "north"], []]
     cosines = list(semantic_repetition.largest_cosines(texts, embed, keep=2))
     assert [len(own) for own in cosines] == [2, 0, 1, 1, 0]
-    assert semantic_repetition.semantic_repetition(cosines, 1) == pytest.approx((0.8 - 1 + 1) / 3)
-    assert semantic_repetition.semantic_repetition(cosines, 2) == pytest.approx((0.7 - 1 + 1) / 3)
+    assert add_rows(semantic_repetition.rows(cosines, 1)) == pytest.approx([0.8 - 1 + 1, 3])
+    assert add_rows(semantic_repetition.rows(cosines, 2)) == pytest.approx([0.7 - 1 + 1, 3])
 
 
 def test_semantic_repetition_equals_a_double_loop_over_the_teacher():

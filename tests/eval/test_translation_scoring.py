@@ -57,9 +57,12 @@ def test_scores_and_signatures_equal_those_of_sacrebleus_public_api(scored):
         ("chrf", sacrebleu.CHRF(), (texts, streams)),
         ("doc-bleu", sacrebleu.BLEU(), ([" ".join(each) for each in documents], joined)),
     ):
-        assert scores.metrics[name] == metric.corpus_score(*arguments).score
+        expected = metric.corpus_score(*arguments).score
+        assert scores.metrics[name] == expected or (name in scores.missing and not expected)
         assert scores.signatures[name] == f"{name}|{metric.get_signature()}"
-    assert scores.metrics["length-ratio"] == sacrebleu.corpus_bleu(texts, streams).ratio
+    whole = sacrebleu.corpus_bleu(texts, streams)
+    assert scores.metrics["length-ratio"] == (whole.ratio if whole.ref_len else None)
+    assert "bleu" not in scores.missing or not whole.ref_len
 
 
 def test_a_document_of_many_sentences_is_counted_whole():
@@ -83,7 +86,7 @@ def test_document_bleu_forgives_a_moved_sentence_break():
         (["der Hund und der Mann"], 0),
         (["im roten Haus im roten Haus"], 2 / 5),
         (["im Haus", "Haus im Haus"], 0),
-        (["", "Haus"], 0),
+        (["", "Haus"], None),
     ],
 )
 def test_repeated_ngrams_by_hand(document, share):

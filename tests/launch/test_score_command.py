@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("files")
 
 def test_json_has_metrics_signatures_and_counts(cli):
     result = cli("score", "out.txt", "--ref", "ref.txt", "--metrics", "B-1, lr-2,d-4", "--json").json
-    assert result["metrics"] == pytest.approx({"b-1": 6 / 13, "lr-2": 1 / 3, "d-4": 5 / 6})
+    assert result["metrics"] == pytest.approx({"b-1": 6 / 13, "lr-2": 1 / 2, "d-4": 5 / 6})
     assert list(result["signatures"]) == ["b-1", "lr-2", "d-4"]
     assert result["counts"] == {"texts": 3, "empty": 1, "under_four_tokens": 1}
 
@@ -34,7 +34,7 @@ def test_the_default_metrics_are_those_that_the_files_allow(cli):
     assert list(cli("score", "out.txt", "--json").json["metrics"]) == ["lr-2", "lr-5", "d-4"]
     Path("run.jsonl").write_text('{"prompt": "p", "text": "a b", "reference": "a b"}\n')
     metrics = cli("score", "run.jsonl", "--json").json["metrics"]
-    assert metrics == {"b-1": 1, "b-2": 1, "lr-2": 0, "lr-5": 0, "d-4": 0}
+    assert metrics == {"b-1": 1, "b-2": 1, "lr-2": None, "lr-5": None, "d-4": None}
 
 
 def test_the_table_shows_values_and_counts(cli):
@@ -46,7 +46,7 @@ def test_the_table_shows_values_and_counts(cli):
 
 def test_format_keeps_a_separator_as_text(cli):
     Path("bars.txt").write_text("a b|||c\n")
-    assert cli("score", "bars.txt", "--json").json["metrics"]["d-4"] == 0
+    assert cli("score", "bars.txt", "--json").json["metrics"]["d-4"] is None
     assert cli("score", "bars.txt", "--format", "lines", "--json").json["metrics"]["d-4"] == 1
 
 
