@@ -6,6 +6,7 @@ from torch import Tensor, arange, cat, tensor, zeros_like
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from longloom.trainer.models.attention import without_cudnn_attention
 from longloom.trainer.models.encoder_decoder import Attention, EncoderDecoder, Layer
 from longloom.trainer.models.packing import Packed
 
@@ -63,6 +64,7 @@ class CachedDecoder:
         self._positions = [0] * len(source.lengths)
         self._cached: Cache = {}
 
+    @without_cudnn_attention()
     def advance(self, tokens: Tensor, sentences: Tensor | None = None) -> Tensor:
         """Feed each row's next token, [rows], and get the decoder's states, [rows, width]."""
         positions, length = tokens.new_tensor(self._positions), max(self._positions) + 1

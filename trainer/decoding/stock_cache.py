@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from longloom.trainer.models.attention import without_cudnn_attention
 from longloom.trainer.models.packing import Packed
 from longloom.trainer.models.stock import StockBody
 
@@ -17,6 +18,7 @@ class StockDecoder:
         self._context = body.read(source) if body.shape.config.is_encoder_decoder else {}
         self._cache: dict[str, Any] = {}
 
+    @without_cudnn_attention()
     def feed(self, tokens: Tensor) -> Tensor:
         """Feed each row's next tokens, [rows, length], and get the last one's state, [rows, width]."""
         output = self._decoder(input_ids=tokens, use_cache=True, **self._context, **self._cache)

@@ -2,6 +2,8 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -15,6 +17,20 @@ from longloom.trainer.models.packing import Packed, to_device
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """On H100 and B200 torch prefers cuDNN, which builds a plan for each shape, and ours seldom recur.
+
+    Unlike `sdpa_kernel`, this leaves the caller's choice among the other back ends as it is.
+    """
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
 ) -> Tensor:
@@ -23,6 +39,7 @@ def attend(
     return (attend_flash if fits else attend_grouped)(q, k, v, queries, keys, causal, rate)
 
 
+@without_cudnn_attention()
 def attend_grouped(
     q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
 ) -> Tensor:

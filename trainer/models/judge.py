@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from longloom.trainer.models.attention import without_cudnn_attention
+
 LABELS = ("perturbed", "human")
 GRAMMAR_LABELS = ("unacceptable", "acceptable")
 PERTURBED, HUMAN = range(2)
@@ -37,6 +39,7 @@ class JudgeModel(nn.Module):
         super().__init__()
         self.classifier = classifier
 
+    @without_cudnn_attention()
     def logits(self, tokens: Tensor, mask: Tensor) -> Tensor:
         """[texts, 2], in fp32."""
         return self.classifier(input_ids=tokens, attention_mask=mask).logits.float()

@@ -1,5 +1,6 @@
 """Any causal or encoder-decoder model of `transformers`, behind the interface of our own body."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from longloom.data_shards.errors import InputError
+from longloom.trainer.models.attention import without_cudnn_attention
 from longloom.trainer.models.output_layer import OutputLayer
 from longloom.trainer.models.packing import Packed
 
@@ -38,12 +40,14 @@ class StockBody(nn.Module):
         self.network, self.shape = network, shape  # First, so that shared weights go by its names.
         self.output = OutputLayer(network.get_output_embeddings())
 
+    @without_cudnn_attention()
     def read(self, source: Packed) -> dict[str, Tensor]:
         """What an encoder-decoder's decoder is told of the sources."""
         tokens, mask = padded(source.tokens, source.lengths)
         memory = self.network.get_encoder()(input_ids=tokens, attention_mask=mask)[0]
         return {"encoder_hidden_states": memory, "encoder_attention_mask": mask}
 
+    @without_cudnn_attention()
     def forward(self, source: Packed, target: Packed) -> Tensor:
         """The states at the target's tokens, [target tokens, width]. Each module runs once, as ZeRO needs."""
         if self.shape.config.is_encoder_decoder:
@@ -66,7 +70,9 @@ def recompute_activations(network: Any, on: bool) -> None:
     if not on:
         getattr(network, f"{name}_checkpointing_disable")()
     elif network.supports_gradient_checkpointing:
-        getattr(network, f"{name}_checkpointing_enable")({"use_reentrant": False})
+        # A layer runs again in the backward pass, where it must choose the same attention kernel.
+        settings = {"use_reentrant": False, "context_fn": lambda: (nullcontext(), without_cudnn_attention())}
+        getattr(network, f"{name}_checkpointing_enable")(settings)
     else:
         kind = network.config.model_type
         raise InputError(f"A '{kind}' model cannot recompute activations. Drop activation_checkpointing.")
