@@ -1,30 +1,43 @@
 """What `mlflow.pyfunc.load_model` makes of an exported model. Its `MLmodel` file names this module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from longloom.data_shards.errors import InputError
 from longloom.eval.judges import load_judge
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.decoding.translator import Translator
+from longloom.trainer.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
 from longloom.trainer.models.card import Card, JudgeCard, StoryCard, find_model
 
 
 @dataclass(frozen=True)
 class _Model:
     answer: Callable[..., list[Any]]
+    parameters: Collection[str] = ()
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> list[Any]:
-        """MLflow has made a data frame of one column from the texts."""
-        return self.answer(model_input.iloc[:, 0].tolist(), **(params or {}))
+        """MLflow has made a data frame of one column from the texts, and None of what was not given."""
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        if refused := [name for name in given if name not in self.parameters]:
+            raise InputError(
+                f"This model takes no {', '.join(refused)}. "
+                f"Its parameters are: {', '.join(self.parameters) or 'none'}."
+            )
+        return self.answer(model_input.iloc[:, 0].tolist(), **given)
 
 
 def _load_pyfunc(path: str) -> _Model:
     card = Card.read(find_model(path))
     if isinstance(card, StoryCard):
-        return _Model(Storyteller.load(path).generate)
+        return _Model(Storyteller.load(path).generate, STORY_PARAMETERS)
     if isinstance(card, JudgeCard):
         judge = load_judge(path, card.aspect)
         return _Model(lambda texts: judge.scores([""] * len(texts), texts))
     translator = Translator.load(path)
-    return _Model(lambda texts: [translator.translate(text) for text in texts])
+
+    def translate(texts: list[str], **options: Any) -> list[str]:
+        return [translator.translate(text, **options) for text in texts]
+
+    return _Model(translate, TRANSLATION_PARAMETERS)
