@@ -66,5 +66,5 @@ def _last_word(sentence: str) -> str:
 
 
 def with_plan(prompt: str, plan: Sequence[str]) -> str:
-    """What a writer reads. The plan comes first, so that a cut takes the prompt's end and no keyword."""
+    """What a writer reads."""
     return " ".join([*plan, "|", prompt])

@@ -199,7 +199,7 @@ def test_budgets_are_uniform_up_to_the_window():
 def test_a_sentence_beyond_the_window_is_cut_and_counted_and_an_empty_pair_is_passed_over():
     random = np.random.default_rng(0)
     passage = sample_passage({"source": ["5 " * 20, ""], "target": ["6 " * 20, "7"]}, Words(), 8, random)
-    assert passage == Passage([[5] * 8], [[6] * 6], truncated=True)
+    assert passage == Passage([[5] * 8], [[6] * 6], cut_from=80)
     assert collate([left_to_right_example(passage)], "n").counts["truncated_texts"] == 1
     assert sample_passage({"source": ["5"], "target": [""]}, Words(), 8, random) is None
 

@@ -71,8 +71,8 @@ def test_the_empty_batch_gives_every_weight_a_gradient_of_zero(corpus):
 def test_special_tokens_stay_text_and_cut_texts_are_counted(tmp_path):
     short = {"prompt": "<mask>", "sentences": ["</s>", "<pad>"]}
     long = {"prompt": "Go.", "sentences": ["A" * 30, "B" * 30]}
-    all_prompt = {"prompt": "C" * 30, "sentences": ["One.", "Two."]}
-    corpus = make_corpus(tmp_path / "corpus", [short, long, all_prompt])
+    changed_too_late = {"prompt": "Go.", "sentences": ["C" * 30 + "1", "C" * 30 + "2"]}
+    corpus = make_corpus(tmp_path / "corpus", [short, long, changed_too_late])
     task = make_task(judge_recipe(corpus, aspect="order", max_tokens=24), corpus)
     (batch,) = task.micro_batches(draws(corpus))
     assert batch.mask.sum(1).tolist() == [2 + len("<mask> </s> <pad>")] * 2 + [24] * 2

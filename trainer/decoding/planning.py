@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from longloom.data_shards.keywords import with_plan
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.trainer.decoding.storyteller import Storyteller, Written
 from longloom.trainer.models.extra_weights import PLANNER
@@ -37,10 +36,10 @@ class PlanningStoryteller(Storyteller):
         for start in range(0, len(prompts), size):
             some, own = prompts[start : start + size], indices[start : start + size]
             plans = self.plan(some, own, sampling)
-            planned = [with_plan(prompt, plan.sentences) for prompt, plan in zip(some, plans, strict=True)]
+            read = [self.layout.source(p, plan.sentences) for p, plan in zip(some, plans, strict=True)]
             stories += [
                 replace(story, finished=story.finished and plan.finished)
-                for story, plan in zip(super().sample(planned, own, sampling), plans, strict=True)
+                for story, plan in zip(self._sample(read, own, sampling), plans, strict=True)
             ]
             report(len(stories))
         return stories

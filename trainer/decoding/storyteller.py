@@ -22,6 +22,7 @@ from longloom.trainer.models.hint_files import read_hint
 from longloom.trainer.models.int8 import round_to_int8
 from longloom.trainer.models.packing import Packed, to_device
 from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.models.windowing import end_of
 from longloom.trainer.recipe import INT8, PLAN_AND_WRITE, Sampling
 from longloom.trainer.tasks.story_layout import Story, StoryLayout
 
@@ -34,6 +35,7 @@ class Written:
     finished: bool
     """False if the story was stopped at the token limit."""
     prompt_cut: bool
+    """Whether the prompt was too long for the model, which then read its end."""
 
     @property
     def text(self) -> str:
@@ -98,11 +100,12 @@ class Storyteller:
             if re.search("[\ud800-\udfff]", prompt):  # What Python makes of bytes that are not UTF-8.
                 raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
         conventions = self.card.conventions
-        styled = [(p, {}) if raw else conventions.apply(" ".join(join_accents(p).split())) for p in prompts]
+        styled = [(prompt, {}) if raw else self._styled(prompt) for prompt in prompts]
         stories = self.sample([prompt for prompt, _ in styled], range(len(styled)), sampling, batch, report)
         if cut := sum(story.prompt_cut for story in stories):
             log.warning(
-                "%d of %d prompts were cut to %d tokens.", cut, len(stories), self.layout.prompt_limit
+                "%d of %d prompts were cut to %d tokens. The model read their ends, and not their starts.",
+                *(cut, len(stories), self.layout.prompt_limit),
             )
         if stopped := sum(not story.finished for story in stories):
             log.warning("%d of %d stories were stopped at the token limit.", stopped, len(stories))
@@ -113,6 +116,15 @@ class Storyteller:
             for story, (_, names) in zip(stories, styled, strict=True)
         ]
 
+    def _styled(self, prompt: str) -> tuple[str, dict[str, str]]:
+        """As much of a prompt as the model can read, in the corpus's style, with the names taken out."""
+
+        def in_style(text: str) -> tuple[str, dict[str, str]]:
+            return self.card.conventions.apply(" ".join(join_accents(text).split()))
+
+        encode = self.layout.vocabulary.encode
+        return in_style(end_of(prompt, self.layout.prompt_limit, lambda text: encode(in_style(text)[0])))
+
     def sample(
         self,
         prompts: Sequence[str],
@@ -122,7 +134,17 @@ class Storyteller:
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """In the corpus's own style. A story depends on the seed and its prompt's index alone."""
-        read = [self.layout.source(prompt) for prompt in prompts]
+        return self._sample([self.layout.source(p) for p in prompts], indices, sampling, batch, report)
+
+    def _sample(
+        self,
+        read: Sequence[tuple[list[int], bool]],
+        indices: Sequence[int],
+        sampling: Sampling,
+        batch: int | None = None,
+        report: Callable[[float], None] = lambda done: None,
+    ) -> list[Written]:
+        """`read` has what `StoryLayout.source` gives for each prompt."""
         sources, end = [source for source, _ in read], self.layout.vocabulary.end
         randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
         with self.inference():

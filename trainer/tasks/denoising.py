@@ -7,8 +7,10 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.infilling import infilled
 from longloom.data_shards.stream import Draw
+from longloom.trainer.models.windowing import start_of
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baseline import BaselineTask
+from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.hint_examples import Example
 
 
@@ -30,13 +32,22 @@ class DenoisingTask(BaselineTask):
             )
 
     def examples(self, draw: Draw) -> list[Example]:
-        """The prompt is the window's first sentence. Sentences that the target has no room for stay out."""
-        prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
-        window = [prompt, *sentences] if prompt else sentences
+        """Sentences that the target has no room for stay out, and so does the end of a first one."""
+        window, encode = _window(draw), self.layout.vocabulary.encode
         story = self.layout.story("", window)
         permuted = " ".join(window[pick] for pick in draw.random.permutation(len(story.sen)))
-        (start, *tokens, end), _ = self.layout.source(permuted)
+        start, end = story.source
+        room = self.layout.max_tokens - 2
+        tokens = encode(start_of(permuted, room, encode))[:room]
         noisy = infilled(tokens, self.layout.sen, self._share, self._mean_span, draw.random)
-        room = self.layout.max_tokens - 2  # Inserted masks can make a text longer.
-        truncated = story.truncated or len(noisy) > room
+        truncated = story.truncated or len(noisy) > room  # Inserted masks can make a text longer.
         return [Example(replace(story, source=[start, *noisy[:room], end], truncated=truncated), True)]
+
+    def coverage(self, draw: Draw) -> Coverage:
+        return self.layout.coverage("", _window(draw))
+
+
+def _window(draw: Draw) -> list[str]:
+    """The prompt is its first sentence."""
+    prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+    return [prompt, *sentences] if prompt else sentences

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.corpus import Record
 from longloom.data_shards.stream import Draw
 from longloom.data_shards.substitutions import reordered, substituted
 from longloom.trainer.models.judge import HUMAN, NO_LABEL, PERTURBED, JudgeBatch, padded
+from longloom.trainer.models.windowing import end_of, leading_sentences, start_of
+from longloom.trainer.tasks.coverage import Coverage
 
 
 @dataclass(frozen=True)
 class Reading:
     tokens: list[int]
     truncated: bool
+    """Whether anything was cut, of the prompt or of the text."""
+    prompt_cut: bool
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,50 @@ class Pair:
 class JudgeLayout:
     def __init__(self, tokenizer: Tokenizer, conventions: Conventions, max_tokens: int) -> None:
         tokenizer.no_padding()
-        tokenizer.enable_truncation(max_tokens)
+        tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A user's <mask> stays text.
         self._tokenizer, self._conventions = tokenizer, conventions
+        self._room = max_tokens - tokenizer.num_special_tokens_to_add(False)
 
     def read(self, prompt: str, text: str) -> Reading:
-        """Both are in the corpus's style. That is undone: the backbone knows prose, and it is shorter."""
-        prose = self._conventions.undo(" ".join(f"{prompt} {text}".split()), {})
-        encoded = self._tokenizer.encode(prose)
-        return Reading(encoded.ids, bool(encoded.overflowing))
+        """The text is what is judged. If both do not fit, the prompt loses its start, down to half of the
+        window, and only then the text its end.
+        """
+        prompt, text = end_of(prompt, self._room, self._ids), start_of(text, self._room, self._ids)
+        encoding = self._encode(f"{prompt} {text}")
+        excess, dropped = len(encoding) - self._room, 0
+        if excess > 0:
+            dropped = min(excess, max(0, len(self._ids(prompt)) - self._room // 2))
+            encoding.truncate(len(encoding) - dropped, direction="left")
+            encoding.truncate(self._room)
+        return Reading(self._tokenizer.post_process(encoding).ids, excess > 0, dropped > 0)
+
+    def _encode(self, styled: str) -> Encoding:
+        """The corpus's style is undone: the backbone knows prose, and it is shorter."""
+        prose = self._conventions.undo(" ".join(styled.split()), {})
+        return self._tokenizer.encode(prose, add_special_tokens=False)
+
+    def _ids(self, styled: str) -> list[int]:
+        return self._encode(styled).ids
+
+    def coverage(self, record: Record) -> Coverage:
+        prompt, text = record["prompt"], " ".join(record["sentences"])
+        reading, characters = self.read(prompt, text), len(prompt) + len(text)
+        # Decoding need not give back the very same characters.
+        cut = max(1, characters - len(self._tokenizer.decode(reading.tokens))) if reading.truncated else 0
+        return Coverage(characters, cut, reading.prompt_cut)
 
     def pair(self, draw: Draw, aspect: str) -> Pair | None:
         """None if the story allows no negative, or if the change falls in the part that is cut off."""
-        prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+        prompt = end_of(draw.entry.record["prompt"], self._room, self._ids)
+        sentences = leading_sentences(draw.entry.record["sentences"], self._room, self._ids)
         if aspect == "order":
             negative = reordered(sentences, draw.random)
         else:
             other = draw.neighbour.record["sentences"] if draw.neighbour else []
-            negative = substituted(prompt, sentences, other, draw.random)
+            negative = substituted(
+                prompt, sentences, leading_sentences(other, self._room, self._ids), draw.random
+            )
         if negative is None:
             return None
         human, changed = (self.read(prompt, " ".join(text)) for text in (sentences, negative.sentences))

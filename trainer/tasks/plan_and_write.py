@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.keywords import keywords, with_plan
+from longloom.data_shards.corpus import Corpus, Record
+from longloom.data_shards.keywords import keywords
 from longloom.data_shards.stream import Draw
 from longloom.trainer.models.baselines import PlanAndWriteBatch, PlanAndWriteModel
 from longloom.trainer.models.extra_weights import PLANNER
 from longloom.trainer.models.hint import HintBatch, HintModel
+from longloom.trainer.models.windowing import leading_sentences
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baseline import BaselineTask
+from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.hint_examples import Example, collate
 from longloom.trainer.tasks.task import in_micro_batches
 
@@ -25,10 +27,20 @@ class PlanAndWriteTask(BaselineTask):
 
     def examples(self, draw: Draw) -> list[Example]:
         """The writer's text, then the planner's: a story whose sentences are the keywords."""
-        prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
-        plan = keywords(sentences)[: len(self.layout.story(prompt, sentences).sen)]
-        story = self.layout.story(with_plan(prompt, plan), sentences)
-        return [Example(story, True), Example(self.layout.story(prompt, plan), True)]
+        record = draw.entry.record
+        plan = self._plan(record)
+        story = self.layout.story(record["prompt"], record["sentences"], plan)
+        return [Example(story, True), Example(self.layout.story(record["prompt"], plan), True)]
+
+    def coverage(self, draw: Draw) -> Coverage:
+        record = draw.entry.record
+        return self.layout.coverage(record["prompt"], record["sentences"], self._plan(record))
+
+    def _plan(self, record: Record) -> list[str]:
+        """A keyword for each sentence that fits the window."""
+        layout = self.layout
+        sentences = leading_sentences(record["sentences"], layout.max_tokens, layout.vocabulary.encode)
+        return keywords(sentences)[: len(layout.story(record["prompt"], sentences).sen)]
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
         groups = in_micro_batches(draws, self._recipe)

@@ -7,7 +7,15 @@ hold the id of `<dis>` and is no marker, so markers are known by position.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from longloom.data_shards.keywords import with_plan
 from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.models.windowing import end_of, start_of
+from longloom.trainer.tasks.coverage import Coverage
+
+_ORDER_NEEDS = (
+    "It needs stories of which two sentences or more fit the window. Give hint.order_weight=0, raise "
+    "max_tokens, or check with `longloom inspect` how the corpus is split into sentences."
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,8 @@ class Story:
     sen: list[int]
     """For each sentence kept, the position whose label is its `<sen>`. The next one's label is `<dis>`."""
     truncated: bool
+    """Whether anything was cut, of the prompt or of the story."""
+    prompt_cut: bool
 
 
 @dataclass(frozen=True)
@@ -49,26 +59,50 @@ class StoryLayout:
         shared = self.vocabulary.frame.shared_positions
         return min(wanted, shared - len(source)) if shared else wanted
 
-    def source(self, prompt: str) -> tuple[list[int], bool]:
-        """What the model reads before the target, and whether the prompt had to be cut."""
-        frame, tokens = self.vocabulary.frame, self.vocabulary.encode(prompt)
-        room = self.prompt_limit - len(frame.before_prompt) - len(frame.after_prompt)
-        return [*frame.before_prompt, *tokens[:room], *frame.after_prompt], len(tokens) > room
+    def source(self, prompt: str, plan: Sequence[str] | None = None) -> tuple[list[int], bool]:
+        """What the model reads before the target, and whether that had to be cut.
 
-    def story(self, prompt: str, sentences: Sequence[str]) -> Story:
+        A story goes on from its prompt's end, so it is the start that is cut. A plan stays before it.
+        """
+        frame, encode = self.vocabulary.frame, self.vocabulary.encode
+        room = self.prompt_limit - len(frame.before_prompt) - len(frame.after_prompt)
+        prompt = end_of(prompt, room, encode)
+        tokens = encode(prompt if plan is None else with_plan(prompt, plan))
+        is_cut = len(tokens) > room
+        if is_cut:
+            lead = [] if plan is None else encode(with_plan("", plan).rstrip())
+            # A plan that runs on gives way too, but keeps half of the room.
+            kept = min(len(tokens) - len(lead), room - min(len(lead), room // 2))
+            tokens = lead[: room - kept] + tokens[len(tokens) - kept :]
+        return [*frame.before_prompt, *tokens, *frame.after_prompt], is_cut
+
+    def story(self, prompt: str, sentences: Sequence[str], plan: Sequence[str] | None = None) -> Story:
         """Trailing sentences that do not fit are dropped whole. Only a first one is ever cut."""
-        source, truncated = self.source(prompt)
-        tokens, sen = self.opening, list[int]()
-        frame, limit = self.vocabulary.frame, self.target_limit(source, self.max_tokens)
+        source, prompt_cut = self.source(prompt, plan)
+        tokens, sen, truncated = self.opening, list[int](), prompt_cut
+        frame, encode = self.vocabulary.frame, self.vocabulary.encode
+        limit = self.target_limit(source, self.max_tokens)
         for sentence in sentences:
-            words = self.vocabulary.encode(frame.space + sentence if sen or frame.decoder_only else sentence)
+            space = frame.space if sen or frame.decoder_only else ""
             room = limit - len(tokens) - 2
+            words = encode(start_of(space + sentence, room, encode))
             truncated |= len(words) > room
             if len(words) > room and sen:
                 break
             tokens += [*words[:room], self.sen, self.dis]
             sen.append(len(tokens) - 3)
-        return Story(source, tokens, [*tokens[1:], self.vocabulary.end], sen, truncated)
+        return Story(source, tokens, [*tokens[1:], self.vocabulary.end], sen, truncated, prompt_cut)
+
+    def coverage(self, prompt: str, sentences: Sequence[str], plan: Sequence[str] | None = None) -> Coverage:
+        story = self.story(prompt, sentences, plan)
+        characters, cut = len(prompt) + sum(map(len, sentences)), 0
+        if story.truncated:
+            planned = 0 if plan is None else len(with_plan("", plan))
+            kept = max(0, len(self.vocabulary.decode(story.source)) - planned)
+            kept += sum(map(len, self.sentences(story.labels)))
+            cut = max(1, characters - kept)  # Decoding need not give back the very same characters.
+        unserved = {"loss_order": _ORDER_NEEDS} if len(story.sen) < 2 else {}
+        return Coverage(characters, cut, story.prompt_cut, unserved)
 
     def sentences(self, tokens: Sequence[int]) -> list[str]:
         """What the decoder wrote, cut at its markers and free of them."""

@@ -19,6 +19,7 @@ from longloom.trainer.models.packing import within_budget
 from longloom.trainer.models.translation import TranslationBatch, TranslationModel, make_model, model_class
 from longloom.trainer.models.translation_files import check_translation, load_weights, write_translation
 from longloom.trainer.recipe import BIG_BIRD, Recipe
+from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.translation_examples import (
     Example,
     Passage,
@@ -29,6 +30,7 @@ from longloom.trainer.tasks.translation_examples import (
 )
 
 _DROPOUT = 0.1  # Transformer Base's.
+_NEEDS = "It needs pairs that have text on both sides. Check the corpus with `longloom inspect`."
 
 
 class TranslationTask:
@@ -85,6 +87,17 @@ class TranslationTask:
         if self._recipe.task == BIG_BIRD:
             return insertion_example(passage, self._recipe.translation.tree_temperature, draw.random)
         return left_to_right_example(passage)
+
+    def coverage(self, draw: Draw) -> Coverage:
+        passage = sample_passage(draw.entry.record, self.pieces, self._recipe.max_tokens, draw.random)
+        if passage is None:
+            return Coverage(0, unserved={self._term: _NEEDS})
+        kept = sum(len(self.pieces.decode(tokens)) for tokens in (*passage.source, *passage.target))
+        return (
+            Coverage(passage.cut_from, max(1, passage.cut_from - kept))
+            if passage.cut_from
+            else Coverage(kept)
+        )
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
         recipe, examples = self._recipe, filter(None, map(self.example, draws))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from longloom.data_shards.corpus import Record
 from longloom.data_shards.pieces import END_OF_SLOT, SEPARATOR, Pieces
 from longloom.trainer.models.output_layer import Targets
 from longloom.trainer.models.translation import TranslationBatch
+from longloom.trainer.models.windowing import start_of
 from longloom.trainer.tasks.canvas import (
     Tokens,
     closed,
@@ -31,7 +33,8 @@ class Passage:
 
     source: list[list[int]]
     target: list[list[int]]
-    truncated: bool = False
+    cut_from: int = 0
+    """If it is one pair of sentences that did not fit: the characters of that pair."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,15 @@ def sample_passage(
 
     @cache
     def encoded(index: int) -> tuple[list[int], list[int]]:
-        return pieces.encode(pairs[index][0]), pieces.encode(pairs[index][1])
+        source, target = (pieces.encode(start_of(text, window, pieces.encode)) for text in pairs[index])
+        return source, target
 
     budget, start = int(random.integers(1, window + 1)), int(random.integers(len(pairs)))
     source, target = encoded(start)
     if len(source) > window or len(target) + _MARKERS > window:
-        return Passage([source[:window]], [target[: window - _MARKERS]], truncated=True)
+        return Passage([source[:window]], [target[: window - _MARKERS]], cut_from=sum(map(len, pairs[start])))
     chosen, sizes = [start], (len(source), len(target) + _MARKERS)
-    for index in (*range(start + 1, len(pairs)), *range(start - 1, -1, -1)):
+    for index in chain(range(start + 1, len(pairs)), range(start - 1, -1, -1)):
         source, target = encoded(index)
         sizes = sizes[0] + len(source), sizes[1] + len(target) + 1
         if max(sizes) > budget:
@@ -123,6 +127,6 @@ def collate(examples: Sequence[Example], term: str) -> TranslationBatch:
         counts={
             term: sum(example.count for example in examples),
             "tokens": sum(example.tokens for example in examples if example.count),
-            "truncated_texts": sum(example.passage.truncated for example in examples),
+            "truncated_texts": sum(example.passage.cut_from > 0 for example in examples),
         },
     )
