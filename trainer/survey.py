@@ -1,0 +1,73 @@
+"""What a run says before it trains: which losses are on, and how much text its window will cut."""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.stream import TrainingStream
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.coverage import Coverage
+from longloom.trainer.tasks.task import Task, training_stream
+
+log = logging.getLogger(__name__)
+
+_TEXTS_SAMPLED = 256
+_TEXTS_SEARCHED = 4096  # For one example of a loss.
+
+
+def survey_run(recipe: Recipe, corpus: Corpus, task: Task, step: int = 0) -> None:
+    """Look at the texts that the run reads next after `step`, which its seed has shuffled.
+
+    A new run is refused if one of its losses can get no example. A run that has begun goes on.
+    """
+    stream = training_stream(recipe, corpus)
+    losses = {name: weight for name, weight in task.terms.items() if weight}
+    if not step:
+        _check_losses(losses, islice(_coverages(task, stream, 0, stream.steps_in(1)), _TEXTS_SEARCHED))
+    log.info("Losses that are on: %s.", ", ".join(f"{name} (weight {w:g})" for name, w in losses.items()))
+    if sample := list(islice(_coverages(task, stream, step, recipe.last_step), _TEXTS_SAMPLED)):
+        _report_cuts(sample, recipe.max_tokens)
+
+
+def _coverages(task: Task, stream: TrainingStream, after: int, last: int) -> Iterator[Coverage]:
+    for step in range(after + 1, last + 1):
+        draws = stream.draws(step)
+        # A batch comes part by part, and a sample that ends within it should hold some of each.
+        for index in np.random.default_rng(step).permutation(len(draws)):
+            yield task.coverage(draws[index])
+
+
+def _check_losses(losses: dict[str, float], coverages: Iterator[Coverage]) -> None:
+    unserved, remedies, seen = set(losses), dict[str, str](), 0
+    for coverage in coverages:
+        unserved &= coverage.unserved.keys()
+        if not unserved:
+            return
+        remedies.update(coverage.unserved)
+        seen += 1
+    name = min(unserved)
+    raise InputError(
+        f"{name} is on, but none of the first {seen} training texts gives it an example. {remedies[name]}"
+    )
+
+
+def _report_cuts(sample: list[Coverage], max_tokens: int) -> None:
+    basis = f"This is an estimate from the next {len(sample)} texts that the run reads."
+    cut = [coverage for coverage in sample if coverage.cut_characters]
+    if not cut:
+        log.info("The window (max_tokens=%d) will cut no text. %s", max_tokens, basis)
+        return
+    lost = sum(coverage.cut_characters for coverage in cut) / sum(coverage.characters for coverage in sample)
+    prompts = sum(coverage.prompt_cut for coverage in sample) / len(sample)
+    log.warning(
+        "The window (max_tokens=%d) will cut %s of the texts, and leave out %s of all characters.%s %s",
+        max_tokens,
+        f"{len(cut) / len(sample):.1%}",
+        f"{lost:.1%}",
+        f" {prompts:.1%} of the prompts lose their start." if prompts else "",
+        basis,
+    )
