@@ -46,7 +46,7 @@ class JudgeLayout:
         """The text is what is judged. If both do not fit, the prompt loses its start, down to half of the
         window, and only then the text its end.
         """
-        prompt, text = end_of(prompt, self._room, self._ids), start_of(text, self._room, self._ids)
+        prompt, text = self.within_reach(prompt, text)
         encoding = self._encode(f"{prompt} {text}")
         excess, dropped = len(encoding) - self._room, 0
         if excess > 0:
@@ -54,6 +54,10 @@ class JudgeLayout:
             encoding.truncate(len(encoding) - dropped, direction="left")
             encoding.truncate(self._room)
         return Reading(self._tokenizer.post_process(encoding).ids, excess > 0, dropped > 0)
+
+    def within_reach(self, prompt: str, text: str) -> tuple[str, str]:
+        """Without what lies far outside the window, and so need not be looked at."""
+        return end_of(prompt, self._room, self._ids), start_of(text, self._room, self._ids)
 
     def _encode(self, styled: str) -> Encoding:
         """The corpus's style is undone: the backbone knows prose, and it is shorter."""
