@@ -1,84 +1,82 @@
-"""The folder that receives a corpus: it ends up with the whole new corpus, or as it was."""
+"""The folder that receives a corpus: it ends up with the whole new corpus, or as it was.
+
+Nothing is deleted there but what the old manifest lists, and the cache files that are named after that.
+"""
 
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from longloom.data_shards.corpus import FORMAT, MANIFEST, SPLITS
-from longloom.data_shards.errors import InputError, NewerFormatError, RunError
-from longloom.data_shards.locations import Location, copy_file, remove_folder, versions
+from longloom.data_shards.corpus import FORMAT, MANIFEST
+from longloom.data_shards.corpus_readers import READERS, CorpusInUse, check_leases_ended, without_readers
+from longloom.data_shards.errors import InputError, NewerFormatError, RunError, reason_of
+from longloom.data_shards.lease import is_held, lease
+from longloom.data_shards.locations import Location, copy_file, read_from
+from longloom.data_shards.ownership import CORPUS, check_output
+from longloom.data_shards.stored import Format, check_writable, set_mode
 
+# While one corpus gives way to another there is no manifest, and this file lists the shards of both.
+_UNFINISHED = ".uploading"
+_UNFINISHED_FORMAT = Format("longloom-unfinished-corpus", 1)
 _STAGING_PREFIX = ".preparing-"
-_UPLOADING = ".uploading"  # Marks the remains of a broken upload as ours to replace.
-_SHARD_FILE = re.compile(rf"(?:{'|'.join(SPLITS)})(?:-[a-z]+)?-\d+\.(?:tar|idx)")
+_STAGING_LEASE = ".prepare.lock"
+_SHARD_FILE = re.compile(r"\w[\w-]*\.(?:tar|idx)", re.ASCII)
+_VOCABULARY_FILES = ("vocabulary.json", "sentencepiece.model")
+
+Manifest = dict[str, Any]
 
 
 @contextmanager
-def staged(out: Location, overwrite: bool) -> Iterator[Path]:
+def staged(out: Location, overwrite: bool, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield a scratch folder. The corpus written there moves to `out` if the block succeeds."""
-    if not isinstance(out, Path):
-        with _staged_for_upload(out, overwrite) as folder:
-            yield folder
-        return
-    created: list[Path] = []
-    staging = None
-    try:
+    with ExitStack() as cleanup:
         try:
-            _existing_manifest(out)
-            created = [folder for folder in (out, *out.parents) if not folder.exists()]
-            out.mkdir(parents=True, exist_ok=True)
-            staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=out))
+            old = _existing_manifest(out)
+            out = check_output(
+                out, "prepare", inputs=inputs, overwrite=True, holds=sorted(_files(old)), becomes=CORPUS
+            ).path
+            if old and overwrite:
+                with without_readers(out):
+                    pass
+            staging = cleanup.enter_context(_scratch_folder(out))
         except OSError as error:
-            raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+            raise InputError(f"Cannot write to {out}: {reason_of(error)}. Choose another --out.") from None
         yield staging
-        _commit(staging, out, overwrite)
+        try:
+            _commit(staging, out, overwrite)
+        except OSError as error:
+            raise RunError(f"Cannot store the corpus in {out}: {reason_of(error)}. Run it again.") from None
+
+
+@contextmanager
+def _scratch_folder(out: Location) -> Iterator[Path]:
+    if not isinstance(out, Path):
+        check_writable(out)
+        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+            yield Path(scratch)
+        return
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=out) as scratch,
+            lease(Path(scratch, _STAGING_LEASE)),
+        ):
+            yield Path(scratch)
     finally:
-        if staging:
-            shutil.rmtree(staging, ignore_errors=True)
         for folder in created:
             with suppress(OSError):  # Only an empty folder can be removed.
                 folder.rmdir()
 
 
-@contextmanager
-def _staged_for_upload(out: Location, overwrite: bool) -> Iterator[Path]:
-    try:
-        _existing_manifest(out)
-        (out / _UPLOADING).touch()  # A refusal should come before the work, not after it.
-        if (out / MANIFEST).is_file() or len(versions(out)) == 1:
-            (out / _UPLOADING).unlink()
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
-    with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        yield Path(scratch)
-        try:
-            _upload(Path(scratch), out, overwrite)
-        except OSError as error:
-            raise RunError(f"Cannot upload to {out}: {error.strerror}. Run the command again.") from None
-
-
-def _upload(staging: Path, out: Location, overwrite: bool) -> None:
-    is_another = "fingerprint" in _check_overwrite(staging, out, overwrite)
-    names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
-    (out / _UPLOADING).touch()
-    if is_another:
-        (out / MANIFEST).unlink()
-        remove_folder(out / "cache")
-    for path in out.iterdir():
-        if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
-            path.unlink()
-    for name in (*sorted(names), MANIFEST):
-        copy_file(staging / name, out / name)
-    (out / _UPLOADING).unlink()
-
-
-def _existing_manifest(out: Location) -> dict[str, object] | None:
-    if not out.exists() or (out.is_dir() and all(p.name.startswith(_STAGING_PREFIX) for p in out.iterdir())):
+def _existing_manifest(out: Location) -> Manifest | None:
+    if not out.exists() or ((out / _UNFINISHED).is_file() and not (out / MANIFEST).is_file()):
         return None
-    if (out / _UPLOADING).is_file() and not (out / MANIFEST).is_file():
+    if out.is_dir() and all(path.name.startswith((_STAGING_PREFIX, READERS)) for path in out.iterdir()):
         return None
     try:
         return FORMAT.read(out / MANIFEST)
@@ -91,39 +89,126 @@ def _existing_manifest(out: Location) -> dict[str, object] | None:
         ) from None
 
 
-def _check_overwrite(staging: Path, out: Location, overwrite: bool) -> list[str]:
-    """The keys in which the new manifest differs from the old, if it may."""
+def _commit(staging: Path, out: Location, overwrite: bool) -> None:
     old, new = _existing_manifest(out), FORMAT.read(staging / MANIFEST)
-    differing = [key for key in ("fingerprint", "teacher") if old is not None and old.get(key) != new[key]]
-    if old is not None and differing and not overwrite:
-        key = differing[0]
+    for key in ("fingerprint", "teacher"):
+        if old is not None and old.get(key) != new[key] and not overwrite:
+            raise InputError(
+                f"{out} holds another corpus (its {key} is {old.get(key)}, and this one's is {new[key]}). "
+                "Choose another --out, or give --overwrite to replace it."
+            )
+    if old is not None and old.get("fingerprint") == new["fingerprint"]:
+        for name in sorted(_files(new)):  # Equal content repairs a damaged shard, and harms no reader.
+            _move(staging / name, out / name)
+        if old != new:
+            with without_readers(out):
+                _move(staging / MANIFEST, out / MANIFEST)
+        (out / _UNFINISHED).unlink(missing_ok=True)
+    else:
+        with without_readers(out):
+            _replace(staging, out, old, new)
+    if isinstance(out, Path):
+        _remove_abandoned(out, staging)
+
+
+def _replace(staging: Path, out: Location, old: Manifest | None, new: Manifest) -> None:
+    earlier, wanted = _files(old) | _unfinished_files(out, new), _files(new)
+    in_the_way = sorted((wanted - earlier) & {path.name for path in out.iterdir()})
+    if in_the_way:
         raise InputError(
-            f"{out} holds another corpus (its {key} is {old.get(key)}, and this one's is {new[key]}). "
-            "Choose another --out, or give --overwrite to replace it."
+            f"{out / in_the_way[0]} is no part of the corpus there, and the new one needs its name. "
+            "Move it, or choose another --out."
         )
-    return differing
-
-
-def _commit(staging: Path, out: Path, overwrite: bool) -> None:
-    differing = _check_overwrite(staging, out, overwrite)
-    names = {path.name for path in staging.iterdir() if _SHARD_FILE.fullmatch(path.name)}
+    _UNFINISHED_FORMAT.write(out / _UNFINISHED, {"files": sorted(earlier | wanted)})
+    if old is not None:
+        _withdraw_manifest(out, staging)
 
     def move_in() -> None:
-        if "fingerprint" in differing and (staging / MANIFEST).exists():
-            (out / MANIFEST).unlink(missing_ok=True)
-            shutil.rmtree(out / "cache", ignore_errors=True)
-        for path in out.iterdir():
-            if _SHARD_FILE.fullmatch(path.name) and path.name not in names:
-                path.unlink()
-        # Equal content is moved in too, which repairs a damaged shard.
-        for name in (*names, MANIFEST):
-            with suppress(FileNotFoundError):
-                (staging / name).replace(out / name)
+        for name in earlier - wanted:
+            (out / name).unlink(missing_ok=True)
+        for name in (*sorted(wanted), MANIFEST):
+            if (staging / name).exists():
+                _move(staging / name, out / name)
+        (out / _UNFINISHED).unlink(missing_ok=True)
 
     try:
         move_in()
     except KeyboardInterrupt:
-        move_in()  # Past this point there is no old corpus to go back to.
+        if isinstance(out, Path):  # There is no old corpus to go back to, and renaming takes a moment.
+            move_in()
         raise
-    for abandoned in out.glob(_STAGING_PREFIX + "*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
+    if old is not None:
+        _remove_caches(out / "cache", old, new)
+
+
+def _withdraw_manifest(out: Location, staging: Path) -> None:
+    """A job takes its lease before it opens the manifest. So it finds none, or is seen here."""
+    backup = staging / "manifest.old"
+    copy_file(out / MANIFEST, backup)
+    if isinstance(out, Path):
+        set_mode(staging / MANIFEST, (out / MANIFEST).stat().st_mode)
+    (out / MANIFEST).unlink()
+    try:
+        check_leases_ended(out)
+    except (CorpusInUse, KeyboardInterrupt):
+        _move(backup, out / MANIFEST)
+        (out / _UNFINISHED).unlink()
+        raise
+
+
+def _move(file: Path, target: Location) -> None:
+    if not isinstance(target, Path):
+        copy_file(file, target)
+        return
+    if target.exists():
+        set_mode(file, target.stat().st_mode)
+    file.replace(target)
+
+
+def _shards(manifest: Manifest | None, key: str) -> set[str]:
+    """That key of every shard. A damaged manifest vouches for none."""
+    try:
+        return {str(shard[key]) for split in (manifest or {})["shards"].values() for shard in split}
+    except (AttributeError, KeyError, TypeError):
+        return set()
+
+
+def _files(manifest: Manifest | None) -> set[str]:
+    stems = {name.removesuffix(".tar") for name in _shards(manifest, "name") if _SHARD_FILE.fullmatch(name)}
+    return {stem + suffix for stem in stems for suffix in (".tar", ".idx")}
+
+
+def _unfinished_files(out: Location, new: Manifest) -> set[str]:
+    if not (out / _UNFINISHED).is_file():
+        return set()
+    if not read_from(out / _UNFINISHED):  # Longloom 0.1.0 left it empty.
+        return _files(new)
+    return set(filter(_SHARD_FILE.fullmatch, _UNFINISHED_FORMAT.read(out / _UNFINISHED)["files"]))
+
+
+def _remove_caches(cache: Location, old: Manifest, new: Manifest) -> None:
+    """The teachers' embeddings of the shards that are gone, and the old corpus's vocabularies."""
+    gone = {checksum for checksum in _shards(old, "sha256") - _shards(new, "sha256") if len(checksum) == 64}
+    emptied = []
+    for folder in cache.glob("teacher-v*"):
+        for file in list(folder.glob("*.safetensors")):
+            if file.name[:64] in gone:
+                file.unlink()
+        emptied.append(folder)
+    for folder in cache.glob("vocabulary-v*"):
+        if f"-{old.get('fingerprint')}-" in folder.name:
+            for name in _VOCABULARY_FILES:
+                (folder / name).unlink(missing_ok=True)
+            emptied.append(folder)
+    for folder in (*emptied, cache):
+        if isinstance(folder, Path):
+            with suppress(OSError):  # Only an empty folder can be removed.
+                folder.rmdir()
+
+
+def _remove_abandoned(out: Path, own: Path) -> None:
+    """The scratch folders of commands that were killed."""
+    for folder in out.glob(_STAGING_PREFIX + "*"):
+        is_scratch = (folder / "pool.sqlite").exists()
+        if folder != own and is_scratch and not is_held(folder / _STAGING_LEASE):
+            shutil.rmtree(folder, ignore_errors=True)

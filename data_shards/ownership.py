@@ -62,41 +62,36 @@ def check_output(
     """Refuse, before the work, an output that would destroy what `command` did not make.
 
     `out` is a file, unless one of these makes it a folder:
-    - `holds` has the patterns of the names that the command writes there. Other files are no obstacle.
+    - `holds` has the names that the command writes there, and other files are no obstacle. "*" is any name.
     - `becomes` is CORPUS or RUN. Such a folder has a manifest, by which its writer judges what is in it.
 
     `inputs` are all the files and folders that the command reads. Names of no file are passed over.
     """
-    given = _located(out, option)
-    is_folder = holds is not None or becomes is not None
-
-    def refusal(reason: str) -> InputError:
-        return InputError(f"Cannot write to {option} {given}: {reason}")
-
-    if not is_writable(given):
-        raise refusal("a web server can only be read. Give a path or an s3:// address.")
+    given, is_folder = _located(out, option), holds is not None or becomes is not None
     try:
+        if not is_writable(given):
+            raise _Refused("a web server can only be read. Give a path or an s3:// address.")
         output = Output(_followed(given), command)
-        if not becomes:
-            _check_access(output.path, is_folder, makes_parents or is_folder)
-        targets = [path for name in holds or () for path in given.glob(name)] if is_folder else [given]
+        targets = _entries(given, holds or ()) if is_folder else [given]
         if not becomes or _kind_of(output.path) != becomes:  # One that is there already may go on.
-            for path in dict.fromkeys([given, *targets]):
-                _check_outside(path, is_folder and path == given)
-        sources = [absolute(source) for source in inputs if source]
-        for target in filter(_has_content, targets):
-            if any(_is_read(target, source) for source in sources):
-                raise _Refused(f"{target.name} is an input of this command. Name a file other than that.")
+            for place in dict.fromkeys([given, *targets]):
+                _check_outside(place)
+        _check_form(output.path, is_folder)
+        replaced = list(filter(_has_content, targets))
+        _check_unread(replaced, inputs)
+        for target in replaced:
             if not overwrite and not _is_earlier_output(_followed(target), command):
                 raise _Refused(
-                    f"the name {target.name} is in use, and is not known to be `longloom {command}`'s own "
-                    f"unchanged output. It must be a new {'folder' if is_folder else 'file'}, "
-                    "unless you give --overwrite."
+                    f"the name {target.name} is in use, and not by an unchanged output of `longloom "
+                    f"{command}`. It must be a new {'folder' if is_folder else 'file'}, or give --overwrite."
                 )
+        if not becomes:  # Whose writer makes the folder at once, and so finds out.
+            _check_access(output.path, is_folder, makes_parents or is_folder)
     except _Refused as refused:
-        raise refusal(str(refused)) from None
+        raise InputError(f"Cannot write to {option} {given}: {refused}") from None
     except (OSError, RuntimeError) as error:  # The latter is a loop of links.
-        raise refusal(f"{reason_of(error).rstrip('.')}. Choose another place.") from None
+        reason = reason_of(error).rstrip(".")
+        raise InputError(f"Cannot write to {option} {given}: {reason}. Choose another place.") from None
     return output
 
 
@@ -123,11 +118,21 @@ def _followed(place: Location) -> Location:
     return place.resolve() if isinstance(place, Path) and not is_stream(place) else place
 
 
-def _check_access(place: Location, is_folder: bool, makes_parents: bool) -> None:
+def _entries(folder: Location, wanted: Sequence[str]) -> list[Location]:
+    if not wanted or not folder.is_dir():
+        return []
+    names = sorted(path.name for path in folder.iterdir())
+    return [folder / name for name in names if name in wanted or "*" in wanted]
+
+
+def _check_form(place: Location, is_folder: bool) -> None:
     if is_folder and (place.is_file() or is_stream(place)):
         raise _Refused("it is a file. Name a folder.")
     if not is_folder and place.is_dir() and not is_stream(place):
         raise _Refused("it is a folder. Name a file.")
+
+
+def _check_access(place: Location, is_folder: bool, makes_parents: bool) -> None:
     folder = place if is_folder else place.parent
     if not isinstance(folder, Path):
         check_writable(folder)
@@ -142,12 +147,12 @@ def _check_access(place: Location, is_folder: bool, makes_parents: bool) -> None
             raise _Refused(f"{nearest} cannot be written. Choose a folder of yours.")
 
 
-def _check_outside(place: Location, is_folder: bool) -> None:
+def _check_outside(place: Location) -> None:
     """Of every corpus, run and model. For a link, that goes for where it lies and for where it leads."""
     if is_stream(place):
         return
-    folders = list(_upwards(_followed(place) if is_folder else _followed(place).parent))
-    if isinstance(place, Path) and place.is_symlink() and not is_folder:
+    folders = list(_upwards(_followed(place)))
+    if isinstance(place, Path) and place.is_symlink():
         folders += _upwards(place.parent.resolve())
     for folder in folders:
         if kind := _kind_of(folder):
@@ -182,13 +187,31 @@ def _has_content(place: Location) -> bool:
     return place.exists()
 
 
-def _is_read(target: Location, source: Location) -> bool:
-    """Whether `target` is `source` or a file in it, under whatever name."""
-    if not isinstance(target, Path) or not isinstance(source, Path):
-        return source in _upwards(target)
-    if not os.path.exists(source):  # noqa: PTH110  (It never raises, and a model's name may be anything.)
-        return False
-    return any(path.exists() and path.samefile(target) for path in (source, *source.rglob("*")))
+def _check_unread(targets: Sequence[Location], inputs: Iterable[str | Location | None]) -> None:
+    """No target may be an input or a file in one, under whatever name."""
+    if not targets:
+        return
+    sources = [absolute(source) for source in inputs if source]
+    read = set()
+    for source in sources:
+        # Unlike the method, this never raises, and a model's name may be anything.
+        if isinstance(source, Path) and os.path.exists(source):  # noqa: PTH110
+            read |= {_inode(path) for path in (source, *source.rglob("*")) if path.exists()}
+    for target in targets:
+        if isinstance(target, Path):
+            is_read = _inode(target) in read
+        else:
+            is_read = any(place in sources for place in _upwards(target))
+        if is_read:
+            raise _Refused(
+                f"{target.name} is an input of this command, which even --overwrite does not replace. "
+                "Choose another name."
+            )
+
+
+def _inode(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _is_earlier_output(place: Location, command: str) -> bool:

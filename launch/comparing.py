@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import PurePosixPath
 
 from rich.cells import cell_len
 
-from longloom.data_shards.errors import InputError, reason_of
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format, write_text
+from longloom.data_shards.errors import InputError, NewerFormatError, reason_of
+from longloom.data_shards.locations import Location, read_from
+from longloom.data_shards.ownership import Output
+from longloom.data_shards.stored import Format
 from longloom.eval.analyses import read_analyses
 from longloom.eval.comparison import Comparison, Entry
 from longloom.eval.findings import Findings
@@ -20,6 +22,7 @@ from longloom.trainer.run_folder import RunFolder
 
 RESULTS_FORMAT = Format("longloom-results", 1)
 RESULTS = "results.json"
+REPORTS = {"markdown": "table.md", "csv": "table.csv", "latex": "table.tex", "html": "report.html"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,23 @@ def read_results(folder: Location) -> Results:
         ) from None
 
 
+def own_reports(folder: Location) -> list[str]:
+    """The files that a study's results vouch for, wherever the folder has been moved."""
+    try:
+        content = RESULTS_FORMAT.read(folder / RESULTS)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return []
+    found = report_digests(folder)
+    listed = content.get("reports", found)  # Longloom 0.1.0 kept no digests.
+    return [RESULTS, *(name for name in found if found[name] == listed.get(name))]
+
+
+def report_digests(folder: Location) -> dict[str, str]:
+    return {name: sha256(read_from(folder / name)).hexdigest() for name in REPORTS.values()}
+
+
 def _from(folder: Location, path: str) -> Location:
     """An object store knows no `..`."""
     for part in PurePosixPath(path).parts:
@@ -70,24 +90,20 @@ def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
 
 
 @waiting("Drawing the report")
-def write_reports(comparison: Comparison, folder: Location) -> dict[str, str]:
+def write_reports(comparison: Comparison, output: Output) -> dict[str, str]:
     """Returns the path of each format's file."""
     from longloom.eval.report import page  # matplotlib takes a second to import.
 
-    formats = {
-        "markdown": ("table.md", markdown.render),
-        "csv": ("table.csv", spreadsheet.render),
-        "latex": ("table.tex", latex.render),
-        "html": ("report.html", page.render),
-    }
-    texts = {name: render(comparison) for name, render in formats.values()}
+    renderers = {"markdown": markdown, "csv": spreadsheet, "latex": latex, "html": page}
+    texts = {name: renderers[kind].render(comparison) for kind, name in REPORTS.items()}
+    folder = output.path
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
-            write_text(folder / name, text)
+            (output / name).write_text(text)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {reason_of(error)}. Name another folder.") from None
-    return {kind: str(folder / name) for kind, (name, _) in formats.items()}
+    return {kind: str(folder / name) for kind, name in REPORTS.items()}
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -100,10 +116,7 @@ def print_comparison(comparison: Comparison) -> None:
     _print_lines([wording.title(comparison)])
     _print_aligned(
         ["System", *map(wording.heading, comparison.columns)],
-        [
-            [name, *(cell.value + cell.stars for cell in cells)]
-            for name, cells in wording.overview(comparison).items()
-        ],
+        [[name, *(cell.marked for cell in cells)] for name, cells in wording.overview(comparison).items()],
     )
     _print_lines(comparison.notes)
 

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import torch
 
 from longloom.data_shards.errors import InputError, reason_of
-from longloom.data_shards.locations import Location, absolute
-from longloom.data_shards.stored import check_writable
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import check_writable, is_stream
 from longloom.eval.findings import digest
 from longloom.eval.probes.building import Design, build_set
 from longloom.eval.probes.probe_set import ProbeSet
@@ -18,26 +18,30 @@ from longloom.launch.spinner import waiting
 log = logging.getLogger(__name__)
 
 
-@waiting("Building the probes")
-def find_set(
-    design: Design, file: str | None, given: Collection[str], device: torch.device
-) -> tuple[ProbeSet, Location]:
-    """`given` names the settings that the user chose, with which a set in `file` must agree."""
+def default_place(design: Design) -> Location:
     settings = design.settings()
     name = f"{settings['split']}-{settings['records']}-{digest(settings)}.jsonl"
-    path = absolute(file) if file else design.corpus.path / "cache" / "probes" / name
-    if path.exists():
-        found = ProbeSet.read(path)
-        for key in ("corpus", *given):
-            if (stored := found.settings.get(key)) != settings[key]:
-                raise InputError(
-                    f"{path} was built with the {key} {stored}, and not {settings[key]}. "
-                    "Drop that option, or give --set a new file's name."
-                )
-        return found, path
+    return design.corpus.path / "cache" / "probes" / name
+
+
+def read_set(design: Design, path: Location, given: Collection[str]) -> ProbeSet:
+    """`given` names the settings that the user chose, with which the set must agree."""
+    settings, found = design.settings(), ProbeSet.read(path)
+    for key in ("corpus", *given):
+        if (stored := found.settings.get(key)) != settings[key]:
+            raise InputError(
+                f"{path} was built with the {key} {stored}, and not {settings[key]}. "
+                "Drop that option, or give --set a new file's name."
+            )
+    return found
+
+
+@waiting("Building the probes")
+def save_new_set(design: Design, path: Location, device: torch.device) -> ProbeSet:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        check_writable(path.parent)
+        if not is_stream(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            check_writable(path.parent)
     except (OSError, InputError) as error:
         reason = reason_of(error).rstrip(".")
         raise InputError(f"Cannot save the set in {path.parent}: {reason}. Give --set FILE.") from None
@@ -50,4 +54,4 @@ def find_set(
 
         built = build_set(design, device, stage)
     built.write(path)
-    return built, path
+    return built

@@ -11,15 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from longloom.data_shards.stored import replacing
 from longloom.eval.report.plots import as_svg, styled
 from longloom.eval.report.wording import one_line
 
 _MOST_WITH_FIGURES = 12
 
 
-def draw(figures: Mapping[str, Any], out: Path | None = None) -> str:
-    """Returns the SVG. `out` gets the format of its suffix."""
+def draw(figures: Mapping[str, Any], out: Path | None = None, out_format: str = "svg") -> str:
+    """Returns the SVG, and saves the picture in `out`."""
     size = len(sentences := figures["sentences"])
     cosines = np.zeros((size, size))
     cosines[np.triu_indices(size, 1)] = [pair["state"]["raw"] for pair in figures["pairs"]]
@@ -42,8 +41,7 @@ def draw(figures: Mapping[str, Any], out: Path | None = None) -> str:
             _draw_panel(panel, matrix, colours)
             panel.set_yticks(range(size), [str(n + 1) if index else label for n, label in enumerate(labels)])
         if out:
-            with replacing(out) as scratch:
-                figure.savefig(scratch, format=out.suffix[1:].lower(), dpi=130)
+            figure.savefig(out, format=out_format, dpi=130)
         return as_svg(figure)
 
 

@@ -1,5 +1,6 @@
 """The `analyse` command."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,8 @@ from typing import Annotated
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.ownership import check_output
+from longloom.data_shards.stored import is_stream, replacing
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
 from longloom.launch.spinner import waiting
@@ -30,7 +33,7 @@ def analyse(
         str | None, typer.Option(help="The story's prompt. Default: its first sentence.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the heat maps as PNG, SVG or PDF.")
+        str | None, typer.Option(metavar="FILE", help="Save the heat maps as PNG, SVG or PDF.")
     ] = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     limit: options.Limit = None,
@@ -39,16 +42,23 @@ def analyse(
     ] = None,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
+    overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show how alike a model finds sentences, and whether its states know their order."""
     story = _story(text, file, prompt, encoding)
     if not story and (not corpus or out or prompt is not None):
         raise InputError("Give a CORPUS, or one story by --text or --input. --out and --prompt need a story.")
-    if out and out.suffix.lower() not in _PICTURES:
-        raise InputError(f"--out {out} is no picture's name. End it in {', '.join(_PICTURES)}.")
-    options.check_out(out)
+    inputs = [model, corpus, file]
+    output = None if out is None else check_output(out, "analyse", inputs=inputs, overwrite=overwrite)
+    suffix = Path(out or "").suffix.lower()
+    if output and suffix not in _PICTURES:
+        if not is_stream(output.path):
+            raise InputError(f"--out {out} is no picture's name. End it in {', '.join(_PICTURES)}.")
+        suffix = ".svg"
     with waiting("Loading the libraries"):
+        from longloom.data_shards.corpus_readers import reading
+        from longloom.data_shards.locations import absolute
         from longloom.eval.representations import analysing, heat_maps, tables
         from longloom.launch.analysed import open_corpus, open_model
         from longloom.launch.comparing import print_section
@@ -57,16 +67,21 @@ def analyse(
     teller, record = open_model(model, device, precision)
     figures, sections, population = dict[str, object](), [], None
     if corpus:
-        opened = open_corpus(corpus, split, teller)
-        with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
-            population = analysing.analyse_split(teller, opened, split, limit, update)
+        with reading(absolute(corpus)):
+            opened = open_corpus(corpus, split, teller)
+            with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
+                population = analysing.analyse_split(teller, opened, split, limit, update)
         keep(whole := population[0], record, model)
         figures |= whole.content
         sections.append(tables.split_section(model, whole))
     if story:
         with waiting("Drawing the heat maps"):
             one = analysing.analyse_text(teller, *story, population)
-            keep(replace(one, picture=heat_maps.draw(one.content, out)), record, model)
+            with replacing(output.path) if output else nullcontext() as scratch:
+                picture = heat_maps.draw(one.content, scratch, suffix[1:])
+            if output:
+                output.record()
+            keep(replace(one, picture=picture), record, model)
         figures["text"] = one.content
         sections.append(tables.text_section(one.content))
     if as_json:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json
 from longloom.launch.spinner import waiting
 
@@ -40,17 +41,21 @@ def compare(
     out: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Write Markdown, CSV, LaTeX and an HTML report.")
     ] = None,
+    overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Set runs side by side, with intervals and paired tests."""
     with waiting("Comparing"):
-        from longloom.data_shards.locations import absolute
+        from longloom.data_shards.ownership import check_output
         from longloom.eval import comparison
         from longloom.eval.scoring import metric_names
         from longloom.launch.choosing import choose_evaluations
         from longloom.launch.compared_runs import find_runs, read_entries
-        from longloom.launch.comparing import print_comparison, write_reports
+        from longloom.launch.comparing import REPORTS, print_comparison, write_reports
 
+        output = None
+        if out is not None:
+            output = check_output(out, "compare", overwrite=overwrite, holds=list(REPORTS.values()))
         with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
             given = find_runs(runs, Path(scratch))
             names = metric_names(metrics) if metrics else given.metrics
@@ -62,7 +67,7 @@ def compare(
             paper=paper or given.paper,
             title=title or given.title,
         )
-        files = write_reports(table, absolute(out)) if out else {}
+        files = write_reports(table, output) if output else {}
     if as_json:
         print_json(table.to_json() | {"files": files})
         return

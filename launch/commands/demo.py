@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longloom import configs
+from longloom.data_shards.locations import Location
+from longloom.data_shards.ownership import CORPUS, RUN, check_output
 from longloom.launch.output import JsonFlag, print_json, print_table, results
 from longloom.launch.spinner import waiting
 
@@ -27,13 +29,23 @@ def demo(
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys for every stage.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For its corpora and runs.")] = Path("runs/demo"),
+    out: Annotated[str, typer.Option(metavar="DIR", help="For its corpora and runs.")] = "runs/demo",
     as_json: JsonFlag = False,
     judges: Annotated[
         bool, typer.Option("--judges", help="Also train the judges of relatedness and order, and use them.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace other corpora in DIR/books and DIR/stories.")
+    ] = False,
 ) -> None:
     """Prepare, post-train, fine-tune, evaluate and sample, from BART-base on a model-written sample."""
+    folder = check_output(out, "demo", holds=()).path
+    books, stories = (
+        check_output(folder / name, "demo", becomes=CORPUS).path for name in ("books", "stories")
+    )
+    post, fine = (
+        check_output(folder / name, "demo", becomes=RUN).path for name in ("post-train", "fine-tune")
+    )
     with waiting("Loading the libraries"):
         from longloom.data_shards.prepare import prepare_books, prepare_stories
         from longloom.eval.judges import check_judge
@@ -41,12 +53,11 @@ def demo(
         from longloom.trainer.recipe import ASPECTS
         from longloom.trainer.recipe_files import load_recipe
 
-    books, stories, post, fine = (out / name for name in ("books", "stories", "post-train", "fine-tune"))
     post_training = load_recipe("demo/post-train", [*(overrides or []), f"data={books}", f"out={post}"])
     fine_tuning = load_recipe(
         "demo/fine-tune", [*(overrides or []), f"data={stories}", f"out={fine}", f"init={post}"]
     )
-    judging = {aspect: _judge_recipe(aspect, overrides or [], out) for aspect in ASPECTS if judges}
+    judging = {aspect: _judge_recipe(aspect, overrides or [], folder) for aspect in ASPECTS if judges}
     for aspect, recipe in judging.items():
         setattr(fine_tuning.judges, aspect, recipe.out)
         if aspect not in fine_tuning.evaluation.metrics:
@@ -55,8 +66,8 @@ def demo(
 
     log.info("%s Preparing the sample, which is model-written.", next(stages))
     with waiting("Preparing"):
-        prepare_books([_SAMPLE / "books"], books)
-        prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10")
+        prepare_books([_SAMPLE / "books"], books, overwrite=overwrite)
+        prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10", overwrite=overwrite)
     log.info("%s Post-training on the tales, with all three losses.", next(stages))
     train(post_training)
     for aspect, recipe in judging.items():
@@ -108,7 +119,7 @@ def _scored_again(recipe: "Recipe") -> dict[str, float]:
     return evaluate(request, recipe.evaluation.actors, recipe.cluster).metrics
 
 
-def _judge_recipe(aspect: str, overrides: list[str], out: Path) -> "Recipe":
+def _judge_recipe(aspect: str, overrides: list[str], out: Location) -> "Recipe":
     """Keys that choose the story model or its evaluation would make no sense for a judge."""
     from longloom.trainer.recipe_files import load_recipe
 

@@ -52,6 +52,14 @@ def generate(
         )
     texts = [story.text for story in stories]
     if as_json:
-        print_json({"prompts": prompts, "texts": texts, "sentences": [story.sentences for story in stories]})
+        print_json(
+            {
+                "prompts": prompts,
+                "texts": texts,
+                "sentences": [story.sentences for story in stories],
+                "prompt_cut": [story.prompt_cut for story in stories],
+                "finished": [story.finished for story in stories],
+            }
+        )
     else:
         print(*texts, sep="\n")

@@ -1,13 +1,17 @@
 """`human export` and `human import`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.ownership import Output, check_output
 from longloom.data_shards.readers.output_files import Layout
+from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, results
 from longloom.launch.spinner import waiting
 
@@ -33,9 +37,9 @@ def export(
             help="Evaluated runs, or files of stories, alone or as NAME=RUN. The first meets each other.",
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder, for all that raters may see.")],
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="A new folder, for all that raters may see.")],
     key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: FOLDER.key.json, beside it.")
+        str | None, typer.Option(metavar="FILE", help="Default: FOLDER.key.json, beside it.")
     ] = None,
     pairs: Annotated[int | None, typer.Option(min=2, help="For each comparison. Default: up to 200.")] = None,
     raters: Annotated[int, typer.Option(min=1, help="Valid ratings that a pair needs.")] = 3,
@@ -56,62 +60,65 @@ def export(
         Layout, typer.Option("--format", help="The layout of the systems' files.")
     ] = Layout.AUTO,
     escape_html: EscapeHtml = False,
+    overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write blind pairs with controls, as a page and as CSV, and their key."""
-    key = key or out.resolve().with_name(f"{out.resolve().name}.key.json")
-    _check_new(out, "--out")
-    if key.exists() or out.resolve() in (key.resolve(), *key.resolve().parents):
-        raise InputError(f"The key {key} must be a new file, outside {out}. Give another --key or --out.")
     with waiting("Reading the systems"):
         from longloom.eval.human.sheets import write_sheets
         from longloom.eval.human.study import draw_study
+        from longloom.launch.compared_runs import readings
         from longloom.launch.rated_systems import read_systems
 
+        inputs = [*(path for system in systems for _, path in readings(system)), ref, prompts]
+        folder = _check_sheets(out, "--out", "human export", inputs, overwrite).path
+        key_file = _check_key(key, folder, inputs, overwrite)
         found = read_systems(systems, split, evaluation or [], ref, prompts, layout)
     if found.left_out:
         log.warning("%d record(s) are left out, because the files' prompts differ there.", found.left_out)
     study = draw_study(
         found.prompts, found.references, found.texts, found.origins, pairs=pairs, raters=raters, seed=seed
     )
-    key.parent.mkdir(parents=True, exist_ok=True)
-    study.write(key)
-    files = write_sheets(study.tasks, out, escape_html)
+    key_file.parent.mkdir(parents=True, exist_ok=True)
+    study.write(key_file)
+    files = write_sheets(study.tasks, folder, escape_html)
     if as_json:
         print_json(
             {
                 "study": study.id,
                 "systems": list(study.systems),
                 "tasks": len(study.tasks),
-                "files": files | {"key": str(key)},
+                "files": files | {"key": str(key_file)},
             }
         )
         return
     results.print(
         f"{len(study.tasks)} tasks need {raters} rating(s) each.\n"
         f"Give raters {files['page']} or {files['csv']}.\n"
-        f"Keep {key} from them: `longloom human import` needs it.",
+        f"Keep {key_file} from them: `longloom human import` needs it.",
         soft_wrap=True,
     )
 
 
 @human.command("import")
 def import_ratings(
-    key: Annotated[Path, typer.Argument(help="The key that `human export` wrote.")],
+    key: Annotated[str, typer.Argument(help="The key that `human export` wrote.")],
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="All the answers so far, or folders of them.")
     ],
     remaining: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FOLDER", help="Write a page and CSV of the tasks that need ratings."),
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Default: detected.")] = None,
     escape_html: EscapeHtml = False,
+    overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the controls, and print wins, agreement, sign tests and errors."""
-    if remaining:
-        _check_new(remaining, "--remaining")
+    folder = None
+    if remaining is not None:
+        folder = _check_sheets(remaining, "--remaining", "human import", [key, *files], overwrite).path
     with waiting("Reading the answers"):
         from longloom.data_shards.readers.folders import list_files
         from longloom.eval.human.answers import SKIPPED, read_ratings
@@ -121,14 +128,16 @@ def import_ratings(
         from longloom.eval.human.votes import tally
         from longloom.launch.comparing import print_section
 
-        study = Study.read(key)
+        study = Study.read(locate(key))
         ratings, skipped = read_ratings(
             study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
         )
         figures = tally(study, ratings)
     figures["counts"] |= {reason: skipped[reason] for reason in SKIPPED}
     open_tasks = [task for task in study.tasks if task.id in figures["missing"]]
-    written = write_sheets(open_tasks, remaining, escape_html) if remaining and open_tasks else {}
+    written = {}
+    if folder and open_tasks:
+        written = write_sheets(open_tasks, folder, escape_html, is_remaining=True)
     if as_json:
         print_json(figures | {"files": written})
     else:
@@ -144,9 +153,24 @@ def import_ratings(
         )
 
 
-def _check_new(folder: Path, option: str) -> None:
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{option} {folder} is in use, and raters may be at work on it. Name a new folder.")
+def _check_sheets(
+    folder: str, option: str, command: str, inputs: Sequence[str | Path | None], overwrite: bool
+) -> Output:
+    """Raters may see all that is in it. Earlier sheets get no receipt, as raters may be at work on them."""
+    return check_output(folder, command, inputs=inputs, overwrite=overwrite, option=option, holds=["*"])
+
+
+def _check_key(
+    key: str | None, sheets: Location, inputs: Sequence[str | Path | None], overwrite: bool
+) -> Location:
+    """An earlier key gets no receipt either: without it, that study's ratings cannot be read."""
+    given = sheets.parent / f"{sheets.name}.key.json" if key is None else key
+    path = check_output(
+        given, "human export", inputs=inputs, overwrite=overwrite, option="--key", makes_parents=True
+    ).path
+    if f"{path}/".startswith(f"{sheets}/"):
+        raise InputError(f"The key {path} must be outside {sheets}, which raters see. Give another --key.")
+    return path
 
 
 @waiting("Recording the result")

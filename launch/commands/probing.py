@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import absolute
+from longloom.data_shards.ownership import check_output
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
 from longloom.launch.spinner import waiting
@@ -60,17 +62,28 @@ def probe(
     batch: options.Batch = 32,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Build the set anew, in the place of the file of --set.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a story model's perplexity on coherent and perturbed stories."""
     if grammar and no_filter:
         raise InputError("--filter and --no-filter contradict each other. Give one.")
+    output = None
+    if file is not None and (overwrite or not absolute(file).is_file()):  # Else it is a set to read.
+        inputs = [model, corpus, baseline, grammar, words, encoder]
+        inputs += [name.partition("::")[0] for name in paraphraser or []]
+        output = check_output(
+            file, "probe", inputs=inputs, overwrite=overwrite, option="--set", makes_parents=True
+        )
     with waiting("Loading the libraries"):
+        from longloom.data_shards.corpus_readers import reading
         from longloom.eval.probes.building import Design
         from longloom.eval.probes.tables import probes_section, summary_section
         from longloom.launch.analysed import open_corpus, open_model
         from longloom.launch.comparing import print_section
-        from longloom.launch.probe_sets import find_set
+        from longloom.launch.probe_sets import default_place, read_set, save_new_set
 
     chosen: dict[str, Any] = {
         "split": split,
@@ -87,10 +100,13 @@ def probe(
         chosen["filter"] = None
     models = {name: open_model(name, device, precision) for name in (model, baseline) if name}
     tellers = [teller for teller, _ in models.values()]
-    design = Design(open_corpus(corpus, split or "test", *tellers), **chosen)
-    probes, path = find_set(
-        design, file, [key.replace("limit", "records") for key in chosen], tellers[0].device
-    )
+    with reading(absolute(corpus)):
+        design = Design(open_corpus(corpus, split or "test", *tellers), **chosen)
+        path = output.path if output else absolute(file) if file else default_place(design)
+        if output or not path.exists():
+            probes = save_new_set(design, path, tellers[0].device)
+        else:
+            probes = read_set(design, path, [key.replace("limit", "records") for key in chosen])
     found = {name: _scored(name, teller, record, probes, batch) for name, (teller, record) in models.items()}
     contrast = probes_section({name: [own] for name, own in found.items()}, baseline) if baseline else None
     if as_json:

@@ -17,6 +17,9 @@ def reproduce(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the stages with estimated time and disk, and stop.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace tables in the results' folder that were edited.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run all the stages of a paper's table. Run again, it goes on with what is left."""
@@ -33,7 +36,7 @@ def reproduce(
     if dry_run:
         (print_json if as_json else _print_outline)(reproduction.outline())
         return
-    summary, comparison = reproduction.run()
+    summary, comparison = reproduction.run(overwrite)
     if as_json:
         print_json(summary)
         return

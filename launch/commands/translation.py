@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import write_text
+from longloom.data_shards.ownership import check_output
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
 from longloom.launch.spinner import waiting
@@ -26,7 +26,7 @@ def translate(
     to: Annotated[
         str, typer.Option(metavar="FORMAT", help="text (shaped like FILE), lines, jsonl, sgml or xml.")
     ] = "text",
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
     trace: Annotated[
         bool, typer.Option("--trace", help="Show the canvas after each iteration, on standard error.")
     ] = False,
@@ -47,6 +47,7 @@ def translate(
     ] = BATCH_TOKENS,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Translate whole documents."""
@@ -56,7 +57,8 @@ def translate(
     check_output_format(to)
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
-    options.check_out(out, file)
+    inputs = [model, file, document_ids]
+    output = None if out is None else check_output(out, "translate", inputs=inputs, overwrite=overwrite)
     with waiting("Reading the documents"):
         source = read_translation_input(
             file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
@@ -80,8 +82,8 @@ def translate(
         _show_trace(translated)
     if out or not as_json:
         text = format_translation(source, documents, to, languages=translator.card.languages)
-        if out:
-            write_text(out, text)
+        if output:
+            output.write_text(text)
         else:
             sys.stdout.write(text)
     if as_json:

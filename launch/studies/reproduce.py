@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from longloom.data_shards.corpus_readers import reading
 from longloom.data_shards.errors import InputError, reason_of
 from longloom.data_shards.lease import lease
+from longloom.data_shards.ownership import Output, check_output
 from longloom.data_shards.stored import check_writable
 from longloom.eval.comparison import Comparison, compare
 from longloom.launch.cluster import (
@@ -18,7 +20,15 @@ from longloom.launch.cluster import (
     ray_cluster,
     refuse_temporary,
 )
-from longloom.launch.comparing import RESULTS, RESULTS_FORMAT, read_entry, write_reports
+from longloom.launch.comparing import (
+    REPORTS,
+    RESULTS,
+    RESULTS_FORMAT,
+    own_reports,
+    read_entry,
+    report_digests,
+    write_reports,
+)
 from longloom.launch.preemption import Preemption
 from longloom.launch.spinner import waiting
 from longloom.launch.studies.design import Design
@@ -67,21 +77,24 @@ class Reproduction:
         }
 
     @waiting("Working")
-    def run(self) -> tuple[dict[str, Any], Comparison]:
+    def run(self, overwrite: bool = False) -> tuple[dict[str, Any], Comparison]:
         for corpus in self._corpora.values():
             corpus.check()
+        tables = self._check_tables(overwrite)
         with Preemption() as preemption, self._claimed(), self._held:
             prepared = [stage for stage in self._corpora.values() if not stage.is_finished()]
             if prepared:  # All other fingerprints, and most checks, need the corpora.
                 self._perform(prepared, preemption, lambda stage, status: None)
                 self._graph = Graph(self.design, self._corpora)
+            for corpus in self._corpora.values():  # Between its runs too.
+                self._held.enter_context(reading(corpus.output))
             outline, left = self.outline(), _left(self._graph.evaluations)
             stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
             self._check(stages, outline["bytes"])
             self.folder.mkdir(parents=True, exist_ok=True)
             with StudyRecord(self.design, self._graph, self.folder) as record:
                 self._perform(stages, preemption, record.tell)
-                comparison, reports = self._report()
+                comparison, reports = self._report(tables)
                 record.files += [self.folder / Path(path).name for path in reports.values()]
         done = {stage.fingerprint for stage in (*prepared, *stages)}
         listed = [
@@ -97,6 +110,13 @@ class Reproduction:
             "comparison": comparison.to_json(),
         }
         return summary, comparison
+
+    def _check_tables(self, overwrite: bool) -> Output:
+        """Stages have folders of their own, named by fingerprints, so only the tables replace files."""
+        check_output(self.design.out, "reproduce", option="out", holds=())
+        own = own_reports(self.folder)
+        others = [name for name in (RESULTS, *REPORTS.values()) if name not in own]
+        return check_output(self.folder, "reproduce", option="out", overwrite=overwrite, holds=others)
 
     @contextmanager
     def _claimed(self) -> Iterator[None]:
@@ -137,7 +157,7 @@ class Reproduction:
         with RunFolder(design.out).marked() as mark:
             Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption, mark)
 
-    def _report(self) -> tuple[Comparison, dict[str, str]]:
+    def _report(self, tables: Output) -> tuple[Comparison, dict[str, str]]:
         design, order = self.design, list(self.design.systems)
         stages = sorted(self._graph.evaluations, key=lambda stage: order.index(stage.system))
         entries = [read_entry(stage.system, stage.run, stage.result()) for stage in stages]
@@ -154,16 +174,20 @@ class Reproduction:
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
             for s in stages
         ]
-        if (file := self.folder / RESULTS).exists() and RESULTS_FORMAT.read(file)["entries"] != listed:
+        file = self.folder / RESULTS
+        earlier = RESULTS_FORMAT.read(file) if RESULTS in own_reports(self.folder) else {}
+        if earlier.get("entries", listed) != listed:
             log.warning("The tables in %s are replaced. The earlier command brings them back.", self.folder)
-        RESULTS_FORMAT.write(file, asked | {"entries": listed})
+        RESULTS_FORMAT.write(file, earlier | asked | {"entries": listed})
         try:
             comparison = compare(entries, **asked)
         except InputError as error:
             raise InputError(
                 f"{error}\nIf machines chose different precisions, precision=fp32 scores all runs again."
             ) from None
-        return comparison, write_reports(comparison, self.folder)
+        reports = write_reports(comparison, tables)
+        RESULTS_FORMAT.write(file, asked | {"entries": listed, "reports": report_digests(self.folder)})
+        return comparison, reports
 
 
 def _left(goals: Sequence[Stage]) -> set[str]:

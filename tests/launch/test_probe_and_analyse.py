@@ -291,7 +291,7 @@ def test_untrained_heads_are_not_drawn_and_two_sentences_have_no_z_scores(cli, t
     shown = cli("analyse", folder, "--text", "Go. We ran. It fell.", "--out", tmp_path / "map.svg")
     assert (
         "no trained similarity or order head" in shown.out
-        and "–" in shown.out
+        and "n/a" in shown.out
         and "no run folder" in shown.err
     )
     assert "Predicted" not in (tmp_path / "map.svg").read_text()
