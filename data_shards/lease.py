@@ -1,10 +1,12 @@
 """Being the only process in a role, for as long as that process lives.
 
 On a file system that is a lock, which the operating system takes from a process that dies. An object store
-has no locks. There, each holder creates the next of a row of numbered files, which only one can, and rewrites
-it as a heartbeat. A lease whose file stands still for long enough is free. No two clocks are compared.
+has no locks, and some shared file systems have none that other nodes see. There, each holder creates the next
+of a row of numbered files, which only one can, and rewrites it as a heartbeat. A lease whose file stands
+still for long enough is free. No two clocks are compared.
 """
 
+import fcntl
 import logging
 import threading
 import time
@@ -14,11 +16,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import Location, read_from
-from longloom.data_shards.remote import RemotePath
+from longloom.data_shards.locations import Location, create_file, read_from, remove_folder
 from longloom.data_shards.retries import without_waiting
 
 log = logging.getLogger(__name__)
@@ -28,9 +30,11 @@ _SILENT_BEATS = 10
 _LOOKS_IN_A_BEAT = 3
 _RELEASED = "released"
 _SECONDS_OF_A_GLANCE = 0.5  # `is_held` takes a lock for a moment, which must not turn a job away.
+# Lustre's and NFS's options with which a lock succeeds, but holds on one node only.
+_NODE_LOCAL_LOCKS = {"localflock", "nolock", "local_lock=all", "local_lock=flock"}
 
-_held: dict[RemotePath, int] = {}
-"""This process's leases in object storage, each with its number."""
+_held: dict[Location, int] = {}
+"""This process's leases that have a heartbeat, each with its number."""
 
 
 class Busy(InputError):
@@ -40,19 +44,42 @@ class Busy(InputError):
 
 def lease(lock: Location, wait: float = 0) -> AbstractContextManager[None]:
     """Waits so many seconds for a living holder, and for a dead one as long as it takes to be sure."""
-    return _file_lock(lock, wait) if isinstance(lock, Path) else _heartbeat(lock, wait)
+    if not isinstance(lock, Path):
+        return _heartbeat(lock, wait)
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    return _file_lock(lock, wait) if _locks_across_nodes(lock) else _heartbeat_beside(lock, wait)
 
 
 def is_held(lock: Location) -> bool:
+    if isinstance(lock, Path) and not lock.exists():
+        return False
     try:
-        if isinstance(lock, RemotePath):
+        if not isinstance(lock, Path):
             _await_free(lock, 0)
-        elif lock.exists():
+        elif _locks_across_nodes(lock):
             with _file_lock(lock, 0):
                 pass
+        else:
+            _await_free(_beats_folder(lock), 0)
     except Busy:
         return True
     return False
+
+
+def has_flock(lock: Path) -> bool:
+    """Without it, filelock would use a marker, and one that a dead job has left blocks for ever."""
+    with lock.open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return True
+
+
+def _locks_across_nodes(lock: Path) -> bool:
+    options = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
+    nearest = next((options[folder] for folder in lock.resolve().parents if folder in options), "")
+    return has_flock(lock) and _NODE_LOCAL_LOCKS.isdisjoint(nearest.split(","))
 
 
 def check_leases(folder: Location) -> None:
@@ -77,8 +104,24 @@ def _file_lock(path: Path, wait: float) -> Iterator[None]:
         lock.release()
 
 
+def _beats_folder(lock: Path) -> Path:
+    return lock.with_name(f"{lock.name}.beats")
+
+
 @contextmanager
-def _heartbeat(lock: RemotePath, wait: float) -> Iterator[None]:
+def _heartbeat_beside(lock: Path, wait: float) -> Iterator[None]:
+    beats = _beats_folder(lock)
+    beats.mkdir(exist_ok=True)
+    try:
+        with _heartbeat(beats, wait):
+            yield
+    finally:
+        if not lock.exists():  # Its holder has removed it, to leave nothing behind.
+            remove_folder(beats)
+
+
+@contextmanager
+def _heartbeat(lock: Location, wait: float) -> Iterator[None]:
     token, stop = uuid.uuid4().hex, threading.Event()
     while not _claim(lock, number := _await_free(lock, wait) + 1, token):
         pass
@@ -106,19 +149,19 @@ def _heartbeat(lock: RemotePath, wait: float) -> Iterator[None]:
         write(_RELEASED)
 
 
-def _claim(lock: RemotePath, number: int, token: str) -> bool:
+def _claim(lock: Location, number: int, token: str) -> bool:
     file = lock / str(number)
     with suppress(FileExistsError):  # It may be our own, from a request whose answer was lost.
-        file.write_text(token, only_if_new=True)
+        create_file(file, token)
     if read_from(file).decode() != token or _newest(lock) != number:
         return False
     for older in lock.iterdir():
         if older != file:
-            older.unlink()
+            older.unlink(missing_ok=True)
     return True
 
 
-def _await_free(lock: RemotePath, wait: float) -> int:
+def _await_free(lock: Location, wait: float) -> int:
     """The newest file's number, once its holder is gone. Looks are counted, as an outage is no silence."""
     deadline, before, looks = time.monotonic() + wait, None, 0
     while True:
@@ -135,5 +178,5 @@ def _await_free(lock: RemotePath, wait: float) -> int:
         time.sleep(_BEAT_SECONDS / _LOOKS_IN_A_BEAT)
 
 
-def _newest(lock: RemotePath) -> int:
-    return max((int(name) for name in lock.versions() if name.isdecimal()), default=0)
+def _newest(lock: Location) -> int:
+    return max((int(file.name) for file in lock.glob("*") if file.name.isdecimal()), default=0)

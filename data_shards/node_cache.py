@@ -20,8 +20,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from longloom.data_shards.errors import InputError, RunError, reason_of
-from longloom.data_shards.locations import Location, copy_file
-from longloom.data_shards.remote import RemotePath
+from longloom.data_shards.lease import has_flock
+from longloom.data_shards.locations import Location, copy_file, versions
 from longloom.data_shards.retries import number_from_environment, without_waiting
 from longloom.data_shards.stored import finish_file
 
@@ -36,7 +36,7 @@ Check = Callable[[Path], None]
 
 def goes_through_cache(source: Location) -> bool:
     """A path is read in place, unless the node names a cache, as it may to spare a slow shared disk."""
-    return isinstance(source, RemotePath) or bool(os.environ.get(FOLDER))
+    return not isinstance(source, Path) or bool(os.environ.get(FOLDER))
 
 
 def node_cache() -> "NodeCache":
@@ -63,6 +63,11 @@ class NodeCache:
         self._most_bytes = most_bytes
         for folder in (self._entries, self._work):
             folder.mkdir(parents=True, exist_ok=True)
+        if not has_flock(self._work / "probe.lock"):
+            raise InputError(
+                f"Cannot cache in {root}: its file system has no locks (flock). "
+                f"Name a folder on the node's own disk in {FOLDER}."
+            )
         self._downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, thread_name_prefix="prefetch")
         self._queued: set[str] = set()
         self._held_folders: deque[int] = deque()
@@ -100,29 +105,29 @@ class NodeCache:
             self._queued.add(key)
             self._downloads.submit(fetch)
 
-    def folder(self, source: RemotePath, sparing: Container[str] = ()) -> Path:
+    def folder(self, source: Location, sparing: Container[str] = ()) -> Path:
         """A copy of a folder's files, all of one moment. It stays until this process has asked for others."""
         for _ in range(_TRIES):
-            versions = source.versions()
-            key = hashlib.sha256(repr((str(source), sorted(versions.items()))).encode()).hexdigest()
+            listed = versions(source)
+            key = hashlib.sha256(repr((str(source), sorted(listed.items()))).encode()).hexdigest()
             entry = self._entries / key
             while (handle := _hold(entry)) is None:
                 entry.mkdir(exist_ok=True)
             self._held_folders.append(handle)
             if len(self._held_folders) > _FOLDERS_IN_USE:
                 os.close(self._held_folders.popleft())
-            names = [name for name, version in versions.items() if version and name not in sparing]
-            if all(self._add(source / name, versions[name], entry / name) for name in names):
+            names = [name for name, version in listed.items() if version and name not in sparing]
+            if all(self._add(source / name, listed[name], entry / name) for name in names):
                 self._make_room()
                 return entry
         raise RunError(f"{source} keeps changing while it is read. Name a checkpoint, or wait for its run.")
 
-    def _add(self, source: RemotePath, version: str, target: Path) -> bool:
+    def _add(self, source: Location, version: str, target: Path) -> bool:
         with self._fetching(target.parent.name) as scratch:
             if not target.exists():
                 with suppress(FileNotFoundError):
                     self._download(source, scratch, lambda copy: None)
-                if source.parent.versions().get(source.name) == version:
+                if versions(source.parent).get(source.name) == version:
                     finish_file(scratch)
                     scratch.replace(target)
         return target.exists()

@@ -5,24 +5,21 @@ import logging
 import math
 import os
 import ssl
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, RunError, first_line
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
 PATIENCE = "LONGLOOM_STORAGE_PATIENCE"
 _FIRST_CONTACT_SECONDS = 10  # A store that has never answered is more likely misspelt than down.
-_LONGEST_PAUSE_SECONDS = 5
-_PASSING_STATUSES = (408, 409, 429)
+_PASSING = (408, 409, 429, "RequestTimeout", "IncompleteBody")  # Statuses of HTTP, and codes of S3.
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_CREDENTIALS = {"s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", "hf": "HF_TOKEN"}
 
 _once = ContextVar("once", default=False)
 _answered: set[str] = set()
@@ -58,69 +55,79 @@ def without_waiting() -> Iterator[None]:
         _once.reset(token)
 
 
-def patiently(request: Callable[[], Result], store: str, address: str) -> Result:
-    """Raises FileNotFoundError and FileExistsError as a local file would."""
-    started, pause, patience = time.monotonic(), 0.2, number_from_environment(PATIENCE, 600)
-    while True:
-        try:
-            result = request()
-        except Exception as error:  # fsspec passes on the errors of aiohttp and botocore.
-            if lasting := _lasting(error, address):
-                _heard_from(store)
-                raise lasting from None
-            reason = public(first_line(error))[:200] or type(error).__name__
-        else:
-            _heard_from(store)
-            return result
-        is_known, waited = bool(_answered & {store, "any"}), time.monotonic() - started
-        if is_known and store not in _silent:
+def with_retries(request: Callable[..., Any], store: str, address: str) -> Callable[..., Any]:
+    """For one call of a function or coroutine. It raises FileNotFoundError as a local file would."""
+    import tenacity
+
+    patience = number_from_environment(PATIENCE, 600)
+    failure_times: list[float] = []
+
+    def may_pass(attempt: Any) -> bool:
+        error = attempt.outcome.exception()
+        if error and (not isinstance(error, Exception) or isinstance(error, InputError | RunError)):
+            return False  # Ctrl-C, or the verdict on a request within this one.
+        lasting = error and _lasting(error, address)
+        if error and not lasting:
+            return True
+        _answered.add(store)
+        _silent.discard(store)
+        if lasting:
+            raise lasting from None
+        return False
+
+    def check_patience(attempt: Any) -> None:
+        failure_times.append(attempt.outcome_timestamp)
+        waited, reason = failure_times[-1] - failure_times[0], _reason(attempt.outcome.exception())
+        if _answered.isdisjoint({store, "any"}):
+            if waited >= min(patience, _FIRST_CONTACT_SECONDS):
+                raise InputError(
+                    f"Cannot reach {address}: {reason}. Check the address, and that its server is up."
+                )
+        elif store not in _silent:
             _silent.add(store)
             log.warning("%s does not answer. It is tried again for up to %g s.", store, patience)
-        if not is_known and waited >= min(patience, _FIRST_CONTACT_SECONDS):
-            raise InputError(
-                f"Cannot reach {address}: {reason}. Check the address, and that its server is up."
-            )
         if _once.get() or waited >= patience:
             raise Unreachable(
                 f"{address} has not answered for {waited:.0f} s: {reason}. "
                 f"Try again when it is back, or raise {PATIENCE}."
             )
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-
-def _heard_from(store: str) -> None:
-    _answered.add(store)
-    _silent.discard(store)
+    pauses = tenacity.wait_exponential(0.2, max=5)
+    return tenacity.retry(retry=may_pass, before_sleep=check_patience, wait=pauses)(request)
 
 
 def _lasting(error: Exception, address: str) -> Exception | None:
-    """The error to raise, unless another try may succeed."""
-    status = _status(error)
-    if isinstance(error, FileNotFoundError) or status == 404:
-        return _os_error(errno.ENOENT, address)
-    if isinstance(error, FileExistsError) or status == 412:
-        return _os_error(errno.EEXIST, address)
-    if status == 507:
-        return _os_error(errno.ENOSPC, address)
-    if status in (401, 403) or "Credentials" in type(error).__name__:
-        # The server's own words are left out, as they may repeat the key.
-        where = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY" if address.startswith("s3") else "~/.netrc"
+    """The error to raise, unless another try may succeed. Refusals are not quoted: they may repeat a key."""
+    status, code = status_and_code(error)
+    if isinstance(error, FileNotFoundError):
+        status = 404
+    if number := {404: errno.ENOENT, 412: errno.EEXIST, 507: errno.ENOSPC}.get(status):
+        return OSError(number, os.strerror(number), address)
+    if code == "RequestTimeTooSkewed":
+        return InputError(f"{address} is refused, as this machine's clock is wrong. Set it, on every node.")
+    if "Token" in code:
+        return InputError(
+            f"The session token for {address} has expired or is not valid. Log in again, and renew or unset "
+            "AWS_SESSION_TOKEN. A long run needs a profile or a role, whose tokens renew themselves."
+        )
+    if status in (401, 403) or "Credentials" in code:
+        where = _CREDENTIALS.get(address[:2], "~/.netrc" if address[:4] == "http" else "the environment")
         return InputError(f"Access to {address} is denied. Put valid credentials in {where}, on every node.")
-    if status is None and isinstance(error, OSError) and error.errno in _LOCAL_FAULTS:
+    if not status and isinstance(error, OSError) and error.errno in (*_LOCAL_FAULTS, errno.EEXIST):
         return error
-    is_malformed = isinstance(error, ValueError | ssl.SSLError) or "Validation" in type(error).__name__
-    if is_malformed or (status and status < 500 and status not in _PASSING_STATUSES):
-        return InputError(f"Cannot use {address}: {public(first_line(error))[:200]} Check the address.")
+    is_malformed = isinstance(error, ValueError | ssl.SSLError) or "Validation" in code
+    if is_malformed or (0 < status < 500 and status not in _PASSING and code not in _PASSING):
+        return InputError(f"Cannot use {address}: {_reason(error)}. Check the address.")
     return None
 
 
-def _status(error: Exception) -> int | None:
-    answer = getattr(error.__cause__, "response", None)
+def status_and_code(error: Exception) -> tuple[int, str]:
+    """HTTP's status, or 0 if no answer came; and S3's name for the fault, or else Python's."""
+    answer: Any = getattr(error.__cause__, "response", None) or getattr(error, "response", error)
     if isinstance(answer, dict):
-        return answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return getattr(error, "status", None)
+        return answer["ResponseMetadata"].get("HTTPStatusCode", 0), answer["Error"].get("Code") or ""
+    return getattr(answer, "status", None) or getattr(answer, "status_code", 0), type(error).__name__
 
 
-def _os_error(number: int, address: str) -> OSError:
-    return OSError(number, os.strerror(number), address)
+def _reason(error: Exception) -> str:
+    return public(first_line(error))[:200].rstrip(".") or type(error).__name__

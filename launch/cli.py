@@ -2,14 +2,18 @@
 
 import io
 import logging
+import re
 import sys
+import traceback
 from collections.abc import Container
 from importlib import import_module
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.main import get_command
 
-from longloom.data_shards.credentials import public
+from longloom.data_shards.credentials import credentials_set_aside, public
 from longloom.data_shards.errors import InputError, Preempted, RunError, exit_code
 
 # Command: (its module in `commands`, its line in the list of commands).
@@ -71,6 +75,27 @@ def __getattr__(name: str) -> typer.Typer:
     return globals()[name]
 
 
+def _refuse_addresses_as_paths(command: Any) -> None:
+    """In a command and all below it. `Path` would take s3://lab/study for a folder called `s3:`."""
+    for below in getattr(command, "commands", {}).values():
+        _refuse_addresses_as_paths(below)
+    work = command.callback
+
+    def checked(**values: Any) -> Any:
+        for parameter in command.params:
+            value = values.get(parameter.name)
+            for path in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(path, Path) and re.match(r"[A-Za-z][\w+]+:/", str(path)):
+                    raise InputError(
+                        f"'{parameter.opts[0]}' takes a path on this machine, and "
+                        f"{str(path).replace(':/', '://', 1)} is an address. Copy it to or from a path."
+                    )
+        return work(**values)
+
+    if work:
+        command.callback = checked
+
+
 def _tell(notice: str) -> None:
     from longloom.launch.output import notices
 
@@ -89,8 +114,13 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A story may hold what the locale cannot.
+    # A library's error may quote an address whole.
+    sys.excepthook = lambda *error: sys.stderr.write(public("".join(traceback.format_exception(*error))))
     try:
-        _make_app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="longloom")
+        with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
+            command = get_command(_make_app(arguments))
+            _refuse_addresses_as_paths(command)
+            command(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:
         _tell(str(error) if isinstance(error, Preempted) else f"Error: {error}")
         sys.exit(exit_code(error))

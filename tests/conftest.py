@@ -97,7 +97,7 @@ def s3_server(tmp_path_factory):
 
 @pytest.fixture
 def s3(s3_server, node_cache):
-    """An empty folder in a real S3 server, as a `RemotePath`."""
+    """An empty folder in a real S3 server."""
     return s3_server.bucket / uuid.uuid4().hex[:8]
 
 

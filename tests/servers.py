@@ -18,7 +18,7 @@ from urllib.parse import unquote, urlsplit
 import fsspec
 import pytest
 
-from longloom.data_shards.locations import locate
+from longloom.data_shards.locations import copy_file, locate
 
 SECRET = "top-secret-5f1c9a"
 
@@ -72,7 +72,7 @@ class S3Server:
 
 def upload(folder, target):
     for file in filter(Path.is_file, folder.rglob("*")):
-        (target / file.relative_to(folder).as_posix()).upload(file)
+        copy_file(file, target / file.relative_to(folder).as_posix())
     return target
 
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -11,10 +12,12 @@ from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, tiny_recipe
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "disk with local locks", "s3"])
 def run(request, tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "_BEAT_SECONDS", 0.1)
-    return RunFolder(tmp_path if request.param == "disk" else request.getfixturevalue("s3"))
+    if request.param == "disk with local locks":
+        monkeypatch.setattr(lease, "_NODE_LOCAL_LOCKS", {"rw"})  # An option of every mount that is written.
+    return RunFolder(request.getfixturevalue("s3") if request.param == "s3" else tmp_path)
 
 
 def test_a_second_job_is_refused_until_the_first_lets_go(run):
@@ -52,6 +55,7 @@ def test_a_killed_job_loses_its_lease(run):
 from longloom.data_shards.locations import locate
 from longloom.data_shards import lease
 lease._BEAT_SECONDS = 0.1
+lease._NODE_LOCAL_LOCKS = {lease._NODE_LOCAL_LOCKS}
 with lease.lease(locate({str(run.lock("driver"))!r})):
     input("held\\n")
 """
@@ -83,3 +87,12 @@ def test_nor_does_it_rewind_its_successors_run(corpus, s3):
             with pytest.raises(RunError, match="taken over"):
                 write()
     assert plan.run.checkpoints.steps() == [5] and "late" not in plan.run.identity.read_text()
+
+
+def test_a_lock_follows_the_umask(tmp_path):
+    before = os.umask(0o007)
+    try:
+        with lease.lease(tmp_path / "lock"):
+            assert (tmp_path / "lock").stat().st_mode & 0o777 == 0o660
+    finally:
+        os.umask(before)

@@ -1,5 +1,6 @@
 """Corpora from a web server and from S3, through the node's cache."""
 
+import errno
 import pickle
 import shutil
 import socket
@@ -14,8 +15,9 @@ from hypothesis import strategies as st
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import locate
+from longloom.data_shards.locations import locate, with_credentials
 from longloom.data_shards.node_cache import NodeCache
+from longloom.data_shards.remote import _filesystem
 from longloom.data_shards.stream import TrainingStream, prefetched
 from longloom.data_shards.teacher_cache import TeacherCache
 from tests.samples import make_corpus, stories
@@ -60,7 +62,7 @@ def test_public_drops_secrets_and_nothing_else(text, shown):
 def test_no_password_shows_in_an_address_or_its_refusal(scheme, noise):
     try:
         place = locate(f"{scheme}://me:hush{noise}hush@host/corpus")
-        shown = f"{place} {place!r} {place / 'a'} {public(place.with_credentials)}"
+        shown = f"{place} {place!r} {place / 'a'} {public(with_credentials(place))}"
     except InputError as error:
         shown = str(error)
     assert "hush" not in shown
@@ -206,7 +208,13 @@ def test_bad_addresses_and_settings_are_refused(web, s3, monkeypatch):
     for address in (f"{web.url}/nothing", s3, "s3://no-such-bucket/corpus"):
         with pytest.raises(InputError, match="is not a corpus"):
             Corpus(address)
-    for address in ("gs://bucket/corpus", "s3://", "http://host:port/corpus", "s3://no bucket/corpus"):
+    for address in (
+        "ftp://host/corpus",
+        "s3://bucket/a::b",
+        "s3://",
+        "http://host:port/corpus",
+        "s3://no bucket/corpus",
+    ):
         with pytest.raises(InputError, match=r"Cannot use|no valid host"):
             Corpus(address)
     monkeypatch.setenv("LONGLOOM_NODE_CACHE_GB", "lots")
@@ -232,15 +240,16 @@ def test_a_corpus_is_uploaded_and_replaced_by_the_rules_of_a_folder(s3, cli, tmp
     assert "holds another corpus" in cli(*command, s3).err
     assert "is not a corpus" in cli(*command, s3 / "cache", "--overwrite").err
 
-    upload = type(s3).upload
+    store = _filesystem("s3")
+    put_file = store.put_file
 
-    def refuse(path, source):
-        if path.name.startswith("val"):
-            raise OSError(0, "The store is full")
-        upload(path, source)
+    def refuse(source, address):
+        if "/val" in address:
+            raise OSError(errno.ENOSPC, "The store is full")
+        put_file(source, address)
 
     with monkeypatch.context() as patch:
-        patch.setattr(type(s3), "upload", refuse)
+        patch.setattr(store, "put_file", refuse)
         assert cli(*command, s3, "--overwrite").code == 1
     assert cli("inspect", s3).code == 2
     assert cli(*command, s3).json == cli(*command, tmp_path / "local").json

@@ -4,6 +4,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.locations import copy_file
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import Teacher, load_teacher
 from longloom.data_shards.teacher_cache import TeacherCache
@@ -54,7 +55,7 @@ def test_a_node_never_takes_its_copy_of_another_or_an_earlier_cache(corpus, s3, 
     for root, factor in (("a", 1), ("b", -1), ("a", -1)):
         cache = TeacherCache(corpus, corpus.teacher, s3 / root)
         save_file(tensors | {"vectors": factor * tensors["vectors"]}, tmp_path / name)
-        (cache.folder / name).upload(tmp_path / name)
+        copy_file(tmp_path / name, cache.folder / name)
         np.testing.assert_array_equal(cache.vectors(entry), factor * local.vectors(entry))
 
 

@@ -11,6 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import longloom
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.locations import copy_file
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.findings import Findings
 from longloom.eval.judges import check_judge, load_judge
@@ -108,7 +109,7 @@ def test_a_judge_is_loaded_once_and_again_when_it_changes(stored, corpus, tmp_pa
 
 def test_a_judge_loads_from_object_storage(stored, s3):
     for file in stored.iterdir():
-        (s3 / "model" / file.name).upload(file)
+        copy_file(file, s3 / "model" / file.name)
     judge = load_judge(str(s3), "order")
     assert load_judge(s3, "order") is judge
     assert judge.scores(PROMPTS, TEXTS) == load_judge(stored, "order").scores(PROMPTS, TEXTS)

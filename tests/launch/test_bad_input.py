@@ -44,7 +44,7 @@ def refused(outcome, message):
         ("init=", "init is empty"),
         ("evaluation.gpus=1 evaluation.actors=100", "with the actors' own"),
         ("deepspeed=nowhere.json", "nowhere.json"),
-        ("out=http://127.0.0.1/run", "web server can be neither written"),
+        ("out=http://127.0.0.1/run", "Only a path or an s3:// address can be written"),
         ("init=http://127.0.0.1/run", "cannot be read from the web server"),
         ("data=ftp://me:hush@127.0.0.1/corpus", "Cannot use ftp://127.0.0.1/corpus"),
         ("out=s3://key:hush@bucket/run", "takes no credentials"),
