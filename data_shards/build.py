@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,10 +13,12 @@ from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import SPLITS, Record, write_corpus
 from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.identity import teacher_entries
 from longloom.data_shards.locations import Location
 from longloom.data_shards.pool import Pool, Shares
 from longloom.data_shards.sentences import SPLITTER, split_sentences
 from longloom.data_shards.spread import Spread
+from longloom.data_shards.teacher import DEFAULT_TEACHER
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ class Build(Generic[AnyPool]):
     dropped: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
     spread: Spread = map
+    teacher: Mapping[str, str] = field(default_factory=dict)
+    """The manifest's keys that name it."""
     next_report: int = 0
 
     @classmethod
@@ -62,13 +66,14 @@ class Build(Generic[AnyPool]):
         progress: Progress | None,
         make_pool: Callable[[Path], AnyPool],
         spread: Spread = map,
+        teacher: str | None = None,
     ) -> Iterator["Build[AnyPool]"]:
         total = sum(path.stat().st_size for path in paths)
+        entries = teacher_entries(teacher or DEFAULT_TEACHER, out)
+        report = progress or (lambda *_: None)
         try:
             with staged(out, overwrite) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
-                yield cls(
-                    folder, pool, style or Conventions(), progress or (lambda *_: None), total, spread=spread
-                )
+                yield cls(folder, pool, style or Conventions(), report, total, spread=spread, teacher=entries)
         except sqlite3.OperationalError as error:
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
 
@@ -98,11 +103,13 @@ class Build(Generic[AnyPool]):
         if shared := self.pool.count_val_in_test():
             logger.warning(f"{shared} validation record(s) are in the test files too. Both sets keep them.")
 
-    def write(
-        self, kind: str, in_file_order: Sequence[str], shares: Shares, shard_size: int, teacher: str | None
-    ) -> None:
-        from longloom.data_shards.teacher import DEFAULT_TEACHER  # It brings numpy with it.
+    def drop_near_copies(self) -> None:
+        total = self.pool.count("train")
+        self.dropped["near_copies"] = self.pool.drop_near_copies(
+            lambda done: self.progress(done, total, "records, looking for near-copies")
+        )
 
+    def write(self, kind: str, in_file_order: Sequence[str], shares: Shares, shard_size: int) -> None:
         if self.style.placeholders and not self.changed["names_replaced"]:
             logger.warning("No name was replaced. Names are recognised only with their capital letter.")
         self.write_shards(
@@ -110,7 +117,7 @@ class Build(Generic[AnyPool]):
             shares,
             shard_size,
             kind=kind,
-            teacher=teacher or DEFAULT_TEACHER,
+            **self.teacher,
             splitter=SPLITTER,
             conventions=self._conventions(next(name for name in SPLITS if self.pool.count(name))),
         )

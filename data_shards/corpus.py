@@ -12,6 +12,7 @@ from typing import Any
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, suggest
+from longloom.data_shards.identity import teacher_of
 from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.node_cache import goes_through_cache
 from longloom.data_shards.shards import (
@@ -53,7 +54,7 @@ class Corpus:
         try:
             self.kind: str = manifest["kind"]
             self.fingerprint: str = manifest["fingerprint"]
-            self.teacher: str = manifest["teacher"]
+            self.teacher: str = teacher_of(manifest, self.path)
             self.splitter: str = manifest["splitter"]
             self.conventions = Conventions.from_json(manifest["conventions"])
             self.dropped: dict[str, int] = dict(manifest["dropped"])
@@ -61,6 +62,8 @@ class Corpus:
             self.languages: list[str] = list(manifest.get("languages", ()))
             self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
             self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
+            # The first release removed exact copies only.
+            self.splits_are_apart: bool = manifest.get("splits_are_apart") is True
             self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
             for shard in chain(*self._shards.values()):
                 _check_entry(shard)
@@ -133,6 +136,7 @@ def write_corpus(
     *,
     kind: str,
     teacher: str = "",
+    teacher_folder: str = "",
     splitter: str = "",
     conventions: Conventions | None = None,
     dropped: Mapping[str, int] | None = None,
@@ -145,7 +149,7 @@ def write_corpus(
     """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
 
     A split is its records or, to keep several kinds apart, the records of each part by its name.
-    A record may come as its JSON text.
+    A record may come as its JSON text. The caller has taken the leaks out of the training split.
     """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
@@ -160,9 +164,12 @@ def write_corpus(
         "splitter": splitter,
         "dropped": dict(dropped or {}),
         "changed": dict(changed or {}),
+        "splits_are_apart": True,
         "conventions": (conventions or Conventions()).to_json(),
         "shards": shards,
     }
+    if teacher_folder:
+        manifest["teacher_folder"] = teacher_folder
     if kind == PARALLEL:
         manifest |= {"languages": list(languages), "pseudo_documents": pseudo_documents, "pairs": pairs}
     FORMAT.write(folder / MANIFEST, {"fingerprint": _fingerprint(manifest), **manifest})

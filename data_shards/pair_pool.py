@@ -1,15 +1,17 @@
 """The pool of a parallel corpus, in which a single sentence pair can leak as well as a whole record."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
 from pathlib import Path
 
 from longloom.data_shards.corpus import DOCUMENTS, SENTENCES, Record
+from longloom.data_shards.near_copies import Text
 from longloom.data_shards.pool import Pool, Shares, allot, text_key
 
 # "Thank you." recurs by itself. A longer sentence, or two in a row, was copied.
 STOCK_PHRASE_CHARACTERS = 40
+_PAIRS_IN_A_ROW = 2**28  # More than any document has, so that one number can name a record and its pair.
 
 
 class PairPool(Pool):
@@ -58,6 +60,26 @@ class PairPool(Pool):
                     "train", DOCUMENTS, [(row, self.entry(record | {"source": source, "target": target}))]
                 )
         return stay
+
+    def _numbered_texts(self, records: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Text]]:
+        for row, record in records:
+            sides = zip(record["source"], record["target"], *record.get("references", ()), strict=True)
+            for index, (source, *targets) in enumerate(sides):
+                yield row * _PAIRS_IN_A_ROW + index, Text.of_pair(source, *targets)
+
+    def _drop_found(self, numbers: Iterable[int]) -> int:
+        """Cut the pairs out of their records, and return their number."""
+        count = 0
+        for row, own in groupby(numbers, lambda number: number // _PAIRS_IN_A_ROW):
+            record, found = self._record(row), {number % _PAIRS_IN_A_ROW for number in own}
+            count += len(found)
+            for side in ("source", "target"):
+                record[side] = [text for index, text in enumerate(record[side]) if index not in found]
+            if record["source"]:
+                self._put("train", DOCUMENTS, [(row, self.entry(record))])
+            else:
+                self._remove(row)
+        return count
 
     def draw_parts(self, shares: Shares, max_pairs: int | None) -> None:
         """Move whole records of each part to the other splits, until each has its share or `max_pairs`."""

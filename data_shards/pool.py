@@ -7,15 +7,17 @@ import hashlib
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from fractions import Fraction
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
 from longloom.data_shards.accents import join_accents
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.near_copies import NearCopySearch, Text
 
 Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
@@ -28,6 +30,7 @@ MAX_BOOK_RECORDS = 10_000
 _QUOTES = "\"'`“”‘’"
 _CACHE_KB = 8192  # SQLite sorts in runs of this size too, and merges them on disk.
 _INSERTED_TOGETHER = 200
+_RECORDS_BETWEEN_REPORTS = 1000
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -89,7 +92,7 @@ def allot(count: int, shares: Shares) -> dict[str, int]:
 
 class Pool:
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path)
+        self._db, self._search_file = sqlite3.connect(path), path.with_suffix(".grams")
         self._db.executescript(
             f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;
             PRAGMA cache_size = -{_CACHE_KB}; PRAGMA temp_store = FILE;
@@ -135,6 +138,34 @@ class Pool:
             WHERE split = 'train' AND key IN (SELECT key FROM rows WHERE split != 'train')"""
         )
 
+    def drop_near_copies(self, report: Callable[[int], None]) -> int:
+        """Drop the training records that are near-copies of one in val or test, once those are drawn."""
+        if not (self.count("val") or self.count("test")):
+            return 0
+        with closing(NearCopySearch(self._search_file)) as search:
+            search.add_held_out(self._numbered_texts(self._held_out_records()))
+            search.add_training(self._numbered_texts(self._training_records(report)))
+            return self._drop_found(number for number, _ in groupby(number for number, _ in search.pairs()))
+
+    def _held_out_records(self) -> Iterator[tuple[int, Record]]:
+        """Equal ones come once."""
+        rows = self._db.execute("SELECT min(id) FROM rows WHERE split != 'train' GROUP BY key")
+        return ((row, self._record(row)) for (row,) in rows)
+
+    def _training_records(self, report: Callable[[int], None]) -> Iterator[tuple[int, Record]]:
+        query = "SELECT id, record FROM rows CROSS JOIN texts USING (id) WHERE split = 'train'"
+        for done, (row, content) in enumerate(self._db.execute(query)):
+            if done % _RECORDS_BETWEEN_REPORTS == 0:
+                report(done)
+            yield row, json.loads(content)
+
+    def _numbered_texts(self, records: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Text]]:
+        """The texts that are compared, each under the number by which `_drop_found` knows it."""
+        return ((row, Text.of_story(record)) for row, record in records)
+
+    def _drop_found(self, numbers: Iterable[int]) -> int:
+        return self._db.executemany("DELETE FROM rows WHERE id = ?", zip(numbers)).rowcount
+
     def drop_duplicates(self) -> int:
         """Of equal training records one stays, chosen by content so that the files' order plays no part."""
         return self._drop(
@@ -161,18 +192,20 @@ class Pool:
         """Move training records to the other splits, in the order of their hashes."""
         self._move(allot(self.count("train"), shares), "1 ORDER BY key")
 
-    def draw_counts(self, counts: Mapping[str, int], seed: int) -> int:
-        """Deal so many training records to each split, by a seeded hash. Returns how many were left over.
+    def draw_counts(self, counts: Mapping[str, int], seed: int) -> None:
+        """Move so many training records to val and test, by a seeded hash. `cut_train` follows.
 
         Test is dealt first and train last, so a smaller train is part of a larger one, with the same test.
         """
-        if (wanted := sum(counts.values())) > (available := self.count("train")):
-            raise InputError(
-                f"--draw asks for {wanted} stories, and the files hold {available} once copies and empty "
-                "ones are left out. Draw fewer, or give more files."
-            )
+        _check_enough(sum(counts.values()), self.count("train"))
         self._db.create_function("seeded", 1, lambda key: _digest(f"{seed} {key.hex()}"), deterministic=True)
         self._move(counts, "1 ORDER BY seeded(key)")
+
+    def cut_train(self, counts: Mapping[str, int]) -> int:
+        """Keep the first training records in the order of `draw_counts`. Returns how many were left over."""
+        wanted = sum(counts.values())
+        available = self.count("train") + wanted - counts["train"]
+        _check_enough(wanted, available)
         rest = "SELECT id FROM rows WHERE split = 'train' ORDER BY seeded(key) DESC LIMIT ?"
         return self._change("DELETE FROM rows", rest, available - wanted)
 
@@ -246,6 +279,14 @@ class Pool:
         count = self._db.execute(f"INSERT INTO chosen SELECT id FROM ({query}) ORDER BY id", values).rowcount
         self._db.executemany(f"{statement} WHERE id = ?", self._db.execute("SELECT id FROM chosen"))
         return count
+
+
+def _check_enough(wanted: int, available: int) -> None:
+    if wanted > available:
+        raise InputError(
+            f"--draw asks for {wanted} stories, and the files hold {available} once copies and empty "
+            "ones are left out. Draw fewer, or give more files."
+        )
 
 
 def _wanted(shares: Shares) -> list[str]:

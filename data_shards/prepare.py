@@ -68,7 +68,7 @@ def prepare_stories(
     if seed and not counts:
         logger.warning("--seed has no effect without --draw.")
     paths = [path for file in chain(*sources.values()) for path in file.paths]
-    with Build.start(locate(out), overwrite, paths, style, progress, Pool, spread) as build:
+    with Build.start(locate(out), overwrite, paths, style, progress, Pool, spread, teacher) as build:
         stories = (
             (
                 name,
@@ -83,11 +83,14 @@ def prepare_stories(
             build.pool.add_entries(name, _counting_changes(build, run))
         build.drop_repeats()
         if counts:
-            build.dropped["not_drawn"] = build.pool.draw_counts(counts, seed)
+            build.pool.draw_counts(counts, seed)
+            build.drop_near_copies()
+            build.dropped["not_drawn"] = build.pool.cut_train(counts)
         else:
             build.pool.draw_records(shares)
+            build.drop_near_copies()
         in_file_order = [name for name in ("val", "test") if sources[name]]
-        build.write("stories", in_file_order, {} if counts else shares, shard_size, teacher)
+        build.write("stories", in_file_order, {} if counts else shares, shard_size)
     return Corpus(out)
 
 
@@ -115,7 +118,7 @@ def prepare_books(
     shares = shares_to_draw(split, sources)
     named = _each(sources)
     every = [path for _, path in named]
-    with Build.start(locate(out), overwrite, every, style, progress, Pool, spread) as build:
+    with Build.start(locate(out), overwrite, every, style, progress, Pool, spread, teacher) as build:
         passages = in_chunks(spread, Passage.sentences, _passages(build, every, encoding, layout))
         results = in_chunks(spread, partial(_entry, build.style), _windows(build, every, passages, sentences))
         for (file, _), run in groupby(results, lambda row: row[0]):
@@ -129,7 +132,8 @@ def prepare_books(
         build.drop_repeats()
         if cut := build.pool.draw_books(shares):
             logger.info(f"{cut} file(s) were split in contiguous blocks, for lack of separate books.")
-        build.write("books", (), shares, shard_size, teacher)
+        build.drop_near_copies()
+        build.write("books", (), shares, shard_size)
     return Corpus(out)
 
 

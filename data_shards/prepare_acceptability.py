@@ -39,5 +39,5 @@ def prepare_acceptability(
                 raise InputError(f"{path} has no sentences. Give another file.")
         build.drop_repeats()
         build.pool.draw_records(shares)
-        build.write(ACCEPTABILITY, [name for name in SPLITS[1:] if sources[name]], shares, shard_size, None)
+        build.write(ACCEPTABILITY, [name for name in SPLITS[1:] if sources[name]], shares, shard_size)
     return Corpus(out)

@@ -35,17 +35,22 @@ class GrammarEvaluator:
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[Outcome]:
-        records = [self._records[index].entry.record for index in indices]
+        style = self._judge.card.conventions
+        records = [self.request.in_style(self._records[index], style).entry.record for index in indices]
         readings = [self._judge.layout.read("", record["sentences"][0]) for record in records]
         scores = self._judge.probabilities(readings, self._precision)
         return [(record["acceptable"], score >= 0.5) for record, score in zip(records, scores, strict=True)]
 
     def summarise(self, found: Sequence[Outcome]) -> Findings:
-        findings = Findings(self.request.step, self.request.settings() | {"precision": self._precision})
+        findings = self.request.new_findings(self._precision)
         findings.counts = {"texts": len(found), "acceptable": sum(label for label, _ in found)}
         for name, tally in grammar_tallies(found).items():
-            findings.metrics[name], findings.intervals[name] = tally.value, interval(tally)
             findings.signatures[name] = f"{name}|aspect:{GRAMMAR}|precision:{self._precision}"
+            if name == "mcc" and len({label for label, _ in found}) < 2:
+                findings.metrics[name] = None
+                findings.missing[name] = "All the sentences have the same label."
+            else:
+                findings.metrics[name], findings.intervals[name] = tally.value, interval(tally)
         return findings
 
 

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from longloom.data_shards.build import styled_record
+from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.stream import Draw, Entry, HeldOut
 from longloom.eval.bootstrap import interval
-from longloom.eval.findings import Findings
+from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.tally import Tally, ratio
-from longloom.eval.request import Evaluator, Request, refuse_options, warn_of_other_style
+from longloom.eval.request import Evaluator, Request, refuse_options
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.models.card import JudgeCard
 
@@ -33,11 +35,28 @@ class JudgeRequest(Request):
         return JudgeEvaluator(self)
 
     def check_model(self) -> None:
-        warn_of_other_style(self.corpus, check_judge(self.model, self.aspect).conventions)
+        check_judge(self.model, self.aspect)
 
     @property
     def writes(self) -> bool:
         return False
+
+    def new_findings(self, precision: str) -> Findings:
+        records = HeldOut(self.corpus, self.split, self.limit)
+        test_set = digest_of_texts(records[index].entry.record for index in self.indices)
+        return Findings(self.step, self.settings() | {"precision": precision}, test_set=test_set)
+
+    def in_style(self, draw: Draw, style: Conventions) -> Draw:
+        """A judge would take the marks of another style for faults of the text."""
+        if style.describe() == self.corpus.conventions.describe():
+            return draw
+
+        def restyled(entry: Entry) -> Entry:
+            texts = [entry.record["prompt"], *entry.record["sentences"]]
+            prompt, *sentences = (self.corpus.conventions.undo(text, {}) for text in texts)
+            return replace(entry, record=entry.record | styled_record(style, prompt, sentences)[0])
+
+        return Draw(restyled(draw.entry), draw.neighbour and restyled(draw.neighbour), draw.random)
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,8 @@ class JudgeEvaluator:
 
     def measure(self, indices: Sequence[int]) -> list[Verdicts | None]:
         """None for a story that allows no negative."""
-        pairs = [self._judge.layout.pair(self._records[index], self.request.aspect) for index in indices]
+        draws = [self.request.in_style(self._records[i], self._judge.card.conventions) for i in indices]
+        pairs = [self._judge.layout.pair(draw, self.request.aspect) for draw in draws]
         readings = [reading for pair in pairs if pair for reading in (pair.human, pair.negative)]
         is_human = (p > 0.5 for p in self._judge.probabilities(readings, self._precision))
         return [
@@ -72,12 +92,7 @@ class JudgeEvaluator:
 
     def summarise(self, found: Sequence[Verdicts | None]) -> Findings:
         request, pairs = self.request, [verdicts for verdicts in found if verdicts]
-        if not pairs:
-            raise InputError(
-                f"None of the {len(found)} {request.split} records of {request.corpus.path} allows a "
-                "negative. Choose another --split, or raise --limit."
-            )
-        findings = Findings(request.step, request.settings() | {"precision": self._precision})
+        findings = request.new_findings(self._precision)
         findings.counts = {
             "texts": 2 * len(pairs),
             "unpaired_stories": len(found) - len(pairs),
@@ -94,7 +109,11 @@ class JudgeEvaluator:
             f"aspect:{request.aspect}|max_tokens:{self._judge.card.max_tokens}|precision:{self._precision}"
         )
         for name, own in rows.items():
-            tally = Tally(own, ratio, settings)
-            findings.metrics[name], findings.intervals[name] = tally.value, interval(tally)
             findings.signatures[name] = f"{name}|{settings}"
+            if own:
+                tally = Tally(own, ratio, settings)
+                findings.metrics[name], findings.intervals[name] = tally.value, interval(tally)
+            else:
+                findings.metrics[name] = None
+                findings.missing[name] = f"None of the {len(found)} records allows a negative."
         return findings

@@ -4,7 +4,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
-from typing import Any, ClassVar, Protocol, Self, cast
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol, Self, cast
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import Corpus
@@ -13,6 +14,7 @@ from longloom.data_shards.locations import Location
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.trainer.models.card import Card
+from longloom.trainer.overlap import PREPARE_TOGETHER, Overlap
 from longloom.trainer.recipe import Recipe, check_bounds
 from longloom.trainer.tasks.task import task_class
 
@@ -52,6 +54,8 @@ class Request(ABC):
     batch: int = 32
     device: str = "auto"
     precision: str = "auto"
+    leave_out: Literal["never", "always", "if-too-many"] = "never"
+    """When the records that the model was trained on are left out. With "never", too many are refused."""
 
     own_keys: ClassVar[tuple[str, ...]]
     """The fields that the subclass adds. A recipe and a model's card have them under the same names."""
@@ -65,7 +69,7 @@ class Request(ABC):
 
     @abstractmethod
     def check_model(self) -> None:
-        """Raise what loading would raise, and warn of a corpus that does not suit the model."""
+        """Raise what loading would raise, and object to a corpus that does not suit the model."""
 
     @property
     def setting_keys(self) -> tuple[str, ...]:
@@ -80,14 +84,46 @@ class Request(ABC):
     def check_tuning(self, recipe: Recipe) -> None:  # noqa: B027  (Most models have nothing to tune.)
         """Raise, before training, what `tune` would raise after it."""
 
-    def tune(self, recipe: Recipe, evaluate: Callable[["Request"], Findings]) -> dict[str, float]:
+    def tune(self, recipe: Recipe, evaluate: Callable[["Request"], Findings]) -> dict[str, float | None]:
         """Settle what an exported model must learn from validation data, and return its figures then."""
         return {}
 
+    @cached_property
+    def overlap(self) -> Overlap:
+        return Overlap.find(self.model, self.corpus, self.split, self.limit)
+
+    @cached_property
+    def indices(self) -> Sequence[int]:
+        """Of the records to evaluate. Each keeps its index in the split, and so its random draws."""
+        overlap, every = self.overlap, range(self.overlap.records)
+        is_whole = self.leave_out == "never" or (self.leave_out == "if-too-many" and not overlap.is_too_large)
+        if is_whole and overlap.is_too_large:
+            raise InputError(
+                f"{overlap} Figures on them would flatter it. `longloom evaluate --leave-out-trained` scores "
+                f"only the others, and marks the figures. {PREPARE_TOGETHER}"
+            )
+        if is_whole or not overlap.trained_on:
+            return every
+        if overlap.is_total:
+            raise InputError(f"{overlap} So none is left to score. {PREPARE_TOGETHER}")
+        return sorted(set(every) - set(overlap.trained_on))
+
     @property
     def size(self) -> int:
-        available = sum(shard.count for shard in self.corpus.shards(self.split))
-        return min(available, self.limit or available)
+        return len(self.indices)
+
+    @property
+    def left_out(self) -> int:
+        return self.overlap.records - self.size
+
+    def marked(self, findings: Findings) -> Findings:
+        """With the records that the model was trained on counted, for the process that faces the user."""
+        findings.counts |= self.overlap.counts()
+        if self.left_out:
+            findings.counts |= {"trained_on": 0, "left_out_as_trained_on": self.left_out}
+            for name in findings.signatures:
+                findings.signatures[name] += f"|left_out:{self.left_out}"
+        return findings.with_warnings()
 
     def check(self) -> None:
         """Find bad input before any cluster starts."""
@@ -97,6 +133,8 @@ class Request(ABC):
             self.corpus.open(shard)
         self.check_model()
         self.check_hardware()
+        if self.left_out:
+            log.info("%s They are left out.", self.overlap)
 
     def check_hardware(self) -> None:
         check_bounds(Recipe(device=self.device, precision=self.precision))
@@ -109,10 +147,10 @@ class Request(ABC):
                 "Evaluate a copy, or wait for the run to end."
             )
 
-    def shares(self, actors: int = 1) -> list[range]:
+    def shares(self, actors: int = 1) -> list[Sequence[int]]:
         """The records' indices, a batch at a time, in batches small enough for every actor to get one."""
         batch = max(1, min(self.batch, self.size // actors))
-        return [range(start, min(start + batch, self.size)) for start in range(0, self.size, batch)]
+        return [self.indices[start : start + batch] for start in range(0, self.size, batch)]
 
     def settings(self) -> dict[str, Any]:
         """All that the figures depend on, apart from the model."""
@@ -121,6 +159,7 @@ class Request(ABC):
             "corpus": self.corpus.fingerprint,
             "split": self.split,
             "records": self.size,
+            **({"left_out": digest(self.overlap.trained_on)} if self.left_out else {}),
             "metrics": self.metrics,
             **{key: asdict(cast(Any, value)) if is_dataclass(value) else value for key, value in own.items()},
         }
@@ -132,7 +171,8 @@ def check_split(corpus: Corpus, split: str) -> None:
 
 
 def warn_of_other_style(corpus: Corpus, *trained_on: Conventions) -> None:
-    if any(corpus.conventions != conventions for conventions in trained_on):
+    """The figures are true of that text, but a model reads its own style better."""
+    if any(corpus.conventions.describe() != conventions.describe() for conventions in trained_on):
         log.warning("%s is not in the style of the model's own corpus (case, spacing or names).", corpus.path)
 
 
@@ -152,4 +192,4 @@ def evaluate_here(request: Request, report: Callable[[float], None] = lambda don
     for share in request.shares():
         found += evaluator.measure(share)
         report(len(found))
-    return evaluator.summarise(found).with_warnings()
+    return request.marked(evaluator.summarise(found))

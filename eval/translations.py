@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any, Self
 
 from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.readers.languages import agree
+from longloom.data_shards.stored import Format
 from longloom.data_shards.stream import HeldOut
 from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.eval.metrics import sacre
@@ -20,6 +21,8 @@ from longloom.trainer.recipe import Decoding, Recipe
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+_PROGRESS_FORMAT = Format("longloom-tuning-progress", 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +59,10 @@ class TranslationRequest(Request):
         if "doc-bleu" in self.metrics and "doc-bleu" not in self.scored_metrics:
             log.warning("The %s split has no documents, so there is no doc-bleu.", self.split)
         own, other = card.languages, self.corpus.languages
-        if own and other and own != other:
-            log.warning(
-                "The model translates %s, but %s is %s.", "-".join(own), self.corpus.path, "-".join(other)
+        if own and other and not all(map(agree, own, other)):
+            raise InputError(
+                f"The model translates {'-'.join(own)}, but {self.corpus.path} is {'-'.join(other)}. "
+                f"Name another corpus, or prepare this one with --languages {'-'.join(own)}."
             )
 
     def check_tuning(self, recipe: Recipe) -> None:
@@ -72,7 +76,7 @@ class TranslationRequest(Request):
         request = replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics])
         return request.changed({})
 
-    def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float]:
+    def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float | None]:
         """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
         penalties, card = sorted(set(recipe.tuning.end_penalties)), TranslationCard.read(self.model)
         if not self._tunes(recipe):
@@ -83,9 +87,24 @@ class TranslationRequest(Request):
         asked = {"end_penalties": penalties, "settings": request.changed({"end_penalty": 0.0}).settings()}
         if card.tuning and card.tuning["asked"] == asked:
             return card.tuning["metrics"]
-        found = {penalty: evaluate(request.changed({"end_penalty": penalty})) for penalty in penalties}
-        bleu = {penalty: findings.metrics["bleu"] for penalty, findings in found.items()}
+        # Each penalty's BLEU is stored as it is found, so that a job which is cut short goes on from there.
+        run, task = RunFolder(recipe.out), {"step": self.step, **asked}
+        progress = run.path / ".tuning.json"
+        stored = _PROGRESS_FORMAT.read(progress) if progress.exists() else {}
+        known = stored["bleu"] if stored.get("task") == task else []
+        found = {}
+        for penalty in penalties[len(known) :]:
+            found[penalty] = evaluate(request.changed({"end_penalty": penalty}))
+            if found[penalty].metrics["bleu"] is None:
+                log.warning("The end penalty is not tuned. %s", found[penalty].missing["bleu"])
+                replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+                return {}
+            known.append(found[penalty].metrics["bleu"])
+            _PROGRESS_FORMAT.write(progress, {"task": task, "bleu": known})
+        bleu = dict(zip(penalties, known, strict=True))
         best = max(penalties, key=bleu.__getitem__)
+        if best not in found:
+            found[best] = evaluate(request.changed({"end_penalty": best}))
         scores = ", ".join(f"{penalty:g}: {score:.2f}" for penalty, score in bleu.items())
         log.info("The end penalty is %g. Validation BLEU by penalty: %s.", best, scores)
         if best == penalties[-1] != penalties[0]:
@@ -93,9 +112,10 @@ class TranslationRequest(Request):
                 "That is the largest of tuning.end_penalties. Train again with larger ones to try them."
             )
         found[best].metrics["end-penalty"] = best
-        found[best].store(RunFolder(recipe.out), f"tuned-{digest(asked)}" if card.tuning else "tuned")
+        found[best].store(run, f"tuned-{digest(asked)}" if card.tuning else "tuned")
         tuning = {"asked": asked, "bleu": list(bleu.values()), "metrics": found[best].metrics}
         replace(card, decoding=self.decoding.changed(end_penalty=best), tuning=tuning).write(self.model)
+        progress.unlink()
         return found[best].metrics
 
 
@@ -130,7 +150,7 @@ class TranslationEvaluator:
                     "of:longest-sentence",
                 ),
             ):
-                scores.add(name, fmean(values), [[value, 1] for value in values], f"{meaning}|{unit}")
+                scores.measure(name, [[value, 1] for value in values], f"{meaning}|{unit}")
         counts = {
             "passages": sum(document.passages for document in documents),
             "stopped_at_limit": sum(document.capped for document in documents),
@@ -142,7 +162,11 @@ class TranslationEvaluator:
             signatures=scores.signatures,
             intervals=scores.intervals,
             counts=scores.counts | counts,
-            samples=[record | {"translation": translated.sentences} for record, translated in found],
+            samples=[
+                record | {"translation": translated.sentences, "stopped_at_limit": bool(translated.capped)}
+                for record, translated in found
+            ],
+            missing=scores.missing,
             statistics=scores.statistics,
             test_set=digest_of_texts(zip([record["source"] for record, _ in found], references, strict=True)),
         )

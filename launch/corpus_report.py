@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from longloom.data_shards.corpus import PARALLEL, Corpus
+from longloom.data_shards.identity import shareable_name
 from longloom.launch.output import print_json, print_table, progress, results
 
 Statistics = dict[str, dict[str, float]]
@@ -11,6 +12,7 @@ Statistics = dict[str, dict[str, float]]
 _MEANINGS = {
     "duplicates": "copies of a training record",
     "leaks": "training records that are also in val or test",
+    "near_copies": "training records that are much like one in val or test",
     "empty": "records with no story, or an empty prompt",
     "not_drawn": "left over by --draw",
     "title_lines": "titles above the first story",
@@ -29,6 +31,7 @@ _MEANINGS = {
 _PARALLEL_MEANINGS = _MEANINGS | {
     "empty": "training pairs with an empty side",
     "leaked_pairs": "pairs of val or test, cut out of training documents",
+    "near_copies": "training pairs that are much like one in val or test",
     "further_references": "training uses the first reference",
     "documents_without_reference": "such as WMT's test suites",
     "empty_pairs_kept": "pairs with an empty side, in their places in val or test",
@@ -94,7 +97,7 @@ def report(corpus: Corpus, as_json: bool, statistics: Statistics | None = None) 
 
 def _story_facts(corpus: Corpus) -> tuple[dict[str, Any], dict[str, str]]:
     """What is particular to the kind, for JSON and for people."""
-    names = {"teacher": corpus.teacher, "splitter": corpus.splitter}
+    names = {"teacher": shareable_name(corpus.teacher), "splitter": corpus.splitter}
     flags = {key: value for key, value in corpus.conventions.to_json().items() if isinstance(value, bool)}
     return {**names, "conventions": flags}, {**names, "style": corpus.conventions.describe()}
 

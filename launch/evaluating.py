@@ -38,6 +38,8 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
 def _label(request: Request, run: RunFolder | None) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card, label = Card.read(request.model), f"{request.split}-{request.size}"
+    if request.left_out:
+        label += "-unseen"
     keys, settings = request.setting_keys, request.settings()
     used = request.corpus.fingerprint, *(getattr(request, key) for key in keys), request.precision
     own = card.corpus_fingerprint, *(getattr(card, key) for key in keys), "auto"

@@ -14,8 +14,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.digests import Digests
 from longloom.data_shards.errors import RunError
-from longloom.data_shards.locations import read_from
+from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.data_shards.stream import HeldOut, prefetched
 from longloom.trainer.checkpoint import OPTIMIZER, Progress
@@ -23,14 +24,18 @@ from longloom.trainer.engine import Engine
 from longloom.trainer.journal import Journal, open_journal
 from longloom.trainer.models.bart_files import open_tensors
 from longloom.trainer.optimizers import learning_rate
+from longloom.trainer.overlap import origin_of
 from longloom.trainer.peers import FAULTS, of_rank_zero, raise_first, together
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import Batch, make_task, training_stream
+from longloom.trainer.trained_on import Digester, TrainedOn, TrainingRecord
 
 log = logging.getLogger(__name__)
 
 _STEPS_FETCHED_AHEAD = 8
+
+_Step = tuple[Sequence[Batch], Digests]  # A rank's micro-batches, and the texts that are new to it.
 
 
 def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:
@@ -56,6 +61,12 @@ class Loop:
             self.task = make_task(recipe, corpus, checkpoint)
             self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
             model, settings = self.task.build_model(), json.loads(read_from(self.run.deepspeed) or "{}")
+            origin = checkpoint or origin_of(recipe)
+            self._record = TrainingRecord(corpus, origin) if is_first else None
+            seen = self._seen_before(origin) if origin and is_first else set()
+        seen = of_rank_zero(seen)
+        self._unseen = [index for index in range(len(self.held_out)) if index not in seen]
+        self._unrecorded: list[Digests] = []
         self.engine = Engine(model, recipe, device, settings)
         self.empty = self.task.empty_batch()
         if checkpoint:
@@ -63,14 +74,21 @@ class Loop:
             with open_tensors(checkpoint / OPTIMIZER) as file:
                 self.engine.restore_optimizer(file.get_tensor, step)
 
+    def _seen_before(self, origin: Location) -> set[int]:
+        """The validation records that the model has read in another corpus, which would flatter its loss."""
+        records = self._corpus.records("val", len(self.held_out))
+        return set(TrainedOn.read(origin).find(records, apart_from=self._corpus.fingerprint))
+
     def train(self, stop: Callable[[], bool] = lambda: False) -> None:
         """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
         recipe, steps = self.recipe, range(self.progress.step + 1, self.recipe.last_step + 1)
         tokens, seconds, started = 0, 0.0, time.perf_counter()
+        unused = {name for name, weight in self.task.terms.items() if weight}
         with closing(self._prepared(steps)) as prepared:
             for step in steps:
                 rate = learning_rate(recipe, step)
                 means, counts = self.update(self._next(prepared, stop), step, rate)
+                unused -= means.keys()
                 now = time.perf_counter()
                 tokens, seconds, started = tokens + counts["tokens"], seconds + now - started, now
                 truncated = self.progress.truncated_texts + counts["truncated_texts"]
@@ -82,6 +100,8 @@ class Loop:
                         | {"lr": rate, "tokens_per_second": tokens / seconds, "truncated_texts": truncated}
                     )
                     tokens, seconds = 0, 0.0
+                if step == recipe.last_step:
+                    self._warn_of_unused(unused)
                 if step % recipe.checkpoint_every == 0 or step == recipe.last_step:
                     self.checkpoint()
                     started = time.perf_counter()  # The logged speed leaves out nothing else.
@@ -89,6 +109,15 @@ class Loop:
                     self._save()  # Not validated, so that the best checkpoint is that of an unbroken run.
                 if self._is_stopping:
                     return
+
+    def _warn_of_unused(self, losses: set[str]) -> None:
+        if not (losses and self._journal):
+            return
+        logged = {name for line in self.run.metrics.read() for name in line}  # Also before it was resumed.
+        for name in sorted(losses - logged):
+            log.warning(
+                "%s is on, but no record gave it an example, so the model has learnt nothing from it.", name
+            )
 
     def update(
         self, batches: Sequence[Batch], step: int, rate: float
@@ -107,7 +136,7 @@ class Loop:
         return means, counts
 
     def validate(self) -> dict[str, float]:
-        share = range(self.engine.rank, len(self.held_out), self.engine.ranks)
+        share = self._unseen[self.engine.rank :: self.engine.ranks]
         with together():
             own = self.task.micro_batches([self.held_out[index] for index in share])
         batches, counts = self._agree(own)
@@ -115,11 +144,13 @@ class Loop:
 
     def checkpoint(self) -> None:
         step, loss = self.progress.step, None
-        if len(self.held_out):
+        if self._unseen:
             self._announce("validating")
             means = self.validate()
             self._require_finite("the validation loss", math.isfinite(loss := means["loss"]), step)
             if any(weight and name in means for name, weight in self.task.terms.items()):
+                if len(self._unseen) < len(self.held_out):
+                    means["left_out_as_trained_on"] = len(self.held_out) - len(self._unseen)
                 self._log({f"val_{name}": value for name, value in means.items()})
             else:
                 loss = None
@@ -132,6 +163,7 @@ class Loop:
 
     def _save(self) -> None:
         self._announce("saving")
+        self._gather_digests()
         weights = self.engine.weights()
         with together():
             if self._journal:
@@ -142,6 +174,15 @@ class Loop:
             else:
                 self.engine.save_optimizer(None)
 
+    def _gather_digests(self) -> None:
+        """Hand rank 0 the texts that each rank has trained on since the last checkpoint."""
+        own = Digests.union(self._unrecorded or [Digests.of([])])
+        self._unrecorded.clear()
+        gathered = [own] * self.engine.ranks if self._record else None
+        dist.gather_object(own, gathered, dst=0)
+        if self._record and gathered:
+            self._record.add(gathered)
+
     def _commit(self, weights: dict[str, Tensor], journal: Journal) -> None:
         """Rank 0's part. The other ranks wait to hand over their moments, whatever fails before that."""
         step, peers_wait = self.progress.step, True
@@ -150,6 +191,8 @@ class Loop:
             nonlocal peers_wait
             self.task.save_model(weights, step, folder)
             weights.clear()
+            if self._record:
+                self._record.write(folder)
             peers_wait = False
             self.engine.save_optimizer(folder / OPTIMIZER)
 
@@ -164,24 +207,26 @@ class Loop:
                     self.engine.save_optimizer(None)
             raise
 
-    def _prepared(self, steps: range) -> Generator[Sequence[Batch]]:
+    def _prepared(self, steps: range) -> Generator[_Step]:
         """Each step's micro-batches, made in the background while remote shards come further ahead."""
-        share = self.engine.rank, self.engine.ranks
+        share, digester = (self.engine.rank, self.engine.ranks), Digester()
 
-        def prepare(step: int) -> Sequence[Batch]:
+        def prepare(step: int) -> _Step:
             if self._corpus.is_cached:
                 newest = step + _STEPS_FETCHED_AHEAD
                 for later in range(step if step == steps.start else newest, min(newest + 1, steps.stop)):
                     self._corpus.prefetch(shards := self.stream.shards_of(later, *share))
                     self.task.prefetch(shards)
-            return self.task.micro_batches(self.stream.draws(step, *share))
+            draws = self.stream.draws(step, *share)
+            return self.task.micro_batches(draws), digester.of_new(draws)
 
         return prefetched(prepare, steps)
 
-    def _next(self, prepared: Generator[Sequence[Batch]], stop: Callable[[], bool]) -> Sequence[Batch]:
+    def _next(self, prepared: Generator[_Step], stop: Callable[[], bool]) -> Sequence[Batch]:
         """A fault and a wish to stop are kept for `_agree`, which tells the other ranks."""
         try:
-            batches = next(prepared)
+            batches, digests = next(prepared)
+            self._unrecorded.append(digests)
             if self._journal:
                 self._journal.check()
             self._wants_to_stop = stop() or bool(self._journal and self._journal.is_asked_to_stop())

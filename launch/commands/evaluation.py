@@ -1,6 +1,5 @@
 """The `evaluate` command."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -27,7 +26,7 @@ def evaluate(
             "Default: the recipe's, and those of the judges given.",
         ),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the texts as JSON Lines.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the texts as JSON Lines.")] = None,
     teacher: Annotated[
         str | None, typer.Option(help="Default: the one that the model was trained with.")
     ] = None,
@@ -46,7 +45,12 @@ def evaluate(
     precision: options.StoryPrecision = "auto",
     as_json: JsonFlag = False,
     gpus: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The share of a GPU that each actor reserves.")
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            help="Each actor's share of a GPU. Default: a GPU each, or equal shares if there are fewer.",
+        ),
     ] = None,
     follow: Annotated[
         str | None,
@@ -54,6 +58,11 @@ def evaluate(
     ] = None,
     relatedness: options.Relatedness = None,
     order: options.Order = None,
+    leave_out_trained: Annotated[
+        bool,
+        typer.Option("--leave-out-trained", help="Score only the records that the model was not trained on."),
+    ] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Let a model write or translate a corpus's records, and score it."""
     judges = {"relatedness": relatedness, "order": order}
@@ -69,7 +78,8 @@ def evaluate(
     }
     if follow:
         others = (model, corpus, limit, metrics, out, *given.values())
-        if any(other is not None for other in others) or (split, batch, device, precision) != _DEFAULTS:
+        is_changed = (split, batch, device, precision) != _DEFAULTS or leave_out_trained or overwrite
+        if is_changed or any(other is not None for other in others):
             raise InputError(
                 "--follow takes its settings from the run's recipe. Give only --actors, --gpus and --cluster."
             )
@@ -81,6 +91,7 @@ def evaluate(
     with waiting("Opening the model"):
         from longloom.data_shards.corpus import Corpus
         from longloom.data_shards.locations import absolute
+        from longloom.data_shards.ownership import check_output
         from longloom.eval.kinds import make_request
         from longloom.launch import evaluating
         from longloom.trainer.models.card import Card, locate_model
@@ -98,18 +109,23 @@ def evaluate(
             batch=batch,
             device=device,
             precision=precision,
+            leave_out="always" if leave_out_trained else "never",
         ).changed(given)
-    options.check_out(out)
+    inputs = [model, corpus, teacher, *judges.values()]
+    output = None if out is None else check_output(out, "evaluate", inputs=inputs, overwrite=overwrite)
     if out and not request.writes:
         raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
     keep_freed_memory()
     findings = evaluating.evaluate(request, 1 if actors is None else actors, cluster, gpus or 0)
-    if out:
-        findings.write_samples(out)
+    if output:
+        findings.write_samples(output.path)
+        output.record()
     if as_json:
         print_json(findings.figures())
     else:
-        print_scores(findings.metrics, findings.signatures, findings.counts, findings.intervals)
+        print_scores(
+            findings.metrics, findings.signatures, findings.counts, findings.intervals, findings.missing
+        )
 
 
 def _follow(run: str, actors: int | None, gpus: float | None, cluster: str | None, as_json: bool) -> None:
@@ -119,4 +135,6 @@ def _follow(run: str, actors: int | None, gpus: float | None, cluster: str | Non
     if as_json:
         print_json({key: value for key, value in best.items() if key != "statistics"})
     else:
-        print_scores(best["metrics"], best["signatures"], best["counts"], best["intervals"])
+        print_scores(
+            best["metrics"], best["signatures"], best["counts"], best["intervals"], best.get("missing")
+        )
