@@ -82,6 +82,7 @@ function go(index) {
   at = Math.min(Math.max(0, Math.trunc(index) || 0), tasks.length - 1);
   write(keyOf("place"), String(at));
   element("returning").hidden = true;
+  if (element("notice").classList.contains("stale")) element("notice").textContent = "";
   showTask();
   element("task").focus({ preventScroll: true });
   scrollTo(0, 0);
@@ -119,7 +120,8 @@ function answer(input) {
   const key = keyOf(tasks[at].id);
   write(key, JSON.stringify({ ...given, answered: new Date().toISOString() }));
   if (unstored.has(key)) unsavedRaters.add(rater.toLowerCase());
-  element("notice").textContent = ""; // It told of a file that lacks this answer.
+  // The notice told of a file that lacks this answer. It keeps its place, or the answers would jump.
+  element("notice").classList.add("stale");
   showProgress();
 }
 
@@ -146,10 +148,11 @@ function save() {
   unsavedRaters.delete(rater.toLowerCase());
   const open = tasks.flatMap((task, index) => (isDone(task) ? [] : [index + 1]));
   const listed = open.slice(0, LISTED_TASKS).join(", ") + (open.length > LISTED_TASKS ? ", …" : ".");
-  element("notice").classList.toggle("incomplete", open.length > 0);
+  element("notice").className = open.length ? "notice" : "notice complete";
   element("notice").textContent =
     `Saved ${done.length} of ${tasks.length} tasks as ${link.download}. ` +
     (open.length ? `Not finished: ${listed}` : "Send that file back. Thank you!");
+  element("notice").scrollIntoView({ block: "center" });
 }
 
 function onSubmit(id, act) {
@@ -172,5 +175,7 @@ addEventListener("beforeunload", (event) => {
 });
 // Another tab has answered.
 addEventListener("storage", () => {
-  if (rater) showTask();
+  if (!rater) return;
+  element("notice").classList.add("stale");
+  showTask();
 });

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from longloom.eval.report import wording
+from longloom.eval.report.glossary import glossary
+from longloom.eval.report.section import BETTER
 from longloom.eval.score_table import Comparison
 
 _CHARACTERS = {
@@ -67,6 +69,8 @@ def render(comparison: Comparison) -> str:
         r"\end{tabular}}",
         r"\par\smallskip\raggedright\scriptsize",
         *map(escape, comparison.notes),
+        r"\par\smallskip",
+        *(escape(f"{heading}: {meaning}") for heading, meaning in glossary(comparison)),
         r"\par\smallskip\tiny",
         *(rf"{escape(signature)}\par" for signature in wording.signatures(comparison)),
         r"\end{table*}",
@@ -82,8 +86,9 @@ def _system(name: str, cells: Sequence[wording.Shown]) -> Iterator[str]:
 
 
 def _value(cell: wording.Shown) -> str:
-    value = rf"\textbf{{{escape(cell.value)}}}" if cell.is_best else escape(cell.value)
-    return value + (cell.stars and f"$^{{{cell.stars}}}$") + (cell.spread and " " + _small(cell.spread))
+    value = rf"\textbf{{{escape(cell.value)}}}" if cell.verdict == BETTER else escape(cell.value)
+    stars = cell.stars and f"$^{{{cell.stars}}}$"
+    return " ".join([value + stars, *(_small(part) for part in (cell.verdict, cell.spread) if part)])
 
 
 def _small(text: str) -> str:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from longloom.eval.report import wording
+from longloom.eval.report import counts, wording
+from longloom.eval.report.glossary import glossary
+from longloom.eval.report.section import BETTER
 from longloom.eval.score_table import Comparison
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}  # Some renderers take no backslash before these.
@@ -18,23 +20,27 @@ def render(comparison: Comparison) -> str:
     header = ["System", *(escape(wording.heading(column)) for column in comparison.columns)]
     rows = [[escape(name), *map(_cell, cells)] for name, cells in wording.overview(comparison).items()]
     blocks = [f"# {escape(wording.title(comparison))}", _table(header, rows), _list(comparison.notes)]
+    blocks += ["## Metrics", _list(f"{heading}: {meaning}" for heading, meaning in glossary(comparison))]
+    counted = counts.table(comparison)
+    blocks += [f"## {counted.title}", _text_table(counted.header, counted.rows)]
     for column in comparison.columns:
-        header, rows = wording.details(column)
-        escaped = [[escape(text) for text in row] for row in (header, *rows)]
-        blocks += [f"## {escape(wording.label(column.metric))}", _table(escaped[0], escaped[1:])]
+        blocks += [f"## {escape(wording.label(column.metric))}", _text_table(*wording.details(column))]
     for section in comparison.sections:
         blocks += [f"## {escape(section.title)}", _list(section.notes)]
         for table in section.tables:
-            escaped = [[escape(text) for text in row] for row in (table.header, *table.rows)]
-            blocks += [f"### {escape(table.title)}", _table(escaped[0], escaped[1:])]
+            blocks += [f"### {escape(table.title)}", _text_table(table.header, table.rows)]
     blocks += ["## Signatures", _list(wording.signatures(comparison))]
     return "\n\n".join(blocks) + "\n"
 
 
 def _cell(cell: wording.Shown) -> str:
-    value = f"**{cell.value}**" if cell.is_best else cell.value
-    rest = (cell.stars, cell.interval, cell.spread, cell.paper and f"paper {cell.paper}")
+    value = f"**{cell.value}**" if cell.verdict == BETTER else cell.value
+    rest = (cell.stars, cell.verdict, cell.interval, cell.spread, cell.paper and f"paper {cell.paper}")
     return " ".join([value, *(escape(part) for part in rest if part)])
+
+
+def _text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return _table([escape(text) for text in header], ([escape(text) for text in row] for row in rows))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

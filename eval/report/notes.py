@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 
 from longloom.eval.papers import PaperTable
-from longloom.eval.report.section import LEVELS, NOT_COMPARABLE
-from longloom.eval.report.wording import OTHER_SCALE, label, listed, number
+from longloom.eval.report.counts import count_notes
+from longloom.eval.report.section import ABSENT, LEVELS, NOT_COMPARABLE
+from longloom.eval.report.wording import OTHER_SCALE, label, listed, number, placeholder, why_missing
 from longloom.eval.score_table import Comparison
 
 
 def notes(comparison: Comparison) -> list[str]:
     return [
         f"Every system was scored on the same {comparison.records}.",
+        *count_notes(comparison),
+        *(reason for column in comparison.columns for reason in why_missing(column)),
+        *_symbols(comparison),
         *_tests(comparison),
         *_seeds(comparison),
         *_missing_statistics(comparison),
@@ -20,16 +24,25 @@ def notes(comparison: Comparison) -> list[str]:
     ]
 
 
+def _symbols(comparison: Comparison) -> Iterator[str]:
+    if any(column.lower_is_better is not None for column in comparison.columns):
+        yield "↑ means that higher is better, and ↓ that lower is better."
+    cells = [cell for column in comparison.columns for cell in column.cells.values()]
+    if any(placeholder(cell) == ABSENT for cell in cells):
+        yield f"{ABSENT} means that the system was not evaluated on that metric."
+
+
 def _tests(comparison: Comparison) -> Iterator[str]:
     if sizes := sorted({column.tests for column in comparison.columns} - {0}):
         size = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else str(sizes[0])
         yield (
-            f"Stars mark a difference from {comparison.baseline} in either direction, by a two-sided paired "
+            f"Stars mark a significant difference from {comparison.baseline}, by a two-sided paired "
             f"test: one for p < {LEVELS[0]} and two for p < {LEVELS[1]}, after Holm's correction. "
-            f"A family is the tests of one metric (here {size}); nothing is corrected across metrics."
+            f"A family is the tests of one metric (here {size}); nothing is corrected across metrics. "
+            "A difference without a star may be chance."
         )
     if references := [system.name for system in comparison.systems if system.is_reference]:
-        yield f"The human texts ({listed(references)}) are scored like a system, and never ranked as best."
+        yield f"The human texts ({listed(references)}) are scored and tested like a system."
 
 
 def _seeds(comparison: Comparison) -> Iterator[str]:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from longloom.eval.report import plots, wording
-from longloom.eval.report.passages import passages
+from longloom.eval.report import counts, plots, wording
+from longloom.eval.report.glossary import glossary
+from longloom.eval.report.passages import passages, unmarked
 from longloom.eval.score_table import Comparison
 
 
@@ -22,9 +23,12 @@ def render(comparison: Comparison) -> str:
         comparison=comparison,
         wording=wording,
         colours=plots.colours(comparison),
-        intervals=_embedded(plots.intervals(comparison)),
-        curves=_embedded(plots.curves(comparison)),
+        counts=counts,
+        glossary=glossary(comparison),
+        intervals=[plots.intervals(comparison, size) for size in (plots.WIDE, plots.NARROW)],
+        curves=[plots.curves(comparison, size) for size in (plots.WIDE, plots.NARROW)],
         passages=passages(comparison),
+        unmarked=unmarked(comparison),
         embedded=_embedded,
         silent=[system.name for system in comparison.systems if not system.runs[0].samples],
     )
@@ -32,4 +36,4 @@ def render(comparison: Comparison) -> str:
 
 def _embedded(svg: str) -> str:
     """As an image's address, where a browser runs nothing that the picture holds."""
-    return svg and "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
+    return "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()

@@ -10,9 +10,18 @@ from longloom.eval.metrics.tokens import count_ngrams, tokenize
 from longloom.eval.score_table import Comparison
 
 RECORDS, SENTENCES = 20, 12
+_CUT_OFF = "stopped_at_limit"
 
 Line = list[tuple[str, bool]]
 """Stretches of text, each with whether it is marked."""
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    is_human: bool
+    lines: list[Line]
+    is_cut_off: bool
 
 
 @dataclass(frozen=True)
@@ -20,15 +29,18 @@ class Passage:
     """One record. A story is one line, and a translation has a line for each sentence."""
 
     heading: str
-    versions: list[tuple[str, bool, list[Line]]]
-    """A name, whether people wrote the text, and its lines."""
+    versions: list[Version]
     lines: int
     left_out: int
 
     @property
     def repeating(self) -> int:
         """How many of the versions have a mark."""
-        return sum(any(mark for line in lines for _, mark in line) for _, _, lines in self.versions)
+        return sum(any(mark for line in version.lines for _, mark in line) for version in self.versions)
+
+    @property
+    def cut_off(self) -> int:
+        return sum(version.is_cut_off for version in self.versions)
 
 
 def mark_repeats(lines: Sequence[str]) -> list[Line]:
@@ -61,18 +73,36 @@ def passages(comparison: Comparison) -> list[Passage]:
     for samples in zip(*(system.runs[0].samples[:RECORDS] for system in writers), strict=False):
         record, is_translation = samples[0], "translation" in samples[0]
         texts = [
-            (system.name, system.is_reference, _lines(sample, "translation", "text"))
+            (
+                system.name,
+                system.is_reference,
+                _lines(sample, "translation", "text"),
+                sample.get(_CUT_OFF, False),
+            )
             for system, sample in zip(writers, samples, strict=True)
         ]
         if not any(system.is_reference for system in writers):
-            texts.insert(0, ("Reference", True, _lines(record, "target", "reference")))
+            texts.insert(0, ("Reference", True, _lines(record, "target", "reference"), False))
         if is_translation:
-            texts.insert(0, ("Source", True, record["source"]))
-        size = max(len(lines) for _, _, lines in texts)
-        versions = [(name, is_human, mark_repeats(lines[:SENTENCES])) for name, is_human, lines in texts]
+            texts.insert(0, ("Source", True, record["source"], False))
+        size = max(len(lines) for _, _, lines, _ in texts)
+        versions = [
+            Version(name, is_human, mark_repeats(lines[:SENTENCES]), is_cut_off)
+            for name, is_human, lines, is_cut_off in texts
+        ]
         heading = "".join(record["source"][:1]) if is_translation else record["prompt"]
         found.append(Passage(heading, versions, min(size, SENTENCES), max(0, size - SENTENCES)))
     return found
+
+
+def unmarked(comparison: Comparison) -> list[str]:
+    """The systems with texts that were cut off, whose evaluation does not say which."""
+    firsts = {system.name: system.runs[0] for system in comparison.systems}
+    return [
+        name
+        for name, run in firsts.items()
+        if run.counts.get(_CUT_OFF) and run.samples and _CUT_OFF not in run.samples[0]
+    ]
 
 
 def _lines(sample: dict[str, Any], of_translation: str, of_story: str) -> list[str]:

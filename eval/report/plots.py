@@ -1,9 +1,11 @@
 """The report's pictures, as SVG: each metric's intervals, and the learning curves."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
@@ -45,7 +47,24 @@ _STYLE: dict[Any, Any] = {
     "ytick.left": False,
 }
 _STAGES = {"Training": "", "Validation": "val_"}
-_INCHES, _PANELS_ACROSS, _POINTS, _LONGEST_NAME = 12, 4, 200, 32
+_POINTS = 200
+_LINE_INCHES = 0.16
+
+
+@dataclass(frozen=True)
+class Size:
+    """A picture's width, and what fits into it. The lengths of lines are in characters."""
+
+    inches: float
+    panels_across: int
+    name_length: int
+    title_length: int
+    note_length: int
+
+
+WIDE = Size(12, 4, 32, 56, 150)
+NARROW = Size(3.7, 1, 18, 28, 46)
+"""For a phone, where the names would scroll out of a wide picture."""
 
 
 def colours(comparison: Comparison) -> dict[str, str]:
@@ -70,22 +89,33 @@ def as_svg(figure: Figure) -> str:
     return file.getvalue()
 
 
-def _short(name: str) -> str:
-    name = wording.one_line(name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+def _wrapped(text: str, length: int) -> str:
+    """Never cut short, because two long names often differ only in their ends."""
+    return textwrap.fill(wording.one_line(text), length)
 
 
-def intervals(comparison: Comparison) -> str:
-    columns, names = comparison.columns, [_short(system.name) for system in comparison.systems]
-    down = ceil(len(columns) / _PANELS_ACROSS)
+def _lines(text: str) -> int:
+    return len(text.splitlines())
+
+
+def intervals(comparison: Comparison, size: Size = WIDE) -> str:
+    columns = comparison.columns
+    names = [_wrapped(system.name, size.name_length) for system in comparison.systems]
+    reasons = [reason for column in columns for reason in wording.why_missing(column)]
+    footnote = "\n".join(_wrapped(reason, size.note_length) for reason in reasons)
+    down = ceil(len(columns) / size.panels_across)
     across = ceil(len(columns) / down)
+    row_inches = 0.04 + _LINE_INCHES * max(map(_lines, names))
+    height = down * (0.9 + row_inches * len(names)) + _LINE_INCHES * _lines(footnote)
     with styled():
-        figure = Figure(figsize=(_INCHES, down * (0.9 + 0.2 * len(names))), layout="constrained")
+        figure = Figure(figsize=(size.inches, height), layout="constrained")
         for index, column in enumerate(columns):
             panel = figure.add_subplot(down, across, index + 1)
             _draw_intervals(panel, column, comparison)
             if index % across == 0:
                 panel.set_yticks(range(len(names)), names)
+        if footnote:
+            figure.supxlabel(footnote, x=0.01, ha="left", size="medium", color=_GREY)
         return as_svg(figure)
 
 
@@ -97,7 +127,13 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
     )
     coloured = zip(comparison.systems, colours(comparison).values(), strict=True)
     for row, (system, colour) in enumerate(coloured):
-        if not (score := column.cells[system.name].score):
+        cell = column.cells[system.name]
+        score = cell.score
+        if not cell.estimate and not cell.missing:
+            continue
+        if not score:
+            place = panel.get_yaxis_transform()
+            panel.text(0.02, row, wording.placeholder(cell), color=_GREY, va="center", transform=place)
             continue
         if system.name == comparison.baseline:
             panel.axvline(score.value, color=_GREY, lw=0.8, ls="--", zorder=1)
@@ -107,6 +143,8 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
             seeds = [run.metrics[column.metric] for run in system.runs]
             panel.plot(seeds, [row] * len(seeds), "|", color=colour, ms=9, mew=0.8)
         panel.plot(score.value, row, "o", color=colour, ms=6, mec="white", mew=0.8)
+    if not panel.lines:
+        panel.set_xticks([])
 
 
 def _term(entry: Entry) -> str | None:
@@ -115,8 +153,8 @@ def _term(entry: Entry) -> str | None:
     return next((term for term in ("loss_lm", "loss_insertion", "loss") if term in logged), None)
 
 
-def curves(comparison: Comparison) -> str:
-    """A row of panels for each group of losses that compare. Nothing if no system has a curve."""
+def curves(comparison: Comparison, size: Size = WIDE) -> str:
+    """Two panels for each group of losses that compare. Nothing if no system has a curve."""
     groups: dict[tuple[str, str | None], list[System]] = {}
     for system in comparison.systems:
         if term := _term(system.entries[0]):
@@ -126,15 +164,21 @@ def curves(comparison: Comparison) -> str:
     if not groups:
         return ""
     largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
-    heights = [3.6, *[2.2] * (len(groups) - 1)]
+    panels = []
+    for index, ((term, _), systems) in enumerate(largest_first):
+        whose = f" of {wording.listed(system.name for system in systems)}" if index else ""
+        for stage, prefix in _STAGES.items():
+            panels.append((_wrapped(f"{stage} {term}{whose}", size.title_length), prefix + term, systems))
+    across = min(len(_STAGES), size.panels_across)
+    heights = [2.0 + _LINE_INCHES * _lines(title) for title, _, _ in panels[::across]]
+    if across > 1:
+        heights[0] += 1.4  # Most of the lines are in the first row.
     with styled():
-        figure = Figure(figsize=(_INCHES, sum(heights)), layout="constrained")
-        rows = figure.subplots(len(groups), 2, squeeze=False, height_ratios=heights)
-        for index, ((term, _), systems) in enumerate(largest_first):
-            whose = f" of {_short(wording.listed(system.name for system in systems))}" if index else ""
-            for panel, (stage, prefix) in zip(rows[index], _STAGES.items(), strict=True):
-                panel.set_title(f"{stage} {term}{whose}")
-                _draw_curves(panel, prefix + term, systems, colours(comparison))
+        figure = Figure(figsize=(size.inches, sum(heights)), layout="constrained")
+        grid = figure.subplots(len(heights), across, squeeze=False, height_ratios=heights)
+        for panel, (title, key, systems) in zip(grid.flat, panels, strict=True):
+            panel.set_title(title)
+            _draw_curves(panel, key, systems, colours(comparison))
         return as_svg(figure)
 
 

@@ -3,6 +3,9 @@
 import csv
 import io
 
+from longloom.eval.report import counts, wording
+from longloom.eval.report.glossary import meaning
+from longloom.eval.report.section import MISSING
 from longloom.eval.score_table import Comparison
 
 
@@ -14,12 +17,18 @@ def escape(value: object) -> object:
 
 
 def render(comparison: Comparison) -> str:
-    shared = {"baseline": comparison.baseline, "test_set": str(comparison.records)}
-    rows = [
-        {"system": system, "metric": metric, **figures, **shared}
-        for system, scores in comparison.to_json()["scores"].items()
-        for metric, figures in scores.items()
-    ]
+    scores, rows = comparison.to_json()["scores"], []
+    for system in comparison.systems:
+        for column in comparison.columns:
+            cell = column.cells[system.name]
+            row = {"system": system.name, "metric": column.metric, **scores[system.name][column.metric]}
+            if cell.missing:
+                row["value"] = MISSING
+            row |= {"baseline": comparison.baseline, "test_set": str(comparison.records)}
+            row |= {"verdict": wording.show(column, cell).verdict, "meaning": meaning(column)}
+            for count in counts.recorded(comparison):
+                row[count.key], row[f"{count.key}_of"] = count.found(system) or (None, None)
+            rows.append(row)
     for row in rows:
         row["notes"] = " ".join(comparison.notes) if row is rows[0] else None
     file = io.StringIO()

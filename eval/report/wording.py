@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from longloom.eval.report.section import ABSENT, NOT_COMPARABLE, p_value, stars, verdict
+from longloom.eval.report.section import ABSENT, MISSING, NOT_COMPARABLE, p_value, stars, verdict
 from longloom.eval.score_table import Cell, Column, Comparison
 
 OTHER_SCALE = "†"
@@ -47,7 +47,6 @@ class Shown:
     """A cell's parts. Those that it lacks are empty, except the value."""
 
     value: str
-    is_best: bool
     stars: str
     verdict: str
     """How it differs from the baseline, if it does so significantly."""
@@ -67,8 +66,7 @@ class Shown:
 def show(column: Column, cell: Cell) -> Shown:
     metric, score, gap = column.metric, cell.score, cell.gap
     return Shown(
-        value=number(metric, score.value) if score else NOT_COMPARABLE if cell.estimate else ABSENT,
-        is_best=cell.is_best,
+        value=number(metric, score.value) if score else placeholder(cell),
         stars=stars(cell.p_holm),
         verdict=verdict(cell.p_holm, gap.difference, column.lower_is_better) if gap else "",
         interval=_interval(metric, score.low, score.high) if score else "",
@@ -79,6 +77,13 @@ def show(column: Column, cell: Cell) -> Shown:
         p_holm=p_value(cell.p_holm),
         paper=f"({cell.paper}){OTHER_SCALE}" if cell.paper and column.objection else cell.paper,
     )
+
+
+def placeholder(cell: Cell) -> str:
+    """What stands in the place of a score that a cell lacks."""
+    if cell.missing:
+        return MISSING
+    return NOT_COMPARABLE if cell.estimate else ABSENT
 
 
 def _interval(metric: str, low: float | None, high: float | None) -> str:
@@ -104,10 +109,23 @@ def details(column: Column) -> tuple[list[str], list[list[str]]]:
         ("Difference", [f"{cell.difference} {cell.difference_interval}".strip() for cell in cells]),
         ("p", [cell.p for cell in cells]),
         ("Holm p", [cell.p_holm for cell in cells]),
+        ("Verdict", [cell.verdict for cell in cells]),
         ("Paper", [cell.paper for cell in cells]),
     ]
     header, filled = zip(*(part for part in parts if any(part[1])), strict=True)
     return list(header), [list(row) for row in zip(*filled, strict=True)]
+
+
+def why_missing(column: Column) -> list[str]:
+    """A sentence for each reason that the metric could not be measured."""
+    systems: dict[str, list[str]] = {}
+    for name, cell in column.cells.items():
+        if cell.missing:
+            systems.setdefault(cell.missing, []).append(name)
+    return [
+        f"{label(column.metric)} is {MISSING} for {listed(names)}: {reason}"
+        for reason, names in systems.items()
+    ]
 
 
 def signatures(comparison: Comparison) -> list[str]:

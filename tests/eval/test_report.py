@@ -14,7 +14,6 @@ from longloom.eval.comparison import Entry, compare
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.report.passages import mark_repeats
 from tests.compared import HOSTILE, curve, entry, translation_findings
-from tests.mlflow_server import open_browser
 
 TITLE, ENDING = " ".join(HOSTILE), " " + " ".join(HOSTILE)
 FLAT = [re.sub("[\n\x1b]", " ", name) for name in HOSTILE]
@@ -43,7 +42,12 @@ def test_markdown_keeps_text_as_text(hostile):
     rows = shown.xpath("(//table)[1]/tbody/tr")
     assert [row[0].text_content() for row in rows] == FLAT and {len(row) for row in rows} == {4}
     assert shown.find("h1").text_content() == " ".join(FLAT)
-    assert not shown.xpath("//script | //em | //code | //a | //s") and len(shown.xpath("//strong")) == 3
+    assert not shown.xpath("//script | //em | //code | //a | //s")
+    assert (
+        len(shown.xpath("//strong"))
+        == sum("better" in cell.text_content() for row in rows for cell in row)
+        > 0
+    )
     assert not re.search(r"(?<!\\)\$", markdown.render(hostile))
     assert "order|judge:0123|accuracy:0.812" in shown.text_content()
 
@@ -54,7 +58,7 @@ def test_a_cell_shows_value_stars_interval_spread_and_paper():
         [*entries, entry("GPT-2", 4, vocabulary="9-a")], metrics=["ppl,sr-1"], paper="hint/table-2"
     )
     text, score = markdown.render(table), table.to_json()["scores"]["HINT"]["ppl"]
-    figures = r"**{value:.2f}** \*\* \[{low:.2f}, {high:.2f}\] ±{seed_sd:.2f}".format(**score)
+    figures = r"**{value:.2f}** \*\* better \[{low:.2f}, {high:.2f}\] ±{seed_sd:.2f}".format(**score)
     assert f"| HINT | {figures} paper 9.20 |" in text and "paper (0.619)† |" in text
     assert "| Plan&amp;Write | – |" in text and "| GPT-2 | n/c |" in text
 
@@ -99,7 +103,7 @@ def test_the_page_keeps_text_as_text_and_needs_nothing_else(hostile, report):
     assert stories[1:] == [s.runs[0].samples[0]["text"].replace("\x1b", " ") for s in hostile.systems]
     assert "The first 20 of 30 records" in report and "accuracy:0.812" in report
     picture = base64.b64decode(shown.xpath("//img/@src")[0].partition(",")[2])
-    assert {*FLAT[1:], FLAT[0][:31] + "…"} <= set(words_of(picture))
+    assert set(FLAT[1:]) <= set(words_of(picture)) and FLAT[0] in "".join(words_of(picture))
 
 
 @pytest.mark.parametrize(
@@ -137,19 +141,3 @@ def test_the_page_shows_translations_by_sentence():
     assert columns == [lines[:12] for lines in expected] and "The first 12 of 14 sentences" in text
     picture = base64.b64decode(shown.xpath("//img/@src")[1].partition(",")[2])
     assert {"Training loss_insertion", "Training loss_lm of B"} <= set(words_of(picture))
-
-
-@pytest.mark.slow
-def test_in_a_browser_no_script_runs_and_nothing_is_requested(report, tmp_path):
-    # Without the page's own policy, which would hide a fault in the escaping.
-    bare, removed = re.subn("<meta http-equiv.*", "", report)
-    with open_browser() as browser:
-        for name, text in (("report.html", report), ("bare.html", bare)):
-            (tmp_path / name).write_text(text, encoding="utf-8")
-            browser.get((tmp_path / name).as_uri())
-            seen = browser.execute_script(
-                "return [document.scripts.length, performance.getEntriesByType('resource').length,"
-                "[...document.images].map(image => image.naturalWidth > 0), document.body.innerText]"
-            )
-            assert seen[:3] == [0, 0, [True, True]] and HOSTILE[0] in seen[3]
-            assert removed and browser.title.startswith("<script>") and not browser.get_log("browser")

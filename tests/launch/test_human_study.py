@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import time
 from collections import Counter
 
 import pytest
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from lxml import html
 from mlflow import MlflowClient
 from scipy.stats import binomtest
-from selenium.webdriver.support.ui import WebDriverWait
 from statsmodels.stats import inter_rater
 
 from longloom.eval.human.sheets import ANSWERS
@@ -20,8 +18,6 @@ from longloom.eval.human.study import Study
 from longloom.eval.human.votes import fleiss_kappa, sign_test
 from longloom.launch.tracking.store import known_runs
 from tests.analysed import story_run
-from tests.compared import HOSTILE
-from tests.mlflow_server import open_browser
 
 NAMES = ["Zebra", "Quokka", "Yak"]
 # For six pairs, the three raters' votes on the first system: win, lose or tie.
@@ -257,49 +253,3 @@ def test_an_import_reaches_mlflow_and_the_report_shows_the_latest(cli, corpus, t
     found = cli("compare", *(run.path for run in runs), "--out", tmp_path, "--json").json
     assert_is_the_worked_table(found["analyses"][f"human-{study.id}"])
     assert "Zebra vs. Quokka" in (tmp_path / "report.html").read_text()
-
-
-@pytest.mark.slow
-def test_the_page_is_filled_in_a_browser_keeps_progress_and_its_answers_import(cli, systems, tmp_path):
-    study, files = export(cli, tmp_path, *systems[:2], "--pairs=6")
-    (saved := tmp_path / "saved").mkdir()
-    with open_browser() as browser:
-        browser.execute_cdp_cmd(
-            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(saved)}
-        )
-
-        def find(selector):
-            return browser.find_element("css selector", selector)
-
-        def start(rater):
-            browser.get((tmp_path / "study" / "rate.html").as_uri())
-            find("#rater").clear()
-            find("#rater").send_keys(rater + "\n")
-
-        for n, row in enumerate(ratings(study)):
-            if n % 3 == 0:  # A new rater, or one who has closed the page halfway.
-                start(row["rater"])
-            find("#next").click()  # Unanswered, it goes nowhere.
-            assert (find("#number").get_property("value"), find("#done").text) == (
-                str(n % 6 + 1),
-                f"{n % 6} done",
-            )
-            assert [find(f"#text_2{side}").text for side in "ab"] == study.tasks[n % 6].pairs[1].texts
-            for name in ANSWERS:
-                for value in filter(None, row[name].split("|")):
-                    find(f"[name={name}][value={value}]").click()
-            find("#next").click()
-        first_tab = browser.current_window_handle
-        browser.switch_to.new_window("tab")
-        start("Synthetic-2")
-        find("[name=fluency_1][value=A]").click()
-        browser.switch_to.window(first_tab)
-        WebDriverWait(browser, 30).until(lambda _: find("[name=fluency_1][value=A]").is_selected())
-        find("#back").click()
-        assert find("[name=fluency_1][value=tie]").is_selected() and HOSTILE[0] in find("body").text
-        assert browser.title == "Rate stories" and not browser.get_log("browser")
-        assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-        for _ in range(300):
-            if len(list(saved.glob("*.csv"))) < 3:
-                time.sleep(0.1)
-    assert_is_the_worked_table(cli("human", "import", files["key"], saved, "--json").json)

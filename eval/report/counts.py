@@ -1,0 +1,102 @@
+"""The counts that qualify a system's figures, such as its texts that were cut off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from longloom.eval.findings import Findings
+from longloom.eval.report.section import ABSENT, Table
+from longloom.eval.report.wording import listed
+from longloom.eval.score_table import Comparison, System
+from longloom.trainer.recipe import ASPECTS
+
+_UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Count:
+    key: str
+    """In an evaluation's `counts`."""
+    label: str
+    consequence: str
+    total: str = ""
+    """The count that it is a part of. Where an evaluation lacks that, it is a part of the records."""
+    unrecorded: str = ABSENT
+
+    def found(self, system: System) -> tuple[int, int] | None:
+        """How many, and of how many, over all of a system's seeds."""
+        if any(run.counts.get(self.key) is None for run in system.runs):
+            return None
+        return sum(run.counts[self.key] for run in system.runs), sum(map(self._total, system.runs))
+
+    def _total(self, run: Findings) -> int:
+        return run.counts.get(self.total, run.settings["records"])
+
+    def shown(self, system: System) -> str:
+        if found := self.found(system):
+            return "{} of {}".format(*found)
+        return ABSENT if system.is_reference else self.unrecorded
+
+
+COUNTS = (
+    Count(
+        "stopped_at_limit",
+        "Cut off",
+        "These texts were stopped at the limit on their length, and are scored as they stand.",
+        total="passages",
+    ),
+    Count("empty", "Empty", "These texts match nothing in their references.", total="segments"),
+    Count(
+        "under_four_tokens", "Under four tokens", "These texts have no 4-gram, and so add nothing to LR-n."
+    ),
+    Count("under_two_sentences", "Under two sentences", "These texts add nothing to SR-n."),
+    Count("truncated_prompts", "Prompts cut", "The model read only a part of these."),
+    Count("truncated_references", "References cut", "The model's loss covers only the start of these."),
+    Count("truncated_texts", "Texts cut", "The model read only the start of these.", total="texts"),
+    *(
+        Count(f"cut_for_{aspect}", f"Cut for the {aspect} judge", "It read only the start of these.")
+        for aspect in ASPECTS
+    ),
+    Count(
+        "misspelt_references",
+        "References misspelt",
+        "The vocabulary cannot spell these, which flatters bits per byte.",
+    ),
+    Count(
+        "trained_on",
+        "Trained on",
+        "The model met these records in training, which flatters its scores.",
+        unrecorded=_UNKNOWN,
+    ),
+)
+
+
+def recorded(comparison: Comparison) -> list[Count]:
+    """Those that any system has, and those whose absence is worth knowing."""
+    return [count for count in COUNTS if any(count.shown(system) != ABSENT for system in comparison.systems)]
+
+
+def table(comparison: Comparison) -> Table:
+    counts = recorded(comparison)
+    rows = [[system.name, *(count.shown(system) for count in counts)] for system in comparison.systems]
+    return Table("Counts", ["System", *(count.label for count in counts)], rows)
+
+
+def flags(system: System) -> list[str]:
+    """Its counts that are not zero, to stand beside its name."""
+    return [f"{count.label}: {count.shown(system)}" for count in COUNTS if _occurs(count, system)]
+
+
+def count_notes(comparison: Comparison) -> Iterator[str]:
+    for count in COUNTS:
+        affected = [system for system in comparison.systems if _occurs(count, system)]
+        if affected:
+            each = "; ".join(f"{count.shown(system)} for {system.name}" for system in affected)
+            yield f"{count.label}: {each}. {count.consequence}"
+        unknown = [system.name for system in comparison.systems if count.shown(system) == _UNKNOWN]
+        if unknown:
+            yield f"{count.label}: {_UNKNOWN} for {listed(unknown)}, whose evaluation has no such count."
+
+
+def _occurs(count: Count, system: System) -> bool:
+    found = count.found(system)
+    return found is not None and found[0] > 0
