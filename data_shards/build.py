@@ -72,7 +72,7 @@ class Build(Generic[AnyPool]):
         entries = teacher_entries(teacher or DEFAULT_TEACHER, out)
         report = progress or (lambda *_: None)
         try:
-            with staged(out, overwrite) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
+            with staged(out, overwrite, paths) as folder, closing(make_pool(folder / "pool.sqlite")) as pool:
                 yield cls(folder, pool, style or Conventions(), report, total, spread=spread, teacher=entries)
         except sqlite3.OperationalError as error:
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None

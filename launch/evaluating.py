@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from longloom.data_shards.corpus_readers import reading
 from longloom.eval.findings import Findings, digest
 from longloom.eval.request import Request, evaluate_here
 from longloom.launch.actors import Actors
@@ -21,7 +22,7 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
             check_local_request(0, None, actors, request.device, gpus)
         record = RunRecord.of_model(request.model)
         label = _label(request, record.run if record else None)
-    with progress("Evaluating", request.size) as update:
+    with reading(request.corpus.path), progress("Evaluating", request.size) as update:
         if actors:
             with ray_cluster(address) as cluster:
                 cluster.check_capacity(0, 1, False, actors, gpus)

@@ -138,6 +138,9 @@ class Loop:
     def validate(self) -> dict[str, float]:
         share = self._unseen[self.engine.rank :: self.engine.ranks]
         with together():
+            if self.engine.rank == 0:  # A short run has not waited for this before its first step.
+                self.task.fill_caches(self.held_out.shards_reached(), lambda done, total: None)
+        with together():
             own = self.task.micro_batches([self.held_out[index] for index in share])
         batches, counts = self._agree(own)
         return self._means([self.engine.measure(batch) for batch in batches], counts)
