@@ -18,7 +18,6 @@ from longloom.data_shards.locations import Location
 from longloom.data_shards.pool import Pool, Shares
 from longloom.data_shards.sentences import SPLITTER, split_sentences
 from longloom.data_shards.spread import Spread
-from longloom.data_shards.teacher import DEFAULT_TEACHER
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +67,8 @@ class Build(Generic[AnyPool]):
         spread: Spread = map,
         teacher: str | None = None,
     ) -> Iterator["Build[AnyPool]"]:
+        from longloom.data_shards.teacher import DEFAULT_TEACHER  # It brings numpy with it.
+
         total = sum(path.stat().st_size for path in paths)
         entries = teacher_entries(teacher or DEFAULT_TEACHER, out)
         report = progress or (lambda *_: None)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longloom.data_shards.corpus import Record
-from longloom.data_shards.near_copies import NearCopySearch, Text, grams, sample_sizes, words
+from longloom.data_shards.grams import Text, grams, words
+from longloom.data_shards.near_copies import NearCopySearch, sample_sizes
 
 # A document counts as trained on if more than this share of its source text is in pairs that were.
 DOCUMENT_SHARE = 0.1

@@ -3,26 +3,18 @@
 Two texts are near-copies if they share over 40% of the 6-grams of the shorter one, and at least ten
 after the held-out text's prompt. A 6-gram that is in over 50 texts on either side is a stock phrase, and
 does not count as shared. That bounds the work for each 6-gram, so the search is linear in the corpus.
-
-Stored models hold digests made by `words` and `grams`: a change to either needs a new version of that format.
 """
 
-import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.accents import join_accents
-from longloom.data_shards.corpus import Record
-from longloom.data_shards.names import PLACEHOLDER
+from longloom.data_shards.grams import Text
 
-GRAM_WORDS = 6
 SHARE = 0.4
 FEWEST_SHARED = 10
 STOCK_PHRASE_TEXTS = 50
@@ -31,40 +23,6 @@ STOCK_PHRASE_TEXTS = 50
 _FEWEST_MATCHES = 3
 _FILTER_BYTES = 2**25
 _TEXTS_TOGETHER = 500
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In Chinese and Japanese, each character stands for a word.
-_PUNCTUATION = r"!-/:-@\[-`{-¿\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
-_WORD = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]+|[{_UNSPACED}]")
-
-
-def words(text: str) -> list[str]:
-    """The same whatever the case, the punctuation, its spacing, and the kind of a name's placeholder."""
-    text = PLACEHOLDER.sub(" name ", join_accents(text)).casefold()
-    return _WORD.findall(text.replace(" n't", "n't").replace(" n’t", "n’t"))
-
-
-def grams(*runs: Sequence[str]) -> list[int]:
-    """The digests of the distinct 6-grams of some runs of words, in the order of reading."""
-    found: dict[int, None] = {}
-    for run in runs:
-        sixes = zip(*(run[start:] for start in range(GRAM_WORDS)), strict=False)
-        found |= dict.fromkeys(map(crc32, map(str.encode, map(" ".join, sixes))))
-    return list(found)
-
-
-class Text(NamedTuple):
-    grams: list[int]
-    in_prompt: int = 0
-    """The first so many 6-grams start in the prompt, which different stories may well have in common."""
-
-    @classmethod
-    def of_story(cls, record: Record) -> "Text":
-        prompt = words(record["prompt"])
-        whole = prompt + words(" ".join(record["sentences"]))
-        return cls(grams(whole), len(grams(whole[: len(prompt) + GRAM_WORDS - 1])))
-
-    @classmethod
-    def of_pair(cls, source: str, *targets: str) -> "Text":
-        return cls(grams(words(source), *map(words, targets)))
 
 
 class NearCopySearch:

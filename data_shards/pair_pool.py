@@ -6,7 +6,7 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from longloom.data_shards.corpus import DOCUMENTS, SENTENCES, Record
-from longloom.data_shards.near_copies import Text
+from longloom.data_shards.grams import Text
 from longloom.data_shards.pool import Pool, Shares, allot, text_key
 
 # "Thank you." recurs by itself. A longer sentence, or two in a row, was copied.

@@ -17,7 +17,7 @@ from typing import TypeVar
 from longloom.data_shards.accents import join_accents
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.near_copies import NearCopySearch, Text
+from longloom.data_shards.grams import Text
 
 Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
@@ -140,6 +140,8 @@ class Pool:
 
     def drop_near_copies(self, report: Callable[[int], None]) -> int:
         """Drop the training records that are near-copies of one in val or test, once those are drawn."""
+        from longloom.data_shards.near_copies import NearCopySearch  # It brings numpy with it.
+
         if not (self.count("val") or self.count("test")):
             return 0
         with closing(NearCopySearch(self._search_file)) as search:

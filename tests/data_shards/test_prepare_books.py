@@ -71,7 +71,7 @@ def read(tmp_path, text):
 
 
 def sentences(book, count):
-    return [f"In book {book} the bell number {index} rang twice." for index in range(count)]
+    return [f"In book {book} bell {index} reverberated." for index in range(count)]
 
 
 def write_book(folder, book, count):

@@ -185,6 +185,7 @@ def test_overwriting_removes_only_what_belongs_to_the_old_corpus(hundred, out):
     write(out / "notes.txt", ["Mine."])
     prepare_stories([hundred], out, split="1/0/0", overwrite=True)
     assert {path.name for path in out.iterdir()} == {
+        "cache",
         "manifest.json",
         "notes.txt",
         "train-000000.idx",

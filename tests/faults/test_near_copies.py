@@ -108,7 +108,8 @@ def test_a_shared_prompt_or_stock_phrase_is_no_leak(cli, tmp_path):
 
 
 def test_stock_phrases_leave_the_work_linear(tmp_path):
-    from longloom.data_shards.near_copies import NearCopySearch, Text
+    from longloom.data_shards.grams import Text
+    from longloom.data_shards.near_copies import NearCopySearch
 
     def instructions(count):
         chance, search, steps = random.Random(0), NearCopySearch(), []
