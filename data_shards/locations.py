@@ -81,7 +81,7 @@ def copy_file(source: Location, target: Location) -> None:
     """A copy from one remote place to another must be within S3."""
     if not isinstance(target, Path):
         method = "put_file" if isinstance(source, Path) else "cp_file"
-        target.request(lambda s3, address: getattr(s3, method)(str(source), address), read_only=False)
+        target.request(lambda s3, address: getattr(s3, method)(str(source), address), needs_s3=True)
     elif isinstance(source, Path):
         shutil.copyfile(source, target)
     else:
@@ -94,7 +94,7 @@ def create_file(file: Location, text: str) -> None:
         with file.open("x", encoding="utf-8") as opened:
             opened.write(text)
     else:
-        file.request(lambda s3, address: s3.pipe_file(address, text.encode(), mode="create"), read_only=False)
+        file.request(lambda s3, address: s3.pipe_file(address, text.encode(), mode="create"), needs_s3=True)
 
 
 def remove_folder(folder: Location) -> None:

@@ -34,6 +34,7 @@ class StoragePath(ProxyUPath):
 
     The library's own `is_file` and `glob` swallow errors, its `mkdir` makes buckets, its `unlink` expands
     wildcards, and its `read_bytes` fails on a file that is being rewritten. Hence these methods.
+    Its other methods that reach the store, such as `open` and `stat`, are not retried: use `request`.
     """
 
     def __str__(self) -> str:
@@ -43,9 +44,9 @@ class StoragePath(ProxyUPath):
         login, query = (self.storage_options.get(part, "") for part in ("login", "query"))
         return str(self).replace("://", f"://{login}", 1) + query
 
-    def request(self, call: Callable[[Any, str], Any], read_only: bool = True) -> Any:
-        """`call` gets fsspec's file system, and the address of this place in it."""
-        if not read_only and self.protocol != "s3":
+    def request(self, call: Callable[[Any, str], Any], needs_s3: bool = False) -> Any:
+        """`call` gets fsspec's file system and this place's address. Only S3 is written or listed."""
+        if needs_s3 and self.protocol != "s3":
             raise OSError(errno.EROFS, "Only a path or an s3:// address can be written to", str(self))
         try:
             filesystem = _filesystem(self.protocol)
@@ -75,7 +76,7 @@ class StoragePath(ProxyUPath):
 
     def versions(self) -> dict[str, str]:
         try:
-            entries = self.request(lambda s3, address: s3.ls(address, detail=True), read_only=False)
+            entries = self.request(lambda s3, address: s3.ls(address, detail=True), needs_s3=True)
         except FileNotFoundError:
             return {}
         names = (entry["name"].removeprefix(self.path).strip("/") for entry in entries)
@@ -94,7 +95,7 @@ class StoragePath(ProxyUPath):
         return self.read_bytes().decode()
 
     def write_text(self, data: str, *_: Any, **__: Any) -> int:
-        self.request(lambda s3, address: s3.pipe_file(address, data.encode()), read_only=False)
+        self.request(lambda s3, address: s3.pipe_file(address, data.encode()), needs_s3=True)
         return len(data)
 
     def touch(self, *_: Any, **__: Any) -> None:
@@ -106,4 +107,4 @@ class StoragePath(ProxyUPath):
     def unlink(self, missing_ok: bool = True) -> None:
         """An object store does not say whether the file was there."""
         with suppress(FileNotFoundError):
-            self.request(lambda s3, address: s3.rm_file(address), read_only=False)
+            self.request(lambda s3, address: s3.rm_file(address), needs_s3=True)

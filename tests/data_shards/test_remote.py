@@ -50,6 +50,9 @@ def cached_bytes(folder):
         ("'https://host/a?sig=abc&x=1', then", "'https://host/a', then"),
         ("postgresql://host/db?ssl=1&password=pw", "postgresql://host/db?ssl=1&password="),
         ("mssql:///?sslpassword=a&odbc_connect=PWD%3Db", "mssql:///?sslpassword=&odbc_connect="),
+        ("Cannot read /tmp/http:/me:pw@host/a?sig=a/b.c: gone", "Cannot read /tmp/http:/host/a: gone"),
+        ("az://box/a?sig=abc", "az://box/a"),
+        ("node1:/data/roc@main", "node1:/data/roc@main"),
         ("http://host:8000/sets/roc@main", "http://host:8000/sets/roc@main"),
         ("Why? Write to me@host.", "Why? Write to me@host."),
     ],
@@ -239,6 +242,7 @@ def test_a_corpus_is_uploaded_and_replaced_by_the_rules_of_a_folder(s3, cli, tmp
     (s3 / "cache/teacher/old").touch()
     assert "holds another corpus" in cli(*command, s3).err
     assert "is not a corpus" in cli(*command, s3 / "cache", "--overwrite").err
+    (s3 / "cache/teacher/old").unlink()
 
     store = _filesystem("s3")
     put_file = store.put_file

@@ -2,11 +2,17 @@
 
 import datetime
 import importlib.util
+import json
 import os
 import re
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -16,6 +22,7 @@ from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import copy_file, locate
 from longloom.data_shards.retries import Unreachable, without_waiting
 from tests.s3_proxy import S3Proxy
+from tests.servers import WebServer
 
 BUSY = 503, "ServiceUnavailable"
 
@@ -164,3 +171,37 @@ def test_another_cloud_names_its_package_and_holds_no_run(scheme, package, cli, 
     assert package in cli("inspect", f"{scheme}://bucket/corpus").err
     refusal = cli("train", "tiny/hint", f"data={corpus.path}", f"out={scheme}://bucket/run")
     assert refusal.code == 2 and "Only a path or an s3:// address can be written to" in refusal.err
+
+
+class _Hub(BaseHTTPRequestHandler):
+    """As much of the hub's API as lists and serves one data set, whose files are the server's folder."""
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path, files = urlsplit(self.path).path, filter(Path.is_file, self.server.folder.iterdir())
+        if "/resolve/" in path:
+            content = (self.server.folder / path.rpartition("/")[2]).read_bytes()
+        elif "/tree/" in path or "/paths-info/" in path:
+            entries = [{"type": "file", "path": f.name, "size": f.stat().st_size, "oid": "0"} for f in files]
+            content = json.dumps(entries).encode()
+        else:
+            content = b'{"id": "lab/stories"}'
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = answer
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_corpus_is_read_from_the_hub(corpus, cli, tmp_path):
+    with WebServer(corpus.path) as hub:
+        hub.RequestHandlerClass = _Hub
+        settings = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path), "HF_TOKEN": ""}
+        command = [sys.executable, "-m", "longloom", "inspect", "hf://datasets/lab/stories", "--dump", "val"]
+        environment = os.environ | settings | {"LONGLOOM_NODE_CACHE": str(tmp_path)}
+        said = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert [json.loads(line) for line in said.stdout.splitlines()] == list(corpus.records("val")), said.stderr

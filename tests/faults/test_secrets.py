@@ -7,6 +7,8 @@ import pytest
 
 from longloom.launch import evaluating, training
 from longloom.trainer.recipe import Recipe, keys
+from tests.end_to_end.records import training as training_command
+from tests.processes import running
 from tests.released.surface import commands
 from tests.servers import WebServer
 
@@ -84,6 +86,17 @@ def test_the_server_still_gets_its_secret(form, cli, corpus, node_cache):
         outcome = cli("inspect", form.format(web.url.removeprefix("http://")), "--json")
         assert outcome.json["fingerprint"] == corpus.fingerprint and SECRET not in outcome.out + outcome.err
         assert "is denied" in cli("inspect", web.url).err
+
+
+@pytest.mark.slow
+def test_a_run_from_a_server_with_a_login_keeps_no_secret(corpus, tmp_path):
+    with WebServer(corpus.path, login=f"me:{SECRET}") as web:
+        data = web.url.replace("//", f"//me:{SECRET}@") + f"?sig={SECRET}"
+        command = training_command(corpus, f"data={data}", "out=run", "steps=4", "evaluation.limit=2")
+        with running(command, tmp_path, LONGLOOM_NODE_CACHE=str(tmp_path / "cache")) as job:
+            assert job.result()["metrics"]["ppl"] > 1
+    assert (tmp_path / "mlflow.db").exists()
+    assert_no_secret(job, command, tmp_path)
 
 
 def test_an_address_is_refused_where_only_a_path_will_do(cli, address):
