@@ -55,9 +55,11 @@ def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
 
     logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
     logging.getLogger("DeepSpeed").addFilter(_is_news)
-    # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator that
-    # takes minutes to compile. Without the second, stages 0 and 2 wait for a dead peer for ever.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator for CPUs
+    # that takes minutes to compile; reading it probes all the device's operators, with a warning for many.
+    # Without the second, stages 0 and 2 wait for a dead peer for ever.
+    if device.type == "cpu":
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
     deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=timedelta(seconds=peer_timeout))
     return deepspeed
@@ -73,6 +75,7 @@ def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
         "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
         "zero_allow_untested_optimizer": True,  # SGD is not on its list.
         "zero_force_ds_cpu_optimizer": False,  # Offload keeps our optimizer, and so needs no compiler.
+        "timers": {"throughput": {"enabled": False}},  # It would wait for the device in each micro-batch.
         "torch_autocast": {
             "enabled": recipe.precision == "bf16",
             "dtype": "bfloat16",
