@@ -30,10 +30,7 @@ def devices() -> Iterator[Finding]:
     yield ok("processor", f"{cores()} cores, {choose_precision('auto', torch.device('cpu'))}")
     gpus = gpu_count()
     for index in range(gpus):
-        card = torch.cuda.get_device_properties(index)
-        with torch.cuda.device(index):
-            precision = choose_precision("auto", torch.device("cuda", index))
-        yield ok(f"gpu {index}", f"{card.name}, {card.total_memory / GIB:.0f} GiB, {precision}")
+        yield _gpu(index)
     if not gpus and shutil.which("nvidia-smi"):
         build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
         yield warning(
@@ -48,6 +45,34 @@ def devices() -> Iterator[Finding]:
             yield ok(backend, "available")
         else:
             yield failed(backend, "not in this build of torch", f"Install a torch that has {backend}.")
+
+
+def _gpu(index: int) -> Finding:
+    """torch lists a card for which its build has no kernels, so only running some shows that it works."""
+    import torch
+
+    from longloom.trainer.hardware import choose_precision
+    from longloom.trainer.peers import is_out_of_gpu_memory
+
+    name, device = f"gpu {index}", torch.device("cuda", index)
+    card = torch.cuda.get_device_properties(index)
+    detail = f"{card.name}, {card.total_memory / GIB:.0f} GiB"
+    try:
+        with torch.cuda.device(index):
+            precision = choose_precision("auto", device)
+            dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+            ones = torch.ones(8, 8, dtype=dtype, device=device)
+            (ones @ ones).sum().item()  # Reading the value waits for the kernels, and for their errors.
+    except (RuntimeError, AssertionError) as error:  # The second is from a build without CUDA.
+        if is_out_of_gpu_memory(error):
+            return warning(name, f"{detail}, has no memory free", "See in `nvidia-smi` what is using it.")
+        return failed(
+            name,
+            f"{detail}, cannot run this torch: {first_line(error)}",
+            "Install a torch that is built for this card and its driver, or leave the card out of "
+            "CUDA_VISIBLE_DEVICES.",
+        )
+    return ok(name, f"{detail}, {precision}")
 
 
 def memory() -> Iterator[Finding]:

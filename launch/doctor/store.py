@@ -24,13 +24,15 @@ _FORMS = (
 
 
 def store() -> Iterator[Finding]:
-    from longloom.launch.tracking import tracking_uri
+    from longloom.launch.tracking.store import has_plugin, missing_plugin, tracking_uri
 
     uri = tracking_uri()
     if uri.startswith("sqlite:///"):
         yield _file(Path(uri.removeprefix("sqlite:///")))
-    elif uri.startswith("databricks"):
-        yield warning(_NAME, "Databricks is not checked", "Try it with a short run.")
+    elif plugin := missing_plugin(uri):
+        yield failed(_NAME, f"MLflow needs a plug-in for {public(uri)}", f"Run `pip install {plugin}`.")
+    elif uri.startswith("databricks") or has_plugin(uri):
+        yield warning(_NAME, f"{public(uri)} is not checked", "Try it with a short run.")
     elif "@" in uri.partition("://")[2].partition("/")[2]:  # A password with a bare / in it.
         yield failed(_NAME, "MLFLOW_TRACKING_URI is no address", _FORMS)
     else:
@@ -51,6 +53,8 @@ def _server(address: str) -> Finding:
         database_port = _DATABASE_PORTS.get(parts.scheme.partition("+")[0])
         if parts.scheme in ("http", "https"):
             urllib.request.urlopen(f"{address}/health", timeout=_SECONDS).close()
+            if refusal := _host_refusal(address):
+                return refusal
         elif database_port:
             socket.create_connection((parts.hostname, parts.port or database_port), _SECONDS).close()
         else:
@@ -69,3 +73,15 @@ def _server(address: str) -> Finding:
             )
         return failed(_NAME, f"{address} cannot be reached: {first_line(reason)}", remedy)
     return ok(_NAME, f"{address} answers")
+
+
+def _host_refusal(address: str) -> Finding | None:
+    """The server answers /health under any name, so only a call of its API shows whether it takes ours."""
+    from longloom.launch.tracking.store import HOST_REFUSED, allowed_hosts_remedy
+
+    try:
+        urllib.request.urlopen(f"{address}/api/2.0/mlflow/experiments/get", timeout=_SECONDS).close()
+    except HTTPError as error:
+        if HOST_REFUSED.encode() in error.read():
+            return failed(_NAME, f"{address} refuses that host name", f"{allowed_hosts_remedy(address)}.")
+    return None

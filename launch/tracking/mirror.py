@@ -4,27 +4,17 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
+from longloom.data_shards.errors import InputError, Preempted, RunError
 from longloom.data_shards.lease import check_leases
-from longloom.data_shards.locations import Location
-from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.data_shards.retries import without_waiting
 from longloom.launch.background import repeating
 from longloom.launch.spinner import waiting
+from longloom.launch.tracking.identity import open_run
 from longloom.launch.tracking.parent import ParentRun
-from longloom.launch.tracking.store import (
-    TRACKING_FORMAT,
-    check_address,
-    find_run,
-    known_runs,
-    library,
-    open_store,
-    tracking_uri,
-    upload,
-)
+from longloom.launch.tracking.store import check_address, library, tracking_uri, upload, why_unwritable
 from longloom.trainer.recipe import keys
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
@@ -101,42 +91,23 @@ class Mirror:
             raise
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
             self._client = None  # What a failed call left behind is learnt on connecting again.
-            reason = public(first_line(error))[:200]
+            reason = why_unwritable(self.uri, error)
             raise InputError(
                 f"MLflow at {public(self.uri)} cannot be written to ({reason}). The run folder has "
                 f"everything, and `longloom sync {self._run.path}` sends it later."
             ) from None
 
     def _connect(self) -> None:
-        client, experiment_id = open_store(self.uri, self._experiment)
-        known, store = known_runs(self._run), public(self.uri)
-        found = self._find(client, known.pop(store, None))
-        found = found or client.create_run(experiment_id, run_name=self._run.path.name)
+        client, found = open_run(self._run, self.uri, self._experiment, self._run.path.name)
+        if found.info.run_id != self.run_id:  # The earlier one may have been deleted during training.
+            self._place, self._uploaded = (0, b""), set()
         self._client, self.run_id = client, found.info.run_id
-        TRACKING_FORMAT.write(self._run.tracking, {"runs": known | {store: self.run_id}})
         histories = (client.get_metric_history(self.run_id, key) for key in found.data.metrics)
         self._sent = {(point.key, point.step) for history in histories for point in history}
         # A stage that studies share stays with the first.
         if self._parent and _PARENT not in found.data.tags:
             self._tags[_PARENT] = self._parent.connect()
         self._describe(found.data.params)
-
-    def _find(self, client: Any, run_id: str | None) -> Any:
-        if (found := find_run(client, run_id)) is None:
-            return None
-        # A folder that was moved keeps its MLflow run. A copy gets its own.
-        return None if self._is_copy_of(found.data.tags.get("run_folder", self._run.path)) else found
-
-    def _is_copy_of(self, name: str | Location) -> bool:
-        other, own = RunFolder(name), self._run.path
-        if other.path == own:
-            return False
-        if isinstance(other.path, Path) and isinstance(own, Path):
-            return other.identity.exists() and not other.path.samefile(own)
-        try:
-            return other.identity.exists()
-        except (InputError, Unreachable):
-            return True
 
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
@@ -153,10 +124,7 @@ class Mirror:
         self._client.log_batch(
             self.run_id,
             params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
-            tags=[
-                entities.RunTag(*tag)
-                for tag in (tags | self._tags | {"run_folder": str(self._run.path)}).items()
-            ],
+            tags=[entities.RunTag(*tag) for tag in (tags | self._tags).items()],
         )
         upload(self._client, self.run_id, self._run.recipe)
 
@@ -175,13 +143,13 @@ class Mirror:
         news = [
             self._unconfirmed.setdefault((key, step), metric(key, value, now, step))
             for (key, step), value in points.items()
-            if (key, step) not in self._sent
+            if value is not None and (key, step) not in self._sent
         ]
         if news:
             check_leases(self._run.path)
         for start in range(0, len(news), _METRICS_IN_A_CALL):
             self._client.log_batch(self.run_id, metrics=news[start : start + _METRICS_IN_A_CALL])
-        self._sent.update(points)
+        self._sent.update(point for point, value in points.items() if value is not None)
         self._place, self._unconfirmed = place, {}
         for name in stored:
             files = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"

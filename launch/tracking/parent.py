@@ -5,17 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import first_line
 from longloom.data_shards.locations import Location
-from longloom.launch.tracking.store import (
-    TRACKING_FORMAT,
-    check_address,
-    find_run,
-    known_runs,
-    open_store,
-    tracking_uri,
-    upload,
-)
+from longloom.launch.tracking.identity import open_run
+from longloom.launch.tracking.store import check_address, tracking_uri, upload, why_unwritable
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -32,11 +24,8 @@ class ParentRun:
     def connect(self) -> str:
         """The run's id. MLflow's errors are the caller's to handle."""
         if self.run_id is None:
-            self._client, experiment_id = open_store(self.uri, self._experiment)
-            known, store = known_runs(self._folder), public(self.uri)
-            found = find_run(self._client, known.pop(store, None))
-            run_id = (found or self._client.create_run(experiment_id, run_name=self._name)).info.run_id
-            TRACKING_FORMAT.write(self._folder.tracking, {"runs": known | {store: run_id}})
+            self._client, found = open_run(self._folder, self.uri, self._experiment, self._name)
+            run_id = found.info.run_id
             for key, value in self._tags.items():
                 self._client.set_tag(run_id, key, value)
             self._client.update_run(run_id, status="RUNNING")
@@ -52,5 +41,5 @@ class ParentRun:
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
             log.warning(
                 "MLflow at %s cannot be written to (%s). The same command sends the study later.",
-                *(public(self.uri), public(first_line(error))[:200]),
+                *(public(self.uri), why_unwritable(self.uri, error)),
             )

@@ -5,20 +5,27 @@ import os
 import re
 import sys
 import tempfile
+from importlib.metadata import entry_points
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError
+from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.lease import lease
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import Format
 from longloom.launch.cluster import refuse_temporary
 from longloom.trainer.run_folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 TRACKING_FORMAT = Format("longloom-tracking", 1)
 _SQLITE = "sqlite:///"
+_BUILT_IN = re.compile(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://|databricks")
+_PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
+HOST_REFUSED = "Invalid Host header"
+"""How MLflow's server refuses a request for a host name that it was not told is its own."""
 _SILENCE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 _IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
@@ -35,11 +42,34 @@ def library() -> Any:
 def check_address(uri: str) -> None:
     if file := sqlite_file(uri):
         refuse_temporary(file, "Set MLFLOW_TRACKING_URI to a server, or to sqlite:////absolute/path.db.")
-    if not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://|databricks", uri):
+    if not (_BUILT_IN.match(uri) or has_plugin(uri) or missing_plugin(uri)):
         raise InputError(
             f"MLFLOW_TRACKING_URI is '{public(uri)}', which is no server or database. "
             "Set it to http://HOST:PORT or sqlite:///PATH, or unset it."
         )
+
+
+def has_plugin(uri: str) -> bool:
+    """Whether an installed package teaches MLflow this kind of address."""
+    return uri.partition(":")[0] in entry_points(group="mlflow.tracking_store").names
+
+
+def missing_plugin(uri: str) -> str | None:
+    """The package that MLflow lacks for a cloud's address. Azure ML gives such an address to every job."""
+    return None if has_plugin(uri) else _PLUGINS.get(uri.partition(":")[0])
+
+
+def allowed_hosts_remedy(uri: str) -> str:
+    host = public(uri).partition("://")[2].partition("/")[0]
+    return f"Start `mlflow server` with --allowed-hosts {host}"
+
+
+def why_unwritable(uri: str, error: Exception) -> str:
+    if plugin := missing_plugin(uri):
+        return f"MLflow needs a plug-in for it. Run `pip install {plugin}`"
+    if HOST_REFUSED in str(error):
+        return f"the server does not know itself by this name. {allowed_hosts_remedy(uri)}"
+    return public(first_line(error))[:200]
 
 
 def find_run(client: Any, run_id: str | None) -> Any:
@@ -88,14 +118,35 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
 
     def connect(artifacts: str | None) -> tuple[Any, str]:
         client = mlflow.MlflowClient(uri)
-        found = client.get_experiment_by_name(experiment)
-        return client, found.experiment_id if found else client.create_experiment(experiment, artifacts)
+        name = _in_workspace(uri, experiment) if uri.startswith("databricks") else experiment
+        return client, _experiment_id(client, name, artifacts)
 
     if not (file := sqlite_file(uri)):
         return connect(None)
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{file}.lock"):  # Processes that create the tables at the same time crash.
+    with lease(Path(f"{file}.lock"), wait=600):  # Processes that create the tables at the same time crash.
         return connect((file.parent / "mlflow-artifacts").as_uri())
+
+
+def _in_workspace(uri: str, experiment: str) -> str:
+    """Databricks names an experiment by an absolute path. The user's own folder is not open to others."""
+    if experiment.startswith("/"):
+        return experiment
+    from mlflow.utils.databricks_utils import get_databricks_host_creds
+    from mlflow.utils.rest_utils import http_request_safe
+
+    user = http_request_safe(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET").json()
+    return f"/Users/{user['userName']}/{experiment}"
+
+
+def _experiment_id(client: Any, wanted: str, artifacts: str | None) -> str:
+    """A deleted experiment keeps its name and takes no runs. Restoring it would bring all its runs back."""
+    name, numbers = wanted, count(2)
+    while (found := client.get_experiment_by_name(name)) and found.lifecycle_stage != "active":
+        name = f"{wanted}-{next(numbers)}"
+    if name != wanted:
+        log.info("MLflow's experiment '%s' was deleted, so new runs go to '%s'.", wanted, name)
+    return found.experiment_id if found else client.create_experiment(name, artifacts)
 
 
 def check_store_exists(uri: str) -> None:

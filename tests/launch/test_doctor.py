@@ -114,6 +114,7 @@ def test_gpus_are_listed_and_need_nccl(doctor, monkeypatch):
     monkeypatch.setattr("longloom.trainer.hardware.gpu_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch, "ones", lambda *shape, dtype, device: torch.full(shape, 1, dtype=dtype))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
     monkeypatch.setattr(torch.distributed, "is_backend_available", lambda name: name == "gloo")
     found = doctor()
