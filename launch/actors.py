@@ -1,9 +1,10 @@
 """Evaluation actors: Ray processes apart from the workers, which share a request's records among them."""
 
+import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from functools import cached_property
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,8 +14,10 @@ from longloom.data_shards.retries import expect_answers
 from longloom.eval.findings import Findings
 from longloom.eval.request import Evaluator, Request
 from longloom.launch.cluster import START_SECONDS
+from longloom.launch.worker_gpus import Gpu, WorkerGpus
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import gpu_count
+from longloom.trainer.peers import is_out_of_gpu_memory
 
 _RETRIES = 3
 _TICK_SECONDS = 0.5
@@ -23,11 +26,12 @@ _TICK_SECONDS = 0.5
 class _Actor:
     """Every call carries its request, so an actor that died and was restarted needs no catching up."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, visible_gpus: str | None) -> None:
+        """None keeps what Ray has reserved. Ray shows all of a node's GPUs to an actor that reserves none."""
+        if visible_gpus is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus
         expect_answers()
-        if gpus := gpu_count():
-            torch.cuda.set_device(index % gpus)
-        else:
+        if not gpu_count():
             keep_freed_memory()
         self._loaded: tuple[int, Evaluator] | None = None
 
@@ -46,19 +50,49 @@ class _Actor:
 
 
 class Actors(AbstractContextManager["Actors"]):
-    def __init__(self, count: int, threads: int = 1, gpus: float = 0) -> None:
-        self._count, self.threads, self._gpus = count, threads, gpus
+    """An actor sees only a GPU that Ray has reserved for it, or one that its own job's workers hold."""
+
+    def __init__(
+        self,
+        count: int,
+        threads: int = 1,
+        gpus: float = 0,
+        *,
+        cpus: int = 0,
+        wait: int = 0,
+        sharing: WorkerGpus | None = None,
+    ) -> None:
+        """Each actor reserves `cpus` and `gpus`. Beside training it must be no CPU, which a worker may need.
+
+        With no `gpus`, they share the workers' if `sharing` is given, and else divide the cluster's.
+        `wait` is the recipe's `wait_for_nodes`.
+        """
+        self._count, self.threads, self._gpus, self._cpus = count, threads, gpus, cpus
+        self._wait, self._sharing, self._shared = wait, sharing, list[Gpu]()
         self._requests = 0
-        if not gpus:  # Others start with their first request, so that the workers have first pick.
-            _ = self.handles
+        self.handles: list[Any] = []
 
-    @cached_property
-    def handles(self) -> list[Any]:
+    def start(self, request: Request) -> None:
+        """Unless they run already. From now on an autoscaler sees what they need, and keeps their node."""
         import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        # They reserve no CPU: on a small machine the workers would wait for it for ever.
-        actor = ray.remote(num_cpus=0, num_gpus=self._gpus, max_restarts=-1)(_Actor)
-        return [actor.remote(index) for index in range(self._count)]
+        if self._sharing and (held := self._sharing.current()) != self._shared:
+            self.stop()
+            self._shared = held
+        if self.handles:
+            return
+        available = ray.cluster_resources().get("GPU", 0)
+        if available and not self._gpus and not self._sharing and request.device != "cpu":
+            self._gpus = 1 / math.ceil(self._count / available)
+        actor = ray.remote(num_cpus=self._cpus, num_gpus=self._gpus, max_restarts=-1)(_Actor)
+        for index in range(self._count):
+            if self._shared:
+                gpu = self._shared[index % len(self._shared)]
+                beside = NodeAffinitySchedulingStrategy(gpu.node, soft=False)
+                self.handles.append(actor.options(scheduling_strategy=beside).remote(gpu.name))
+            else:
+                self.handles.append(actor.remote(None if self._gpus else ""))
 
     def evaluate(self, request: Request, report: Callable[[float], None]) -> Findings:
         """Calls `report(records done)` twice a second or more. An exception from it ends the wait."""
@@ -67,8 +101,7 @@ class Actors(AbstractContextManager["Actors"]):
         def tick() -> None:
             report(len(found))
 
-        for actor in self.handles if self._gpus else ():
-            self._await_place(actor, tick)
+        self.start(request)
         self._requests += 1
         for share, measured in self._answers("measure", request, request.shares(len(self.handles)), tick):
             found.update(zip(share, measured, strict=True))
@@ -79,46 +112,56 @@ class Actors(AbstractContextManager["Actors"]):
     def _answers(
         self, method: str, request: Request, parts: Sequence[Any], tick: Callable[[], None]
     ) -> Iterator[tuple[Any, Any]]:
-        """Each part with its answer. Ray's own retries would be spent before it notices a dead node."""
+        """Each part with its answer, from whichever actors have a place.
+
+        Ray's own retries would be spent before it notices a dead node.
+        """
         waiting = [(part, _RETRIES) for part in reversed(parts)]
-        idle, running = list(self.handles), dict[Any, tuple[Any, Any, int]]()
+        starting = {actor.__ray_ready__.remote(): actor for actor in self.handles}
+        idle, running = list[Any](), dict[Any, tuple[Any, Any, int]]()
+        last_answer = time.monotonic()
+
+        def impatient_tick() -> None:
+            tick()
+            seconds = max(START_SECONDS, self._wait)
+            if not running and time.monotonic() - last_answer > seconds:
+                place = "GPU" if self._gpus else "place"
+                raise RunError(f"No {place} came free for an actor within {seconds} s. Try again later.")
+
         while waiting or running:
             while waiting and idle:
                 actor, (part, retries) = idle.pop(), waiting.pop()
                 call = getattr(actor, method).remote(self._requests, request, self.threads, part)
                 running[call] = actor, part, retries
-            actor, part, retries = running.pop(call := _first_ready(list(running), tick))
-            idle.append(actor)
+            call = _first_ready([*running, *starting], impatient_tick)
+            if call in starting:
+                actor = starting.pop(call)
+                try:
+                    _result(call)
+                    idle.append(actor)
+                except _ActorLost:
+                    time.sleep(_TICK_SECONDS)
+                    starting[actor.__ray_ready__.remote()] = actor
+                continue
+            actor, part, retries = running.pop(call)
+            last_answer = time.monotonic()
             try:
                 yield part, _result(call)
+                idle.append(actor)
             except _ActorLost:
                 if not retries:
                     raise
                 waiting.append((part, retries - 1))
-                self._await_place(actor, tick)
+                starting[actor.__ray_ready__.remote()] = actor
 
-    def _await_place(self, actor: Any, tick: Callable[[], None]) -> None:
-        deadline = time.monotonic() + START_SECONDS
-
-        def impatient_tick() -> None:
-            tick()
-            if time.monotonic() > deadline:
-                place = "GPU" if self._gpus else "place"
-                raise RunError(
-                    f"No {place} came free for an actor within {START_SECONDS} s. Try again later."
-                )
-
-        while True:
-            with suppress(_ActorLost):
-                _result(_first_ready([actor.__ray_ready__.remote()], impatient_tick))
-                return
-            time.sleep(_TICK_SECONDS)
-
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         import ray
 
-        for handle in vars(self).get("handles", ()):
-            ray.kill(handle)
+        while self.handles:
+            ray.kill(self.handles.pop())
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
 
 class _ActorLost(RunError):
@@ -144,6 +187,11 @@ def _result(call: Any) -> Any:
         cause = getattr(error, "cause", error)
         if isinstance(cause, InputError | RunError):
             raise cause from None
+        if is_out_of_gpu_memory(cause):
+            raise RunError(
+                "An evaluation actor ran out of GPU memory. Lower evaluation.batch, or give each actor a GPU "
+                "of its own with evaluation.gpus=1. `evaluate` has --batch and --gpus for the same."
+            ) from None
         is_lost = isinstance(error, ray.exceptions.RayActorError) and not error.actor_init_failed
         kind = _ActorLost if is_lost else RunError
         raise kind(f"An evaluation actor failed: {type(cause).__name__}: {first_line(cause)}") from None

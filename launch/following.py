@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class _Abandoned(Exception):
-    """Training has failed, so the evaluation in progress is no longer waited for."""
+    """The evaluation in progress is no longer waited for."""
 
 
 class Follower:
@@ -28,21 +28,32 @@ class Follower:
         self._seen = max(plan.run.checkpoints.latest().step - 1, 0)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
-        """Evaluate new checkpoints while the block trains, and then wait for the one in progress."""
+    def following(self, is_ready: Callable[[], bool] = lambda: True, abandon: bool = False) -> Iterator[None]:
+        """Evaluate new checkpoints while the block trains, and then wait for the one in progress.
+
+        The actors start once `is_ready()`. With `abandon`, the evaluation in progress is not waited for.
+        """
         abandoned = threading.Event()
 
         def tick() -> None:
             if abandoned.is_set():
                 raise _Abandoned
 
+        def look() -> None:
+            if is_ready():
+                self._actors.start(self._request(0))
+                with suppress(_Abandoned):
+                    self.evaluate_newest(tick)
+
         try:
-            with repeating(lambda: self.evaluate_newest(tick), seconds=self._run.poll_seconds):
+            with repeating(look, seconds=self._run.poll_seconds):
                 try:
                     yield
                 except BaseException:
                     abandoned.set()
                     raise
+                if abandon:
+                    abandoned.set()
         finally:
             abandoned.set()  # Also after Ctrl-C during the wait.
 
@@ -59,19 +70,19 @@ class Follower:
         self._mention_skipped(steps[-1], sparing=done)
         if steps[-1] not in done:
             try:
-                self._evaluate(steps[-1], lambda done: tick())
+                self._evaluate(steps[-1], self._actors, lambda done: tick())
             except (InputError, RunError, OSError) as error:
                 log.warning("Step %d was not evaluated, and training goes on. %s", steps[-1], error)
 
-    def finish(self) -> None:
-        """After training: the best checkpoint and the last, whatever else was skipped."""
+    def finish(self, actors: Actors | None = None) -> None:
+        """After training: the best checkpoint and the last, whatever else was skipped. `actors` take over."""
         last, done = self._run.checkpoints.latest(), self._run.own_evaluations()
         self._mention_skipped(last.step, sparing=(last.best_step, *done))
         for step in sorted({last.best_step, last.step}):
             request = self._request(step)
             if step not in done:
                 with progress(f"Evaluating step {step}", request.size) as update:
-                    self._evaluate(step, update)
+                    self._evaluate(step, actors or self._actors, update)
             elif not request.settings().items() <= done[step]["settings"].items():
                 log.warning(
                     "Step %d keeps its figures, from other settings. `longloom evaluate` gives new ones.",
@@ -86,17 +97,19 @@ class Follower:
             log.info("Evaluation is behind training: it skips step %s and goes to step %d.", steps, newest)
         self._seen = newest
 
-    def _evaluate(self, step: int, report: Callable[[float], Any]) -> None:
+    def _evaluate(self, step: int, actors: Actors, report: Callable[[float], Any]) -> None:
         pin = self._run.checkpoints.pin(step)
         pin.touch()
         try:
-            findings = self._actors.evaluate(self._request(step), report)
+            findings = actors.evaluate(self._request(step), report)
         finally:
             pin.unlink(missing_ok=True)
         findings.store(self._run)
-        log.info(
-            "Step %d: %s", step, ", ".join(f"{name} {value:.4g}" for name, value in findings.metrics.items())
-        )
+        figures = [
+            f"{name} n/a" if value is None else f"{name} {value:.4g}"
+            for name, value in findings.metrics.items()
+        ]
+        log.info("Step %d: %s", step, ", ".join(figures))
 
     def _request(self, step: int) -> Request:
         return request_of_run(self._plan, self._run.checkpoints.folder(step), step)

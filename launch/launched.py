@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -21,12 +21,13 @@ from longloom.eval.request import evaluate_here
 from longloom.launch import job, process_group
 from longloom.launch.background import repeating
 from longloom.launch.cluster import START_SECONDS, cores
+from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.preemption import Preemption, stopped_at
 from longloom.launch.spinner import waiting
 from longloom.launch.tracking import Mirror
 from longloom.launch.worker import run_worker
 from longloom.trainer.hardware import choose_device, choose_precision, gpu_count
-from longloom.trainer.peers import Shared, has_lost_contact, of_rank_zero, together
+from longloom.trainer.peers import Shared, explaining_gpu_memory, has_lost_contact, of_rank_zero, together
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -80,19 +81,20 @@ def _train(recipe: Recipe, preemption: Preemption, mirrored: bool) -> dict[str, 
                 plan, mirror = _begin(recipe, device, stack, mirrored)
         recipe, is_trained = of_rank_zero((plan.recipe, job.is_trained(plan)) if plan else (recipe, False))
         if not is_trained:
-            with preemption.deferring(lambda: True), ExitStack() as showing:
+            with preemption.deferring(lambda: True), explaining_gpu_memory(), ExitStack() as showing:
                 if plan:
                     showing.enter_context(job.watching(plan, device.type))
                 step = run_worker(recipe, threads, stop=lambda: preemption.received, has_terminal=True)
                 if step < recipe.last_step or preemption.received:
                     raise stopped_at(step)
+        # The others stay, because launchers and schedulers end a job soon after its first host has left.
+        with _rank_zero_at_work(side):
+            if plan:
+                torch.set_num_threads(recipe.threads or cores())
+                tuned = job.tune(plan, evaluate_here)
+                job.close_record(plan.run, recipe)
         dist.destroy_process_group()
-        if not plan:
-            return None
-        torch.set_num_threads(recipe.threads or cores())
-        tuned = job.tune(plan, evaluate_here)
-        job.close_record(plan.run, recipe)
-    return job.summary(plan.run, tuned, mirror)
+    return job.summary(plan.run, tuned, mirror) if plan else None
 
 
 def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
@@ -112,6 +114,8 @@ def _begin(
     recipe: Recipe, device: torch.device, stack: ExitStack, mirrored: bool
 ) -> tuple[Plan, Mirror | None]:
     plan, mirror = job.checked_plan(recipe, mirrored)
+    if device.type == "cuda":
+        check_gpus_are_used(plan)
     job.fill_caches(plan)
     plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
     plan.begin(job.code_version())
@@ -124,7 +128,7 @@ def _begin(
 
 @contextmanager
 def _rank_zero_at_work(group: dist.ProcessGroup) -> Iterator[None]:
-    """Filling a cache may outlast `peer_timeout`, so rank 0 keeps telling the others that it is busy."""
+    """Filling a cache or tuning may outlast `peer_timeout`, so rank 0 keeps saying that it is busy."""
     with together(group):
         if dist.get_rank():
             while of_rank_zero(False, group):
@@ -135,7 +139,9 @@ def _rank_zero_at_work(group: dist.ProcessGroup) -> Iterator[None]:
             with repeating(lambda: of_rank_zero(True, group), seconds=1):
                 yield
         finally:
-            of_rank_zero(False, group)
+            # A signal to the job may have ended the others. If nothing else failed, `together` reports it.
+            with suppress(RuntimeError):
+                of_rank_zero(False, group)
 
 
 def _join(recipe: Recipe) -> torch.device:

@@ -17,10 +17,18 @@ from longloom.launch.cluster import START_SECONDS, Cluster, no_place_within
 from longloom.launch.lone_worker import run_alone
 from longloom.launch.rendezvous import with_rendezvous
 from longloom.trainer.hardware import choose_device, choose_precision
-from longloom.trainer.peers import Shared, has_lost_contact
+from longloom.trainer.peers import OutOfGpuMemory, Shared, explaining_gpu_memory, has_lost_contact
 from longloom.trainer.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+
+class _TrainFailed(Exception):
+    """Stands for Ray Train's error, so that a lone worker's job need not import Ray Train."""
+
+    def __init__(self, failure: Exception) -> None:
+        super().__init__(str(failure))
+        self.causes = list(getattr(failure, "worker_failures", {}).values()) or [failure]
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,12 @@ class Placement:
     peer_timeout: int = Recipe.peer_timeout
 
 
+def trains_on_gpus(recipe: Recipe, cluster: Cluster) -> bool:
+    return recipe.device == "cuda" or (recipe.device == "auto" and cluster.has_gpus())
+
+
 def place_workers(recipe: Recipe, cluster: Cluster) -> Placement:
-    on_gpus = recipe.device == "cuda" or (recipe.device == "auto" and cluster.has_gpus())
+    on_gpus = trains_on_gpus(recipe, cluster)
     threads = recipe.threads or cluster.threads(recipe.workers)
     wait, evaluation = recipe.wait_for_nodes, recipe.evaluation
     if wait and recipe.device == "auto" and not on_gpus and not cluster.private:
@@ -68,9 +80,9 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
         return decide()
     question = ray.remote(decide).options(num_cpus=0, num_gpus=int(placement.device == "cuda")).remote()
     try:
-        return ray.get(question, timeout=START_SECONDS)
+        return ray.get(question, timeout=placement.start_seconds)
     except ray.exceptions.GetTimeoutError:
-        raise no_place_within(START_SECONDS) from None
+        raise no_place_within(placement.start_seconds) from None
     except ray.exceptions.RayError as error:
         reason = str(error).strip().rpartition("\n")[2]
         raise RunError(f"A node cannot run Longloom: {reason} Install it on every node.") from None
@@ -79,33 +91,40 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
 def run_workers(work: Callable[[], object], placement: Placement, error_log: Location) -> None:
     """Call `work` in every worker, inside one process group, and wait until all have returned.
 
-    After a failure, new workers call it again, unless all ranks had agreed on an error.
+    After a failure, new workers call it again, unless they would only fail in the same way.
     """
-    if error := (_alone if placement.workers == 1 else _in_ray_train)(work, placement, error_log):
-        raise error
-
-
-def _alone(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:
     import ray
 
-    failures: list[Exception] = []
-    while len(failures) <= placement.restarts:
+    attempt = _alone if placement.workers == 1 else _in_ray_train
+    restarts = 0
+    while True:
         try:
-            return run_alone(
-                lambda: _shared_error_of(work),
-                placement.threads,
-                placement.device,
-                placement.start_seconds,
-                placement.peer_timeout,
-            )
-        except (ray.exceptions.RayError, RunError) as error:
-            if not getattr(error, "preempted", False):  # As in Ray Train, a drained node costs no restart.
-                failures.append(error)
-    return _explain(failures[-1], error_log, placement)
+            shared_error = attempt(work, placement)
+            break
+        except (ray.exceptions.RayError, RunError, _TrainFailed) as failure:
+            if getattr(failure, "preempted", False):  # As in Ray Train, a drained node costs no restart.
+                continue
+            for cause in _causes(failure):
+                if isinstance(cause, OutOfGpuMemory):
+                    raise cause from None
+            if restarts == placement.restarts:
+                raise _explain(failure, error_log, placement) from None
+            restarts += 1
+    if shared_error:
+        raise shared_error
 
 
-def _in_ray_train(work: Callable[[], object], placement: Placement, error_log: Location) -> Exception | None:
-    import ray
+def _alone(work: Callable[[], object], placement: Placement) -> Exception | None:
+    return run_alone(
+        lambda: _shared_error_of(work),
+        placement.threads,
+        placement.device,
+        placement.start_seconds,
+        placement.peer_timeout,
+    )
+
+
+def _in_ray_train(work: Callable[[], object], placement: Placement) -> Exception | None:
     from ray import train
     from ray.train.torch import TorchTrainer
 
@@ -127,28 +146,32 @@ def _in_ray_train(work: Callable[[], object], placement: Placement, error_log: L
             run_config=train.RunConfig(
                 name=f"longloom-{uuid.uuid4().hex[:8]}",  # Ray Train would resume a name that it has seen.
                 storage_path=scratch,  # Required, though the run folder holds all that is kept.
-                failure_config=train.FailureConfig(
-                    max_failures=placement.restarts, controller_failure_limit=placement.restarts
-                ),
+                # Ray Train would restart the workers whatever their error, so `run_workers` does that.
+                failure_config=train.FailureConfig(max_failures=0, controller_failure_limit=0),
             ),
         )
         try:
             return trainer.fit().return_value
-        except (train.TrainingFailedError, ray.exceptions.RayError) as failure:
-            return _explain(failure, error_log, placement)
+        except train.TrainingFailedError as failure:
+            raise _TrainFailed(failure) from None
 
 
 def _shared_error_of(work: Callable[[], object]) -> Exception | None:
-    """Returned, because the workers are restarted whatever they raise."""
+    """Returned, so that no rank is ended before it has left the run folder."""
     try:
-        work()
+        with explaining_gpu_memory():
+            work()
     except Shared as error:
         return error
     return None
 
 
+def _causes(failure: Exception) -> list[Exception]:
+    return failure.causes if isinstance(failure, _TrainFailed) else [getattr(failure, "cause", failure)]
+
+
 def _explain(failure: Exception, error_log: Location, placement: Placement) -> Exception:
-    causes = list(getattr(failure, "worker_failures", {}).values()) or [getattr(failure, "cause", failure)]
+    causes = _causes(failure)
     for cause in causes:
         if isinstance(cause, InputError | RunError):
             return cause

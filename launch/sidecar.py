@@ -43,7 +43,7 @@ def follow(name: str, actors: int | None, gpus: float | None, address: str | Non
             check_local_request(0, None, actors, "auto", evaluation.gpus)
         with ray_cluster(address) as cluster:
             cluster.check_capacity(0, 1, False, actors, evaluation.gpus, run.recipe.wait_for_nodes)
-            with Actors(actors, gpus=evaluation.gpus) as pool:
+            with Actors(actors, gpus=evaluation.gpus, wait=run.recipe.wait_for_nodes) as pool:
                 follower = Follower(run, pool)
                 with follower.following():
                     _await_last_step(folder)

@@ -12,12 +12,21 @@ from longloom.launch import job
 from longloom.launch.actors import Actors
 from longloom.launch.cluster import Cluster, check_local_request, cluster_address, ray_cluster
 from longloom.launch.following import Follower
+from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray_data import spreading
-from longloom.launch.ray_training import Placement, place_workers, run_workers, settle_precision
+from longloom.launch.ray_training import (
+    Placement,
+    place_workers,
+    run_workers,
+    settle_precision,
+    trains_on_gpus,
+)
 from longloom.launch.spinner import waiting
 from longloom.launch.worker import run_worker
+from longloom.launch.worker_gpus import WorkerGpus
+from longloom.trainer.hardware import choose_device
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -36,8 +45,12 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             )
         plan, mirror = job.checked_plan(recipe, mirrored)
         if is_local:
+            if choose_device(recipe.device).type == "cuda":
+                check_gpus_are_used(plan)
             job.fill_caches(plan)
         with ray_cluster(recipe.cluster) as cluster, ExitStack() as stack:
+            if not is_local and trains_on_gpus(recipe, cluster):
+                check_gpus_are_used(plan)
             placement = place_workers(plan.recipe, cluster)
             plan.recipe = replace(
                 plan.recipe, precision=settle_precision(plan.recipe.precision, cluster, placement)
@@ -57,21 +70,36 @@ def _train_and_evaluate(
     plan: Plan, cluster: Cluster, placement: Placement, preemption: Preemption
 ) -> dict[str, float]:
     """Returns the figures that tuning the exported model gave."""
-    evaluation = plan.recipe.evaluation
+    evaluation, wait = plan.recipe.evaluation, plan.recipe.wait_for_nodes
+    on_gpus = placement.device == "cuda"
+    # After training, new actors reserve what the workers had. Ray gives those GPUs to other jobs otherwise,
+    # and the driver may be on a head with no GPU and few cores.
+    cpus = placement.workers * placement.threads
+    has_more_room = on_gpus or (not cluster.private and cpus > max(evaluation.actors, 1))
+    successors = Actors(placement.workers, placement.threads, int(on_gpus), cpus=placement.threads, wait=wait)
     if not evaluation.actors or not plan.corpus.splits[evaluation.split]:
         _train(plan, placement, preemption)
-        return job.tune(plan, evaluate_here)
-    with Actors(evaluation.actors, gpus=evaluation.gpus) as actors:
+        with successors:
+            return job.tune(plan, successors.evaluate if has_more_room else evaluate_here)
+
+    held = WorkerGpus(placement.workers) if on_gpus else None
+    is_replaced = has_more_room and not evaluation.gpus
+    sharing = None if evaluation.gpus else held
+    with Actors(evaluation.actors, gpus=evaluation.gpus, wait=wait, sharing=sharing) as actors, successors:
         follower = Follower(plan, actors)
-        with follower.following():
-            _train(plan, placement, preemption)
+        # The workers have first pick of the GPUs.
+        with follower.following(lambda: held is None or bool(held.current()), abandon=is_replaced):
+            _train(plan, placement, preemption, held)
             actors.threads = cluster.threads(evaluation.actors)  # The workers' cores are free now.
             log.info("Training is done. Waiting for the evaluation actors.")
-        follower.finish()
-        return job.tune(plan, actors.evaluate)
+        if is_replaced:
+            actors.stop()
+        last = successors if is_replaced else actors
+        follower.finish(last)
+        return job.tune(plan, last.evaluate)
 
 
-def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
+def _train(plan: Plan, placement: Placement, preemption: Preemption, held: WorkerGpus | None = None) -> None:
     if job.is_trained(plan):
         return
     run = plan.run
@@ -87,7 +115,8 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
             job.watching(plan, placement.device),
             preemption.deferring(ask_workers_to_save),
         ):
-            work = partial(_work, replace(plan.recipe, device=placement.device), placement.threads, mark)
+            recipe = replace(plan.recipe, device=placement.device)
+            work = partial(_work, recipe, placement.threads, mark, held)
             run_workers(work, placement, run.path / "error.log")
     except KeyboardInterrupt:
         if not preemption.received:
@@ -99,7 +128,9 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption) -> None:
         raise stopped_at(run.checkpoints.latest().step)
 
 
-def _work(recipe: Recipe, threads: int, mark: str) -> None:
+def _work(recipe: Recipe, threads: int, mark: str, held: WorkerGpus | None) -> None:
+    if held:
+        held.announce()
     step = run_worker(recipe, threads, mark, stop=was_terminated)
     if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
         raise stopped_at(step)  # Only a worker's node is going, so the workers start again elsewhere.

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import torch
 import torch.distributed as dist
 
-from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.errors import InputError, RunError, first_line
 
 Value = TypeVar("Value")
 
@@ -24,6 +25,10 @@ class _SharedInputError(Shared, InputError):
 
 class _SharedRunError(Shared, RunError):
     pass
+
+
+class OutOfGpuMemory(RunError):
+    """The same settings would fail again, so the workers are not restarted."""
 
 
 def of_rank_zero(value: Value, group: dist.ProcessGroup | None = None) -> Value:
@@ -53,6 +58,30 @@ def together(group: dist.ProcessGroup | None = None) -> Iterator[None]:
     except FAULTS as error:
         fault = error
     raise_first(fault, group)
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """CUDA, cuBLAS and NCCL also allocate outside torch's allocator, and report that in their own words."""
+    words = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    )
+
+
+@contextmanager
+def explaining_gpu_memory() -> Iterator[None]:
+    """Around a worker's training. The other ranks are not told, as they may be inside a collective call."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_gpu_memory(error):
+            raise
+        raise OutOfGpuMemory(
+            f"A worker on {socket.gethostname()} ran out of GPU memory ({first_line(error)[:200]}). "
+            "Lower micro_batch, or micro_batch_tokens for translation: gradients then accumulate over the "
+            "same batch. activation_checkpointing=true, a higher zero and evaluation.actors=0 save memory "
+            "too. With those keys changed, the run goes on from its last checkpoint."
+        ) from None
 
 
 def has_lost_contact(error: Exception) -> bool:

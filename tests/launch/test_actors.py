@@ -52,6 +52,7 @@ def test_actors_share_the_prompts_and_find_what_one_process_finds(actors, asked)
 def test_an_actor_that_dies_is_replaced_and_nothing_is_lost(actors, asked):
     import ray
 
+    actors.start(asked)
     victims = list(actors.handles)
 
     def kill_midway(done):
