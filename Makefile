@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed
 MINIO = $(VENV)/servers/bin/minio
+NODE_PYTHONS ?= 3.11 3.12 3.13
+NODE_PLATFORM ?= manylinux2014_x86_64
 
-.PHONY: install demo lint servers test test-full test-gpu
+.PHONY: install demo lint servers test test-full wheels test-gpu
 
 install: $(INSTALLED)
 
@@ -38,10 +40,17 @@ test: lint servers
 test-full: lint servers
 	$(BIN)/pytest -m ''
 
-# Once installed, it needs no network, Ray or downloaded weights. The first line fails without a GPU.
-test-gpu: install
-	$(BIN)/longloom bench train --device cuda --cases post-train,fine-tune,large-batch
-	$(BIN)/longloom bench insertion --device cuda
-	$(BIN)/longloom bench generate --device cuda
-	$(BIN)/longloom bench stack --device cuda --no-ray --runs 1
-	$(BIN)/pytest -m gpu tests/trainer/test_gpu.py
+# On a machine with a network: what a node with torch and transformers lacks. Only pydantic's core is compiled,
+# so it is fetched for each Python that the node may have.
+wheels:
+	rm -f wheels/*.whl
+	DS_BUILD_OPS=0 $(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels \
+		deepspeed hjson omegaconf webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity
+	for version in $(NODE_PYTHONS); do \
+		$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $$version \
+			--platform $(NODE_PLATFORM) --constraint constraints.txt --dest wheels pydantic || exit; \
+	done
+
+# It needs no network, Ray, MLflow or weights. Without `make`, run this line.
+test-gpu:
+	$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) tests/gpu_suite.py

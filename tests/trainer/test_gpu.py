@@ -5,10 +5,12 @@ import torch
 import torch.distributed as dist
 
 import longloom
+from longloom.launch.doctor.machine import devices
 from longloom.launch.worker import run_worker
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.models.attention import flash_works
 from longloom.trainer.models.packing import Packed, to_device
+from longloom.trainer.peers import OutOfGpuMemory, explaining_gpu_memory
 from longloom.trainer.tasks.task import make_task
 from tests.samples import begun, lively_model, losses, make_corpus, stories, tiny_recipe
 
@@ -18,6 +20,15 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 @pytest.fixture
 def plain_corpus(tmp_path):
     return make_corpus(tmp_path / "corpus", stories(20), stories(4, 1))
+
+
+def test_doctor_passes_the_devices():
+    assert {finding.status for finding in devices()} == {"ok"}
+
+
+def test_running_out_of_memory_names_micro_batch():
+    with pytest.raises(OutOfGpuMemory, match="micro_batch"), explaining_gpu_memory():
+        torch.empty(2 * torch.cuda.get_device_properties(0).total_memory, dtype=torch.uint8, device="cuda")
 
 
 def test_the_flash_kernel_passes_its_check():
