@@ -3,10 +3,12 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 from itertools import accumulate
 
 import pytest
+
+from tests.processes import ROOT
+from tests.scale.counted import COUNTED
 
 
 def write_aligned(folder, pairs, seed=0):
@@ -28,15 +30,10 @@ def write_aligned(folder, pairs, seed=0):
 
 
 def measure(*arguments):
-    """A command's result, CPU seconds and peak memory in MB."""
-    # The peak that wait4 gives starts at the parent's size, so a small process stands in between.
-    script = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))"""
-    command = [sys.executable, "-c", script, sys.executable, "-m", "longloom", *map(os.fspath, arguments)]
-    result, used = subprocess.check_output([*command, "--json"], text=True).splitlines()
-    return json.loads(result), *map(float, used.split())
+    """A command's result, the functions that it called, and its peak memory in MB."""
+    printed = subprocess.check_output([*COUNTED, *map(os.fspath, arguments), "--json"], text=True, cwd=ROOT)
+    result, used = map(json.loads, printed.splitlines())
+    return result, used["calls"], used["peak_mb"]
 
 
 @pytest.mark.slow
@@ -45,15 +42,15 @@ def test_ten_times_the_pairs_take_the_same_memory_and_about_ten_times_the_work(t
     for pairs in (100_000, 1_000_000):
         folder = tmp_path / str(pairs)
         folder.mkdir()
-        result, seconds, peak = measure(
+        result, calls, peak = measure(
             "prepare", "parallel", *write_aligned(folder, pairs), "--out", folder / "c"
         )
         shutil.rmtree(folder)
         assert result["dropped"]["duplicates"] == pairs // 100
         assert sum(result["splits"].values()) == pairs - pairs // 100
-        figures.append((seconds, peak))
+        figures.append((calls, peak))
         with capsys.disabled():
-            print(f"\n{pairs:>9,} pairs: {seconds:.1f} CPU seconds, {peak:.0f} MB at the peak")
-    (small_seconds, small_peak), (large_seconds, large_peak) = figures
+            print(f"\n{pairs:>9,} pairs: {calls:,} calls, {peak:.0f} MB at the peak")
+    (small_calls, small_peak), (large_calls, large_peak) = figures
     assert large_peak < 1.2 * small_peak
-    assert large_seconds < 14 * small_seconds
+    assert large_calls < 12 * small_calls

@@ -1,19 +1,17 @@
 """Memory, the cost of resuming and the downloads of each node, at 100 thousand and a million records."""
 
 import json
-import os
 import random
 import socket
 import sys
-import time
 
 import pytest
 
 from longloom.trainer.checkpoint import CHECKPOINT_FORMAT, MANIFEST
 from longloom.trainer.run_folder import RunFolder
-from tests.end_to_end.records import training
 from tests.processes import running
 from tests.samples import WHAT, WHO, make_corpus
+from tests.scale.counted import COUNTED
 from tests.servers import WebServer
 
 pytestmark = pytest.mark.slow
@@ -36,7 +34,7 @@ def corpora(tmp_path_factory):
 
 
 def one_worker(corpus, folder, steps):
-    """Wall seconds, CPU seconds and peak MiB of a whole command, which is its own worker."""
+    """The calls and the peak MB of a whole command, which is its own worker."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     launcher = {
@@ -48,11 +46,12 @@ def one_worker(corpus, folder, steps):
     }
     keys = [f"batch={BATCH}", f"lanes={LANES}", f"shuffle_window={WINDOW}", "hint.similarity_weight=0"]
     keys += ["out=run", f"steps={steps}", "threads=1", "tracking.enabled=false", "evaluation.actors=0"]
-    started = time.monotonic()
-    with running(training(corpus, *keys), folder, **launcher) as job:
-        _, status, usage = os.wait4(job.process.pid, 0)
-        assert status == 0 and json.loads(job.out)["step"] == steps, job.err
-    return time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    command = [*COUNTED, "train", "tiny/hint", f"data={corpus.path}", "device=cpu", *keys, "--json"]
+    with running(command, folder, **launcher) as job:
+        assert job.process.wait() == 0, job.err
+    result, used = map(json.loads, job.out.splitlines())
+    assert result["step"] == steps
+    return used["calls"], used["peak_mb"]
 
 
 def test_resuming_late_takes_no_more_work_or_memory_in_a_larger_corpus(corpora, tmp_path_factory):
@@ -66,11 +65,11 @@ def test_resuming_late_takes_no_more_work_or_memory_in_a_larger_corpus(corpora, 
         content = CHECKPOINT_FORMAT.read(manifest)
         content["progress"] |= {"step": late, "best_step": late}
         CHECKPOINT_FORMAT.write(manifest, content)
-        resumes = [one_worker(corpus, folder, steps=late + more) for more in (2, 4, 6)]
-        found[size] = tuple(map(min, zip(*resumes, strict=True)))  # Other jobs can only add.
-        print(f"{size} records, from step {late}:", "{:.1f} s, {:.1f} CPU s, {:.0f} MiB".format(*found[size]))
-    (_, small_work, small_memory), (_, work, memory) = found.values()
-    assert memory < 1.2 * small_memory and work < 1.2 * small_work
+        found[size] = one_worker(corpus, folder, steps=late + 2)
+        print(f"{size} records, from step {late}:", "{:,} calls, {:.0f} MB".format(*found[size]))
+    (small_work, small_memory), (work, memory) = found.values()
+    assert memory < 1.2 * small_memory
+    assert work - small_work < (SIZES[1] - SIZES[0]) / 2  # Walking through the records takes a call for each.
 
 
 NODE = f"""
