@@ -12,7 +12,7 @@ translation:
   sentence_positions: true
 steps: 800000
 batch: 512
-optimizer: sm3
+optimizer: sm3  # Keep zero at 0: at the other stages, SM3 has the ranks gather each gradient by itself.
 lr: 0.1
 momentum: 0.9
 schedule: quadratic-warmup

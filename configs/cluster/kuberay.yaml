@@ -3,6 +3,8 @@
 #
 #   kubectl create secret generic longloom-storage --from-env-file=FILE  # AWS_ACCESS_KEY_ID=... and so on
 #   kubectl apply -f kuberay.yaml
+#
+# MLflow's server must know its own name: mlflow server --host 0.0.0.0 --allowed-hosts YOUR_MLFLOW_HOST:5000
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -11,7 +13,7 @@ spec:
   entrypoint: >-
     longloom train big-bird/wmt19
     data=s3://YOUR_BUCKET/corpora/wmt19 out=s3://YOUR_BUCKET/runs/wmt19
-    workers=8 device=cuda zero=2 wait_for_nodes=1800 evaluation.actors=1 evaluation.gpus=1
+    workers=8 device=cuda zero=0 wait_for_nodes=1800 evaluation.actors=1 evaluation.gpus=1
   # `ray job stop` otherwise kills the run after 3 seconds, too soon for a checkpoint.
   runtimeEnvYAML: |
     env_vars:

@@ -5,9 +5,10 @@
 #   ray dashboard ray.yaml  # A tunnel over SSH. Leave it open, and in another terminal:
 #   ray job submit --address http://127.0.0.1:8265 -- longloom train big-bird/wmt19 \
 #     data=s3://YOUR_BUCKET/corpora/wmt19 out=s3://YOUR_BUCKET/runs/wmt19 \
-#     workers=8 device=cuda zero=2 wait_for_nodes=1800 evaluation.actors=1 evaluation.gpus=1
+#     workers=8 device=cuda zero=0 wait_for_nodes=1800 evaluation.actors=1 evaluation.gpus=1
 #
 # `ray job stop` makes the run save a checkpoint, and the same command resumes it.
+# MLflow's server must know its own name: mlflow server --host 0.0.0.0 --allowed-hosts YOUR_MLFLOW_HOST:5000
 cluster_name: longloom
 auth_mode: token  # `ray up` copies your token, ~/.ray/auth_token, to the nodes.
 max_workers: 3

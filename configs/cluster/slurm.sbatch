@@ -2,7 +2,7 @@
 # Trains under torchrun, with no Ray. Five minutes before the time limit it saves a checkpoint and goes back
 # into the queue, to resume from there. With Longloom's environment active and MLFLOW_TRACKING_URI set:
 #
-#   sbatch slurm.sbatch big-bird/wmt19 data=/shared/corpora/wmt19 out=/shared/runs/wmt19 zero=2
+#   sbatch slurm.sbatch big-bird/wmt19 data=/shared/corpora/wmt19 out=/shared/runs/wmt19 zero=0
 #   longloom evaluate --follow /shared/runs/wmt19  # Anywhere that sees the run folder.
 #
 #SBATCH --job-name=longloom
@@ -25,7 +25,8 @@ first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 out_of_time=false
 trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 
-# In the background, because bash runs no trap until a foreground command ends.
+# In the background, because bash runs no trap until a foreground command ends. Every node stays until the
+# model is tuned, so --wait only ends a job in which a node has failed.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=240 \
   torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu \
   --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="$first_node:29400" \
