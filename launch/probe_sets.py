@@ -11,6 +11,7 @@ from longloom.data_shards.locations import Location
 from longloom.data_shards.stored import check_writable, is_stream
 from longloom.eval.findings import digest
 from longloom.eval.probes.building import Design, build_set
+from longloom.eval.probes.model_names import earlier_identity
 from longloom.eval.probes.probe_set import ProbeSet
 from longloom.launch.output import progress
 from longloom.launch.spinner import waiting
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def default_place(design: Design) -> Location:
+    design.fetch_models()
     settings = design.settings()
     name = f"{settings['split']}-{settings['records']}-{digest(settings)}.jsonl"
     return design.corpus.path / "cache" / "probes" / name
@@ -28,7 +30,8 @@ def read_set(design: Design, path: Location, given: Collection[str]) -> ProbeSet
     """`given` names the settings that the user chose, with which the set must agree."""
     settings, found = design.settings(), ProbeSet.read(path)
     for key in ("corpus", *given):
-        if (stored := found.settings.get(key)) != settings[key]:
+        stored = found.settings.get(key)
+        if stored != settings[key] and stored != design.settings(earlier_identity)[key]:
             raise InputError(
                 f"{path} was built with the {key} {stored}, and not {settings[key]}. "
                 "Drop that option, or give --set a new file's name."

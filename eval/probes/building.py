@@ -11,11 +11,11 @@ import torch
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.order import Purpose, random_stream
-from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
-from longloom.eval.probes.model_names import identity
+from longloom.eval.probes.model_names import identity, is_ours
 from longloom.eval.probes.movers import story_similarities
 from longloom.eval.probes.negation import Negation
 from longloom.eval.probes.probe_set import ASPECTS, COHERENT, Example, ProbeSet
@@ -23,6 +23,7 @@ from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
 from longloom.eval.request import check_split
+from longloom.trainer.models.bart_files import find_backbone
 
 DEFAULT_FILTER = "google-t5/t5-base"
 DEFAULT_PARAPHRASER = ("google/flan-t5-base::Paraphrase:",)
@@ -46,7 +47,16 @@ class Design:
     paraphraser: Sequence[str] = DEFAULT_PARAPHRASER
     encoder: str | None = None
 
-    def settings(self) -> dict[str, Any]:
+    def fetch_models(self) -> None:
+        """Enough of those on the hub to know their commits."""
+        settings = self.settings()
+        for name in (self.filter, *self.paraphraser[: len(settings["paraphraser"])]):
+            if name and not is_ours(name.partition("::")[0]):
+                find_backbone(name.partition("::")[0], weights=False)
+        if {"repetition", "relatedness"} & set(self.aspects):
+            fetch_teacher(self.encoder or self.corpus.teacher)
+
+    def settings(self, identity: Callable[[str], str] = identity) -> dict[str, Any]:
         check_split(self.corpus, self.split)
         for aspect in set(self.aspects) - set(ASPECTS):
             raise InputError(f"'{aspect}' is no aspect. {suggest(aspect, ASPECTS)}")
@@ -67,6 +77,7 @@ class Design:
 
 def build_set(design: Design, device: torch.device, stage: Stage) -> ProbeSet:
     """`stage` is told of each long piece of work."""
+    design.fetch_models()
     settings = design.settings()
     # Loaded first, so that a wrong name is found before the work.
     grammar = load_filter(design.filter, device) if design.filter else None

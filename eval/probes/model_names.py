@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from longloom.data_shards.hub import weight_files
+from longloom.data_shards.identity import folder_identity, model_identity
 from longloom.data_shards.stored import file_sha256
 from longloom.trainer.models.card import CARD, find_model
 
@@ -13,11 +14,24 @@ def is_ours(name: str) -> bool:
 
 
 def identity(name: str) -> str:
-    """A folder is known by its weights too, since it may be trained further."""
+    """By its content or its commit on the hub, and with any ::PREFIX."""
+    model, mark, prefix = name.partition("::")
+    if is_ours(model):
+        folder = find_model(model)
+        return folder_identity(folder, _title(model, folder)) + mark + prefix.strip()
+    return model_identity(model) + mark + prefix.strip()
+
+
+def earlier_identity(name: str) -> str:
+    """As it stands in a set that Longloom 0.1.0 saved."""
     model, mark, prefix = name.partition("::")
     folder = find_model(model) if is_ours(model) else Path(model)
     if files := [file for file in weight_files(folder) if file.is_file()]:
-        place = folder.resolve()
-        title = (place.parent if place.name == "model" else place).name if "://" not in model else "remote"
-        model = f"{title}@{''.join(file_sha256(file)[: 12 // len(files) + 1] for file in files)}"
+        digest = "".join(file_sha256(file)[: 12 // len(files) + 1] for file in files)
+        model = f"{_title(model, folder)}@{digest}"
     return model + mark + prefix.strip()
+
+
+def _title(name: str, folder: Path) -> str:
+    place = folder.resolve()
+    return "remote" if "://" in name else (place.parent if place.name == "model" else place).name

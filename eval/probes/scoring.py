@@ -28,7 +28,8 @@ def score_set(
     rows, aspects = {}, {}
     for aspect in probes.settings["aspects"]:
         own = [example for example in probes.examples if example.aspect == aspect]
-        edited = [example for example in own if example.kind != COHERENT and example.is_kept]
+        kept = [example for example in own if example.kind != COHERENT and example.is_kept]
+        edited = [example for example in kept if _is_in_window(teller, example)]
         rows[aspect] = found = {
             "coherent": [losses[e.prompt, *e.original] for e in own if e.kind == COHERENT],
             "incoherent": [losses[e.prompt, *(e.perturbed or ())] for e in edited],
@@ -37,10 +38,13 @@ def score_set(
         found["preference"] = [
             [_prefers(*pair), 1] for pair in zip(found["original"], found["incoherent"], strict=True)
         ]
-        aspects[aspect] = _figures(found, edited) | {"filtered": sum(not e.is_kept for e in own)}
+        counts = {"filtered": sum(not e.is_kept for e in own), "cut_off": len(kept) - len(edited)}
+        aspects[aspect] = _figures(found, edited) | counts | {"missing": _missing(found, **counts)}
     layout, settings = teller.layout, probes.settings
     signature = f"ppl|vocabulary:{layout.vocabulary.name}|markers:no|max_tokens:{layout.max_tokens}"
     signature += f"|precision:{teller.precision}"
+    if any(own["cut_off"] for own in aspects.values()):
+        signature += "|edits:in the window"
     content = {"aspects": aspects, "settings": settings, "signature": signature, "truncated": truncated}
     label = label_of(teller, probes)
     return Analysis(
@@ -76,6 +80,27 @@ def _losses(
             truncated += story.truncated
         report(len(losses), len(texts))
     return losses, truncated
+
+
+def _is_in_window(teller: Storyteller, example: Example) -> bool:
+    """Whether the model reads any of the edit. If not, it can have no preference."""
+    original = teller.layout.story(example.prompt, example.original)
+    if not original.truncated:
+        return True
+    return original.labels != teller.layout.story(example.prompt, example.perturbed or ()).labels
+
+
+def _missing(rows: dict[str, Rows], filtered: int, cut_off: int) -> dict[str, str]:
+    """Of each figure that is None, why."""
+    missing = {}
+    if not rows["coherent"]:
+        missing["coherent_ppl"] = "No story is selected as it was written."
+    if not rows["incoherent"]:
+        reason = "No story allows an edit."
+        if filtered or cut_off:
+            reason = f"No edit is left: {filtered} are ungrammatical, and {cut_off} lie beyond the window."
+        missing |= dict.fromkeys(("incoherent_ppl", "original_ppl", "prefers_original"), reason)
+    return missing
 
 
 def _prefers(original: Sequence[float], perturbed: Sequence[float]) -> float:

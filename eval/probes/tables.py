@@ -6,7 +6,15 @@ from typing import Any
 
 from longloom.eval.analyses import Analysis
 from longloom.eval.probes.scoring import METRICS, as_findings
-from longloom.eval.report.section import NOT_COMPARABLE, Section, Table, figure, p_value, stars
+from longloom.eval.report.section import (
+    MISSING,
+    NOT_COMPARABLE,
+    Section,
+    Table,
+    figure,
+    p_value,
+    significance,
+)
 from longloom.eval.significance import estimate, holm, paired_test
 
 Systems = Mapping[str, Sequence[Analysis]]
@@ -30,8 +38,7 @@ def probes_section(systems: Systems, baseline: str) -> Section:
         lines = [["Examples", *(str(len(rows[aspect][measure])) for aspect in aspects)]]
         for name in systems:
             cells = (column.get(name) for column in columns.values())
-            shown = (figure(c["value"], style) + stars(c["p_holm"]) if c else NOT_COMPARABLE for c in cells)
-            lines.append([name, *shown])
+            lines.append([name, *(_shown(cell, style, measure == "coherent") for cell in cells)])
         if aspects:
             section.tables.append(Table(title, ["System", *map(str.capitalize, aspects)], lines))
     section.notes.append(describe(anchor))
@@ -45,6 +52,12 @@ def probes_section(systems: Systems, baseline: str) -> Section:
     return section
 
 
+def _shown(cell: dict[str, Any] | None, style: str, lower_is_better: bool) -> str:
+    if not cell:
+        return NOT_COMPARABLE
+    return figure(cell["value"], style) + significance(cell["p_holm"], cell["difference"], lower_is_better)
+
+
 def describe(analysis: Analysis) -> str:
     settings = analysis.content["settings"]
     paraphraser = " then ".join(settings.get("paraphraser", ())) or "none"
@@ -56,8 +69,17 @@ def describe(analysis: Analysis) -> str:
 
 def _cut(analysis: Analysis, name: str) -> list[str]:
     count = analysis.content["truncated"]
-    note = f"The window of {name} cut {count} stories. An edit that is cut off counts as a tie."
-    return [note] if count else []
+    unread = sum(own.get("cut_off", 0) for own in analysis.content["aspects"].values())
+    note = f"The window of {name} cut {count} stories."
+    return [note + f" {unread} edit(s) beyond it are left out." * bool(unread)] if count else []
+
+
+def _reasons(analysis: Analysis) -> list[str]:
+    return [
+        f"{MISSING} for {aspect}: {' '.join(dict.fromkeys(own['missing'].values()))}"
+        for aspect, own in analysis.content["aspects"].items()
+        if own["missing"]
+    ]
 
 
 def _is_comparable(measure: str, one: Analysis, other: Analysis) -> bool:
@@ -116,6 +138,7 @@ def summary_section(analysis: Analysis) -> Section:
     ]
     notes = [
         "Unedited is the perplexity of the same stories before their edit, and p compares the two.",
+        *_reasons(analysis),
         describe(analysis),
         *_cut(analysis, "the model"),
     ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from longloom.trainer.models.attention import without_cudnn_attention
 from longloom.trainer.models.bart_files import find_backbone
 
 _BATCH = 64
@@ -29,7 +30,7 @@ class TextToText:
         }
         for indices, inputs in self._batches(texts, report):
             room = 2 * inputs["input_ids"].shape[1]
-            with torch.inference_mode():
+            with torch.inference_mode(), without_cudnn_attention():
                 outputs = self._network.generate(
                     **inputs, **ids, max_new_tokens=room, suppress_tokens=[config.pad_token_id]
                 )
@@ -48,7 +49,7 @@ class TextToText:
             start = inputs["input_ids"].new_full(
                 (len(indices), 1), self._network.config.decoder_start_token_id
             )
-            with torch.inference_mode():
+            with torch.inference_mode(), without_cudnn_attention():
                 logits = self._network(**inputs, decoder_input_ids=start, use_cache=False).logits
             probabilities = logits[:, 0, tokens].softmax(-1)[:, 0].tolist()
             for index, probability in zip(indices, probabilities, strict=True):

@@ -6,7 +6,8 @@ import numpy as np
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.identity import mark_of
+from longloom.data_shards.teacher import load_teacher, teacher_identity
 from longloom.eval.analyses import REPRESENTATIONS, TEXT, Analysis, flattened
 from longloom.eval.findings import digest, digest_of_texts
 from longloom.eval.representations.figures import Norms, of_split, of_text
@@ -32,11 +33,12 @@ def analyse_split(
         )
     figures = of_split(texts, cosines, norms := Norms.of(texts))
     figures["counts"]["texts_of_one_sentence"] = len(records) - len(texts)
+    identity = teacher_identity(corpus.teacher)
     subject = digest_of_texts(
-        [corpus.teacher, *((record["prompt"], record["sentences"]) for record in records)]
+        [mark_of(identity), *((record["prompt"], record["sentences"]) for record in records)]
     )
     label = f"analyse-{split}-{len(records)}-{digest([subject, teller.precision])}"
-    content = figures | {"split": split, "teacher": corpus.teacher, "precision": teller.precision}
+    content = figures | {"split": split, "teacher": identity, "precision": teller.precision}
     return Analysis(REPRESENTATIONS, teller.card.step, label, subject, flattened(figures), content), norms
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longloom.eval.jackknife import interval_between_texts
-from longloom.eval.metrics.families import Rows
+from longloom.eval.metrics.families import Rows, measured_texts
 from longloom.eval.metrics.heads import correlation_rows
 from longloom.eval.metrics.tally import add_rows, ratio
 from longloom.eval.representations.measuring import Measured, Values
 
 _EXAMPLES = 3
+_NO_CORRELATION = "A correlation needs pairs of sentences that differ in both of its measures."
+_NO_Z_SCORE = "A z-score needs similarities that vary, and these are too few or all the same."
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,14 @@ def of_text(text: Measured, norms: Norms) -> dict[str, Any]:
     above = np.triu_indices(len(numbers), 1)
     alike = text.heads["similarity"][above] if "similarity" in text.heads else text.pairs["state"]
     doubts = misplacement(text.heads["order"]) if "order" in text.heads else None
+    missing = {
+        f"{key}/{name}/z": _NO_Z_SCORE
+        for key, values, norm in (("pairs", text.pairs, norms.pairs), ("swaps", text.swaps, norms.segments))
+        for name in values
+        if name not in norm.moments
+    }
     return figures | {
+        "missing": missing,
         "most_alike": [int(side[alike.argmax()]) + 1 for side in above],
         "most_out_of_place": None if doubts is None else int(doubts.argmax()) + 1,
     }
@@ -101,6 +110,10 @@ def of_split(
         }
         for name in ("state", "mean")
     }
+    missing = {
+        f"sentences/{name}": _NO_CORRELATION for name, own in sentences.items() if own["value"] is None
+    }
+    missing |= {f"segments/{name}/z": _NO_Z_SCORE for name, own in segments.items() if own["z"] is None}
     counts = {
         "texts": len(texts),
         "pairs": sum(len(text.pairs["state"]) for text in texts),
@@ -112,10 +125,13 @@ def of_split(
         "sentences": sentences,
         "segments": segments,
         "examples": _examples(texts, norms.pairs),
+        "missing": missing,
     }
 
 
 def _with_interval(metric: str, rows: Rows) -> dict[str, Any]:
+    if not measured_texts(metric, rows):
+        return {"value": None, "interval": None}
     value = float(ratio(add_rows(rows)))
     return {"value": value, "interval": interval_between_texts(metric, [value], [rows])}
 

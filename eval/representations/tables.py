@@ -1,11 +1,11 @@
 """The figures of `analyse` as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from longloom.eval.analyses import Analysis
-from longloom.eval.report.section import ABSENT, Section, Table, figure
+from longloom.eval.report.section import MISSING, Section, Table, figure
 
 _MEASURES = {"overlap": "Word overlap", "mean": "Mean pooling", "state": "State"}
 _CORRELATIONS = {
@@ -33,6 +33,7 @@ def representations_section(systems: Mapping[str, Sequence[Analysis]]) -> Sectio
     about = "{pairs} pairs and {swaps} swaps in {texts} texts".format(**first["counts"])
     cut = [name for name, own in systems.items() if any(a.content["counts"]["truncated_texts"] for a in own)]
     cuts = [f"Some texts were cut to the window of {', '.join(cut)}."] if cut else []
+    reasons = _reasons(analysis.content for own in systems.values() for analysis in own)
     return Section(
         "representations",
         "Representations",
@@ -45,8 +46,18 @@ def representations_section(systems: Mapping[str, Sequence[Analysis]]) -> Sectio
                 segments,
             ),
         ],
-        [f"{about} of the {first['split']} split. The teacher is {first['teacher']}.", _SWAPS, *cuts],
+        [
+            f"{about} of the {first['split']} split. The teacher is {first['teacher']}.",
+            _SWAPS,
+            *cuts,
+            *reasons,
+        ],
     )
+
+
+def _reasons(contents: Iterable[Mapping[str, Any]]) -> list[str]:
+    reasons = (reason for content in contents for reason in content.get("missing", {}).values())
+    return [f"{MISSING}: {reason}" for reason in dict.fromkeys(reasons)]
 
 
 def _segment_cells(seeds: Sequence[dict[str, Any]]) -> list[str]:
@@ -62,8 +73,8 @@ def _segment_cells(seeds: Sequence[dict[str, Any]]) -> list[str]:
 
 def _cell(seeds: Sequence[Any]) -> str:
     """One seed with its 95% interval, or the mean of several."""
-    if not all(seeds):
-        return ABSENT
+    if not all(seed and seed["value"] is not None for seed in seeds):
+        return MISSING
     interval = seeds[0]["interval"] if len(seeds) == 1 else None
     return figure(fmean(seed["value"] for seed in seeds)) + (
         " [{:.2f}, {:.2f}]".format(*interval) if interval else ""
@@ -82,7 +93,7 @@ def _z_table(title: str, first: str, joint: str, listed: Sequence[dict[str, Any]
 
 def text_section(figures: Mapping[str, Any]) -> Section:
     numbered = [[str(number), text] for number, text in enumerate(figures["sentences"], 1)]
-    notes = [f"The z-scores are against {figures['population']}.", _SWAPS]
+    notes = [f"The z-scores are against {figures['population']}.", _SWAPS, *_reasons([figures])]
     notes.append("Most alike: sentences {} and {}.".format(*figures["most_alike"]))
     if number := figures["most_out_of_place"]:
         notes.append(f"Most out of place: sentence {number}.")

@@ -105,7 +105,7 @@ def demo(
     )
 
 
-def _scored_again(recipe: "Recipe") -> dict[str, float]:
+def _scored_again(recipe: "Recipe") -> dict[str, float | None]:
     from longloom.data_shards.corpus import Corpus
     from longloom.data_shards.locations import absolute
     from longloom.eval.kinds import request_of_run

@@ -131,7 +131,9 @@ def _scored(
     from longloom.launch.run_record import keep
 
     stored = read_analyses(record.run, teller.card.step) if record else []
-    if not (analysis := next((own for own in stored if own.label == label_of(teller, probes)), None)):
+    analysis = next((own for own in stored if own.label == label_of(teller, probes)), None)
+    # Without reasons, it is from Longloom 0.1.0, which took an edit that was cut off for a tie.
+    if not analysis or any("missing" not in own for own in analysis.content["aspects"].values()):
         with progress(f"Scoring {name}") as update:
             analysis = score_set(teller, probes, batch, update)
     keep(analysis, record, name)

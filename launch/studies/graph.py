@@ -8,10 +8,11 @@ from typing import Any
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute, is_writable
 from longloom.eval.judges import check_judge
-from longloom.eval.scoring import MODEL_METRICS
+from longloom.eval.scoring import MODEL_METRICS, needs_teacher
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Sizes
-from longloom.launch.studies.fingerprints import essence, fingerprint_of, model_mark, tuning_mark
+from longloom.launch.studies.fingerprints import deciding_keys, fingerprint_of, tuning_mark
+from longloom.launch.studies.models import StudyModels
 from longloom.launch.studies.preparing import Prepare, Teach, address
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
@@ -28,8 +29,10 @@ def _folders(recipe: Recipe) -> dict[str, Any]:
 
 
 class Graph:
-    def __init__(self, design: Design, corpora: Mapping[str, Prepare]) -> None:
+    def __init__(self, design: Design, corpora: Mapping[str, Prepare], may_fetch: bool = False) -> None:
+        """Without `may_fetch`, a model of the hub that is not on this machine counts by its name."""
         self._design, self._corpora = design, corpora
+        self.models = StudyModels(design.out, may_fetch)
         self._opened = {key: stage.corpus() for key, stage in corpora.items()}
         self._sizes = {key: Sizes.of(self._opened[key], s.source, design.split) for key, s in corpora.items()}
         self._marks = {key: (self._opened[key] or stage).fingerprint for key, stage in corpora.items()}
@@ -64,9 +67,12 @@ class Graph:
     def _add_judge(self, aspect: str, judge: Recipe | str) -> None:
         if isinstance(judge, str):
             check_judge(judge, aspect)
-            path, self._judge_marks[aspect] = address(absolute(judge)), model_mark(str(find_model(judge)))
+            path, self._judge_marks[aspect] = (
+                address(absolute(judge)),
+                self.models.mark(str(find_model(judge))),
+            )
         else:
-            stage = self._train(aspect, JUDGE_PHASE, replace(judge, **_folders(judge)), None)
+            stage = self._train(aspect, JUDGE_PHASE, judge, None)
             path, self._judge_marks[aspect] = stage.recipe.out, stage.fingerprint
             self._judging.append(stage)
         setattr(self._judges, aspect, path)
@@ -75,14 +81,21 @@ class Graph:
         stage = None
         for phase, recipe in self._design.systems[system].items():
             sampling = replace(recipe.sampling, seed=recipe.sampling.seed + seed)
-            own = replace(recipe, seed=seed, sampling=sampling, **_folders(recipe))
+            own = replace(recipe, seed=seed, sampling=sampling)
             stage = self._train(system, phase, own, stage)
         if stage:
             self.evaluations.append(self._evaluate(system, stage, own))
 
     def _train(self, system: str, phase: str, recipe: Recipe, earlier: Train | None) -> Train:
         design, key = self._design, self._design.study.phases[phase].corpus
-        corpus, own = self._corpora[key], essence(recipe, self._teacher(recipe, key))
+        corpus, own = self._corpora[key], deciding_keys(recipe)
+        own["backbone"] = self.models.mark(recipe.backbone, is_used=earlier is None)
+        if earlier is None:
+            recipe = replace(recipe, backbone=self.models.settled(recipe.backbone))
+        if recipe.hint.similarity_weight:
+            teacher = self._teacher(recipe, key)
+            own["teacher"] = self.models.mark(teacher, is_teacher=True)
+            recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         mark = fingerprint_of(own, self._marks[key], earlier and earlier.fingerprint)
         if isinstance(twin := self._stages.get(mark), Train) and twin.tuning != tuning_mark(recipe):
             mark = fingerprint_of(mark, tuning_mark(recipe))  # A run folder holds one tuned model.
@@ -96,6 +109,7 @@ class Graph:
                 out=address(self._runs.get(mark) or design.out / "runs" / f"{slug(title)}-{mark}"),
                 init=earlier.recipe.out if earlier else None,
                 cache=cache and address(absolute(cache)),
+                **_folders(recipe),
                 deepspeed=recipe.deepspeed and address(absolute(recipe.deepspeed)),
             )
             stage = self._stages[mark] = Train(
@@ -112,19 +126,23 @@ class Graph:
 
     def _evaluate(self, system: str, model: Train | None, recipe: Recipe) -> Evaluate:
         design, sizes = self._design, self._sizes["data"]
-        recipe = replace(recipe, data=address(self._corpora["data"].output))
+        recipe = replace(recipe, data=address(self._corpora["data"].output), **_folders(recipe))
         metrics = [n for n in design.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
         if model and not metrics:
             raise InputError(
                 f"{system} has none of these metrics. Add one that scores its texts, such as b-1."
             )
         records = min(sizes.held_out, design.limit or sizes.held_out)
+        teacher = self._teacher(recipe, "data")
+        is_taught = any(needs_teacher(name) or name == "similarity-r" for name in design.metrics)
         shared: list[object] = [
             self._marks["data"],
             design.split,
             records,
-            model_mark(self._teacher(recipe, "data")),
+            self.models.mark(teacher, is_taught, is_teacher=True),
         ]
+        if is_taught:
+            recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         shared.append(self._judge_marks)
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
         sampling = asdict(recipe.sampling) if model and recipe.task in STORY_TASKS else {}

@@ -85,12 +85,13 @@ class Reproduction:
             prepared = [stage for stage in self._corpora.values() if not stage.is_finished()]
             if prepared:  # All other fingerprints, and most checks, need the corpora.
                 self._perform(prepared, preemption, lambda stage, status: None)
-                self._graph = Graph(self.design, self._corpora)
+            self._graph = Graph(self.design, self._corpora, may_fetch=True)
             for corpus in self._corpora.values():  # Between its runs too.
                 self._held.enter_context(reading(corpus.output))
             outline, left = self.outline(), _left(self._graph.evaluations)
             stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
             self._check(stages, outline["bytes"])
+            self._graph.models.save()
             self.folder.mkdir(parents=True, exist_ok=True)
             with StudyRecord(self.design, self._graph, self.folder) as record:
                 self._perform(stages, preemption, record.tell)

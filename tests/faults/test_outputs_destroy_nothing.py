@@ -1,10 +1,12 @@
 """An output replaces only the same command's own unchanged file, and never what the command reads."""
 
+import inspect
 import json
 import os
 import shutil
 import stat
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 import typer
@@ -44,7 +46,8 @@ def here(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def translate(cli, translator):
-    return lambda *options: cli("translate", translator, "in.en", "--format=lines", *options)
+    wordy = "--format=lines", "--end-penalty=50", "--max-iterations=2"
+    return lambda *options: cli("translate", translator, "in.en", *wordy, *options)
 
 
 @pytest.fixture
@@ -234,7 +237,7 @@ WRITERS = {
     ("human import", "--remaining"): ["key.json", "a.jsonl"],
     ("prepare stories", "--out"): ["a.jsonl", "--story-column=text"],
     ("prepare books", "--out"): ["in.en"],
-    ("prepare parallel", "--out"): ["in.en", "in.en"],
+    ("prepare parallel", "--out"): ["in.en", "a.jsonl", "--format=lines"],
     ("prepare acceptability", "--out"): ["in.en"],
     ("demo", "--out"): ["no_such_key=1"],
     ("reproduce", "out"): ["big-bird/table-1", "scale=tiny", "data={parallel}"],
@@ -260,9 +263,10 @@ def test_every_option_that_names_a_path_is_known_to_read_or_to_write():
 
     outputs = {writer for writer in WRITERS if not writer[1].startswith("--")}
     for name, command in commands(typer.main.get_command(app)):
+        types = get_type_hints(inspect.unwrap(command.callback))
         flags = {parameter.opts[0]: parameter for parameter in command.params}
         for flag, parameter in flags.items():
-            shown = f"{parameter.metavar} {parameter.type.name}".upper()
+            shown = f"{parameter.metavar} {types[parameter.name]}".upper()
             is_path = any(word in shown for word in ("FILE", "FOLDER", "DIR", "PATH", "CORPUS"))
             if flag.startswith("--") and (is_path or flag.startswith(("--out", "--save"))):
                 outputs |= set() if flag in READ else {(name, flag)}

@@ -1,0 +1,76 @@
+"""The models that a study's stages start from or are scored by, each known by its commit or its content."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.hub import pinned
+from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
+from longloom.data_shards.locations import Location
+from longloom.data_shards.stored import Format, file_sha256
+from longloom.data_shards.teacher import fetch_teacher
+from longloom.trainer.models.bart_files import find_backbone
+
+MODELS_FORMAT = Format("longloom-study-models", 1)
+
+
+class StudyModels:
+    """A name on the hub keeps the commit that it had when a study in this folder first used it.
+
+    So all systems and seeds start from the same weights, on whichever node and day they are trained.
+    """
+
+    def __init__(self, out: Location, may_fetch: bool = False) -> None:
+        self._file, self._may_fetch = out / "stages" / "models.json", may_fetch
+        self._commits: dict[str, str] = {}
+        self._earlier_marks: dict[str, Any] | None = None
+        """In a folder that Longloom 0.1.0 began: by a model's mark, the one in its stages' fingerprints."""
+        if self._file.exists():
+            stored = MODELS_FORMAT.read(self._file)
+            self._commits, self._earlier_marks = stored["commits"], stored["earlier_marks"]
+        elif any((out / "runs").glob("*")):
+            self._earlier_marks = {}
+
+    def save(self) -> None:
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        MODELS_FORMAT.write(self._file, {"commits": self._commits, "earlier_marks": self._earlier_marks})
+
+    def settled(self, name: str, is_teacher: bool = False) -> str:
+        """A name on the hub with its commit, and any other as it is."""
+        if name in ("", "random") or is_folder_identity(name) or Path(name).expanduser().is_dir():
+            return name
+        if name not in self._commits:
+            if self._may_fetch and is_teacher:
+                fetch_teacher(name)
+            elif self._may_fetch:
+                find_backbone(name, weights=False)
+            self._commits[name] = pinned(name)
+        return self._commits[name]
+
+    def mark(self, name: str, is_used: bool = True, is_teacher: bool = False) -> Any:
+        """What stands for the model in a fingerprint."""
+        if not is_used:
+            return _plain_mark(name)
+        mark = mark_of(model_identity(self.settled(name, is_teacher)))
+        if self._earlier_marks is None:
+            return mark
+        if mark not in self._earlier_marks:
+            earlier = _plain_mark(name)
+            if earlier in self._earlier_marks.values():  # It has changed in a way that 0.1.0 did not see.
+                return mark
+            self._earlier_marks[mark] = earlier
+        return self._earlier_marks[mark]
+
+
+def _plain_mark(name: str) -> str | list[str]:
+    """It needs nothing of the hub. Longloom 0.1.0 knew every model by it."""
+    folder = Path(name).expanduser()
+    if name in ("", "random") or not folder.is_dir():
+        return name
+    files = sorted(file for file in folder.glob("*") if file.suffix in (".safetensors", ".json"))
+    return [_checksum(file.resolve(), file.stat().st_mtime_ns) for file in files]
+
+
+@cache
+def _checksum(file: Path, changed_at: int) -> str:
+    return file_sha256(file)

@@ -1,0 +1,134 @@
+"""A study and a probe set know a model by its commit or content, and leave out what cannot be measured."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from longloom.data_shards.hub import cached_folder
+from longloom.data_shards.teacher import DEFAULT_TEACHER
+from longloom.launch.studies.design import design_study
+from longloom.launch.studies.graph import Graph
+from longloom.launch.studies.preparing import prepare_stage
+from longloom.launch.studies.study import load_study
+from tests.analysed import probed_corpus
+from tests.samples import lively_model, make_corpus, save_model, tiny_recipe
+
+EXACT = "--precision=fp32", "--json"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Gives the model lab/base a new commit, in a hub cache of the test's own."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+
+    def publish(commit):
+        repository = tmp_path / "hub" / "models--lab--base"
+        (repository / "snapshots" / commit).mkdir(parents=True)
+        for name in ("config.json", "tokenizer.json"):
+            (repository / "snapshots" / commit / name).write_text("{}")
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / "main").write_text(commit)
+
+    return publish
+
+
+@pytest.fixture
+def teacher():
+    source = cached_folder(DEFAULT_TEACHER, ["modules.json"])
+    return shutil.copytree(source, Path("teacher"), ignore=shutil.ignore_patterns("*.safetensors"))
+
+
+def pool_otherwise(teacher):
+    file = teacher / "1_Pooling" / "config.json"
+    changes = {"pooling_mode_mean_tokens": False, "pooling_mode_max_tokens": True}
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def graph(*keys):
+    design = design_study(load_study("hint/table-2"), ["seeds=0", "metrics=ppl", *keys])
+    return Graph(design, {key: prepare_stage(design, key) for key in design.corpora})
+
+
+def marks(*keys):
+    return {stage.name: stage.fingerprint for stage in graph(*keys).stages}
+
+
+def test_another_commit_of_a_backbone_is_another_run(publish):
+    publish("a" * 40)
+    before = marks("systems=bart", "backbone=lab/base")
+    publish("b" * 40)
+    after = marks("systems=bart", "backbone=lab/base")
+    assert [name for name in before if before[name] == after[name]] == ["prepare data"]
+
+
+def test_a_study_keeps_the_commit_that_it_began_with_wherever_it_is_moved(publish):
+    publish("a" * 40)
+    begun = graph("systems=bart", "backbone=lab/base")
+    begun.models.save()
+    publish("b" * 40)
+    Path("studies").rename("moved")
+    first, second = graph("systems=bart", "backbone=lab/base", "out=moved", "seeds=0,1").runs
+    assert first.fingerprint == begun.runs[0].fingerprint
+    assert first.recipe.backbone == second.recipe.backbone == "lab/base@" + "a" * 40
+    assert Path(first.recipe.out).is_relative_to(Path("moved").resolve())
+
+
+@pytest.mark.parametrize("begun_by_first_release", [False, True])
+def test_a_teacher_counts_by_its_pooling_and_not_by_its_place(teacher, begun_by_first_release):
+    if begun_by_first_release:
+        Path("studies/runs/fine-tune-bart-seed-0-521a749806a5").mkdir(parents=True)
+        graph("systems=hint", f"teacher={teacher}").models.save()
+    before = marks("systems=hint", f"teacher={teacher}")
+    assert marks("systems=hint", f"teacher={teacher.rename('other')}") == before
+    pool_otherwise(Path("other"))
+    assert marks("systems=hint", "teacher=other")["post-train HINT, seed 0"] not in before.values()
+
+
+def test_a_probe_set_is_of_one_encoder_and_one_commit_of_its_filter(teacher, publish):
+    from longloom.eval.probes.building import Design
+
+    design = Design(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
+    publish("a" * 40)
+    before = design.settings()
+    publish("b" * 40)
+    pool_otherwise(teacher)
+    assert [key for key, value in design.settings().items() if value != before[key]] == ["filter", "encoder"]
+
+
+def test_a_correlation_of_one_pair_is_missing(cli, exported):
+    story = {"prompt": "It began.", "sentences": ["Ann ran home.", "Bo ran off."]}
+    command = "analyse", exported, make_corpus(Path("c"), [story], test=[story]).path
+    found = cli(*command, *EXACT).json
+    assert [figure["value"] for figure in found["sentences"].values()] == [None] * 4
+    assert {f"sentences/{name}" for name in found["sentences"]} < set(found["missing"])
+    assert "n/a: A correlation needs" in cli(*command).out
+
+
+def test_an_edit_beyond_the_window_is_left_out_and_is_no_tie(cli, corpus):
+    from longloom.eval.probes.probe_set import Example, ProbeSet
+    from longloom.trainer.tasks.task import make_task
+
+    task = make_task(tiny_recipe(corpus, "unused", max_tokens=32), corpus)
+    model = save_model(task, lively_model(task), Path("model"))
+    opening = ["Ann went home and ate figs."] * 12
+    edit = Example("time", "swap", 0, "It began.", [*opening, "Then we ran."], [*opening, "First we ran."])
+    settings = {"corpus": corpus.fingerprint, "split": "test", "records": 1, "aspects": ["time"]}
+    ProbeSet(settings, [edit]).write(Path("set.jsonl"))
+    found = cli("probe", model, corpus.path, "--set=set.jsonl", *EXACT).json["aspects"]["time"]
+    assert found["prefers_original"] is found["incoherent_ppl"] is found["p"] is None
+    assert found["cut_off"] == 1 and "beyond the window" in found["missing"]["prefers_original"]
+
+
+def test_an_edited_table_of_a_study_is_kept(cli, parallel):
+    results = Path("studies/results/big-bird-table-1-tiny")
+    results.mkdir(parents=True)
+    (results / "table.tex").write_text("Mine.")
+    refused = cli("reproduce", "big-bird/table-1", "scale=tiny", f"data={parallel.path}", "workers=999")
+    assert refused.code == 2 and "table.tex is in use" in " ".join(refused.err.split())
