@@ -58,7 +58,7 @@ def without_readers(corpus: Location) -> Iterator[None]:
 
 
 def check_leases_ended(corpus: Location) -> None:
-    folders = list((corpus / READERS).glob("*"))
+    folders = list((corpus / READERS).glob("[0-9a-f]" * 32))
     # Side by side, because it takes a while to be sure that a job is dead.
     with ThreadPoolExecutor(max(1, len(folders))) as threads:
         if any(threads.map(is_held, [folder / "lease" for folder in folders])):

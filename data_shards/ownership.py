@@ -70,7 +70,7 @@ def check_output(
     given, is_folder = _located(out, option), holds is not None or becomes is not None
     try:
         if not is_writable(given):
-            raise _Refused("a web server can only be read. Give a path or an s3:// address.")
+            raise _Refused("this kind of storage can only be read. Give a path or an s3:// address.")
         output = Output(_followed(given), command)
         targets = _entries(given, holds or ()) if is_folder else [given]
         if not becomes or _kind_of(output.path) != becomes:  # One that is there already may go on.

@@ -41,7 +41,10 @@ class PaperTable:
         """Why the paper's figure is on another scale than a score with these settings, if it is."""
         if metric in ("relatedness", "order"):
             return "the paper's judge is another classifier than ours"
-        if metric.startswith("sr-") and signed.get("teacher", "").rpartition("/")[2] != _TEACHER:
+        if (
+            metric.startswith("sr-")
+            and signed.get("teacher", "").partition("@")[0].rpartition("/")[2] != _TEACHER
+        ):
             return f"the paper's teacher is {_TEACHER} and ours is {signed.get('teacher')}"
         if metric.startswith("d-") and signed.get("texts") != str(self.records):
             return f"it falls as a set grows, and the paper's has {self.records} texts"

@@ -1,5 +1,7 @@
 """The model and the corpus that `probe` and `analyse` are given."""
 
+import logging
+
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import absolute
@@ -9,8 +11,11 @@ from longloom.launch.spinner import waiting
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.models.card import StoryCard, locate_model
+from longloom.trainer.overlap import check_held_out
 from longloom.trainer.recipe import PLAN_AND_WRITE
 from longloom.trainer.tasks.task import task_class
+
+log = logging.getLogger(__name__)
 
 
 @waiting("Loading the model")
@@ -30,3 +35,11 @@ def open_corpus(path: str, split: str, *tellers: Storyteller) -> Corpus:
     check_split(corpus, split)
     warn_of_other_style(corpus, *(teller.card.conventions for teller in tellers))
     return corpus
+
+
+def count_trained_on(model: str, corpus: Corpus, split: str, limit: int | None) -> dict[str, int]:
+    """Refuses a held-out split of which the model was trained on too much."""
+    overlap = check_held_out(absolute(locate_model(model)), corpus, split, limit)
+    if overlap.trained_on and split != "train":
+        log.warning("%s", overlap)
+    return overlap.counts()

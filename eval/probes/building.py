@@ -1,6 +1,7 @@
 """Selecting the coherent examples of a split, and making incoherent ones of it (Table 9)."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,12 +50,14 @@ class Design:
 
     def fetch_models(self) -> None:
         """Enough of those on the hub to know their commits."""
-        settings = self.settings()
-        for name in (self.filter, *self.paraphraser[: len(settings["paraphraser"])]):
-            if name and not is_ours(name.partition("::")[0]):
-                find_backbone(name.partition("::")[0], weights=False)
-        if {"repetition", "relatedness"} & set(self.aspects):
-            fetch_teacher(self.encoder or self.corpus.teacher)
+        paraphrasers = self.paraphraser if "repetition" in self.aspects else ()
+        with suppress(InputError):  # Loading the model says why, if a set has to be built.
+            for name in (self.filter or "", *paraphrasers):
+                model = name.partition("::")[0]
+                if model and not is_ours(model):
+                    find_backbone(model, weights=False)
+            if {"repetition", "relatedness"} & set(self.aspects):
+                fetch_teacher(self.encoder or self.corpus.teacher)
 
     def settings(self, identity: Callable[[str], str] = identity) -> dict[str, Any]:
         check_split(self.corpus, self.split)

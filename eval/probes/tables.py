@@ -69,9 +69,11 @@ def describe(analysis: Analysis) -> str:
 
 def _cut(analysis: Analysis, name: str) -> list[str]:
     count = analysis.content["truncated"]
+    if not count:
+        return []
     unread = sum(own.get("cut_off", 0) for own in analysis.content["aspects"].values())
     note = f"The window of {name} cut {count} stories."
-    return [note + f" {unread} edit(s) beyond it are left out." * bool(unread)] if count else []
+    return [note + f" {unread} edit(s) beyond it are left out." * bool(unread)]
 
 
 def _reasons(analysis: Analysis) -> list[str]:

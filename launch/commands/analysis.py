@@ -60,7 +60,7 @@ def analyse(
         from longloom.data_shards.corpus_readers import reading
         from longloom.data_shards.locations import absolute
         from longloom.eval.representations import analysing, heat_maps, tables
-        from longloom.launch.analysed import open_corpus, open_model
+        from longloom.launch.analysed import count_trained_on, open_corpus, open_model
         from longloom.launch.comparing import print_section
         from longloom.launch.run_record import keep
 
@@ -69,6 +69,7 @@ def analyse(
     if corpus:
         with reading(absolute(corpus)):
             opened = open_corpus(corpus, split, teller)
+            figures |= count_trained_on(model, opened, split, limit)
             with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
                 population = analysing.analyse_split(teller, opened, split, limit, update)
         keep(whole := population[0], record, model)

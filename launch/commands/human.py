@@ -178,6 +178,7 @@ def _record(study: "Study", figures: dict[str, Any]) -> None:
     """The figures must name no rater."""
     from longloom.eval.analyses import HUMAN, Analysis, flattened
     from longloom.eval.findings import digest
+    from longloom.launch.rated_systems import rated_run
     from longloom.launch.run_record import RunRecord, keep
 
     label = f"human-{study.id[:6]}-{digest(figures)}"
@@ -191,4 +192,5 @@ def _record(study: "Study", figures: dict[str, Any]) -> None:
             if name in (rival, figures["system"])
         }
         analysis = Analysis(HUMAN, origin.get("step", 0), label, study.id, flattened(own), figures)
-        keep(analysis, RunRecord.of_run(origin["run"]) if origin else None, name)
+        folder = rated_run(origin)
+        keep(analysis, RunRecord.of_run(folder) if folder else None, name)

@@ -1,12 +1,8 @@
 """Arguments that several commands share."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from longloom.data_shards.errors import InputError
 
 MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
@@ -30,13 +26,3 @@ Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained ju
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what is in the way, unless the command reads it.")
 ]
-
-
-def check_out(out: Path | None, *inputs: Path) -> None:
-    """Before the work, whose result would be lost."""
-    if not out:
-        return
-    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise InputError(f"--out {out} cannot be written. Name a file in a folder of yours.")
-    if out.resolve() in (path.resolve() for path in inputs):
-        raise InputError(f"--out {out} cannot be written. Name a file other than FILE.")

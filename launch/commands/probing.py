@@ -81,7 +81,7 @@ def probe(
         from longloom.data_shards.corpus_readers import reading
         from longloom.eval.probes.building import Design
         from longloom.eval.probes.tables import probes_section, summary_section
-        from longloom.launch.analysed import open_corpus, open_model
+        from longloom.launch.analysed import count_trained_on, open_corpus, open_model
         from longloom.launch.comparing import print_section
         from longloom.launch.probe_sets import default_place, read_set, save_new_set
 
@@ -103,16 +103,21 @@ def probe(
     with reading(absolute(corpus)):
         design = Design(open_corpus(corpus, split or "test", *tellers), **chosen)
         path = output.path if output else absolute(file) if file else default_place(design)
-        if output or not path.exists():
-            probes = save_new_set(design, path, tellers[0].device)
-        else:
-            probes = read_set(design, path, [key.replace("limit", "records") for key in chosen])
+        saved = None
+        if not output and path.exists():
+            saved = read_set(design, path, [key.replace("limit", "records") for key in chosen])
+        scope = saved.settings if saved else design.settings()
+        seen = {
+            name: count_trained_on(name, design.corpus, scope["split"], scope["records"]) for name in models
+        }
+        probes = saved or save_new_set(design, path, tellers[0].device)
     found = {name: _scored(name, teller, record, probes, batch) for name, (teller, record) in models.items()}
     contrast = probes_section({name: [own] for name, own in found.items()}, baseline) if baseline else None
     if as_json:
         figures = {key: value for key, value in found[model].content.items() if key != "rows"}
         print_json(
             figures
+            | seen[model]
             | {"set": found[model].subject, "file": str(path), "baseline": contrast and contrast.figures}
         )
         return

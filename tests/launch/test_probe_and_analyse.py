@@ -306,7 +306,7 @@ def test_untrained_heads_are_not_drawn_and_two_sentences_have_no_z_scores(cli, t
         (["probe", "CORPUS", "--filter", "MODEL"], "is for stories"),
         (["probe", "CORPUS", "--no-filter", "--paraphraser", "MODEL"], "is for stories"),
         (["probe", "CORPUS", "--words=/no/such"], "no folder of word lists"),
-        (["probe", "CORPUS", "--set=/dev/null/set"], "Cannot save the set"),
+        (["probe", "CORPUS", "--set=/dev/null/set"], "Cannot write to --set"),
         (["analyse"], "Give a CORPUS"),
         (["analyse", "--text", "One. Two."], "1 sentence(s) after"),
         (["analyse", "--text", "It is. " * 99], "sentences fit"),

@@ -156,7 +156,9 @@ def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
 def test_the_corpus_teacher_counts(tmp_path):
     found = []
     for name in ("one", "other"):
-        write_corpus(tmp_path / name, {"train": stories(3), "test": stories(2)}, kind="stories", teacher=name)
+        write_corpus(
+            tmp_path / name, {"train": stories(3), "test": stories(2)}, kind="stories", teacher=f"lab/{name}"
+        )
         found.append(marks("seeds=0", "systems=bart,bart-w-aux", "metrics=ppl", f"data={name}"))
     assert [name for name in found[0] if found[0][name] == found[1][name]] == [
         *("prepare data", "fine-tune BART, seed 0")
