@@ -7,6 +7,7 @@ from statistics import fmean
 from longloom.eval.metrics.tally import Tally
 
 RESAMPLES = 1000
+ROUNDING = 1e-12
 _SEED = 12345
 
 
@@ -34,7 +35,23 @@ def paired_gap(system: Tally, baseline: Tally) -> Gap:
     low, high = _middle(gaps)
     beyond_zero = min(sum(gap <= 0 for gap in gaps), sum(gap >= 0 for gap in gaps))
     # The sample itself counts as one draw, since so few resamples cannot show a p of 0.
-    return Gap(system.value - baseline.value, low, high, min(1.0, 2 * (beyond_zero + 1) / (RESAMPLES + 1)))
+    p = min(1.0, 2 * (beyond_zero + 1) / (RESAMPLES + 1))
+    least = least_p([system.rows], [baseline.rows])
+    if least > 0.05:  # Where too few documents differ, the interval must not claim more than p does.
+        low, high = min(low, 0.0), max(high, 0.0)
+    return Gap(system.value - baseline.value, low, high, max(p, least))
+
+
+def least_p(ours: Sequence[Sequence[Sequence[float]]], theirs: Sequence[Sequence[Sequence[float]]]) -> float:
+    """The chance that all the texts on which two equal systems differ favour the same one.
+
+    A side holds each of its runs' rows.
+    """
+    import numpy as np
+
+    first, second = np.array(ours).mean(0), np.array(theirs).mean(0)
+    differing = np.count_nonzero((abs(first - second) > ROUNDING * abs(second)).any(axis=1))
+    return min(1.0, 2 * 0.5 ** int(differing))
 
 
 def _resampled(tally: Tally) -> list[float]:

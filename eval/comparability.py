@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Self
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import is_folder_identity, mark_of
 from longloom.eval.findings import Findings
 
 Named = Sequence[tuple[str, Findings]]
@@ -48,12 +50,56 @@ def share_vocabulary(metric: str, one: str, other: str) -> bool:
     return settings_of(one).get(key) == settings_of(other).get(key)
 
 
+def same_teacher(one: str, other: str) -> bool:
+    """Of two identities. Version 1 of an evaluation gave a teacher of the hub its bare name."""
+    if "@" in one and "@" in other:
+        return mark_of(one) == mark_of(other)
+    if is_folder_identity(one) or is_folder_identity(other):
+        return False
+    return one.partition("@")[0] == other.partition("@")[0]
+
+
+def same_setting(key: str, one: Any, other: Any) -> bool:
+    """Of one key in two evaluations' settings."""
+    return same_teacher(one, other) if key == "teacher" else one == other
+
+
+def same_signature(one: str, other: str) -> bool:
+    """Whether two scores were computed alike, as far as their signatures say. Version 1 named no style."""
+    ours, theirs = settings_of(one), settings_of(other)
+    if not same_teacher(ours.pop("teacher", ""), theirs.pop("teacher", "")):
+        return False
+    styles = {ours.pop("style", None), theirs.pop("style", None)} - {None}
+    return len(styles) < 2 and ours == theirs
+
+
+def assumptions(metric: str, evaluations: Named) -> list[str]:
+    """What must be taken on trust where only some of the evaluations are of version 1."""
+    settings = [
+        (name, settings_of(run.signatures[metric])) for name, run in evaluations if metric in run.signatures
+    ]
+    found = []
+    bare = [name for name, own in settings if "@" not in own.get("teacher", "@")]
+    if 0 < len(bare) < len(settings):
+        found.append(
+            f"An evaluation of {', '.join(dict.fromkeys(bare))} does not record its teacher's revision. The "
+            "teacher is taken to be unchanged, which a new `longloom evaluate` would make sure of."
+        )
+    unstyled = [name for name, own in settings if "style" not in own]
+    if 0 < len(unstyled) < len(settings):
+        found.append(
+            f"An evaluation of {', '.join(dict.fromkeys(unstyled))} does not record its style (case, spacing "
+            "and names). It is taken to be the others', which a new `longloom evaluate` would make sure of."
+        )
+    return found
+
+
 def clashes(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     """The metrics on which two evaluations' signatures would be refused."""
     return [
         metric
         for metric in one
-        if other.get(metric, one[metric]) != one[metric]
+        if not same_signature(one[metric], other.get(metric, one[metric]))
         and share_vocabulary(metric, one[metric], other[metric])
     ]
 
@@ -71,14 +117,14 @@ def common_records(evaluations: Named) -> Records:
 
 
 def common_signature(metric: str, evaluations: Named) -> str:
-    (first, found), *others = evaluations
-    signature = found.signatures[metric]
-    for name, other in others:
-        if other.signatures[metric] != signature:
+    """The fullest of their signatures. Every pair is checked, as one that says less may agree with two."""
+    signatures = [(name, found.signatures[metric]) for name, found in evaluations]
+    for (first, signature), (name, other) in combinations(signatures, 2):
+        if not same_signature(signature, other):
             second = f"another seed of '{name}'" if name == first else f"'{name}'"
             raise InputError(
                 f"The signatures of {metric} differ. '{first}' has {signature}, and {second} has "
-                f"{other.signatures[metric]}. Run `longloom evaluate` for both with the same settings, "
+                f"{other}. Run `longloom evaluate` for both with the same settings, "
                 f"or leave {metric} out of --metrics."
             )
-    return signature
+    return max((signature for _, signature in signatures), key=len)

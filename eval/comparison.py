@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from longloom.data_shards.errors import InputError, suggest
-from longloom.eval.comparability import common_records, common_signature, settings_of, share_vocabulary
+from longloom.eval.comparability import (
+    assumptions,
+    common_records,
+    common_signature,
+    settings_of,
+    share_vocabulary,
+)
 from longloom.eval.papers import PaperTable, paper_table
 from longloom.eval.report.analyses import sections
 from longloom.eval.report.notes import notes
@@ -31,10 +37,12 @@ def compare(
     if baseline not in names:
         raise InputError(f"The baseline '{baseline}' is none of the systems. {suggest(baseline, names)}")
     table = paper_table(paper) if paper else None
-    records = common_records([(entry.name, entry.findings) for entry in entries])
+    evaluations = [(entry.name, entry.findings) for entry in entries]
+    records = common_records(evaluations)
     columns = [_column(metric, systems, baseline, table) for metric in _metrics(entries, metrics)]
     comparison = Comparison(title, baseline, records, systems, columns, table)
-    comparison.notes = notes(comparison)
+    assumed = [note for column in columns for note in assumptions(column.metric, evaluations)]
+    comparison.notes = [*notes(comparison), *dict.fromkeys(assumed)]
     analyses = {system.name: [entry.analyses for entry in system.entries] for system in systems}
     comparison.sections = sections(analyses, baseline)
     return comparison
@@ -76,7 +84,7 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
         cell = cells[system.name]
         cell.is_comparable = share_vocabulary(metric, cell.signature, column.signature)
     alike = [system for system in scored if cells[system.name].is_comparable]
-    common_signature(metric, [(system.name, system.runs[0]) for system in (anchor, *alike)])
+    common_signature(metric, [(system.name, run) for system in (anchor, *alike) for run in system.runs])
     for system in scored:
         cell = cells[system.name]
         cell.missing = _why_missing(metric, system)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _WARNINGS = {
     "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, which flatters bpb.",
+    "truncated_prompts": "%d prompt(s) overflow the model's window, so it read only their end.",
     **{f"cut_for_{name}": f"The {name} judge read only the start of %d text(s)." for name in ASPECTS},
 }
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from longloom.data_shards.corpus import Record
 from longloom.data_shards.perturbations import shuffled
 from longloom.data_shards.stream import Draw
-from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.teacher import load_teacher, teacher_identity
 from longloom.eval.findings import digest
 from longloom.eval.metrics import heads
 from longloom.eval.metrics.families import Rows
@@ -29,6 +29,7 @@ class Measured:
 
     record: Record
     truncated: bool
+    prompt_cut: bool
     loss: tuple[float, int] | None = None
     similarity: heads.Scored | None = None
     order: heads.Scored | None = None
@@ -42,7 +43,10 @@ def read_references(
 ) -> list[Measured]:
     records = [draw.entry.record for draw in draws]
     stories = [teller.layout.story(record["prompt"], record["sentences"]) for record in records]
-    found = [Measured(record, story.truncated) for record, story in zip(records, stories, strict=True)]
+    found = [
+        Measured(record, story.truncated, story.prompt_cut)
+        for record, story in zip(records, stories, strict=True)
+    ]
     if {"ppl", "bpb", "similarity-r"} & set(metrics):
         for measured, story, states in zip(found, stories, teller.states(stories), strict=True):
             if "ppl" in metrics or "bpb" in metrics:
@@ -85,6 +89,9 @@ def model_scores(
     teller: Storyteller, found: Sequence[Measured], metrics: Sequence[str], teacher: str
 ) -> Scores:
     counts = {"texts": len(found), "truncated_references": sum(m.truncated for m in found)}
+    # A plan can push a prompt out of the window, so the story that was written counts too.
+    if cut := sum(m.prompt_cut or bool(m.written and m.written.prompt_cut) for m in found):
+        counts["truncated_prompts"] = cut
     scores = Scores({}, {}, counts)
     limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}"
     if "ppl" in metrics:
@@ -94,15 +101,19 @@ def model_scores(
         counts["scored_tokens"] = sum(tokens for _, tokens in losses)
     if "bpb" in metrics:
         _add_bits_per_byte(scores, found, teller.precision)
-    for name, rows_of, texts, settings in (
-        ("similarity-r", heads.correlation_rows, [m.similarity for m in found], f"teacher:{teacher}"),
-        ("order-auc", heads.auc_rows, [m.order for m in found], "texts:shuffled"),
-    ):
-        if scored := [text for text in texts if text is not None]:
-            reason = "" if heads.varies(scored, 1) else _TOO_FEW_PAIRS
-            scores.measure(name, rows_of(scored), f"{settings}|{limit}", reason=reason)
-            counts["sentence_pairs"] = sum(text.shape[1] for text in scored)
+    if "similarity-r" in metrics:
+        alike = [m.similarity for m in found if m.similarity is not None]
+        settings = f"teacher:{teacher_identity(teacher)}|{limit}"
+        _add_head(scores, "similarity-r", alike, heads.correlation_rows(alike), settings)
+    if "order-auc" in metrics:
+        ordered = [m.order for m in found if m.order is not None]
+        _add_head(scores, "order-auc", ordered, heads.auc_rows(ordered), f"texts:shuffled|{limit}")
     return scores
+
+
+def _add_head(scores: Scores, name: str, texts: Sequence[heads.Scored], rows: Rows, settings: str) -> None:
+    scores.measure(name, rows, settings, reason="" if heads.varies(texts, 1) else _TOO_FEW_PAIRS)
+    scores.counts["sentence_pairs"] = sum(text.shape[1] for text in texts)
 
 
 def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], precision: str) -> None:

@@ -11,6 +11,7 @@ from longloom.eval.metrics.lexical_repetition import ORDER
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.scoring import Scores, score_texts
+from longloom.eval.styles import style_of
 from longloom.eval.translation_scoring import TRANSLATION_METRICS, score_translations
 from longloom.trainer.recipe import ASPECTS
 
@@ -39,8 +40,10 @@ def recover_scores(stored: "Findings") -> Scores:
 def _score_samples(stored: "Findings") -> Scores:
     samples = stored.samples
     if names := [name for name in stored.metrics if re.fullmatch("(b|lr|d)-[0-9]+", name)]:
-        references = [[story["reference"]] for story in samples]
-        return score_texts([story["text"] for story in samples], names, references=references)
+        texts, references = ([story[key] for story in samples] for key in ("text", "reference"))
+        # They were scored as they stood.
+        style = style_of(references)
+        return score_texts(texts, names, references=[[own] for own in references], written_in=style)
     if names := [name for name in stored.metrics if name in TRANSLATION_METRICS]:
         tokenizer = re.search(r"\|tok:(zh|ja|ko)", "".join(stored.signatures.values()))
         with suppress(InputError):  # The language's tokeniser is an extra, which may be missing here.
@@ -48,7 +51,7 @@ def _score_samples(stored: "Findings") -> Scores:
                 [document["translation"] for document in samples],
                 [[document["target"], *document.get("references", ())] for document in samples],
                 names,
-                language=tokenizer[1] if tokenizer else "",
+                language=tokenizer[1] if tokenizer else "en",
                 intervals=False,
             )
     return Scores({}, {}, {})

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 
+from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
+from longloom.data_shards.sentences import SPLITTER, split_sentences
+from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher, teacher_identity
+from longloom.eval import styles
 from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
 from longloom.eval.metrics.families import Rows, family_of, measured_texts, why_missing
-from longloom.eval.metrics.judged import Verdict, judge_signatures, judge_texts, rows_of
+from longloom.eval.metrics.judged import Verdict, judge_signatures, judge_texts, known_texts, rows_of
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
 from longloom.trainer.recipe import ASPECTS, Judges
@@ -53,9 +56,6 @@ class Scores:
         self.metrics[name], self.statistics[name] = value, rows
         if interval and (bounds := interval_between_texts(name, [value], [rows])):
             self.intervals[name] = bounds
-
-    def add(self, name: str, value: float, rows: Rows, settings: str) -> None:
-        self.measure(name, rows, settings)
 
 
 def metric_names(names: Sequence[str]) -> list[str]:
@@ -113,11 +113,13 @@ def score_texts(
     device: str | None = None,
     judges: Judges | None = None,
     judged: Mapping[str, Sequence[Verdict]] | None = None,
+    written_in: Conventions | None = None,
 ) -> Scores:
     """Score texts, given without their prompts. `references[i]` holds all the references of `texts[i]`.
 
     Only B-n reads the references, and only SR-n and the judges the prompts.
-    `judged` holds the result of `judge_texts`, for a caller that has it already.
+    `judged` holds the result of `judge_texts`, for a caller that has it already. Texts and references
+    are brought into one style. That of the texts is detected, unless `written_in` gives it.
     """
     names = check_metrics(metrics)
     for kind, given in (("references", references), ("prompts", prompts)):
@@ -130,17 +132,27 @@ def score_texts(
     signatures = judge_signatures(names, judges)
 
     pairs = max((_parse(name)[1] for name in names if needs_teacher(name)), default=0)
-    scorer = _Scorer(texts, references or (), prompts or [""] * len(texts), teacher, device, pairs)
+    prompts = prompts or [""] * len(texts)
+    stories = styles.in_one_style(texts, references or (), prompts, written_in)
+    scorer = _Scorer(stories, teacher, device, pairs)
     families = {"b": scorer.bleu, "lr": scorer.lexical, "sr": scorer.semantic, "d": scorer.distinct}
     scores = Scores({}, {}, scorer.counts())
+    known: dict[str, list[int]] = {}
     if judged is None:
-        judged = judge_texts(names, judges, scorer.prompts, texts, device)
+        judged = judge_texts(names, judges, prompts, texts, device)
+        known = known_texts(names, judges, prompts, texts)
     for name in names:
         if name in signatures:
             rows = rows_of(name, texts, judged[name], signatures[name])
             if cut := sum(verdict.truncated for verdict in judged[name]):
                 scores.counts[f"cut_for_{name}"] = cut
-            scores.measure(name, rows, f"{signatures[name]}|{scorer.prompted}")
+            reason = ""
+            if known.get(name):
+                scores.counts[f"trained_on_by_{name}"] = len(known[name])
+                reason = "The judge was trained on these texts, or on near-copies of them."
+                for index in known[name]:
+                    rows[index] = [0.0, 0]
+            scores.measure(name, rows, f"{signatures[name]}|{scorer.prompted}", reason=reason)
         else:
             family, n = _parse(name)
             scores.measure(name, *families[family](n))
@@ -165,42 +177,44 @@ def _check_references(references: Sequence[Sequence[str]] | None) -> None:
 class _Scorer:
     """Holds what several metrics share. A family's method returns its rows and its settings."""
 
-    texts: Sequence[str]
-    references: Sequence[Sequence[str]]
-    prompts: Sequence[str]
+    stories: styles.Styled
     teacher: str
     device: str | None
     pairs: int  # The largest n of any SR-n, so that the teacher runs once.
 
-    _TOKEN_SETTINGS = f"tokenizer:{TOKENIZER}|case:kept|prompts:no"
+    @property
+    def style(self) -> str:
+        return f"style:{styles.style_name(self.stories.style)}"
+
+    @property
+    def token_settings(self) -> str:
+        return f"tokenizer:{TOKENIZER}|case:kept|{self.style}|prompts:no"
 
     @cached_property
     def tokens(self) -> list[list[str]]:
-        return [tokenize(text) for text in self.texts]
+        return [tokenize(text) for text in self.stories.texts]
 
     @cached_property
     def reference_tokens(self) -> list[list[list[str]]]:
-        return [[tokenize(reference) for reference in own] for own in self.references]
+        return [[tokenize(reference) for reference in own] for own in self.stories.references]
 
     @cached_property
     def cosines(self) -> list[list[float]]:
-        from longloom.data_shards.sentences import split_sentences
-
-        # Split apart, because a prompt need not end in a full stop.
-        stories = [
-            [*split_sentences(prompt), *split_sentences(text)]
-            for prompt, text in zip(self.prompts, self.texts, strict=True)
-        ]
+        stories = []
+        for prompt, text in zip(self.stories.prompts, self.stories.texts, strict=True):
+            # Split apart, because a prompt need not end in a full stop.
+            stories.append([*split_sentences(prompt), *split_sentences(text)])
+            semantic_repetition.check_length(len(stories), stories[-1])
         embed = load_teacher(self.teacher, self.device).embed
         return list(semantic_repetition.largest_cosines(stories, embed, self.pairs))
 
     @property
     def prompted(self) -> str:
-        return "prompts:yes" if any(prompt.strip() for prompt in self.prompts) else "prompts:no"
+        return "prompts:yes" if any(prompt.strip() for prompt in self.stories.prompts) else "prompts:no"
 
     def counts(self) -> dict[str, int]:
         counts = {
-            "texts": len(self.texts),
+            "texts": len(self.stories.texts),
             "empty": sum(not tokens for tokens in self.tokens),
             "under_four_tokens": sum(len(tokens) < 4 for tokens in self.tokens),
         }
@@ -211,23 +225,24 @@ class _Scorer:
     def bleu(self, n: int) -> tuple[Rows, str]:
         examples = zip(self.tokens, self.reference_tokens, strict=True)
         overlaps = [bleu.overlap(text, references, n) for text, references in examples]
-        sizes = sorted({len(own) for own in self.references}) or [0]
+        sizes = sorted({len(own) for own in self.stories.references}) or [0]
         each = str(sizes[0]) if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
-        settings = f"references:{each}|smoothing:none|{self._TOKEN_SETTINGS}"
+        settings = f"references:{each}|smoothing:none|{self.token_settings}"
         return [text.row for text in overlaps], settings
 
     def lexical(self, n: int) -> tuple[Rows, str]:
         occurrences = [lexical_repetition.most_occurrences(text) for text in self.tokens]
         rows = lexical_repetition.rows(occurrences, n)
-        return rows, f"ngram:{lexical_repetition.ORDER}|{self._TOKEN_SETTINGS}"
+        return rows, f"ngram:{lexical_repetition.ORDER}|{self.token_settings}"
 
     def distinct(self, n: int) -> tuple[Rows, str]:
         ngrams = [count_ngrams(text, n) for text in self.tokens]
-        settings = f"texts:{len(self.texts)}|{self._TOKEN_SETTINGS}"
+        settings = f"texts:{len(self.stories.texts)}|{self.token_settings}"
         return distinct.rows(ngrams), settings
 
     def semantic(self, n: int) -> tuple[Rows, str]:
-        from longloom.data_shards.sentences import SPLITTER
-
         rows = semantic_repetition.rows(self.cosines, n)
-        return rows, f"teacher:{self.teacher}|splitter:{SPLITTER}|{self.prompted}"
+        return (
+            rows,
+            f"teacher:{teacher_identity(self.teacher)}|splitter:{SPLITTER}|{self.style}|{self.prompted}",
+        )

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev, variance
 
-import numpy as np
 from scipy.special import stdtr
 
 from longloom.data_shards.errors import InputError
-from longloom.eval.bootstrap import Gap
+from longloom.eval.bootstrap import ROUNDING, Gap, least_p
 from longloom.eval.findings import Findings
 from longloom.eval.jackknife import Jackknife, critical_t, interval_between_texts
 from longloom.eval.metrics.families import Rows, distinct_order, family_of, measured_texts
 from longloom.eval.permutation import permutation_variance
-
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -74,10 +71,10 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
         tests += _between_seeds(values, (ours, theirs), paired, texts)
 
     reach = max(critical_t(freedom) * math.sqrt(spread) for spread, freedom in tests)
-    if abs(difference) < _ROUNDING:
+    if abs(difference) < ROUNDING:
         return Gap(difference, difference - reach, difference + reach, 1.0)
     ps = [2 * stdtr(freedom, -abs(difference) / math.sqrt(spread)) for spread, freedom in tests if spread]
-    p = float(max(*ps, _least_p(*sides), sys.float_info.min))
+    p = float(max(*ps, least_p(*sides), sys.float_info.min))
     if p > 0.05:  # Also where too few texts differ, the interval must not claim more than p does.
         reach = max(reach, abs(difference))
     return Gap(difference, difference - reach, difference + reach, p)
@@ -107,16 +104,9 @@ def _between_seeds(
     ]
     noise = sum(weight * side.noise for weight, (_, side) in zip(weights, several, strict=True))
     parts.append((max(0.0, paired - noise), texts - 1))
-    if (total := sum(part for part, _ in parts)) < _ROUNDING**2:
+    if (total := sum(part for part, _ in parts)) < ROUNDING**2:
         return []
     return [(total, total**2 / sum(part**2 / freedom for part, freedom in parts))]  # Satterthwaite's.
-
-
-def _least_p(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
-    """The chance that all the texts on which two equal systems differ favour the same one."""
-    first, second = np.array(ours).mean(0), np.array(theirs).mean(0)
-    differing = np.count_nonzero((abs(first - second) > _ROUNDING * abs(second)).any(axis=1))
-    return min(1.0, 2 * 0.5 ** int(differing))
 
 
 def _values(metric: str, runs: Sequence[Findings]) -> list[float]:

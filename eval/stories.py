@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import torch
 
+from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import model_identity
 from longloom.data_shards.locations import absolute
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher
@@ -16,12 +18,14 @@ from longloom.eval.metrics.judged import Verdict, check_judges, judge_signatures
 from longloom.eval.model_metrics import Measured, model_scores, read_references
 from longloom.eval.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
+from longloom.eval.styles import style_name, style_of
 from longloom.trainer.decoding.storyteller import Storyteller
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.models.backbone import open_backbone
-from longloom.trainer.models.card import StoryCard, find_model
+from longloom.trainer.models.card import StoryCard, find_model, locate_model
 from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.models.int8 import check_int8
+from longloom.trainer.overlap import check_held_out
 from longloom.trainer.recipe import (
     ASPECTS,
     HINT,
@@ -53,7 +57,7 @@ class StoryRequest(Request):
         return "sampling", "teacher"
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | _judge_settings(self.metrics, self.judges)
+        return super().settings() | _model_settings(self.metrics, self.teacher, self.judges)
 
     def changed(self, options: Mapping[str, Any]) -> Self:
         """The teacher is fetched now if a metric needs it, and the judges are checked."""
@@ -103,10 +107,10 @@ def _check_task(task: str, metrics: Sequence[str]) -> None:
         )
 
 
-def _judge_settings(metrics: Sequence[str], judges: Judges) -> dict[str, Any]:
-    """A judge is known by its signature, wherever it lies, and only if a metric uses it."""
+def _model_settings(metrics: Sequence[str], teacher: str, judges: Judges) -> dict[str, Any]:
+    """The teacher and the judges are known by what they hold, and a judge only if a metric uses it."""
     signatures = judge_signatures(metrics, judges)
-    return {"judges": signatures} if signatures else {}
+    return {"teacher": model_identity(teacher)} | ({"judges": signatures} if signatures else {})
 
 
 class StoryEvaluator:
@@ -123,7 +127,7 @@ class StoryEvaluator:
         found = read_references(teller, draws, request.metrics, request.teacher)
         if request.text_metrics:
             prompts = [measured.record["prompt"] for measured in found]
-            written = teller.sample(prompts, indices, request.sampling)
+            written = teller.sample(self._in_own_style(prompts), indices, request.sampling)
             texts = [story.text for story in written]
             judged = judge_texts(request.metrics, request.judges, prompts, texts, str(teller.device))
             for index, measured in enumerate(found):
@@ -131,20 +135,43 @@ class StoryEvaluator:
                 measured.judged = {name: values[index] for name, values in judged.items()}
         return found
 
+    def _in_own_style(self, prompts: list[str]) -> list[str]:
+        """As `generate` would give them to the model."""
+        own, theirs = self._teller.card.conventions, self.request.corpus.conventions
+        if style_name(own) == style_name(theirs):
+            return prompts
+        return [own.apply(theirs.undo(prompt, {}))[0] for prompt in prompts]
+
     def summarise(self, found: Sequence[Measured]) -> Findings:
         request, teller = self.request, self._teller
         findings = Findings(request.step, request.settings() | {"precision": teller.precision})
         findings.test_set = _test_set([m.record for m in found])
         findings.add(model_scores(teller, found, request.metrics, request.teacher))
         if written := [m.written for m in found if m.written]:
-            findings.samples = [_sample(m.record, w.sentences) for m, w in zip(found, written, strict=True)]
+            findings.samples = [
+                _sample(measured.record, story.sentences) | {"stopped_at_limit": not story.finished}
+                for measured, story in zip(found, written, strict=True)
+            ]
             judged = {name: [m.judged[name] for m in found] for name in found[0].judged}
             _score_samples(
-                findings, request.text_metrics, request.teacher, request.judges, teller.device, judged
+                findings,
+                request.text_metrics,
+                request.teacher,
+                request.judges,
+                teller.device,
+                judged,
+                self._written_in(findings),
             )
             findings.counts["stopped_at_limit"] = sum(not story.finished for story in written)
         findings.metrics = {name: findings.metrics[name] for name in request.metrics}
         return findings
+
+    def _written_in(self, findings: Findings) -> Conventions:
+        """The model's style is known. Detecting it in a poor model's texts would go wrong."""
+        own = self._teller.card.conventions
+        if style_name(own) != style_name(self.request.corpus.conventions):
+            return own
+        return style_of([story["reference"] for story in findings.samples])
 
 
 def score_references(
@@ -166,10 +193,16 @@ def score_references(
     held_out = HeldOut(corpus, split, limit)
     records = [held_out[index].entry.record for index in range(len(held_out))]
     settings = {"corpus": corpus.fingerprint, "split": split, "records": len(records), "metrics": names}
-    findings = Findings(0, settings | {"teacher": teacher} | _judge_settings(names, judges))
+    findings = Findings(0, settings | _model_settings(names, teacher, judges))
     findings.samples = [_sample(record, record["sentences"]) for record in records]
     findings.test_set = _test_set(records)
-    _score_samples(findings, names, teacher, judges, choose_device(device))
+    for aspect, path in check_judges(names, judges).items():
+        overlap = check_held_out(locate_model(path), corpus, split, limit)
+        findings.counts |= {f"{key}_by_{aspect}": count for key, count in overlap.counts().items()}
+    place = choose_device(device)
+    prompts, texts = ([story[key] for story in findings.samples] for key in ("prompt", "text"))
+    judged = judge_texts(names, judges, prompts, texts, str(place))
+    _score_samples(findings, names, teacher, judges, place, judged)
     return findings
 
 
@@ -188,7 +221,8 @@ def _score_samples(
     teacher: str,
     judges: Judges,
     device: torch.device,
-    judged: Mapping[str, Sequence[Verdict]] | None = None,
+    judged: Mapping[str, Sequence[Verdict]],
+    written_in: Conventions | None = None,
 ) -> None:
     scores = score_texts(
         [story["text"] for story in findings.samples],
@@ -199,5 +233,6 @@ def _score_samples(
         device=str(device),
         judges=judges,
         judged=judged,
+        written_in=written_in,
     )
     findings.add(scores)

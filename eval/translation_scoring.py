@@ -1,10 +1,12 @@
 """The metrics of translations, by name, with signatures, intervals and the gaps between two systems."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 from itertools import chain
 
+from longloom.data_shards.accents import has_split_accents, join_accents
 from longloom.data_shards.errors import InputError
 from longloom.eval.bootstrap import Gap, paired_gap
 from longloom.eval.metrics import sacre
@@ -55,14 +57,13 @@ def score_translations(
 ) -> Scores:
     """Score documents. `references[d][r]` is reference r of document d, and has as many sentences.
 
-    `language` is the target's, and chooses BLEU's tokeniser. The intervals resample documents, so one
-    document alone has none. The counts are `documents`, `segments`, `empty` and `empty_references`.
+    `language` is the target's, and chooses BLEU's tokeniser. Without it, the references' script does. The
+    intervals resample documents, so one document alone has none.
+    The counts are `documents`, `segments`, `empty` and `empty_references`.
     """
     names = check_translation_metrics(metrics)
-    tallies = _tallies(documents, references, names, language)
-    if "repeated-ngrams" in names:
-        pooled = [list(chain.from_iterable(own)) for own in references]
-        tallies[REFERENCE_REPEATS] = repeated_ngrams(pooled, *sacre.tokenizer(language))
+    measured = [*names, REFERENCE_REPEATS] if "repeated-ngrams" in names else names
+    tallies = _tallies(documents, references, measured, language)
     counts = {
         "documents": len(documents),
         "segments": sum(map(len, documents)),
@@ -107,7 +108,12 @@ def _tallies(
     _check_shapes(documents, references)
     # A document without sentences has nothing to count, and would only thin out the resamples.
     references = [own for document, own in zip(documents, references, strict=True) if document]
-    documents = [document for document in documents if document]
+    pooled = [list(chain.from_iterable(own)) for own in references]
+    # The signature follows the references alone, so that it is the same for every system.
+    form = "|norm:nfc" if any(map(has_split_accents, chain.from_iterable(pooled))) else ""
+    documents = [_joined(document) for document in documents if document]
+    references = [[_joined(reference) for reference in own] for own in references]
+    language = language or sacre.language_by_script(list(chain.from_iterable(pooled)))
     bleu = cache(lambda: sacre.bleu(documents, references, language))
     families: dict[str, Callable[[], Tally]] = {
         "bleu": bleu,
@@ -115,8 +121,15 @@ def _tallies(
         "chrf": lambda: sacre.chrf(documents, references),
         "length-ratio": lambda: sacre.length_ratio(bleu()),
         "repeated-ngrams": lambda: repeated_ngrams(documents, *sacre.tokenizer(language)),
+        REFERENCE_REPEATS: lambda: repeated_ngrams(map(_joined, pooled), *sacre.tokenizer(language)),
     }
-    return {name: families[name]() for name in names}
+    tallies = {name: families[name]() for name in names}
+    return {name: replace(tally, settings=tally.settings + form) for name, tally in tallies.items()}
+
+
+def _joined(sentences: Sentences) -> list[str]:
+    """An accent saved apart from its letter would match nothing. Other text stays as sacreBLEU reads it."""
+    return [join_accents(sentence) if has_split_accents(sentence) else sentence for sentence in sentences]
 
 
 def _check_shapes(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]) -> None:

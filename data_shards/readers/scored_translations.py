@@ -9,11 +9,7 @@ from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.readers.documents import Document, Role, Side, detect_format, read_sides
 from longloom.data_shards.readers.marks import check_marks
 from longloom.data_shards.readers.matching import Text, match, union
-from longloom.data_shards.readers.translation_json import (
-    holds_references,
-    holds_translations,
-    read_json_sides,
-)
+from longloom.data_shards.readers.translation_json import holds_references, read_json_sides
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +32,6 @@ class ScoredTranslations:
     references: list[list[list[str]]]
     marked: bool
     language: str
-
-
-def is_translation_file(path: Path, format: str | None, encoding: str | None) -> bool:
-    """Whether the file can only hold translations. Plain lines could be stories as well."""
-    if format is None and not path.is_file():
-        return False
-    format = format or detect_format(path, encoding)
-    return format in ("sgml", "xml") or (
-        format == "jsonl" and path.is_file() and holds_translations(path, encoding)
-    )
 
 
 def read_scored_translations(

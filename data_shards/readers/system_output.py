@@ -15,15 +15,17 @@ log = logging.getLogger(__name__)
 # Published outputs do word a few prompts differently from their references (17 of 800 in one set), whereas
 # files that are out of step disagree nearly everywhere after the slip.
 _TOLERATED_SHARE_OF_OTHER_PROMPTS = 0.05
-_CURLY_FORMS = {"'": "‘’", '"': "“”"}
 
 
 @dataclass(frozen=True)
 class SystemOutput:
+    path: Path
     texts: list[str]
     references: list[tuple[str, ...]] | None
     prompts: list[str] | None
     other_prompts: int  # Texts whose prompt is not the same in every file.
+    baseline: list[str] | None
+    baseline_prompts: list[str] | None
 
 
 def read_system_output(
@@ -31,13 +33,15 @@ def read_system_output(
     references: Sequence[Source] = (),
     prompts: Source | None = None,
     *,
+    baseline: Source | None = None,
     allow_other_prompts: bool = False,
 ) -> SystemOutput:
     """Read files whose n-th entries belong together, and refuse them if they are out of step."""
     entries = read_entries(generations)
     reference_files = [(source.path, read_entries(source)) for source in references]
     prompt_files = [(prompts.path, read_entries(prompts, as_prompts=True))] if prompts else []
-    files = [(generations.path, entries), *prompt_files, *reference_files]
+    baseline_files = [(baseline.path, read_entries(baseline))] if baseline else []
+    files = [(generations.path, entries), *prompt_files, *reference_files, *baseline_files]
     _drop_unpaired_empty_ends([own for _, own in files])
     for path, others in files[1:]:
         _check_lengths(generations.path, entries, path, others)
@@ -50,14 +54,23 @@ def read_system_output(
     differing: set[int] = set()
     for other in prompted[1:]:
         differing |= _compare_prompts(*prompted[0], *other, allowed=allow_other_prompts)
-    # The first file that has a text's prompt gives it, so a system's own wording comes first.
-    rows = zip(*(file_entries for _, file_entries in prompted), strict=True)
-    chosen = [next((entry.prompt for entry in row if entry.prompt is not None), "") for row in rows]
-    texts = [entry.text for entry in entries]
-    gathered = _gather_references(generations.path, entries, reference_files)
-    if gathered:
-        _warn_of_other_quotes(texts, [reference for own in gathered for reference in own])
-    return SystemOutput(texts, gathered, chosen or None, len(differing))
+    given = [own for _, own in prompted]
+    others = baseline_files[0][1] if baseline_files else None
+    return SystemOutput(
+        path=generations.path,
+        texts=[entry.text for entry in entries],
+        references=_gather_references(generations.path, entries, reference_files),
+        prompts=_first_prompts(given) if given else None,
+        other_prompts=len(differing),
+        baseline=[entry.text for entry in others] if others else None,
+        baseline_prompts=_first_prompts([others, *given]) if others and given else None,
+    )
+
+
+def _first_prompts(files: Sequence[Sequence[Entry]]) -> list[str]:
+    """The first file that has a text's prompt gives it, so a system's own wording comes first."""
+    rows = zip(*files, strict=True)
+    return [next((entry.prompt for entry in row if entry.prompt is not None), "") for row in rows]
 
 
 def _is_empty(entry: Entry) -> bool:
@@ -140,20 +153,3 @@ def _warn_of_empty_references(path: Path, lines: Sequence[int]) -> None:
         log.warning(
             f"{path} has empty references, which match nothing: {len(lines)}, first on line {lines[0]}."
         )
-
-
-def _warn_of_other_quotes(texts: Sequence[str], references: Sequence[str]) -> None:
-    for mark in _CURLY_FORMS:
-        ours, theirs = _usual_form(mark, texts), _usual_form(mark, references)
-        if ours and theirs and ours != theirs:
-            log.warning(
-                f"The texts have {ours} quotes or apostrophes where the references have {theirs} ones. "
-                "These do not match, which lowers B-n. Save both with the same kind."
-            )
-            return
-
-
-def _usual_form(mark: str, texts: Sequence[str]) -> str | None:
-    curly = sum(text.count(form) for text in texts for form in _CURLY_FORMS[mark])
-    straight = sum(text.count(mark) for text in texts)
-    return "curly" if curly > straight else "straight" if straight else None

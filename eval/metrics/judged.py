@@ -1,11 +1,16 @@
 """Relatedness and Order: the mean probability that a trained judge gives to a text being human."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
 
 from longloom.data_shards.errors import InputError, RunError
+from longloom.data_shards.sentences import split_sentences
 from longloom.eval.metrics.families import Rows
 from longloom.trainer.recipe import ASPECTS, Judges
+
+if TYPE_CHECKING:
+    from longloom.eval.judges import Judge
 
 
 class Verdict(NamedTuple):
@@ -48,7 +53,41 @@ def judge_texts(
         return {}
     from longloom.eval.judges import load_judge
 
-    return {name: load_judge(path, name, device).verdicts(prompts, texts) for name, path in paths.items()}
+    return {name: _read_whole(load_judge(path, name, device), prompts, texts) for name, path in paths.items()}
+
+
+def known_texts(
+    metrics: Sequence[str], judges: Judges | None, prompts: Sequence[str], texts: Sequence[str]
+) -> dict[str, list[int]]:
+    """For each judge, the indices of the texts that it was trained on, and so has learnt to call human."""
+    paths = check_judges(metrics, judges)
+    if not paths:
+        return {}
+    from longloom.trainer.models.card import locate_model
+    from longloom.trainer.trained_on import TrainedOn
+
+    records = [{"prompt": prompt, "sentences": [text]} for prompt, text in zip(prompts, texts, strict=True)]
+    return {name: TrainedOn.read(locate_model(path)).find(records) for name, path in paths.items()}
+
+
+def _read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
+    """A text that overflows the judge's window gets the mean of its two halves, weighted by their lengths.
+
+    Its start alone would flatter a system that goes astray later. Only a single sentence is ever cut.
+    """
+    verdicts = judge.verdicts(prompts, texts)
+    for index, verdict in enumerate(verdicts):
+        sentences = split_sentences(texts[index]) if verdict.truncated else []
+        if len(sentences) < 2:
+            continue
+        middle = len(sentences) // 2
+        halves = [" ".join(sentences[:middle]), " ".join(sentences[middle:])]
+        # Straight after the prompt, the second half would itself be out of order.
+        lead_in = sentences[middle - 1] if judge.card.aspect == "order" else prompts[index]
+        parts = _read_whole(judge, [prompts[index], lead_in], halves)
+        probability = fmean([part.probability for part in parts], [len(half) for half in halves])
+        verdicts[index] = Verdict(probability, any(part.truncated for part in parts), verdict.signature)
+    return verdicts
 
 
 def rows_of(name: str, texts: Sequence[str], verdicts: Sequence[Verdict], signature: str) -> Rows:

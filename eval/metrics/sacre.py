@@ -22,6 +22,9 @@ _CODES = {
     **dict.fromkeys(("jpn", "japanese"), "ja"),
     **dict.fromkeys(("kor", "korean"), "ko"),
 }
+# Japanese that nobody has named is read by character, which needs no MeCab. Its kana tell it from Chinese.
+_BY_CHARACTER = "characters"
+_UNSPACED_SCRIPTS = {_BY_CHARACTER: re.compile("[\u3040-\u30ff]"), "zh": re.compile("[\u4e00-\u9fff]")}
 # sacreBLEU holds the n-grams of all the references that it is given, and one document may be a whole file.
 _SEGMENTS_AT_ONCE = 256
 
@@ -78,9 +81,20 @@ def tokenizer(language: str) -> tuple[Callable[[str], str], str]:
     return metric.tokenizer, metric.tokenizer_signature
 
 
+def language_by_script(references: Sequence[str]) -> str:
+    """For Chinese or Japanese, where the usual tokeniser would take whole clauses for words. Else ""."""
+    filled = [reference for reference in references if reference.strip()]
+    for language, script in _UNSPACED_SCRIPTS.items():
+        if 2 * sum(bool(script.search(reference)) for reference in filled) > len(filled):
+            return language
+    return ""
+
+
 def _bleu_metric(language: str) -> "BLEU":
     from sacrebleu.metrics import BLEU
 
+    if language == _BY_CHARACTER:
+        return BLEU(tokenize="char", force=True)
     code = re.split("[-_]", language.strip().lower())[0]
     code = _CODES.get(code, code)
     try:

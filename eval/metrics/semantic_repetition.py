@@ -6,26 +6,56 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from longloom.data_shards.errors import InputError
+
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
+MOST_SENTENCES = 20_000
+"""In one text. Every pair of them is compared, so the time grows with their square."""
+
 # Enough to fill the teacher's batches, without holding a whole test set's embeddings.
-_TEXTS_AT_ONCE = 512
+_SENTENCES_AT_ONCE = 4096
+_COSINES_AT_ONCE = 2**20
+
+
+def check_length(number: int, sentences: Sequence[str]) -> None:
+    if len(sentences) > MOST_SENTENCES:
+        raise InputError(
+            f"Text {number} has {len(sentences):,} sentences, and SR-n compares every pair of at most "
+            f"{MOST_SENTENCES:,}. Give one story on each line, or drop sr-N from the metrics."
+        )
 
 
 def largest_cosines(texts: Sequence[Sequence[str]], embed: Embed, keep: int) -> Iterator[list[float]]:
     """For each text, given as sentences, the `keep` largest cosines of its pairs i < j, largest first."""
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        chunk = texts[start : start + _TEXTS_AT_ONCE]
+    for chunk in _chunks(texts):
         sentences = list(dict.fromkeys(sentence for text in chunk if len(text) > 1 for sentence in text))
         vectors = dict(zip(sentences, embed(sentences), strict=True)) if sentences else {}
         for text in chunk:
-            if len(text) < 2:
-                yield []
-                continue
-            matrix = np.stack([vectors[sentence] for sentence in text])
-            cosines = (matrix @ matrix.T)[np.triu_indices(len(text), k=1)]
-            # Rounding takes a repeated sentence's cosine just past 1.
-            yield np.sort(cosines.clip(-1, 1))[::-1][:keep].tolist()
+            yield _largest(np.stack([vectors[sentence] for sentence in text]), keep) if len(text) > 1 else []
+
+
+def _chunks(texts: Sequence[Sequence[str]]) -> Iterator[Sequence[Sequence[str]]]:
+    start = sentences = 0
+    for end, text in enumerate(texts, 1):
+        sentences += len(text)
+        if sentences >= _SENTENCES_AT_ONCE or end == len(texts):
+            yield texts[start:end]
+            start, sentences = end, 0
+
+
+def _largest(vectors: NDArray[np.float32], keep: int) -> list[float]:
+    """A few rows of the matrix of cosines at a time, so that memory does not grow with its size."""
+    largest = np.empty(0, vectors.dtype)
+    step = max(1, _COSINES_AT_ONCE // len(vectors))
+    for start in range(0, len(vectors), step):
+        block = vectors[start : start + step] @ vectors[start:].T
+        is_later = ~np.tri(*block.shape, dtype=bool)
+        largest = np.concatenate([largest, block[is_later]])
+        if len(largest) > keep:
+            largest = np.partition(largest, -keep)[-keep:]
+    # Rounding takes a repeated sentence's cosine just past 1.
+    return np.sort(largest.clip(-1, 1))[::-1].tolist()
 
 
 def rows(cosines_by_text: Sequence[Sequence[float]], n: int) -> list[list[float]]:

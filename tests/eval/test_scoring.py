@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sentences import SPLITTER
-from longloom.data_shards.teacher import DEFAULT_TEACHER
+from longloom.data_shards.teacher import DEFAULT_TEACHER, teacher_identity
 from longloom.eval.scoring import check_metrics, score_texts
 
 LEXICAL = ["b-1", "b-2", "lr-2", "d-4"]
@@ -60,12 +60,13 @@ def test_only_semantic_repetition_reads_the_prompt():
     prompted = score_texts(texts, metrics, prompts=["We sailed home today."], **options)
     assert prompted.metrics["sr-1"] == pytest.approx(1, abs=1e-5)
     assert [name for name in metrics if bare.metrics[name] != prompted.metrics[name]] == ["sr-1"]
-    assert bare.signatures["sr-1"] == f"sr-1|teacher:{DEFAULT_TEACHER}|splitter:{SPLITTER}|prompts:no"
+    teacher = teacher_identity(DEFAULT_TEACHER)
+    assert bare.signatures["sr-1"] == f"sr-1|teacher:{teacher}|splitter:{SPLITTER}|style:prose|prompts:no"
     assert prompted.signatures["sr-1"].endswith("|prompts:yes")
 
 
 def test_signatures_hold_what_changes_a_score():
-    tokens = "tokenizer:wordpunct+placeholders|case:kept|prompts:no"
+    tokens = "tokenizer:wordpunct+placeholders|case:kept|style:prose|prompts:no"
     assert score_texts(["a", "b"], ["b-2", "lr-5", "d-4"], references=[["a"], ["b", "c"]]).signatures == {
         "b-2": f"b-2|references:1-2|smoothing:none|{tokens}",
         "lr-5": f"lr-5|ngram:4|{tokens}",

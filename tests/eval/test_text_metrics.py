@@ -76,7 +76,7 @@ def test_distinct_pools_the_texts_but_never_crosses_them():
 
 
 def test_semantic_repetition_by_hand(monkeypatch):
-    monkeypatch.setattr(semantic_repetition, "_TEXTS_AT_ONCE", 2)
+    monkeypatch.setattr(semantic_repetition, "_SENTENCES_AT_ONCE", 4)
     vectors = {"east": (1, 0), "north": (0, 1), "between": (0.6, 0.8), "west": (-1, 0)}
 
     def embed(sentences):

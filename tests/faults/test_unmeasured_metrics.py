@@ -161,3 +161,22 @@ def test_the_interval_of_an_unknown_figure_has_no_bounds():
     expected = stats.ttest_1samp(values, 0).confidence_interval()
     found = interval_between_texts("length", [30.0], [[[value, 1] for value in values]])
     assert found == pytest.approx(list(expected))
+
+
+def test_a_judge_gives_no_verdict_on_a_text_that_it_was_trained_on(tmp_path):
+    from longloom.data_shards.digests import Digests
+    from longloom.trainer.trained_on import TrainingRecord
+
+    corpus, folder = make_corpus(tmp_path / "corpus", counted_stories(8)), tmp_path / "judge"
+    lively_judge(corpus, folder, aspect="order")
+    record = TrainingRecord(corpus, None)
+    record.add([Digests.of([{"prompt": "sea.", "sentences": ["0 sea.", "1 sea."]}])])
+    record.write(folder)
+
+    def score(*texts):
+        return score_texts(texts, ["order"], prompts=["sea."] * len(texts), judges=Judges(order=str(folder)))
+
+    assert "trained on" in score("0 sea. 1 sea.").missing["order"]
+    mixed = score("0 sea. 1 sea.", PLAIN)
+    assert mixed.metrics == pytest.approx(score(PLAIN).metrics, abs=1e-5)
+    assert mixed.counts["trained_on_by_order"] == 1

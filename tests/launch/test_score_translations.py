@@ -123,8 +123,8 @@ def test_documents_and_segments_are_matched_by_id(cli):
 def test_the_default_metrics_follow_the_files(cli):
     for system, reference in (("plain.txt", "ref.sgm"), ("out.json", "ref.txt")):
         assert list(score(cli, system, "--ref", reference)["metrics"])[:3] == ["bleu", "doc-bleu", "chrf"]
-    as_stories = score(cli, "plain.txt", "--ref", "ref.txt")
-    assert list(as_stories) == ["metrics", "signatures", "counts", "intervals"]
+    as_stories = score(cli, "plain.txt", "--ref", "ref.txt", "--kind", "stories")
+    assert list(as_stories) == ["kind", "metrics", "signatures", "counts", "intervals", "missing"]
 
 
 def test_without_documents_sentences_are_resampled(cli):
@@ -156,7 +156,7 @@ def test_a_baseline_gives_gaps(cli):
     write("all.xml", xml(A=REFERENCE, ours=SYSTEM, perfect=REFERENCE))
     gaps = score(cli, "out.sgm", "--ref", "ref.sgm", "--baseline", "ref.txt")["gaps"]
     assert gaps["bleu"]["difference"] == pytest.approx(BLEU - 100)
-    assert gaps["bleu"]["low"] < gaps["bleu"]["high"] < 0 < gaps["bleu"]["p"] < 0.01
+    assert gaps["bleu"]["low"] < gaps["bleu"]["difference"] < 0 and gaps["bleu"]["p"] == 2 / 2**3
     assert score(cli, "all.xml", "--system", "ours", "--baseline-system", "perfect")["gaps"] == gaps
     table = cli("score", "out.sgm", "--ref", "ref.sgm", "--baseline", "ref.txt")
     assert f"{BLEU - 100:.4f}" in table.out
