@@ -101,7 +101,7 @@ def _batches(track: Track, recipe: Recipe, rounds: Sequence[range], report: Repo
     corpus, available = Corpus(recipe.data), min(len(os.sched_getaffinity(0)), _MOST_CORES, recipe.lanes)
     counts, by_cores = [2**power for power in range(available.bit_length())], dict[str, float]()
     for cores in counts:
-        own = replace(recipe, batch=cores * recipe.batch)
+        own = replace(recipe, batch=cores * recipe.batch, steps=rounds[-1].stop)
         shards = training_stream(own, corpus).shards_reached(rounds[-1].stop)
         make_task(own, corpus).fill_caches(shards, lambda done, total: report(len(by_cores), len(counts)))
         with Race(

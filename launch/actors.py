@@ -105,9 +105,9 @@ class Actors(AbstractContextManager["Actors"]):
         self._requests += 1
         for share, measured in self._answers("measure", request, request.shares(len(self.handles)), tick):
             found.update(zip(share, measured, strict=True))
-        in_order = [found[index] for index in range(len(found))]
+        in_order = [found[index] for index in sorted(found)]
         ((_, findings),) = self._answers("summarise", request, [in_order], tick)
-        return findings.with_warnings()
+        return request.marked(findings)
 
     def _answers(
         self, method: str, request: Request, parts: Sequence[Any], tick: Callable[[], None]

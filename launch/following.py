@@ -8,6 +8,7 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.eval.findings import digest
 from longloom.eval.kinds import request_of_run
 from longloom.eval.request import Request
 from longloom.launch.actors import Actors
@@ -74,20 +75,30 @@ class Follower:
             except (InputError, RunError, OSError) as error:
                 log.warning("Step %d was not evaluated, and training goes on. %s", steps[-1], error)
 
-    def finish(self, actors: Actors | None = None) -> None:
-        """After training: the best checkpoint and the last, whatever else was skipped. `actors` take over."""
+    def finish(self, actors: Actors | None = None) -> dict[str, Any]:
+        """After training: the best checkpoint and the last, whatever else was skipped. `actors` take over.
+
+        Returns the stored evaluation of the best one under the recipe's present settings.
+        """
         last, done = self._run.checkpoints.latest(), self._run.own_evaluations()
         self._mention_skipped(last.step, sparing=(last.best_step, *done))
-        for step in sorted({last.best_step, last.step}):
-            request = self._request(step)
-            if step not in done:
-                with progress(f"Evaluating step {step}", request.size) as update:
-                    self._evaluate(step, actors or self._actors, update)
-            elif not request.settings().items() <= done[step]["settings"].items():
-                log.warning(
-                    "Step %d keeps its figures, from other settings. `longloom evaluate` gives new ones.",
-                    step,
-                )
+
+        def evaluate(step: int, label: str = "") -> str:
+            with progress(f"Evaluating step {step}", self._request(step).size) as update:
+                return self._evaluate(step, actors or self._actors, update, label)
+
+        for step in sorted({last.best_step, last.step} - set(done)):
+            evaluate(step)
+        best = self._request(last.best_step)
+        settings = best.settings()
+        if last.best_step not in done:
+            return self._run.own_evaluations()[last.best_step]
+        for _, found in self._run.stored_evaluations():
+            if found["step"] == last.best_step and settings.items() <= found["settings"].items():
+                return found
+        # The settings have changed since. It needs a label, as MLflow takes no second value for a step.
+        name = evaluate(last.best_step, f"{best.split}-{best.size}-{digest(settings)}")
+        return dict(self._run.stored_evaluations())[name]
 
     def _mention_skipped(self, newest: int, sparing: Container[int]) -> None:
         every = self._plan.recipe.checkpoint_every
@@ -97,19 +108,20 @@ class Follower:
             log.info("Evaluation is behind training: it skips step %s and goes to step %d.", steps, newest)
         self._seen = newest
 
-    def _evaluate(self, step: int, actors: Actors, report: Callable[[float], Any]) -> None:
+    def _evaluate(self, step: int, actors: Actors, report: Callable[[float], Any], label: str = "") -> str:
         pin = self._run.checkpoints.pin(step)
         pin.touch()
         try:
             findings = actors.evaluate(self._request(step), report)
         finally:
             pin.unlink(missing_ok=True)
-        findings.store(self._run)
+        stored = findings.store(self._run, label)
         figures = [
             f"{name} n/a" if value is None else f"{name} {value:.4g}"
             for name, value in findings.metrics.items()
         ]
         log.info("Step %d: %s", step, ", ".join(figures))
+        return stored
 
     def _request(self, step: int) -> Request:
         return request_of_run(self._plan, self._run.checkpoints.folder(step), step)

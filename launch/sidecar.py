@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus_readers import reading
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.lease import Busy, is_held
 from longloom.data_shards.locations import absolute
@@ -41,16 +42,15 @@ def follow(name: str, actors: int | None, gpus: float | None, address: str | Non
         evaluation.gpus = evaluation.gpus if gpus is None else gpus
         if cluster_address(address) is None:
             check_local_request(0, None, actors, "auto", evaluation.gpus)
-        with ray_cluster(address) as cluster:
+        with reading(run.corpus.path), ray_cluster(address) as cluster:
             cluster.check_capacity(0, 1, False, actors, evaluation.gpus, run.recipe.wait_for_nodes)
             with Actors(actors, gpus=evaluation.gpus, wait=run.recipe.wait_for_nodes) as pool:
                 follower = Follower(run, pool)
                 with follower.following():
                     _await_last_step(folder)
                 pool.threads = cluster.threads(actors)
-                follower.finish()
+                best = follower.finish()
         _hand_in(run)
-    best = folder.own_evaluations()[folder.checkpoints.latest().best_step]
     return {key: value for key, value in best.items() if key != "label"}
 
 

@@ -69,7 +69,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
 def _train_and_evaluate(
     plan: Plan, cluster: Cluster, placement: Placement, preemption: Preemption
 ) -> dict[str, float]:
-    """Returns the figures that tuning the exported model gave."""
+    """Returns the exported model's figures, from its evaluation and its tuning."""
     evaluation, wait = plan.recipe.evaluation, plan.recipe.wait_for_nodes
     on_gpus = placement.device == "cuda"
     # After training, new actors reserve what the workers had. Ray gives those GPUs to other jobs otherwise,
@@ -95,8 +95,7 @@ def _train_and_evaluate(
         if is_replaced:
             actors.stop()
         last = successors if is_replaced else actors
-        follower.finish(last)
-        return job.tune(plan, last.evaluate)
+        return follower.finish(last)["metrics"] | job.tune(plan, last.evaluate)
 
 
 def _train(plan: Plan, placement: Placement, preemption: Preemption, held: WorkerGpus | None = None) -> None:

@@ -36,7 +36,7 @@ begun = pathlib.Path(sys.argv[1])
 class Work:
     def shares(self, count): return [range(1)]
     def evaluator(self): return self
-    def with_warnings(self): return self.found
+    def marked(self, findings): return findings.found
 
     def measure(self, indices):
         if not begun.exists():

@@ -13,7 +13,7 @@ import pytest
 from mlflow import MlflowClient
 
 from longloom.launch.following import Follower
-from longloom.launch.tracking import Mirror, open_store
+from longloom.launch.tracking import Mirror, ParentRun, open_store
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 from tests.mlflow_server import MlflowServer
@@ -174,11 +174,23 @@ def test_a_copy_gets_its_own_run_though_the_original_went_on_and_is_gone(plan, s
     assert history(store, original) == [1, 2, 3]
 
 
+def test_a_copied_study_gets_its_own_parent_run(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    (study := tmp_path / "study").mkdir()
+
+    def run_of(folder):
+        return ParentRun(folder, "tests", "study", {}).connect()
+
+    original = run_of(study)
+    assert run_of(shutil.copytree(study, tmp_path / "copy")) != original
+    assert run_of(study.rename(tmp_path / "moved")) == original
+
+
 def test_a_missing_metric_has_no_point_and_is_printed_as_such(plan, store, caplog):
     caplog.set_level(logging.INFO)
     metrics = {"ppl": 9.0, "order-auc": None}
 
-    def keep(run):
+    def keep(run, label=""):
         run.evaluations.mkdir()
         content = {"label": "", "step": 10, "settings": {}, "metrics": metrics}
         EVALUATION_FORMAT.write(run.evaluations / "step-00000010.json", content)
