@@ -1,8 +1,10 @@
 """The systems of a human study: runs with a stored evaluation, or files of any system's stories."""
 
+import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,12 @@ from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.pool import text_key
 from longloom.data_shards.readers.output_files import Layout, Source, read_entries
-from longloom.eval.findings import Findings
+from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.choosing import choose_evaluations
 from longloom.launch.compared_runs import find_runs, readings
+from longloom.trainer.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -80,8 +85,28 @@ def _of_runs(arguments: Sequence[str], split: str | None, evaluation: Sequence[s
                 [s[key] for s in findings.samples] for key in ("prompt", "reference")
             )
             if not str(source.run.path).startswith(scratch):
-                found.origins[source.name] = {"run": public(str(source.run.path)), "step": findings.step}
+                found.origins[source.name] = {
+                    "run": public(str(source.run.path)),
+                    "step": findings.step,
+                    "evaluation": source.evaluation,
+                    "texts": _digest(findings),
+                }
     return found
+
+
+def _digest(findings: Findings) -> str:
+    return digest_of_texts(story.get("text") for story in findings.samples)
+
+
+def rated_run(origin: Mapping[str, Any]) -> str | None:
+    """The folder of the run that wrote a study's texts. By now, another run may lie at its path."""
+    if "texts" not in origin:  # Files have no run, and the first release's keys no digest.
+        return origin.get("run")
+    with suppress(InputError):
+        if _digest(Findings.read(RunFolder(origin["run"]), origin["evaluation"])) == origin["texts"]:
+            return origin["run"]
+    log.warning("%s no longer holds the stories that were rated.", origin["run"])
+    return None
 
 
 def _of_files(

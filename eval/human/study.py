@@ -47,7 +47,10 @@ class Study:
     seed: int
     raters: int
     systems: dict[str, dict[str, Any]]
-    """The first meets each of the others. One that came from a run folder has its `run` and `step`."""
+    """The first meets each of the others.
+
+    One that came from a run folder has its `run`, `step` and `evaluation`, and a digest of its `texts`.
+    """
     tasks: list[Task]
 
     def write(self, path: Location) -> None:

@@ -20,21 +20,30 @@ class Count:
     consequence: str
     total: str = ""
     """The count that it is a part of. Where an evaluation lacks that, it is a part of the records."""
-    unrecorded: str = ABSENT
+    doubt: str = ""
+    """The count of the records of which the evaluation cannot say, where there may be such."""
 
     def found(self, system: System) -> tuple[int, int] | None:
         """How many, and of how many, over all of a system's seeds."""
-        if any(run.counts.get(self.key) is None for run in system.runs):
+        if any(self.key not in run.counts for run in system.runs):
             return None
-        return sum(run.counts[self.key] for run in system.runs), sum(map(self._total, system.runs))
+        number = sum(run.counts[self.key] for run in system.runs)
+        if not number and self._is_lower_bound(system):
+            return None
+        return number, sum(map(self._total, system.runs))
+
+    def _is_lower_bound(self, system: System) -> bool:
+        return any(run.counts.get(self.doubt) for run in system.runs)
 
     def _total(self, run: Findings) -> int:
         return run.counts.get(self.total, run.settings["records"])
 
     def shown(self, system: System) -> str:
-        if found := self.found(system):
-            return "{} of {}".format(*found)
-        return ABSENT if system.is_reference else self.unrecorded
+        found = self.found(system)
+        if not found:
+            return _UNKNOWN if self.doubt and not system.is_reference else ABSENT
+        number, total = found
+        return f"{'at least ' if self._is_lower_bound(system) else ''}{number} of {total}"
 
 
 COUNTS = (
@@ -65,7 +74,7 @@ COUNTS = (
         "trained_on",
         "Trained on",
         "The model met these records in training, which flatters its scores.",
-        unrecorded=_UNKNOWN,
+        doubt="unknown_if_trained_on",
     ),
 )
 
@@ -94,7 +103,12 @@ def count_notes(comparison: Comparison) -> Iterator[str]:
             yield f"{count.label}: {each}. {count.consequence}"
         unknown = [system.name for system in comparison.systems if count.shown(system) == _UNKNOWN]
         if unknown:
-            yield f"{count.label}: {_UNKNOWN} for {listed(unknown)}, whose evaluation has no such count."
+            yield f"{count.label}: {_UNKNOWN} for {listed(unknown)}, where that was not recorded."
+    left_out = max(
+        run.counts.get("left_out_as_trained_on", 0) for system in comparison.systems for run in system.runs
+    )
+    if left_out:
+        yield f"{left_out} record(s) of the split are left out, because they were met in training."
 
 
 def _occurs(count: Count, system: System) -> bool:

@@ -1,13 +1,16 @@
 """No rating is lost at import, and no figure is made up. All ratings are synthetic."""
 
 import csv
+import shutil
 from itertools import permutations
 from pathlib import Path
 
 import pytest
 from statsmodels.stats import inter_rater
 
+from longloom.eval.human.study import Study
 from longloom.eval.human.tables import human_section
+from tests.analysed import story_run
 
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 KEY = RELEASED / "study.key.json"
@@ -59,6 +62,20 @@ def test_one_name_in_two_browsers_is_refused_even_if_the_answers_agree(imported)
     refused = imported(rows)
     assert refused.code == 2 and "two browsers" in " ".join(refused.err.split())
     assert imported([row | {"browser_id": ""} for row in rows], "--json").json["counts"]["ratings"] == 1
+
+
+def test_a_result_is_not_recorded_in_another_run_at_the_same_path(cli, corpus, tmp_path):
+    runs = [story_run(corpus, tmp_path / name, n, tracking__enabled=False) for n, name in enumerate("ab")]
+    cli("human", "export", *(run.path for run in runs), "--pairs=2", "--raters=1", "--out", tmp_path / "s")
+    shutil.rmtree(runs[1].path)
+    story_run(corpus, runs[1].path, 2, tracking__enabled=False)
+    lines = [",".join(["rater", *ROW])]
+    for task in Study.read(tmp_path / "s.key.json").tasks:
+        better = "AB"[task.pairs[task.control].writers.index("human")]
+        lines.append(",".join(["synthetic", task.id, *["tie", better, "other", "other"] * 2]))
+    (tmp_path / "answers.csv").write_text("\n".join(lines))
+    assert cli("human", "import", tmp_path / "s.key.json", tmp_path / "answers.csv").code == 0
+    assert [len(list(run.analyses.glob("*.json"))) for run in runs] == [1, 0]
 
 
 def test_answers_of_a_newer_format_are_refused(imported):

@@ -66,13 +66,16 @@ class Page:
 
     def save(self, button="#save"):
         """The file that the browser has downloaded."""
-        before = set(self.folder.glob("saved/*.csv"))
+        before = self._downloads()
         self.find(button).click()
         wait = WebDriverWait(self.browser, 60, poll_frequency=0.05)
-        (file,) = wait.until(
-            lambda _: {path for path in self.folder.glob("saved/*.csv") if path.stat().st_size} - before
-        )
+        ((file, _),) = wait.until(lambda _: self._downloads() - before)
         return file
+
+    def _downloads(self):
+        """With their inodes, because a driven browser replaces an earlier file of the same name."""
+        files = {path: path.stat() for path in self.folder.glob("saved/*.csv")}
+        return {(path, status.st_ino) for path, status in files.items() if status.st_size}
 
     def forget(self):
         """From here on it is another person's browser."""
@@ -224,8 +227,7 @@ def test_each_name_gets_a_file_name_of_its_own(page, tasks, imported):
         page.start(name)
         page.rate(tasks[0])
         files.append(page.save().name)
-    # The browser numbers a second file of one name, but only in the same folder.
-    assert len({re.sub(r" \(\d+\)", "", file) for file in files}) == len(names) and "कि" in files[2]
+    assert len(set(files)) == len(names) and "कि" in files[2]
     assert imported().json["counts"]["ratings"] == len(names)
 
 

@@ -77,6 +77,16 @@ def test_the_counts_that_qualify_a_system_are_in_every_form():
     assert rows["seeds", "b-1"]["empty_of"] == "60"
 
 
+def test_a_model_that_knows_only_some_of_its_training_texts_is_not_called_clean():
+    entries = [entry("none"), entry("one", 1)]
+    for number, own in enumerate(entries):
+        own.findings.counts |= {"trained_on": number, "unknown_if_trained_on": 30 - number}
+        own.findings.counts["left_out_as_trained_on"] = 4
+    notes = " ".join(compare(entries).notes)
+    assert "Trained on: at least 1 of 30 for one." in notes and "Trained on: unknown for none," in notes
+    assert "4 record(s) of the split are left out" in notes
+
+
 def test_a_translators_counts_are_of_its_passages_and_sentences():
     found = translation_findings()
     found.counts |= {"passages": 11, "stopped_at_limit": 9, "empty": 10}
