@@ -6,6 +6,7 @@ system takes it from a job that dies. Where there are no locks, as in an object 
 
 import fcntl
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from longloom.data_shards.retries import without_waiting
 from longloom.data_shards.stored import check_writable
 
 READERS = ".readers"
+_TOKEN = re.compile("[0-9a-f]{32}")
 
 
 class CorpusInUse(InputError):
@@ -58,7 +60,7 @@ def without_readers(corpus: Location) -> Iterator[None]:
 
 
 def check_leases_ended(corpus: Location) -> None:
-    folders = list((corpus / READERS).glob("[0-9a-f]" * 32))
+    folders = [folder for folder in (corpus / READERS).glob("*") if _TOKEN.fullmatch(folder.name)]
     # Side by side, because it takes a while to be sure that a job is dead.
     with ThreadPoolExecutor(max(1, len(folders))) as threads:
         if any(threads.map(is_held, [folder / "lease" for folder in folders])):

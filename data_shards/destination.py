@@ -191,9 +191,9 @@ def _remove_caches(cache: Location, old: Manifest, new: Manifest) -> None:
     gone = {checksum for checksum in _shards(old, "sha256") - _shards(new, "sha256") if len(checksum) == 64}
     emptied = []
     for folder in cache.glob("teacher-v*"):
-        for file in list(folder.glob("*.safetensors")):
-            if file.name[:64] in gone:
-                file.unlink()
+        for name in [file.name for file in folder.glob("*.safetensors")]:
+            if name[:64] in gone:
+                (folder / name).unlink(missing_ok=True)
         emptied.append(folder)
     for folder in cache.glob("vocabulary-v*"):
         if f"-{old.get('fingerprint')}-" in folder.name:

@@ -57,7 +57,7 @@ def translate(
     check_output_format(to)
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
-    inputs = [model, file, document_ids]
+    inputs = model, file, document_ids
     output = None if out is None else check_output(out, "translate", inputs=inputs, overwrite=overwrite)
     with waiting("Reading the documents"):
         source = read_translation_input(

@@ -163,6 +163,41 @@ def test_a_file_system_without_locks_is_guarded_by_leases(prepare, tmp_path, qui
     assert prepare(out, "--shard-size=10", "--overwrite").code == 0 and ".readers" not in names(out)
 
 
+def test_train_keeps_its_corpus_from_being_replaced(cli, prepare, tmp_path, monkeypatch):
+    from longloom.data_shards.errors import InputError, RunError
+    from longloom.data_shards.prepare import prepare_stories
+
+    out, refusals = tmp_path / "c", []
+    assert prepare(out, "--split=8/1/1").code == 0
+
+    def replace_and_end_the_job(*_):
+        try:
+            prepare_stories([tmp_path / "stories.csv"], out, shard_size=2, overwrite=True)
+        except InputError as error:
+            refusals.append(error)
+        raise RunError("No workers are needed.")
+
+    monkeypatch.setattr("longloom.launch.job.checked_plan", replace_and_end_the_job)
+    assert cli("train", "tiny/hint", f"data={out}", f"out={tmp_path / 'run'}").code == 1 and refusals
+
+
+def test_a_run_goes_on_when_its_replaced_corpus_is_prepared_again(prepare, tmp_path):
+    from longloom.data_shards.errors import InputError
+    from longloom.trainer.plan import plan_run
+    from tests.samples import begun, tiny_recipe
+
+    def recipe(corpus):
+        return tiny_recipe(Corpus(tmp_path / corpus), tmp_path / "run", hint__similarity_weight=0)
+
+    assert prepare(tmp_path / "c").code == 0
+    begun(recipe("c"))
+    assert prepare(tmp_path / "c", "--shard-size=10", "--overwrite").code == 0
+    with pytest.raises(InputError, match=r"(?i)prepare"):
+        plan_run(recipe("c"))
+    assert prepare(tmp_path / "again").code == 0
+    assert plan_run(recipe("again")).corpus.path.name == "again"
+
+
 def test_evaluate_keeps_its_corpus_from_being_replaced(cli, prepare, exported, tmp_path, monkeypatch):
     from longloom.data_shards.errors import InputError
     from longloom.data_shards.prepare import prepare_stories

@@ -132,3 +132,23 @@ def test_an_edited_table_of_a_study_is_kept(cli, parallel):
     (results / "table.tex").write_text("Mine.")
     refused = cli("reproduce", "big-bird/table-1", "scale=tiny", f"data={parallel.path}", "workers=999")
     assert refused.code == 2 and "table.tex is in use" in " ".join(refused.err.split())
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_half_done_study_is_finished_in_its_own_folder(cli, shared_ray, corpus):
+    command = ["reproduce", "hint/table-2", "scale=tiny", f"data={corpus.path}", f"books={corpus.path}"]
+    command += ["systems=HINT", "metrics=ppl", "fine-tune.steps=4", "checkpoint_every=2", "--json"]
+    first = cli(*command, "keep_checkpoints=2", "out=one").json
+    shutil.copytree("one", "two")
+    stage = next(stage for stage in first["stages"] if stage["kind"] == "fine-tune")
+    run = Path("two/runs", Path(stage["output"]).name)
+    for folder in ("checkpoints/step-00000004", "model", "evaluations"):
+        shutil.rmtree(run / folder)
+    Path("two/stages", f"{stage['fingerprint']}.json").unlink()
+    before = {path: path.read_bytes() for path in Path("one").rglob("*") if path.is_file()}
+
+    second = cli(*command, "out=two").json
+    done = [stage["name"] for stage in second["stages"] if stage["state"] == "done"]
+    assert done == ["fine-tune HINT, seed 0", "evaluate HINT, seed 0"]
+    assert {path: path.read_bytes() for path in Path("one").rglob("*") if path.is_file()} == before
+    assert (run / "checkpoints/step-00000004").exists() and second["mlflow_run"] != first["mlflow_run"]
