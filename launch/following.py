@@ -8,6 +8,7 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.eval.comparability import same_setting
 from longloom.eval.findings import digest
 from longloom.eval.kinds import request_of_run
 from longloom.eval.request import Request
@@ -21,6 +22,10 @@ log = logging.getLogger(__name__)
 
 class _Abandoned(Exception):
     """The evaluation in progress is no longer waited for."""
+
+
+def _has_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return all(key in stored and same_setting(key, value, stored[key]) for key, value in wanted.items())
 
 
 class Follower:
@@ -94,7 +99,7 @@ class Follower:
         if last.best_step not in done:
             return self._run.own_evaluations()[last.best_step]
         for _, found in self._run.stored_evaluations():
-            if found["step"] == last.best_step and settings.items() <= found["settings"].items():
+            if found["step"] == last.best_step and _has_settings(found["settings"], settings):
                 return found
         # The settings have changed since. It needs a label, as MLflow takes no second value for a step.
         name = evaluate(last.best_step, f"{best.split}-{best.size}-{digest(settings)}")
