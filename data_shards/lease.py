@@ -76,10 +76,14 @@ def has_flock(lock: Path) -> bool:
     return True
 
 
-def _locks_across_nodes(lock: Path) -> bool:
+def mount_shares_locks(path: Path) -> bool:
     options = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
-    nearest = next((options[folder] for folder in lock.resolve().parents if folder in options), "")
-    return has_flock(lock) and _NODE_LOCAL_LOCKS.isdisjoint(nearest.split(","))
+    nearest = next((options[folder] for folder in path.resolve().parents if folder in options), "")
+    return _NODE_LOCAL_LOCKS.isdisjoint(nearest.split(","))
+
+
+def _locks_across_nodes(lock: Path) -> bool:
+    return has_flock(lock) and mount_shares_locks(lock)
 
 
 def check_leases(folder: Location) -> None:
