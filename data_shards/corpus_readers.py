@@ -15,7 +15,7 @@ from pathlib import Path
 
 from longloom.data_shards.corpus import MANIFEST
 from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.lease import is_held, lease
+from longloom.data_shards.lease import is_held, lease, mount_shares_locks
 from longloom.data_shards.locations import Location, is_writable, remove_folder
 from longloom.data_shards.retries import without_waiting
 from longloom.data_shards.stored import check_writable
@@ -70,7 +70,7 @@ def check_leases_ended(corpus: Location) -> None:
 
 
 def _lock(corpus: Location, held: ExitStack, exclusive: bool) -> bool:
-    """Returns whether this storage has locks."""
+    """Returns whether this storage has locks that other nodes see."""
     if not isinstance(corpus, Path):
         return False
     try:
@@ -86,7 +86,7 @@ def _lock(corpus: Location, held: ExitStack, exclusive: bool) -> bool:
         return False
     if not Path(file.name).exists() or os.fstat(file.fileno()).st_ino != Path(file.name).stat().st_ino:
         return _lock(corpus, held, exclusive)  # It was replaced while this job waited.
-    return True
+    return mount_shares_locks(corpus / MANIFEST)
 
 
 def _forget(folder: Location) -> None:

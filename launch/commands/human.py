@@ -168,7 +168,7 @@ def _check_key(
     path = check_output(
         given, "human export", inputs=inputs, overwrite=overwrite, option="--key", makes_parents=True
     ).path
-    if f"{path}/".startswith(f"{sheets}/"):
+    if path == sheets or sheets in path.parents:
         raise InputError(f"The key {path} must be outside {sheets}, which raters see. Give another --key.")
     return path
 
