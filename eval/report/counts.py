@@ -58,7 +58,7 @@ COUNTS = (
         "under_four_tokens", "Under four tokens", "These texts have no 4-gram, and so add nothing to LR-n."
     ),
     Count("under_two_sentences", "Under two sentences", "These texts add nothing to SR-n."),
-    Count("truncated_prompts", "Prompts cut", "The model read only a part of these."),
+    Count("truncated_prompts", "Prompts cut", "The model read only the end of these."),
     Count("truncated_references", "References cut", "The model's loss covers only the start of these."),
     Count("truncated_texts", "Texts cut", "The model read only the start of these.", total="texts"),
     *(
@@ -75,6 +75,10 @@ COUNTS = (
         "Trained on",
         "The model met these records in training, which flatters its scores.",
         doubt="unknown_if_trained_on",
+    ),
+    *(
+        Count(f"trained_on_by_{aspect}", f"Known to the {aspect} judge", "It was trained on these texts.")
+        for aspect in ASPECTS
     ),
 )
 

@@ -82,8 +82,10 @@ def test_a_model_that_knows_only_some_of_its_training_texts_is_not_called_clean(
     for number, own in enumerate(entries):
         own.findings.counts |= {"trained_on": number, "unknown_if_trained_on": 30 - number}
         own.findings.counts["left_out_as_trained_on"] = 4
+    entries[1].findings.counts["trained_on_by_order"] = 2
     notes = " ".join(compare(entries).notes)
     assert "Trained on: at least 1 of 30 for one." in notes and "Trained on: unknown for none," in notes
+    assert "Known to the order judge: 2 of 30 for one." in notes
     assert "4 record(s) of the split are left out" in notes
 
 
