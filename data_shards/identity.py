@@ -20,6 +20,8 @@ from longloom.data_shards.stored import file_sha256
 
 log = logging.getLogger(__name__)
 
+UNKNOWN_FOLDER = "sha256-unknown"
+"""The mark of a folder that is not there. Its bare name might be taken for one on the hub."""
 _MARK_LENGTH = 12
 _MODEL_FILE = re.compile(
     r".*\.(safetensors|model|spm)|.*config.*\.json|(vocab|merges)\.txt"
@@ -37,7 +39,7 @@ def model_identity(name: str) -> str:
     if folder.is_dir():
         return folder_identity(folder)
     if folder.is_absolute():
-        return folder.name
+        return f"{folder.name}@{UNKNOWN_FOLDER}"
     repository, revision = split_revision(pinned(name))
     return f"{repository}@{str(revision)[:_MARK_LENGTH]}" if is_commit(revision) else name
 
@@ -56,7 +58,7 @@ def folder_identity(folder: Path, title: str = "") -> str:
 
 
 def is_folder_identity(name: str) -> bool:
-    return re.search(rf"@sha256-[0-9a-f]{{{_MARK_LENGTH}}}$", name) is not None
+    return re.search(r"@sha256-\w+$", name) is not None
 
 
 def mark_of(identity: str) -> str:

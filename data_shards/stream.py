@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +16,7 @@ from longloom.data_shards.corpus import Corpus, Record, Shard, ShardReader, draw
 from longloom.data_shards.order import Address, Order, Purpose, random_stream
 
 Item = TypeVar("Item")
+Rows = dict[Shard, Collection[int]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class TrainingStream:
     def shards_reached(self, steps: int) -> list[Shard]:
         return [shard for part in self._parts for shard in part.shards_reached(steps)]
 
+    def rows_reached(self, steps: int) -> Rows:
+        """The records that so many steps read, neighbours included."""
+        return {shard: rows for part in self._parts for shard, rows in part.rows_reached(steps).items()}
+
     def steps_in(self, epochs: float) -> int:
         """The steps after which every part has been seen so many times."""
         return max(math.ceil(epochs * part.order.size / part.batch) for part in self._parts)
@@ -87,6 +92,16 @@ class _PartStream:
     def shards_reached(self, steps: int) -> list[Shard]:
         return [self._shards[i] for i in sorted(self.order.shards_reached(steps * self.batch))]
 
+    def rows_reached(self, steps: int) -> Rows:
+        if steps * self.batch >= self.order.size:
+            return {shard: range(shard.count) for shard in self._shards}
+        rows = defaultdict[Shard, set[int]](set)
+        for position in range(steps * self.batch):
+            sample = self.order[position]
+            for address in filter(None, (sample.address, sample.neighbour)):
+                rows[self._shards[address.shard]].add(self._row(address))
+        return dict(rows)
+
     def _positions(self, step: int, rank: int, ranks: int) -> Sequence[int]:
         positions = range((step - 1) * self.batch, step * self.batch)
         if ranks == 1:
@@ -97,9 +112,12 @@ class _PartStream:
         return random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self.order.size))
 
     def entry(self, address: Address) -> Entry:
-        reader, ends = self._open(address.shard)
-        row = bisect_right(ends, address.row) if ends else address.row
+        reader, row = self._open(address.shard)[0], self._row(address)
         return Entry(reader[row], self._shards[address.shard], row)
+
+    def _row(self, address: Address) -> int:
+        ends = self._shards[address.shard].extra_draws and self._open(address.shard)[1]
+        return bisect_right(ends, address.row) if ends else address.row
 
     def _opened(self, number: int) -> tuple[ShardReader, list[int] | None]:
         """The order counts draws. If a record may have several: where those of each record end."""
@@ -149,6 +167,9 @@ class HeldOut:
 
     def shards_reached(self) -> list[Shard]:
         return self._shards[: self._addresses[-1].shard + 1] if self._addresses else []
+
+    def rows_reached(self) -> Rows:
+        return {self._shards[address.shard]: range(address.row + 1) for address in self._addresses}
 
     def _entry(self, index: int) -> Entry:
         number, row = self._addresses[index]

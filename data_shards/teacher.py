@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ class Teacher:
 
     def embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
         """Unit vectors, [sentences, width], so that a dot product is a cosine."""
-        vectors = self._model.encode(self._cut(sentences), normalize_embeddings=True, show_progress_bar=False)
+        vectors = self._encode(sentences, normalize_embeddings=True)
         return np.asarray(vectors, dtype=np.float32)
 
     def tokens(self, sentences: Sequence[str]) -> list[list[str]]:
@@ -54,7 +55,7 @@ class Teacher:
     def embed_words(self, sentences: Sequence[str]) -> list[tuple[list[str], NDArray[np.float32]]]:
         """Each sentence's tokens that hold a letter or a digit, and their unit vectors in its context."""
         tokenizer, found = self._model.tokenizer, []
-        for output in self._model.encode(self._cut(sentences), output_value=None, show_progress_bar=False):
+        for output in self._encode(sentences, output_value=None):
             tokens = tokenizer.convert_ids_to_tokens(output["input_ids"].tolist())
             special = set(tokenizer.all_special_tokens) - {tokenizer.unk_token}
             rows = [i for i, t in enumerate(tokens) if t not in special and any(map(str.isalnum, t))]
@@ -62,12 +63,16 @@ class Teacher:
             found.append(([tokens[row] for row in rows], vectors / np.linalg.norm(vectors, axis=1)[:, None]))
         return found
 
-    def _cut(self, sentences: Sequence[str]) -> list[str]:
-        """The teacher reads only so many tokens, but would tokenise all of a sentence first."""
-        window = self._model.max_seq_length
-        return [
-            sentence[: window * _MOST_CHARACTERS_IN_A_TOKEN] if window else sentence for sentence in sentences
-        ]
+    def _encode(self, sentences: Sequence[str], **options: Any) -> Any:
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        # The teacher reads only so many tokens, but would tokenise all of a sentence first.
+        reach = (self._model.max_seq_length or 0) * _MOST_CHARACTERS_IN_A_TOKEN or None
+        # Not cuDNN's attention, which builds a plan for every new shape.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return self._model.encode(
+                [text[:reach] for text in sentences], show_progress_bar=False, **options
+            )
 
 
 def fetch_teacher(name: str) -> None:

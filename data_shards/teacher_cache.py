@@ -1,10 +1,15 @@
-"""The teacher's embedding of every sentence, computed once for each shard that training reaches."""
+"""The teacher's embeddings of the records that a run reads, each computed once.
+
+A shard's embeddings lie in parts, one for each request that found some missing. A part is never changed, so
+jobs can share a cache, and a resumed run reads the very same numbers.
+"""
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,101 +19,146 @@ from safetensors.numpy import save
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location, is_writable, versions
+from longloom.data_shards.identity import mark_of
+from longloom.data_shards.locations import Location, versions
 from longloom.data_shards.node_cache import node_cache
 from longloom.data_shards.spread import Spread
-from longloom.data_shards.stored import CACHE_REMEDY, file_sha256, make_cache_folder, replacing
-from longloom.data_shards.stream import Entry
-from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.stored import CACHE_REMEDY, make_cache_folder, replacing
+from longloom.data_shards.stream import Entry, Rows
+from longloom.data_shards.teacher import load_teacher, teacher_identity
 
 log = logging.getLogger(__name__)
 
 # The version is part of the folder's name, so another version starts a cache of its own.
-_VERSION = 1
+_VERSION = 2
 _SENTENCES_BETWEEN_REPORTS = 512
+_SHARDS_INDEXED = 512
+
+Texts = Mapping[int, Sequence[str]]
+"""Records' sentences, by their row in a shard."""
 
 
 class TeacherCache:
-    """One file a shard, keyed by the shard's checksum and the teacher."""
+    """A part is named by its shard's checksum, its number among that shard's, and the rows asked for."""
 
     def __init__(self, corpus: Corpus, teacher: str, root: Location | None = None) -> None:
-        self._corpus, self._teacher = corpus, teacher
-        # A folder's name says nothing of the weights that are in it today.
-        weights = sorted(Path(teacher).rglob("*.safetensors")) if Path(teacher).is_dir() else []
-        key = hashlib.sha256(" ".join([teacher, *map(file_sha256, weights)]).encode()).hexdigest()
-        self.folder = (root or corpus.path / "cache") / f"teacher-v{_VERSION}-{key[:16]}"
-        self._versions: dict[str, str] = {}
+        self._corpus, self._teacher, self._root = corpus, teacher, root or corpus.path / "cache"
+        self._parts: dict[str, dict[str, str]] = {}  # By shard, each part's name and version.
+        self._index = lru_cache(maxsize=_SHARDS_INDEXED)(self._read_index)
+
+    @cached_property
+    def folder(self) -> Location:
+        key = hashlib.sha256(mark_of(teacher_identity(self._teacher)).encode()).hexdigest()
+        return self._root / f"teacher-v{_VERSION}-{key[:16]}"
 
     def fill(
-        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+        self,
+        shards: Sequence[Shard],
+        report: Callable[[float, float], None],
+        spread: Spread | None = None,
+        only: Rows | None = None,
     ) -> None:
-        """Embed the shards that are not cached yet, reporting (records done, records in all)."""
-        if not (missing := self._missing(shards)):
+        """Embed the shards' records, or `only` some, unless they are cached. Reports (done, in all)."""
+        wanted = {shard: range(shard.count) if only is None else only.get(shard, ()) for shard in shards}
+        self._list_parts()
+        missing = {shard: rows for shard in wanted if (rows := self._missing(shard, wanted[shard]))}
+        if not missing:
             return
         make_cache_folder(self.folder, "the teacher's embeddings")
-        total, done = sum(shard.count for shard in missing), 0
-        texts = ([record["sentences"] for record in self._corpus.open(shard)] for shard in missing)
+        total, done = sum(map(len, missing.values())), 0
+        texts = (self._texts(shard, rows) for shard, rows in missing.items())
         if spread:
             files = spread(partial(_embedded, self._teacher), texts)
         else:
             files = (_embedded(self._teacher, own, lambda n: report(done + n, total)) for own in texts)
-        for shard, content in zip(missing, files, strict=True):
-            with replacing(self._file(shard)) as scratch:
+        for (shard, rows), content in zip(missing.items(), files, strict=True):
+            number = len(self._parts_of(shard))
+            name = f"{shard.sha256}.{number:04d}.{_request(wanted[shard])}.safetensors"
+            with replacing(self.folder / name) as scratch:
                 scratch.write_bytes(content)
-            report(done := done + shard.count, total)
+            done += len(rows)
+            report(done, total)
+        self._list_parts()
 
     def prefetch(self, shards: Iterable[Shard]) -> None:
-        if not isinstance(self.folder, Path):
-            for shard in shards:
-                node_cache().prefetch(self._file(shard), self._key(shard), self._check)
+        if isinstance(self.folder, Path):
+            return
+        if not self._parts:
+            self._list_parts()
+        for shard in shards:
+            for name, version in self._parts_of(shard).items():
+                node_cache().prefetch(self.folder / name, self._key(name, version), self._check)
 
     def vectors(self, entry: Entry) -> NDArray[np.float32]:
         """Unit vectors of a record's sentences, [sentences, width]."""
         try:
-            with self._local(entry.shard) as path, safe_open(path, framework="np") as file:
-                start, end = file.get_slice("starts")[entry.row : entry.row + 2].tolist()
+            if entry.row not in self._index(entry.shard):
+                self._list_parts()
+            name, start, end = self._index(entry.shard)[entry.row]
+            with self._local(entry.shard, name) as path, safe_open(path, framework="np") as file:
                 return np.asarray(file.get_slice("vectors")[start:end], dtype=np.float32)
-        except (OSError, SafetensorError):
+        except (KeyError, OSError, SafetensorError):
             raise InputError(
-                f"A worker cannot reach the teacher's embeddings in {self._file(entry.shard)}. "
+                f"A worker cannot reach the teacher's embeddings of {entry.shard.name} in {self.folder}. "
                 + CACHE_REMEDY
             ) from None
 
-    def _file(self, shard: Shard) -> Location:
-        return self.folder / f"{shard.sha256}.safetensors"
+    def _list_parts(self) -> None:
+        parts = defaultdict[str, dict[str, str]](dict)
+        for name, version in sorted(versions(self.folder).items()):
+            if name.endswith(".safetensors"):
+                parts[name.partition(".")[0]][name] = version
+        self._parts = dict(parts)
+        self._index.cache_clear()
 
-    def _key(self, shard: Shard) -> str:
+    def _parts_of(self, shard: Shard) -> dict[str, str]:
+        return self._parts.get(shard.sha256, {})
+
+    def _read_index(self, shard: Shard) -> dict[int, tuple[str, int, int]]:
+        """Each row's part, and its span there. Should two jobs both have embedded it, the older counts."""
+        index: dict[int, tuple[str, int, int]] = {}
+        for name in reversed(self._parts_of(shard)):
+            with self._local(shard, name) as path, safe_open(path, framework="np") as file:
+                rows, starts = file.get_tensor("rows").tolist(), file.get_tensor("starts").tolist()
+            index |= {row: (name, starts[place], starts[place + 1]) for place, row in enumerate(rows)}
+        return index
+
+    def _missing(self, shard: Shard, rows: Collection[int]) -> list[int]:
+        parts = self._parts_of(shard)
+        if isinstance(self.folder, Path):
+            for name in [name for name in parts if not _is_whole(self.folder / name)]:
+                log.warning("%s is damaged, and is computed again.", self.folder / name)
+                (self.folder / name).unlink(missing_ok=True)
+                del parts[name]
+        # The names settle it for a resumed run, which thus fetches nothing.
+        elif {name.split(".")[2] for name in parts} & {_request(rows), _request(range(shard.count))}:
+            return []
+        return sorted(set(rows) - self._index(shard).keys())
+
+    def _texts(self, shard: Shard, rows: Iterable[int]) -> Texts:
+        reader = self._corpus.open(shard)
+        return {row: reader[row]["sentences"] for row in rows}
+
+    def _key(self, name: str, version: str) -> str:
         """Of the node's copy. Two machines may round differently, so another cache's file is no stand-in."""
-        file = self._file(shard)
-        if file.name not in self._versions and is_writable(self.folder):
-            self._versions = versions(self.folder)
-        return hashlib.sha256(f"{file} {self._versions.get(file.name)}".encode()).hexdigest()
+        return hashlib.sha256(f"{self.folder / name} {version}".encode()).hexdigest()
 
     @contextmanager
-    def _local(self, shard: Shard) -> Iterator[Path]:
-        if isinstance(file := self._file(shard), Path):
+    def _local(self, shard: Shard, name: str) -> Iterator[Path]:
+        file = self.folder / name
+        if isinstance(file, Path):
             yield file
         else:
-            with node_cache().file(file, self._key(shard), self._check) as copy:
+            with node_cache().file(file, self._key(name, self._parts_of(shard)[name]), self._check) as copy:
                 yield copy
 
     def _check(self, copy: Path) -> None:
         if not _is_whole(copy):
             raise InputError(f"A file in {self.folder} is damaged. Delete that folder, and train again.")
 
-    def _missing(self, shards: Sequence[Shard]) -> list[Shard]:
-        if not isinstance(self.folder, Path) and is_writable(self.folder):
-            present = versions(self.folder)  # One request, where asking for each would take minutes.
-            return [shard for shard in shards if self._file(shard).name not in present]
-        return [shard for shard in shards if not self._holds(self._file(shard))]
 
-    def _holds(self, file: Location) -> bool:
-        if not file.exists():
-            return False
-        if isinstance(file, Path) and not _is_whole(file):
-            log.warning("%s is damaged, and is computed again.", file)
-            return False
-        return True
+def _request(rows: Collection[int]) -> str:
+    return hashlib.sha256(np.array(sorted(rows), dtype="<i8").tobytes()).hexdigest()[:12]
 
 
 def _is_whole(path: Path) -> bool:
@@ -119,12 +169,10 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _embedded(
-    name: str, texts: Sequence[Sequence[str]], report: Callable[[float], None] | None = None
-) -> bytes:
-    """A shard's file in the cache. Reports how many texts' worth is done."""
+def _embedded(name: str, texts: Texts, report: Callable[[float], None] | None = None) -> bytes:
+    """A part of the cache. Reports how many texts' worth is done."""
     # Sentences of like length are embedded together, to spare padding.
-    distinct = sorted({sentence for text in texts for sentence in text}, key=lambda s: (len(s), s))
+    distinct = sorted({sentence for text in texts.values() for sentence in text}, key=lambda s: (len(s), s))
     teacher = load_teacher(name)
     vectors: dict[str, NDArray[np.float32]] = {}
     for start in range(0, len(distinct), _SENTENCES_BETWEEN_REPORTS):
@@ -133,7 +181,8 @@ def _embedded(
         if report:
             report(len(texts) * len(vectors) / len(distinct))
     tensors = {
-        "vectors": np.stack([vectors[s] for text in texts for s in text]).astype(np.float16),
-        "starts": np.cumsum([0, *map(len, texts)]),
+        "vectors": np.stack([vectors[s] for text in texts.values() for s in text]).astype(np.float16),
+        "rows": np.array(list(texts)),
+        "starts": np.cumsum([0, *map(len, texts.values())]),
     }
-    return save(tensors, metadata={"teacher": name})
+    return save(tensors)

@@ -73,7 +73,8 @@ class Judge(Classifier):
 
     def verdicts(self, prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
         stories = zip(prompts, texts, strict=True)
-        readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in stories]
+        parts = (self.layout.within_reach(prompt, text) for prompt, text in stories)
+        readings = [self.layout.read(self._styled(prompt), self._styled(text)) for prompt, text in parts]
         found = zip(self.probabilities(readings), readings, strict=True)
         return [Verdict(probability, reading.truncated, self.signature) for probability, reading in found]
 
@@ -112,7 +113,9 @@ def judge_signature(path: str | Location, aspect: str) -> str:
 
 def _signature(folder: Path) -> str:
     card = JudgeCard.read(folder)
-    backbone = Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone
+    backbone = (
+        Path(card.backbone).name if Path(card.backbone).is_absolute() else card.backbone.partition("@")[0]
+    )
     accuracy = "none" if card.accuracy is None else f"{card.accuracy:.3f}"
     return (
         f"judge:{_digest(folder, _version(folder))}|backbone:{backbone}|max_tokens:{card.max_tokens}"

@@ -1,16 +1,20 @@
 """Which kind of evaluation a model gets."""
 
+from dataclasses import replace
 from typing import Any
 
+from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
 from longloom.data_shards.locations import Location
 from longloom.eval.grammar_accuracy import GrammarRequest
 from longloom.eval.judge_accuracy import JudgeRequest
 from longloom.eval.request import Request
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translations import TranslationRequest
-from longloom.trainer.models.card import Card
+from longloom.trainer.models.card import Card, StoryCard, stored_identity
 from longloom.trainer.plan import Run
-from longloom.trainer.recipe import GRAMMAR, JUDGE, STORY_TASKS, TRANSLATION_TASKS, Recipe
+from longloom.trainer.recipe import GRAMMAR, JUDGE, STORY_TASKS, TRANSLATION_TASKS, Judges, Recipe
+from longloom.trainer.recipe_files import recorded_recipe
+from longloom.trainer.run_folder import RunFolder
 
 _KINDS: dict[str, type[Request]] = {
     **dict.fromkeys(STORY_TASKS, StoryRequest),
@@ -23,7 +27,23 @@ _KINDS: dict[str, type[Request]] = {
 def make_request(origin: Recipe | Card, **common: Any) -> Request:
     """A request of the task's kind, with the settings that a recipe or a stored model gives it."""
     kind = _KINDS[origin.task]
+    if isinstance(origin, StoryCard):
+        origin = _with_places(origin, common["model"])
     return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
+
+
+def _with_places(card: StoryCard, model: Location) -> StoryCard:
+    """A card holds no paths. Its teacher and judges are where its run says, if they are still the same."""
+    run = RunFolder.of_model(model)
+    recipe = recorded_recipe(run) if run else Recipe()
+    teacher, judges = card.teacher, dict(vars(card.judges))
+    if is_folder_identity(teacher) and mark_of(model_identity(recipe.teacher or "")) == mark_of(teacher):
+        teacher = recipe.teacher or teacher
+    for aspect, judge in vars(card.judges).items():
+        if judge and is_folder_identity(judge):
+            place = getattr(recipe.judges, aspect)
+            judges[aspect] = place if mark_of(stored_identity(place) or "") == mark_of(judge) else None
+    return replace(card, teacher=teacher, judges=Judges(**judges))
 
 
 def request_of_run(plan: Run, model: Location, step: int) -> Request:

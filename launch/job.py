@@ -2,14 +2,16 @@
 
 import logging
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import longloom
+from longloom.data_shards.corpus_readers import reading
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import absolute, remove_folder
+from longloom.data_shards.ownership import RUN, check_output
 from longloom.data_shards.retries import Unreachable, without_waiting
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import check_writable
@@ -24,6 +26,7 @@ from longloom.launch.tracking import Mirror
 from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.survey import survey_run
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
     """Hold the run folder. If no run comes of it, all that was made for it is removed again."""
     if not recipe.out:
         raise InputError("The recipe has no 'out'. Add out=PATH, naming the run's folder.")
-    run = RunFolder(absolute(recipe.out))
+    run = RunFolder(check_output(recipe.out, "train", option="out", becomes=RUN).path)
     refuse_temporary(run.path, "Give out as an absolute path on storage that every node shares, or as s3://.")
     above = (run.path, *run.path.parents) if isinstance(run.path, Path) else ()
     made = [folder for folder in above if not folder.exists()]
@@ -49,7 +52,7 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
         raise InputError(f"Cannot make the run folder {run.path}: {reason}. Choose another out.") from None
     is_unused = False
     try:
-        with run.lease("driver"):
+        with run.lease("driver"), reading(absolute(recipe.data)):
             try:
                 yield run
             finally:
@@ -90,6 +93,8 @@ def check_evaluation(plan: Run) -> None:
 def fill_caches(plan: Plan, spread: Spread | None = None) -> None:
     with progress("Filling the caches") as update:
         plan.prepare_data(update, spread)
+    if plan.start.step < plan.recipe.last_step:
+        survey_run(plan.recipe, plan.corpus, plan.task, plan.start.step)
 
 
 def is_trained(plan: Plan) -> bool:
@@ -146,16 +151,20 @@ def close_record(run: RunFolder, recipe: Recipe) -> None:
     run.describe_model()
 
 
-def summary(run: RunFolder, tuned: dict[str, float], mirror: Mirror | None) -> dict[str, Any]:
+def summary(run: RunFolder, tuned: Mapping[str, float | None], mirror: Mirror | None) -> dict[str, Any]:
     """The last step's training figures, and the exported checkpoint's held-out ones."""
-    last, metrics = run.checkpoints.latest(), dict[str, float]()
+    last, metrics = run.checkpoints.latest(), dict[str, float | None]()
     for line in run.metrics.read():
         if line["step"] == (last.step if "loss" in line else last.best_step):
             metrics |= {name: value for name, value in line.items() if name != "step"}
+    evaluated = run.own_evaluations().get(last.best_step, {})
+    metrics |= evaluated.get("metrics", {})
+    metrics |= tuned
     return {
         "step": last.step,
         "best_step": last.best_step,
-        "metrics": metrics | tuned,
+        "metrics": metrics,
+        "missing": {name: why for name, why in evaluated.get("missing", {}).items() if metrics[name] is None},
         "model": str(run.model),
         "mlflow_run": mirror.run_id if mirror else None,
     }

@@ -1,7 +1,6 @@
 """Adding a later result to a run's folder, and to its MLflow run."""
 
 import logging
-import re
 from contextlib import suppress
 
 from longloom.data_shards.errors import InputError
@@ -36,10 +35,8 @@ class RunRecord:
 
     @classmethod
     def of_model(cls, model: Location) -> "RunRecord | None":
-        """None too for any other folder that lies in a run's."""
-        if model.parent.name == "checkpoints" and re.fullmatch(r"step-\d+", model.name):
-            return cls.of_run(model.parent.parent)
-        return cls.of_run(model.parent) if model.name == "model" else None
+        run = RunFolder.of_model(model)
+        return cls.of_run(run.path) if run else None
 
     @waiting("Updating the run's record and MLflow")
     def send(self) -> None:

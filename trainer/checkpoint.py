@@ -65,7 +65,7 @@ class Checkpoints:
     def commit(self, progress: Progress, write: Callable[[Path], None]) -> None:
         folder = self.folder(progress.step)
         check_leases(self.root.parent)
-        self._remove(progress.step)
+        self.set_aside_after(progress.step - 1)
         try:
             with filling(folder) as local:
                 write(local)
@@ -76,7 +76,7 @@ class Checkpoints:
             # safetensors and tokenizers report a full disk in errors of their own.
             if not isinstance(error, OSError) and "os error" not in str(error):
                 raise
-            self._remove(progress.step)
+            remove_folder(folder)
             raise self.out_of_room(f"write the checkpoint {folder}", error) from None
 
     def out_of_room(self, action: str, error: Exception) -> RunError:
@@ -89,13 +89,16 @@ class Checkpoints:
         """A sentence for an error message, or nothing."""
         return f"The checkpoint of step {steps[-1]} is kept. " if (steps := self.steps()) else ""
 
-    def newest_whole(self) -> Progress:
-        """Where a run can go on: the newest checkpoint that is undamaged, together with its best one."""
+    def newest_whole(self, last_step: int | None = None) -> Progress:
+        """Where a run can go on: the newest checkpoint that is undamaged, together with its best one.
+
+        Only one that training goes on from needs its optimizer, which that of `last_step` is not.
+        """
         faults = []
         for step in reversed(self.steps()):
-            fault = self._fault(step)
+            fault = self._fault(step, needs_optimizer=step != last_step)
             if fault is None and (progress := self.progress(step)).best_step not in (0, step):
-                fault = self._fault(progress.best_step)
+                fault = self._fault(progress.best_step, needs_optimizer=False)
             if fault is None:
                 return progress
             log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
@@ -121,35 +124,56 @@ class Checkpoints:
     def prune(self, keep: int) -> None:
         """Keep the newest few, the best as each of them knows it, and the one that is being evaluated."""
         check_leases(self.root.parent)
-        newest = self.steps()[-keep:]
+        steps = self.steps()
+        newest = steps[-keep:]
         kept = set(newest)
         for step in newest:
             with suppress(InputError):  # A damaged manifest is no reason to stop training.
                 kept.add(self.progress(step).best_step)
-        for step in self._begun():
-            if step not in kept and not self.pin(step).exists():
+        for step in steps:
+            if step not in kept and not self.pin(step).exists() and not self._keep_mark(step).exists():
                 self._remove(step)
+
+    def keep_for_good(self) -> None:
+        """Spare the checkpoints that are here now from all pruning."""
+        for step in self.steps():
+            self._keep_mark(step).touch()
+
+    def checksums(self, step: int) -> dict[str, str]:
+        return CHECKPOINT_FORMAT.read(self.folder(step) / MANIFEST)["files"]
 
     def pin(self, step: int) -> Location:
         """While this file exists, the checkpoint is not pruned."""
         return self.folder(step).with_suffix(".pin")
 
+    def _keep_mark(self, step: int) -> Location:
+        return self.folder(step).with_suffix(".keep")
+
     def _remove(self, step: int) -> None:
-        (self.folder(step) / MANIFEST).unlink(missing_ok=True)
-        remove_folder(self.folder(step))
+        """What its manifest lists, and that last, so that the next pruning finishes one that was cut off."""
+        folder = self.folder(step)
+        with suppress(InputError, KeyError):
+            listed = self.checksums(step)
+            for file in [file for file in folder.iterdir() if file.name in listed]:
+                file.unlink(missing_ok=True)
+            (folder / MANIFEST).unlink(missing_ok=True)
+            if not any(folder.glob("*")):
+                remove_folder(folder)
 
     def _begun(self) -> list[int]:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
         return sorted(int(name[1]) for name in names if name)
 
-    def _fault(self, step: int) -> str | None:
+    def _fault(self, step: int, needs_optimizer: bool = True) -> str | None:
         folder = self.folder(step)
         try:
-            files = CHECKPOINT_FORMAT.read(folder / MANIFEST)["files"]
+            files = self.checksums(step)
         except NewerFormatError:
             raise
         except (InputError, KeyError):
             return f"{folder / MANIFEST} is missing or damaged"
+        if not needs_optimizer:
+            files.pop(OPTIMIZER, None)
         damaged = _damaged_files(local := local_folder(folder), files)
         if damaged and local != folder:  # The fault may be in this node's copy alone.
             for file in (file for file in local.iterdir() if file.name in damaged):

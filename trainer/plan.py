@@ -10,18 +10,18 @@ from typing import Any
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.lease import check_leases
-from longloom.data_shards.locations import Location, absolute, is_writable, with_credentials
+from longloom.data_shards.locations import absolute, is_writable, with_credentials
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.deepspeed_settings import read_settings
-from longloom.trainer.loop import validation_set
 from longloom.trainer.models.card import CARD, Card, locate_model
-from longloom.trainer.recipe import Judges, Recipe, fixed_differences
-from longloom.trainer.recipe_files import load_recipe, save_recipe
+from longloom.trainer.recipe import Judges, Recipe
+from longloom.trainer.recipe_files import load_recipe, recorded_recipe, save_recipe, storable_keys
+from longloom.trainer.resuming import STARTING_WEIGHTS, model_identities, resumed, with_commits
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
-from longloom.trainer.tasks.task import Task, make_task, training_stream
+from longloom.trainer.tasks.task import Task, make_task, training_stream, validation_set
 
 log = logging.getLogger(__name__)
 
@@ -43,27 +43,53 @@ class Plan(Run):
 
     def prepare_data(self, report: Callable[[float, float], None], spread: Spread | None = None) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
-        shards = shards_reached(self.recipe, self.corpus)
+        recipe = self.recipe
+        if self.start.step == recipe.last_step:
+            return
+        shards = shards_reached(recipe, self.corpus)
         self.corpus.check(shards)
+        held_out = validation_set(recipe, self.corpus)
+        if len(held_out) > recipe.last_step * recipe.batch:
+            # A short run should not wait for these. The loop has them filled when it first validates.
+            shards = [shard for shard in shards if shard not in held_out.shards_reached()]
         self.task.fill_caches(shards, report, spread)
 
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""
         run = self.run
         check_leases(run.path)
-        versions = RUN_FORMAT.read(run.identity)["code_versions"] if run.identity.exists() else []
-        if versions[-1:] != [code_version]:
-            versions.append(code_version)
-        save_recipe(self.recipe, run.recipe)
-        RUN_FORMAT.write(
-            run.identity, {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions}
-        )
+        self.recipe = with_commits(self.recipe, is_new=not self.start.step)
+        if self.start.step and self.recipe.keep_checkpoints < recorded_recipe(run).keep_checkpoints:
+            run.checkpoints.keep_for_good()
+            log.info(
+                "keep_checkpoints is lower than before. It applies to new checkpoints, and the others stay."
+            )
+        self._record(code_version)
         if self.deepspeed:
             write_text(run.deepspeed, json.dumps(self.deepspeed, indent=1) + "\n")
         else:
             run.deepspeed.unlink(missing_ok=True)
         run.rewind(self.start.step)
         run.export_best(self.start)
+        run.apply_settings(self.recipe)
+
+    def _record(self, code_version: str) -> None:
+        run = self.run
+        before = RUN_FORMAT.read(run.identity) if run.identity.exists() else {}
+        versions = before.get("code_versions", [])
+        if versions[-1:] != [code_version]:
+            versions.append(code_version)
+        models = model_identities(self.recipe)
+        if self.start.step:  # What lies at those places today says nothing of how the run began.
+            kept = {
+                key: own for key, own in before.get("models", {}).items() if not key.startswith("judges.")
+            }
+            models = {key: own for key, own in models.items() if key not in STARTING_WEIGHTS} | kept
+        record = {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions, "models": models}
+        run.starting.touch()
+        save_recipe(self.recipe, run.recipe)
+        RUN_FORMAT.write(run.identity, record | {"recipe": storable_keys(self.recipe)})
+        run.starting.unlink()
 
 
 def shards_reached(recipe: Recipe, corpus: Corpus) -> list[Shard]:
@@ -82,16 +108,16 @@ def plan_run(recipe: Recipe) -> Plan:
     recipe = resolved(recipe, corpus)
     run, start, deepspeed = RunFolder(recipe.out), Progress(), read_settings(recipe)
     if run.identity.exists():
-        recipe = _resumed(recipe, corpus, run)
+        recipe = resumed(recipe, corpus, run)
         with run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END):
-            start = run.checkpoints.newest_whole()
+            start = run.checkpoints.newest_whole(recipe.last_step)
         if not start.step and (run.model / CARD).exists():
             raise InputError(
                 f"{run.path} has a trained model but no checkpoint to go on from. Choose another out; "
                 f"with init={run.path}, that run starts from this model."
             )
-    elif run.path.is_file() or any(not _harmless(path, run) for path in run.path.glob("*")):
-        raise InputError(f"{run.path} exists and is no run folder. Choose a new or empty folder as out.")
+    else:
+        _check_unused(run)
     fewest = start.step if start.best_step else start.step + 1  # A run must end with a validated model.
     if recipe.last_step < fewest:
         raise InputError(f"{run.path} is at step {start.step} already. Give steps={fewest} or more.")
@@ -109,11 +135,16 @@ def _mention_origin(origin: RunFolder) -> None:
             log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
 
 
-def _harmless(path: Location, run: RunFolder) -> bool:
-    """Whether a file may be in a folder that has no run yet: a start that was cut short leaves these."""
-    if path != run.recipe:
-        return path.name.startswith(".") or path == run.cache
-    return path.read_bytes().startswith(b"format_version:")
+def _check_unused(run: RunFolder) -> None:
+    """A folder that has no run yet may hold only what a start that was cut short leaves."""
+    ours = (run.cache, run.recipe) if run.starting.exists() else (run.cache,)
+    names = sorted(path.name for path in run.path.glob("*") if path not in ours)
+    others = [name for name in names if not name.startswith(".")]
+    if others or run.path.is_file():
+        holding = f": it holds {others[0]}" if others else ""
+        raise InputError(
+            f"{run.path} exists and is no run folder{holding}. Choose a new or empty folder as out."
+        )
 
 
 def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
@@ -124,6 +155,10 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         raise InputError(
             f"workers is {recipe.workers}, and must be at most lanes ({recipe.lanes}). Raise lanes."
         )
+
+    for key, name in (("backbone", recipe.backbone), ("teacher", recipe.teacher or "")):
+        if ":/" in name:
+            raise InputError(f"{key} cannot be an address. Name a model on the hub, or a folder.")
 
     def settled(name: str) -> str:
         return with_credentials(absolute(name))
@@ -149,18 +184,3 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )
-
-
-def _resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
-    fingerprint = RUN_FORMAT.read(run.identity)["corpus_fingerprint"]
-    before = load_recipe(run.recipe)
-    differences = fixed_differences(before, recipe)
-    if fingerprint != corpus.fingerprint:
-        differences.append(f"data was the corpus {fingerprint[:12]} and is now {corpus.fingerprint[:12]}")
-    if differences:
-        raise InputError(
-            f"{run.path} holds another run: {'; '.join(differences)}. Undo that, or choose another out."
-        )
-    if before.steps != recipe.steps:
-        log.warning("steps was %s and is now %s, so the schedule is recomputed.", before.steps, recipe.steps)
-    return replace(recipe, precision=before.precision) if recipe.precision == "auto" else recipe

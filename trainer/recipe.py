@@ -1,7 +1,7 @@
 """Every key of a recipe, with its default and its bounds."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -186,6 +186,9 @@ class Recipe:
     aspect: str = _key(ASPECTS[0], among=ASPECTS)
     judges: Judges = field(default_factory=Judges, metadata={"free": True})
 
+    stored_in: str = field(default="", compare=False, metadata={"is_key": False})
+    """The run folder whose own `recipe.yaml` this was read from, if any."""
+
     @property
     def last_step(self) -> int:
         if self.steps is None:
@@ -199,7 +202,7 @@ def keys(section: Any, prefix: str = "", free: bool = False) -> Iterator[tuple[s
         value, rules = getattr(section, entry.name), {"free": free, **entry.metadata}
         if is_dataclass(value):
             yield from keys(value, f"{prefix}{entry.name}.", rules["free"])
-        else:
+        elif rules.get("is_key", True):
             yield prefix + entry.name, value, rules
 
 
@@ -223,11 +226,11 @@ def check_bounds(section: Any) -> None:
                 raise InputError(f"{key} is {value!r}, and must be {words} {bound}.")
 
 
-def fixed_differences(before: Recipe, now: Recipe) -> list[str]:
+def fixed_differences(before: Recipe, now: Recipe, apart_from: Container[str] = ()) -> list[str]:
     """The changes that would make a resumed run another experiment."""
     pairs = zip(keys(before), keys(now), strict=True)
     return [
         f"{key} was {old!r} and is now {new!r}"
         for (key, old, rules), (_, new, _) in pairs
-        if old != new and not rules["free"]
+        if old != new and not rules["free"] and key not in apart_from
     ]

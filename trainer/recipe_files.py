@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import asdict
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,13 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
-from longloom.data_shards.credentials import public
+from longloom.data_shards.credentials import public_values
 from longloom.data_shards.errors import InputError, first_line, suggest
-from longloom.data_shards.locations import Location, copy_file, locate
+from longloom.data_shards.locations import Location, absolute, copy_file, is_writable, locate
 from longloom.data_shards.readers.yaml_files import file_named, read_yaml
 from longloom.data_shards.stored import write_text
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
+from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
 _BUNDLED = Path(configs.__file__).parent
 _SCHEMA_LOCK = threading.Lock()
@@ -35,17 +35,58 @@ def bundled_recipes() -> dict[str, Path]:
 
 def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
     """A recipe by path or bundled name, with `key=value` overrides applied and every value checked."""
-    if not isinstance(place := locate(name), Path):
-        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-            try:
-                copy_file(place, copy := Path(scratch, place.name))
-                return load_recipe(copy, overrides)
-            except FileNotFoundError:
-                raise InputError(f"There is no recipe at {place}. Check the address.") from None
-            except InputError as error:
-                raise InputError(str(error).replace(scratch, str(place.parent))) from None
+    place = locate(name)
+    if isinstance(place, Path):
+        place = _locate(str(name), Path())
+        settings = list(_file_settings(place, ()))
+    else:
+        settings = _in_its_run(place, _remote_settings(place))
     typed = [("Command line", *split_override(text)) for text in overrides]
-    return _applied(Recipe(), [*_file_settings(_locate(str(name), Path()), ()), *_with_nulls(typed)])
+    run = _run_of(place)
+    return _applied(Recipe(stored_in=str(run.path) if run else ""), [*settings, *_with_nulls(typed)])
+
+
+def recorded_recipe(run: RunFolder) -> Recipe:
+    """The recipe that the run last trained with, whatever has been done to its `recipe.yaml` since."""
+    record = RUN_FORMAT.read(run.identity)
+    if "recipe" not in record:  # Version 1.
+        return load_recipe(run.recipe)
+    return _applied(Recipe(), [(str(run.identity), key, value) for key, value in record["recipe"].items()])
+
+
+def _remote_settings(place: Location) -> list[_Setting]:
+    with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+        try:
+            copy_file(place, copy := Path(scratch, place.name))
+            settings = list(_file_settings(copy, ()))
+        except FileNotFoundError:
+            raise InputError(f"There is no recipe at {place}. Check the address.") from None
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, str(place.parent))) from None
+    return [(origin.replace(scratch, str(place.parent)), key, value) for origin, key, value in settings]
+
+
+def _run_of(recipe: Location) -> RunFolder | None:
+    """The run whose own recipe this file is."""
+    run = RunFolder(absolute(recipe).parent)
+    return run if run.recipe == absolute(recipe) and is_writable(recipe) and run.identity.exists() else None
+
+
+def _in_its_run(recipe: Location, settings: list[_Setting]) -> list[_Setting]:
+    """A run's own recipe is about the folder that it lies in now, which may be a copy, or have moved."""
+    run = _run_of(recipe)
+    if not run:
+        return settings
+    values = {key: value for _, key, value in settings}
+    former = RUN_FORMAT.read(run.identity).get("recipe", values).get("out")
+    moved = {
+        key: str(run.path) + value.removeprefix(former)
+        for key in ("out", "cache")
+        if former and isinstance(value := values.get(key), str) and f"{value}/".startswith(f"{former}/")
+    }
+    if values.get("deepspeed") and not locate(str(values["deepspeed"])).exists() and run.deepspeed.exists():
+        moved["deepspeed"] = str(run.deepspeed)
+    return [(origin, key, moved.get(key, value)) for origin, key, value in settings]
 
 
 def with_settings(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
@@ -89,11 +130,16 @@ def _schema() -> Any:
     return OmegaConf.structured(Recipe)
 
 
+def storable_keys(recipe: Recipe) -> dict[str, Any]:
+    """By dotted key, and without any credentials that its addresses hold."""
+    return public_values({key: value for key, value, _ in keys(recipe)})
+
+
 def save_recipe(recipe: Recipe, path: Location) -> None:
-    """Without any credentials that its addresses hold."""
-    values = {
-        key: public(value) if isinstance(value, str) else value for key, value in asdict(recipe).items()
-    }
+    values: dict[str, Any] = {}
+    for key, value in storable_keys(recipe).items():
+        section, _, name = key.rpartition(".")
+        (values.setdefault(section, {}) if section else values)[name] = value
     write_text(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
@@ -145,7 +191,7 @@ def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[st
     if "extends" in settings:
         base = _locate(str(settings.pop("extends")[1]), path.parent)
         yield from _file_settings(base, (*extending, path.resolve()))
-    yield from ((origin, key, value) for key, (origin, value) in settings.items())
+    yield from _in_its_run(path, [(origin, key, value) for key, (origin, value) in settings.items()])
 
 
 def _flatten(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, str, Any]]:

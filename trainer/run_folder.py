@@ -1,26 +1,31 @@
 """The run folder, which is the record of a run. Each file has one writer at a time."""
 
 import logging
+import re
 import time
 import uuid
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from longloom.data_shards.errors import InputError, RunError, reason_of
 from longloom.data_shards.lease import check_leases, lease
-from longloom.data_shards.locations import Location, copy_file, locate, move_folder, read_from, remove_folder
+from longloom.data_shards.locations import Location, copy_file, locate, read_from, remove_folder
 from longloom.data_shards.retries import without_waiting
-from longloom.data_shards.stored import Format, filling
-from longloom.trainer.checkpoint import MANIFEST, OPTIMIZER, Checkpoints, Progress
-from longloom.trainer.export_description import describe_export
+from longloom.data_shards.stored import Format, file_sha256, filling, write_text
+from longloom.trainer.checkpoint import OPTIMIZER, Checkpoints, Progress
+from longloom.trainer.export_description import Figure, describe_export
 from longloom.trainer.metrics_log import MetricsLog
 from longloom.trainer.models.card import CARD, Card
+from longloom.trainer.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-RUN_FORMAT = Format("longloom-run", 1)
+RUN_FORMAT = Format("longloom-run", 2)  # Version 2 adds the recipe and the identities of its models.
 EVALUATION_FORMAT = Format("longloom-evaluation", 2)  # Version 2 has metrics that are missing.
 ANALYSIS_FORMAT = Format("longloom-analysis", 1)
 SECONDS_FOR_ORPHANS_TO_END = 120  # The workers of a job that was killed take a while to notice.
@@ -51,9 +56,18 @@ class RunFolder:
         self.tracking = self.path / "tracking.json"
         self.worker_warnings = self.path / ".warnings"
         self.worker_status = self.path / ".status"
+        self.starting = self.path / ".starting"
+        """There while `recipe.yaml` is ours and `run.json` is yet to say so."""
         self._stop_request = self.path / ".stop"
         self.poll_seconds = 0.5 if isinstance(self.path, Path) else 3.0
         self._warnings_taken = 0
+
+    @classmethod
+    def of_model(cls, model: Location) -> "RunFolder | None":
+        """The run whose export or checkpoint this is. None for any other folder, even in a run's."""
+        is_checkpoint = model.parent.name == "checkpoints" and re.fullmatch(r"step-\d+", model.name)
+        run = cls(model.parent.parent if is_checkpoint else model.parent)
+        return run if (is_checkpoint or model.name == "model") and run.identity.exists() else None
 
     def lock(self, role: str) -> Location:
         return self.path / f".{role}.lock"
@@ -109,71 +123,109 @@ class RunFolder:
         return start
 
     def _forget_after(self, step: int) -> None:
+        self._set_aside_results_after(step)
         self.checkpoints.set_aside_after(step)
         self.metrics.rewind(step)
-        folders = self.evaluations, self.samples, self.analyses
-        for file in [file for folder in folders for file in folder.glob("step-*")]:
-            if int(file.stem.split("-")[1]) > step:
-                file.unlink()
+
+    def _set_aside_results_after(self, step: int) -> None:
+        """They are of checkpoints that are damaged or gone. The steps taken again may give other weights."""
+        later = [
+            file
+            for folder in (self.evaluations, self.samples, self.analyses)
+            for file in folder.glob("step-*")
+            if (name := re.match(r"step-(\d+)", file.name)) and int(name[1]) > step and file.is_file()
+        ]
+        model = (
+            [file for file in self.model.glob("*") if file.is_file()] if self._exported_step() > step else []
+        )
+        if not later and not model:
+            return
+        aside = next(place for n in count(1) if not (place := self.path / f"set-aside-{n}").exists())
+        for file in (*later, *model):
+            (aside / file.parent.name).mkdir(parents=True, exist_ok=True)
+            copy_file(file, aside / file.parent.name / file.name)
+        write_text(aside / self.metrics.path.name, read_from(self.metrics.path).decode(errors="replace"))
+        for file in later:
+            file.unlink()
+        log.warning("What the run had made after step %d is kept in %s.", step, aside)
+
+    def _exported_step(self) -> int:
+        return Card.read(self.model).step if (self.model / CARD).exists() else 0
 
     def export_best(self, progress: Progress) -> None:
         """Unless it is exported already."""
-        exported = Card.read(self.model).step if (self.model / CARD).exists() else 0
-        if progress.best_step not in (0, exported):
-            self.export(progress.best_step)
+        step = progress.best_step
+        if step and (self._exported_step() != step or not self._has_weights_of(step)):
+            self.export(step)
+
+    def _has_weights_of(self, step: int) -> bool:
+        """A copy that was taken while the run exported may have one step's card and another's weights."""
+        if not isinstance(self.model, Path):
+            return True
+        return all(
+            (self.model / name).exists() and file_sha256(self.model / name) == checksum
+            for name, checksum in self.checkpoints.checksums(step).items()
+            if name.endswith(".safetensors") and name != OPTIMIZER
+        )
 
     def export(self, step: int) -> None:
-        """Make `model/` a copy of a checkpoint, without its optimizer."""
-        self._copy_to_model(step)
+        """Copy a checkpoint, without its optimizer, into `model/`. Other files there are left alone."""
+        check_leases(self.path)
+        folder = self.checkpoints.folder(step)
+        # A folder without its card is no model, so the card goes first and comes last.
+        names = sorted(self.checkpoints.checksums(step).keys() - {OPTIMIZER}, key=lambda name: name == CARD)
+        if isinstance(self.model, Path):
+            self._export_by_renaming(folder, names, self.model)
+        else:
+            (self.model / CARD).unlink(missing_ok=True)
+            for name in names:
+                copy_file(folder / name, self.model / name)
         self.describe_model()
+
+    def _export_by_renaming(self, checkpoint: Location, names: Sequence[str], model: Path) -> None:
+        """The old model stays whole until all of the new one is on the disk."""
+        new = model / ".new"
+        remove_folder(new)
+        try:
+            with filling(new) as folder:
+                for name in names:
+                    copy_file(checkpoint / name, folder / name)
+            (model / CARD).unlink(missing_ok=True)
+            for name in names:
+                (new / name).replace(model / name)
+        except OSError as error:
+            raise self.checkpoints.out_of_room(f"export the model to {model}", error) from None
+        finally:
+            remove_folder(new)
+
+    def apply_settings(self, recipe: Recipe) -> None:
+        """Give the exported model the keys that may have changed since it was saved, such as `sampling`."""
+        if self._exported_step():
+            Card.read(self.model).with_settings_of(recipe).write(self.model)
+            self.describe_model()
 
     def describe_model(self) -> None:
         """With the figures so far. No run must end because this fails."""
         try:
             if (self.model / CARD).exists():
-                figures = list(self._figures(Card.read(self.model).step))
-                describe_export(self.model, read_from(self.recipe).decode(), figures)
-        except (OSError, InputError) as error:
+                recipe = yaml.safe_load(read_from(self.recipe)) or {}
+                record = RUN_FORMAT.read(self.identity) if self.identity.exists() else {}
+                figures = list(self._figures(Card.read(self.model)))
+                describe_export(self.model, recipe, record.get("models", {}), figures)
+        except (OSError, InputError, yaml.YAMLError) as error:
             log.warning("Cannot write the card in %s: %s", self.model, reason_of(error))
 
-    def _figures(self, step: int) -> Iterator[tuple[str, str, float, str]]:
-        for line in (line for line in self.metrics.read() if line["step"] == step):
-            yield from (
-                ("validation", key, value, "") for key, value in line.items() if key.startswith("val_")
-            )
-        for name in sorted(file.name for file in self.evaluations.glob(f"step-{step:08d}*.json")):
+    def _figures(self, card: Card) -> Iterator[Figure]:
+        for line in (line for line in self.metrics.read() if line["step"] == card.step):
+            yield from (Figure("validation", key, line[key]) for key in line if key.startswith("val_"))
+        for name in sorted(file.name for file in self.evaluations.glob(f"step-{card.step:08d}*.json")):
             found = EVALUATION_FORMAT.read(self.evaluations / name)
             place = found["label"] or found["settings"].get("split", "")
+            place = " ".join([place, *card.other_settings(found["settings"])])
+            notes = found["signatures"] | found.get("missing", {})
             yield from (
-                (place, key, value, found["signatures"].get(key, ""))
-                for key, value in found["metrics"].items()
+                Figure(place, key, value, notes.get(key, "")) for key, value in found["metrics"].items()
             )
-
-    def _copy_to_model(self, step: int) -> None:
-        check_leases(self.path)
-        files = [
-            file for file in self.checkpoints.folder(step).iterdir() if file.name not in (OPTIMIZER, MANIFEST)
-        ]
-        if not isinstance(self.model, Path):
-            # An object store cannot rename, but a folder without its card is no model.
-            (self.model / CARD).unlink()
-            for file in sorted(files, key=lambda file: file.name == CARD):
-                copy_file(file, self.model / file.name)
-            return
-        new, old = self.path / ".model.new", self.path / ".model.old"
-        for leftover in (new, old):
-            remove_folder(leftover)
-        try:
-            with filling(new) as folder:
-                for file in files:
-                    copy_file(file, folder / file.name)
-        except OSError as error:
-            remove_folder(new)
-            raise self.checkpoints.out_of_room(f"export the model to {self.model}", error) from None
-        if self.model.exists():
-            move_folder(self.model, old)
-        move_folder(new, self.model)
-        remove_folder(old)
 
     def stored_evaluations(self, apart_from: Container[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
         return _stored(self.evaluations, EVALUATION_FORMAT, apart_from)
@@ -189,7 +241,8 @@ class RunFolder:
         """Copy their figures into `metrics.jsonl`, which is possible once the workers have left it."""
         logged = self.metrics.read()
         for step, found in self.own_evaluations().items():
-            if (line := {"step": step, **found["metrics"]}) not in logged:
+            figures = {name: value for name, value in found["metrics"].items() if value is not None}
+            if figures and (line := {"step": step, **figures}) not in logged:
                 self.metrics.append(line)
 
     def take_worker_warnings(self) -> list[str]:

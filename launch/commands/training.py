@@ -31,6 +31,8 @@ def train(
         print_json(summary)
         return
     print_table(("metric", "value"), summary["metrics"].items())
+    for name, reason in summary["missing"].items():
+        results.print(f"{name} is n/a. {reason}")
     results.print(
         f"The model of step {summary['best_step']} of {summary['step']} is in {summary['model']}.",
         soft_wrap=True,

@@ -50,7 +50,7 @@ def test_more_threads_give_the_same_vectors(corpus, tmp_path):
 def test_a_node_never_takes_its_copy_of_another_or_an_earlier_cache(corpus, s3, tmp_path):
     entry = HeldOut(corpus, "train", None)[0].entry
     local = TeacherCache(corpus, corpus.teacher)
-    name = f"{entry.shard.sha256}.safetensors"
+    (name,) = [file.name for file in local.folder.glob(f"{entry.shard.sha256}.*")]
     tensors = load_file(local.folder / name)
     for root, factor in (("a", 1), ("b", -1), ("a", -1)):
         cache = TeacherCache(corpus, corpus.teacher, s3 / root)
@@ -59,8 +59,31 @@ def test_a_node_never_takes_its_copy_of_another_or_an_earlier_cache(corpus, s3, 
         np.testing.assert_array_equal(cache.vectors(entry), factor * local.vectors(entry))
 
 
-def test_another_teacher_has_another_cache(corpus):
-    assert TeacherCache(corpus, "a/b").folder != TeacherCache(corpus, "a/c").folder
+@pytest.mark.parametrize("place", ["tmp_path", "s3"])
+def test_a_later_request_adds_what_is_missing_and_changes_nothing(corpus, place, request):
+    root, shard, totals = request.getfixturevalue(place), corpus.shards("train")[0], []
+    entries = [HeldOut(corpus, "train", None)[row].entry for row in range(shard.count)]
+    reader = TeacherCache(corpus, corpus.teacher, root)
+
+    def fill(rows):
+        totals.append(0)
+        cache = TeacherCache(corpus, corpus.teacher, root)
+        cache.fill([shard], lambda done, total: totals.append(total), only={shard: rows})
+        return totals[-1]
+
+    assert fill({1, 4}) == 2
+    first = reader.vectors(entries[4])
+    with pytest.raises(InputError, match="cannot reach the teacher's embeddings"):
+        reader.vectors(entries[0])
+    assert [fill({1, 4}), fill({4}), fill({0, 4, 5}), fill(range(6))] == [0, 0, 2, 2]
+    for entry in entries:
+        expected = load_teacher(corpus.teacher).embed(entry.record["sentences"])
+        np.testing.assert_allclose(reader.vectors(entry), expected, atol=1e-3)
+    np.testing.assert_array_equal(reader.vectors(entries[4]), first)
+
+
+def test_another_commit_of_a_teacher_has_another_cache(corpus):
+    assert len({TeacherCache(corpus, f"a/b@{digit * 40}").folder for digit in "01"}) == 2
 
 
 def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):

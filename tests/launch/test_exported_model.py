@@ -2,10 +2,12 @@ import shutil
 
 import mlflow.pyfunc
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 import longloom
 from longloom.eval.judges import load_judge
+from longloom.trainer.checkpoint import Progress
 from longloom.trainer.export_description import describe_export
 from tests.analysed import story_run
 from tests.judges import lively_judge
@@ -13,9 +15,9 @@ from tests.samples import save_model, translation_task
 
 
 def test_an_export_has_a_card_that_follows_its_evaluations_and_loads_in_mlflow(cli, corpus, tmp_path):
-    run = story_run(corpus, tmp_path / "run", 0, tracking__enabled=False, tracking__experiment="<b>")
-    run.recipe.write_text(run.recipe.read_text() + "# \n# ```\n")
-    shutil.move(run.model, run.checkpoints.folder(1))
+    run = story_run(corpus, tmp_path / "run", 0, tracking__enabled=False, tracking__experiment="<b>\n```\n")
+    weights = shutil.move(run.model, tmp_path / "weights")
+    run.checkpoints.commit(Progress(1, 1), lambda to: shutil.copytree(weights, to, dirs_exist_ok=True))
     run.metrics.append({"step": 1, "val_loss": 2.125})
     run.export(1)
     card = run.model / "README.md"
@@ -28,7 +30,8 @@ def test_an_export_has_a_card_that_follows_its_evaluations_and_loads_in_mlflow(c
         f"{found['metrics']['ppl']:.4g}",
         found["signatures"]["ppl"],
     ]
-    assert recipe == run.recipe.read_text()
+    stored = yaml.safe_load(run.recipe.read_text())
+    assert yaml.safe_load(recipe) == stored | {"data": corpus.path.name, "out": "run"}
 
     served = mlflow.pyfunc.load_model(str(shutil.copytree(run.model, tmp_path / "moved")))
     settings, prompts = {"seed": 3, "max_tokens": 12}, ["Go.", "Stay."]
@@ -40,7 +43,7 @@ def test_a_translator_and_a_judge_load_in_mlflow(parallel, corpus, tmp_path):
     translator, judge = save_model(task, task.build_model(), tmp_path / "translator"), tmp_path / "judge"
     lively_judge(corpus, judge)
     for folder in (translator, judge):
-        describe_export(folder, "", [])
+        describe_export(folder, {}, {}, [])
     text = "One cat. Two hats."
     assert mlflow.pyfunc.load_model(str(translator)).predict([text]) == [
         longloom.load(translator).translate(text)

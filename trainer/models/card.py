@@ -1,11 +1,13 @@
 """`longloom.json`: what a stored model must remember beside its weights."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import folder_identity, shareable_name
 from longloom.data_shards.locations import Location, is_writable, locate
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format
@@ -23,7 +25,7 @@ from longloom.trainer.recipe import (
     check_bounds,
 )
 
-MODEL_FORMAT = Format("longloom-model", 1)
+MODEL_FORMAT = Format("longloom-model", 2)  # Version 2 names other models by identity, not by path.
 CARD = "longloom.json"
 
 
@@ -53,6 +55,20 @@ class Card:
             raise InputError(f"The model in {folder} is for {card.purpose}. {card._remedy(cls)}")
         return card
 
+    def with_settings_of(self, recipe: Recipe) -> Self:
+        """With the keys that a run may change after these weights were saved."""
+        return replace(self, metrics=recipe.evaluation.metrics)
+
+    def other_settings(self, settings: Mapping[str, Any]) -> list[str]:
+        """Those of an evaluation's sampling or decoding that are not the model's own, each as key=value."""
+        own = asdict(self)
+        return [
+            f"{key}={value}"
+            for section in ("sampling", "decoding")
+            for key, value in settings.get(section, {}).items()
+            if value != own.get(section, {}).get(key)
+        ]
+
     def _remedy(self, wanted: type["Card"]) -> str:
         return f"Name one for {wanted.purpose}."
 
@@ -68,10 +84,20 @@ class Card:
 class StoryCard(Card):
     conventions: Conventions
     teacher: str
+    """A name on the hub, or a folder's identity."""
     sampling: Sampling
     judges: Judges = field(default_factory=Judges)
+    """Their identities. The run's recipe says where they are."""
 
     purpose = "stories (`longloom generate`)"
+
+    def with_settings_of(self, recipe: Recipe) -> Self:
+        return replace(
+            super().with_settings_of(recipe),
+            teacher=shareable_name(self.teacher),
+            sampling=recipe.sampling,
+            judges=Judges(**{aspect: stored_identity(path) for aspect, path in vars(recipe.judges).items()}),
+        )
 
     def _to_json(self) -> dict[str, Any]:
         return asdict(self) | {"conventions": self.conventions.to_json()}
@@ -95,6 +121,9 @@ class JudgeCard(Card):
     """The number of those texts."""
 
     purpose = "judging texts (the metrics relatedness and order, or grammar)"
+
+    def with_settings_of(self, recipe: Recipe) -> Self:
+        return replace(self, backbone=shareable_name(self.backbone))
 
     def _remedy(self, wanted: type[Card]) -> str:
         if self.task == GRAMMAR:
@@ -159,6 +188,14 @@ _KINDS: dict[str, type[Card]] = {
 }
 
 
+def stored_identity(path: str | None) -> str | None:
+    """Of one of Longloom's own models. None if there is none at that place."""
+    if not path or not any((locate(path) / name).is_file() for name in (CARD, f"model/{CARD}")):
+        return None
+    folder = locate_model(path)
+    return folder_identity(find_model(folder), (folder.parent if folder.name == "model" else folder).name)
+
+
 def find_model(path: str | Location) -> Path:
     """`locate_model`'s folder or, if that is in object storage, a copy of it on this machine."""
     return local_folder(locate_model(path), sparing=(OPTIMIZER,))
@@ -170,9 +207,7 @@ def locate_model(path: str | Location) -> Location:
     if isinstance(given, Path):
         given = given.expanduser()
     elif not is_writable(given):
-        raise InputError(
-            f"A model cannot be read from the web server {given}. Give a folder or an s3:// one."
-        )
+        raise InputError(f"A model cannot be read from {given}. Give a folder or an s3:// one.")
     for folder in (given, given / "model"):
         if (folder / CARD).is_file():
             return folder

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import shareable_name
 from longloom.data_shards.locations import locate
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw
@@ -20,9 +21,10 @@ from longloom.trainer.models.hint import HintBatch, HintModel
 from longloom.trainer.models.hint_files import read_heads, write_hint
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import Objectives, Recipe
+from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.hint_examples import Example, collate, examples_of
 from longloom.trainer.tasks.story_layout import StoryLayout
-from longloom.trainer.tasks.task import check_window, in_micro_batches
+from longloom.trainer.tasks.task import check_window, in_micro_batches, rows_read
 
 
 def hint_terms(objectives: Objectives) -> dict[str, float]:
@@ -79,11 +81,14 @@ class HintTask:
         self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
     ) -> None:
         if self._cache:
-            self._cache.fill(shards, report, spread)
+            self._cache.fill(shards, report, spread, only=rows_read(self._recipe, self._corpus, shards))
 
     def prefetch(self, shards: Iterable[Shard]) -> None:
         if self._cache:
             self._cache.prefetch(shards)
+
+    def coverage(self, draw: Draw) -> Coverage:
+        return self.layout.coverage(draw.entry.record["prompt"], draw.entry.record["sentences"])
 
     def examples(self, draw: Draw) -> list[Example]:
         vectors = None
@@ -115,9 +120,8 @@ class HintTask:
             step=step,
             corpus_fingerprint=self._corpus.fingerprint,
             conventions=self._corpus.conventions,
-            teacher=self._teacher,
+            teacher=shareable_name(self._teacher),
             max_tokens=self._recipe.max_tokens,
             sampling=self._recipe.sampling,
             metrics=self._recipe.evaluation.metrics,
-            judges=self._recipe.judges,
-        ).write(folder)
+        ).with_settings_of(self._recipe).write(folder)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import shareable_name
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stream import Draw, HeldOut
 from longloom.trainer.models.bart_files import find_backbone
@@ -17,8 +18,9 @@ from longloom.trainer.models.judge_files import JudgeFiles
 from longloom.trainer.models.stock import recompute_activations
 from longloom.trainer.recipe import GRAMMAR, Recipe
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.judge_examples import JudgeLayout
-from longloom.trainer.tasks.task import check_window, in_micro_batches
+from longloom.trainer.tasks.task import check_window, in_micro_batches, validation_set
 
 _RECORDS_TRIED = 200
 _NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
@@ -68,6 +70,9 @@ class JudgeTask:
     def prefetch(self, shards: Iterable[Shard]) -> None:
         """A judge looks nothing up."""
 
+    def coverage(self, draw: Draw) -> Coverage:
+        return self.layout.coverage(draw.entry.record)
+
     def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
         """Pairs of like length go together, so that little is padded."""
         pairs = [pair for draw in draws if (pair := self.layout.pair(draw, self._recipe.aspect))]
@@ -101,7 +106,7 @@ class JudgeTask:
             metrics=["accuracy"],
             aspect=GRAMMAR if self._recipe.task == GRAMMAR else self._recipe.aspect,
             conventions=self._corpus.conventions,
-            backbone=self._backbone,
+            backbone=shareable_name(self._backbone),
             pretrained=self._pretrained,
             accuracy=accuracy,
             held_out=held_out,
@@ -111,7 +116,7 @@ class JudgeTask:
         """The accuracy that the run recorded for these weights, and the number of texts that it is over."""
         for line in RunFolder(self._recipe.out).metrics.read():
             if line["step"] == step and "val_accuracy" in line:
-                stories = len(HeldOut(self._corpus, "val", self._recipe.validation_limit))
+                stories = len(validation_set(self._recipe, self._corpus))
                 paired = round(stories * (1 - line["val_unpaired"]))
                 return line["val_accuracy"], self._texts_in_a_record * paired
         return None, 0

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.spread import Spread
-from longloom.data_shards.stream import Draw, TrainingStream
+from longloom.data_shards.stream import Draw, HeldOut, Rows, TrainingStream
 from longloom.trainer.recipe import (
     BIG_BIRD,
     DENOISING,
@@ -22,6 +22,7 @@ from longloom.trainer.recipe import (
     PLAN_AND_WRITE,
     Recipe,
 )
+from longloom.trainer.tasks.coverage import Coverage
 
 Item = TypeVar("Item")
 
@@ -62,10 +63,13 @@ class Task(Protocol):
     def fill_caches(
         self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
     ) -> None:
-        """Compute, once and before training, whatever batches from these shards will look up."""
+        """Compute, once and ahead of them, whatever the run's batches from these shards will look up."""
 
     def prefetch(self, shards: Iterable[Shard]) -> None:
         """Start to bring that to this node, if it is remote."""
+
+    def coverage(self, draw: Draw) -> Coverage:
+        """How much of the record fits the window, and which losses it gives no example."""
 
     def micro_batches(self, draws: Sequence[Draw]) -> Sequence[Batch]: ...
 
@@ -109,3 +113,15 @@ def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:
     return TrainingStream(
         corpus, seed=recipe.seed, batch=parts, lanes=recipe.lanes, window=recipe.shuffle_window
     )
+
+
+def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:
+    return HeldOut(corpus, "val", recipe.validation_limit)
+
+
+def rows_read(recipe: Recipe, corpus: Corpus, shards: Sequence[Shard]) -> Rows:
+    """The records that a run reads in validation and, unless `shards` holds no others, in training."""
+    rows = validation_set(recipe, corpus).rows_reached()
+    if not rows.keys() >= set(shards):
+        rows |= training_stream(recipe, corpus).rows_reached(recipe.last_step)
+    return rows

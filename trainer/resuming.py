@@ -1,0 +1,95 @@
+"""Whether a recipe names the run that its folder holds. Models count by content, not by path."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.hub import pinned, split_revision
+from longloom.data_shards.identity import UNKNOWN_FOLDER, mark_of, model_identity
+from longloom.trainer.models.card import stored_identity
+from longloom.trainer.recipe import Recipe, fixed_differences, keys
+from longloom.trainer.recipe_files import recorded_recipe
+from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+
+log = logging.getLogger(__name__)
+
+STARTING_WEIGHTS = ("init", "backbone")
+
+
+def model_identities(recipe: Recipe) -> dict[str, str]:
+    """By key, the identity of each model that the recipe names and that can be found."""
+    found = {f"judges.{aspect}": stored_identity(path) for aspect, path in vars(recipe.judges).items()}
+    found["teacher"] = model_identity(recipe.teacher or "")
+    if recipe.init:
+        found["init"] = stored_identity(recipe.init)
+    else:
+        found["backbone"] = model_identity(recipe.backbone)
+    return {
+        key: identity
+        for key, identity in found.items()
+        if identity and "@" in identity and mark_of(identity) != UNKNOWN_FOLDER
+    }
+
+
+def with_commits(recipe: Recipe, is_new: bool) -> Recipe:
+    """With the hub's models at the commits that this machine has, so that every node takes the same."""
+
+    def pin(name: str) -> str:
+        return name if name == "random" or Path(name).is_absolute() else pinned(name)
+
+    backbone = pin(recipe.backbone) if is_new and not recipe.init else recipe.backbone
+    return replace(recipe, backbone=backbone, teacher=recipe.teacher and pin(recipe.teacher))
+
+
+def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
+    """The recipe with what the run has settled already. One for another experiment is refused."""
+    record, before = RUN_FORMAT.read(run.identity), recorded_recipe(run)
+    recipe = replace(
+        recipe,
+        backbone=_at_commit_of(before.backbone, recipe.backbone),
+        teacher=recipe.teacher and _at_commit_of(before.teacher or "", recipe.teacher),
+        precision=before.precision if recipe.precision == "auto" else recipe.precision,
+    )
+    models: dict[str, str] = record.get("models", {})  # Version 1 has none, and is held to its names.
+    differences = fixed_differences(before, recipe, apart_from=models)
+    differences += _other_models(models, before, recipe, run)
+    remedy = "Undo that, or choose another out."
+    if any(difference.startswith(STARTING_WEIGHTS) for difference in differences) and run.checkpoints.steps():
+        remedy += f" `longloom train {run.recipe}` goes on with the run as it is."
+    if record["corpus_fingerprint"] != corpus.fingerprint:
+        fingerprints = record["corpus_fingerprint"][:12], corpus.fingerprint[:12]
+        differences.append("data was the corpus {} and is now {}".format(*fingerprints))
+        remedy += " The same files and options prepare the same corpus again, in any folder."
+    if differences:
+        raise InputError(f"{run.path} holds another run: {'; '.join(differences)}. {remedy}")
+    if before.steps != recipe.steps:
+        log.warning("steps was %s and is now %s, so the schedule is recomputed.", before.steps, recipe.steps)
+    return recipe
+
+
+def _at_commit_of(before: str, now: str) -> str:
+    """A bare name of the hub stands for the commit that the run began with, whatever has come since."""
+    return before if not Path(before).is_absolute() and split_revision(before)[0] == now else now
+
+
+def _other_models(recorded: dict[str, str], before: Recipe, now: Recipe, run: RunFolder) -> list[str]:
+    found, differences = model_identities(now), []
+    for (key, old, rules), (_, new, _) in zip(keys(before), keys(now), strict=True):
+        if key not in recorded or mark_of(found.get(key, "")) == mark_of(recorded[key]):
+            continue
+        # Another judge may be named. Where a model is needed and gone, loading it says so.
+        if rules["free"] and (new != old or key not in found):
+            continue
+        is_own = new == old and now.stored_in == str(run.path)
+        if is_own and key in STARTING_WEIGHTS and run.checkpoints.steps():
+            log.info(
+                "%s no longer holds the model that this run began with. Its checkpoints do without.", old
+            )
+        elif key in found:
+            differences.append(f"{key} was the model {recorded[key]} and is now {found[key]}")
+        elif not is_own:
+            absent = f"is now {new}, where that model is not found" if new else "is now not set"
+            differences.append(f"{key} was the model {recorded[key]} and {absent}")
+    return differences
