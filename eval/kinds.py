@@ -60,4 +60,5 @@ def request_of_run(plan: Run, model: Location, step: int) -> Request:
         batch=recipe.evaluation.batch,
         device="cpu" if recipe.device == "cpu" and not recipe.evaluation.gpus else "auto",
         precision="fp32" if recipe.precision == "fp32" else "auto",
+        leave_out="if-too-many",
     )

@@ -12,6 +12,7 @@ from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.stored import write_text
 from longloom.trainer.mlflow_model import mlflow_description
 from longloom.trainer.models.card import Card, JudgeCard, StoryCard, TranslationCard
+from longloom.trainer.trained_on import describe_trained_on
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ def describe_export(
         "## Data",
         f"It was trained on the corpus `{card.corpus_fingerprint}`, which is `data` in the recipe. "
         "The terms of that corpus, and of any model that it started from, apply.",
+        describe_trained_on(folder),
         "## Metrics",
         _verbatim("\n".join(map(str.rstrip, table))) if table else "None has been recorded.",
         "## Limits",

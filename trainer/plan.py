@@ -17,6 +17,7 @@ from longloom.data_shards.stored import write_text
 from longloom.trainer.checkpoint import Progress
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.models.card import CARD, Card, locate_model
+from longloom.trainer.overlap import check_origin
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import load_recipe, recorded_recipe, save_recipe, storable_keys
 from longloom.trainer.resuming import STARTING_WEIGHTS, model_identities, resumed, with_commits
@@ -124,6 +125,8 @@ def plan_run(recipe: Recipe) -> Plan:
     task = make_task(recipe, corpus, local_folder(run.checkpoints.folder(start.step)) if start.step else None)
     if recipe.init and not start.step:
         _mention_origin(RunFolder(recipe.init))
+    if not start.step:
+        check_origin(recipe, corpus)
     return Plan(recipe, corpus, run, task, start, deepspeed)
 
 

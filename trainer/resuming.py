@@ -52,7 +52,10 @@ def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
         teacher=recipe.teacher and _at_commit_of(before.teacher or "", recipe.teacher),
         precision=before.precision if recipe.precision == "auto" else recipe.precision,
     )
-    models: dict[str, str] = record.get("models", {})  # Version 1 has none, and is held to its names.
+    # Version 1 recorded none. What its names stand for today is all that can be known.
+    models = model_identities(before) | record.get("models", {})
+    if "init" not in models and before.init and Path(before.init).name == Path(recipe.init or "").name:
+        before.init = recipe.init  # It has moved, as with a whole study.
     differences = fixed_differences(before, recipe, apart_from=models)
     differences += _other_models(models, before, recipe, run)
     remedy = "Undo that, or choose another out."

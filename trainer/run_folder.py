@@ -222,6 +222,8 @@ class RunFolder:
             found = EVALUATION_FORMAT.read(self.evaluations / name)
             place = found["label"] or found["settings"].get("split", "")
             place = " ".join([place, *card.other_settings(found["settings"])])
+            if trained_on := found.get("counts", {}).get("trained_on"):
+                place += f" ({trained_on} trained on)"
             notes = found["signatures"] | found.get("missing", {})
             yield from (
                 Figure(place, key, value, notes.get(key, "")) for key, value in found["metrics"].items()

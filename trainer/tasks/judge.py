@@ -117,6 +117,7 @@ class JudgeTask:
         for line in RunFolder(self._recipe.out).metrics.read():
             if line["step"] == step and "val_accuracy" in line:
                 stories = len(validation_set(self._recipe, self._corpus))
+                stories -= int(line.get("val_left_out_as_trained_on", 0))
                 paired = round(stories * (1 - line["val_unpaired"]))
                 return line["val_accuracy"], self._texts_in_a_record * paired
         return None, 0
