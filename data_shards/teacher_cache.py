@@ -20,7 +20,7 @@ from safetensors.numpy import save
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.identity import mark_of
-from longloom.data_shards.locations import Location, versions
+from longloom.data_shards.locations import Location
 from longloom.data_shards.node_cache import node_cache
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import CACHE_REMEDY, make_cache_folder, replacing
@@ -43,7 +43,7 @@ class TeacherCache:
 
     def __init__(self, corpus: Corpus, teacher: str, root: Location | None = None) -> None:
         self._corpus, self._teacher, self._root = corpus, teacher, root or corpus.path / "cache"
-        self._parts: dict[str, dict[str, str]] = {}  # By shard, each part's name and version.
+        self._parts: dict[str, dict[str, str]] = {}  # By shard, each part's name and, if remote, its version.
         self._index = lru_cache(maxsize=_SHARDS_INDEXED)(self._read_index)
 
     @cached_property
@@ -105,7 +105,11 @@ class TeacherCache:
 
     def _list_parts(self) -> None:
         parts = defaultdict[str, dict[str, str]](dict)
-        for name, version in sorted(versions(self.folder).items()):
+        folder = self.folder
+        listed = (
+            {file.name: "" for file in folder.glob("*")} if isinstance(folder, Path) else folder.versions()
+        )
+        for name, version in sorted(listed.items()):
             if name.endswith(".safetensors"):
                 parts[name.partition(".")[0]][name] = version
         self._parts = dict(parts)
