@@ -25,6 +25,7 @@ from longloom.launch.studies.stage import Place, Stage
 from longloom.launch.studies.study import Source
 from longloom.trainer.plan import resolved, shards_reached
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.task import rows_read
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +173,7 @@ def _files_in(path: Path) -> list[Path]:
 
 @dataclass(kw_only=True, eq=False)
 class Teach(Stage):
-    """Embeds, once, the shards that any of the runs will reach."""
+    """Embeds, once, the records that any of the runs will read."""
 
     recipes: list[Recipe]
     sizes: Sizes
@@ -190,9 +191,11 @@ class Teach(Stage):
             cache = TeacherCache(
                 corpus, recipe.teacher or corpus.teacher, locate(recipe.cache) if recipe.cache else None
             )
-            cache.fill(shards_reached(recipe, corpus), lambda done, total: None)
+            shards = shards_reached(recipe, corpus)
+            cache.fill(shards, lambda done, total: None, only=rows_read(recipe, corpus, shards))
 
     def cost(self, machine: Machine) -> Cost:
-        # Each lane opens a shard of its own, and systems of one seed read the same ones.
-        read = {r.seed: estimates.steps_of(r, self.sizes) * r.batch + 1000 * r.lanes for r in self.recipes}
-        return machine.teaching(min(self.sizes.records, sum(read.values())) * self.sizes.tokens)
+        # Each sample comes with its neighbour, and systems of one seed read the same ones.
+        read = {r.seed: 2 * estimates.steps_of(r, self.sizes) * r.batch for r in self.recipes}
+        held_out = min(self.sizes.held_out, self.recipes[0].validation_limit or self.sizes.held_out)
+        return machine.teaching((min(self.sizes.records, sum(read.values())) + held_out) * self.sizes.tokens)
