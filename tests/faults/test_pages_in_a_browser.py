@@ -227,7 +227,8 @@ def test_each_name_gets_a_file_name_of_its_own(page, tasks, imported):
         page.start(name)
         page.rate(tasks[0])
         files.append(page.save().name)
-    assert len(set(files)) == len(names) and "कि" in files[2]
+        assert len(set(files)) == len(files)
+    assert "कि" in files[2]
     assert imported().json["counts"]["ratings"] == len(names)
 
 

@@ -107,6 +107,7 @@ def test_nothing_that_raters_get_tells_the_systems_apart(cli, systems, tmp_path)
     study, files = export(cli, tmp_path, *systems, "--seed=4")
     page, table = (open(files[kind], encoding="utf-8").read() for kind in ("page", "csv"))  # noqa: PTH123, SIM115
     assert {path.name for path in (tmp_path / "study").iterdir()} == {"rate.html", "tasks.csv"}
+    page = re.sub("sha256-[^']+", "", page)  # The script's hash may spell a short name by chance.
     assert not re.search(
         "|".join([*NAMES, "human", "negative", "control", "seed"]), page + table, re.IGNORECASE
     )
