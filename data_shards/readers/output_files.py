@@ -98,6 +98,12 @@ def _detect_layout(source: Source, lines: Sequence[str]) -> Layout:
     if not marked:
         return Layout.LINES
     if len(marked) == len(filled):
+        if 2 * sum(line.count(SEPARATOR) > 1 for _, line in filled) > len(filled):
+            raise InputError(
+                f"Most lines of {path} have '{SEPARATOR}' more than once, so a further column would be "
+                f"scored as text. Keep only prompt{SEPARATOR}story, or pass `{option} prompted` if all "
+                f"after the first '{SEPARATOR}' is the story."
+            )
         log.info(f"Reading {path} as prompt{SEPARATOR}story lines (`{option} lines` reads it as plain text).")
         return Layout.PROMPTED
     if 2 * len(marked) <= len(filled):

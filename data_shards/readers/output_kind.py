@@ -67,6 +67,10 @@ def kind_by_content(
                 return Clue(Kind.TRANSLATIONS, f"the records of {file.path} have targets")
             return Clue(Kind.STORIES, f"the records of {file.path} have no translations")
 
+    texts = _lines(paths[0], encoding)
+    if not texts:
+        raise InputError(f"{paths[0]} is empty. Give a file with one entry on each line.")
+
     # A system may write anything, so its references show the kind better.
     shown = references[0].path if references else paths[0]
     lines = _lines(shown, encoding)
@@ -76,9 +80,7 @@ def kind_by_content(
     if any(map(PLACEHOLDER.search, sample)):
         return Clue(Kind.STORIES, f"{shown} has placeholders for names")
     are_long = _mostly([len(split_sentences(line)) > 1 for line in sample])
-    are_close = (
-        bool(references) and _closeness(_lines(paths[0], encoding), lines) > _CLOSENESS_OF_TRANSLATIONS
-    )
+    are_close = bool(references) and _closeness(texts, lines) > _CLOSENESS_OF_TRANSLATIONS
     named = next((path for path in paths if language_of(path)), None)
     if named and (are_close or not are_long):
         return Clue(Kind.TRANSLATIONS, f"{named} is named after a language")

@@ -55,15 +55,15 @@ def read_system_output(
     for other in prompted[1:]:
         differing |= _compare_prompts(*prompted[0], *other, allowed=allow_other_prompts)
     given = [own for _, own in prompted]
-    others = baseline_files[0][1] if baseline_files else None
+    rivals = baseline_files[0][1] if baseline_files else None
     return SystemOutput(
         path=generations.path,
         texts=[entry.text for entry in entries],
         references=_gather_references(generations.path, entries, reference_files),
         prompts=_first_prompts(given) if given else None,
         other_prompts=len(differing),
-        baseline=[entry.text for entry in others] if others else None,
-        baseline_prompts=_first_prompts([others, *given]) if others and given else None,
+        baseline=[entry.text for entry in rivals] if rivals else None,
+        baseline_prompts=_first_prompts([rivals, *given]) if rivals and given else None,
     )
 
 

@@ -50,7 +50,7 @@ def _largest(vectors: NDArray[np.float32], keep: int) -> list[float]:
     step = max(1, _COSINES_AT_ONCE // len(vectors))
     for start in range(0, len(vectors), step):
         block = vectors[start : start + step] @ vectors[start:].T
-        is_later = ~np.tri(*block.shape, dtype=bool)
+        is_later = np.arange(block.shape[1]) > np.arange(len(block))[:, None]
         largest = np.concatenate([largest, block[is_later]])
         if len(largest) > keep:
             largest = np.partition(largest, -keep)[-keep:]

@@ -84,6 +84,18 @@ def test_a_baseline_that_wrote_nothing_or_is_out_of_step_is_not_tested(cli):
     assert outcome.code == 2 and "short has 29" in outcome.err
 
 
+def test_a_third_column_is_not_scored_as_part_of_the_story(cli):
+    path = write("columns", [f"a prompt .|||{text}|||0.93" for text in stories(1, 0)])
+    outcome = cli("score", path)
+    assert outcome.code == 2 and "--format prompted" in outcome.err
+    assert cli("score", path, "--format", "prompted").code == 0
+
+
+def test_an_empty_file_is_called_empty_whatever_its_kind(cli):
+    outcome = cli("score", write("nothing", []), "--ref", write("human", sentences(2)))
+    assert outcome.code == 2 and "nothing is empty" in outcome.err
+
+
 def test_prompts_never_count_towards_bleu(cli):
     path = write("prompted", [f"a prompt .|||{text}" for text in stories(1, 0)])
     outcome = cli("score", path, "--ref", path, "--metrics", "bleu")
