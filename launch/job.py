@@ -52,9 +52,10 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
         raise InputError(f"Cannot make the run folder {run.path}: {reason}. Choose another out.") from None
     is_unused = False
     try:
-        with run.lease("driver"), reading(absolute(recipe.data)):
+        with run.lease("driver"):
             try:
-                yield run
+                with reading(absolute(recipe.data)):
+                    yield run
             finally:
                 with without_waiting(), suppress(InputError, RunError):
                     is_unused = not run.identity.exists()

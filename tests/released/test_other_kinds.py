@@ -86,7 +86,7 @@ def test_a_study_keeps_its_table_and_does_only_the_stage_that_is_missing(cli, sh
     command += ["random_model.width=8", "random_model.layers=1", "tracking.enabled=false", "--json"]
     runs = {name: next(Path("study/runs").glob(f"fine-tune-{name.lower()}-*")) for name in ("BART", "HINT")}
     stored = {name: on_test_split(run).metrics["ppl"] for name, run in runs.items()}
-    table = cli("compare", "study", "--json").out
+    table = cli("compare", "study/results/hint-table-2-tiny", "--json").out
     assert all(repr(ppl) in table for ppl in stored.values())
 
     assert [stage for stage in cli(*command).json["stages"] if stage["state"] == "done"] == []
