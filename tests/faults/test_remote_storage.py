@@ -170,7 +170,7 @@ def test_another_cloud_names_its_package_and_holds_no_run(scheme, package, cli, 
         pytest.skip("The request would leave this machine.")
     assert package in cli("inspect", f"{scheme}://bucket/corpus").err
     refusal = cli("train", "tiny/hint", f"data={corpus.path}", f"out={scheme}://bucket/run")
-    assert refusal.code == 2 and "Only a path or an s3:// address can be written to" in refusal.err
+    assert refusal.code == 2 and "can only be read" in refusal.err
 
 
 class _Hub(BaseHTTPRequestHandler):
