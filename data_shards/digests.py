@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,16 +56,17 @@ class Digests:
             is_new[1:] = whole[1:] != whole[:-1]
             return cls(whole[is_new], sizes, sampled)
         whole, kept = np.unique(whole, return_index=True)
-        starts = cls(whole, sizes, sampled).starts
-        lengths = np.diff(starts)[kept]
-        shifts = starts[kept] - (np.cumsum(lengths) - lengths)
-        return cls(whole, sizes[kept], sampled[np.repeat(shifts, lengths) + np.arange(lengths.sum())])
+        starts, chosen = _starts(sizes), []
+        for first in range(0, len(kept), _STORIES_TOGETHER):  # The indices take more room than the digests.
+            stories = kept[first : first + _STORIES_TOGETHER]
+            lengths = starts[stories + 1] - starts[stories]
+            shifts = starts[stories] - (np.cumsum(lengths) - lengths)
+            chosen.append(sampled[np.repeat(shifts, lengths) + np.arange(lengths.sum())])
+        return cls(whole, sizes[kept], np.concatenate(chosen))
 
-    @cached_property
-    def starts(self) -> NDArray[np.int64]:
-        """Where each story's sample starts in `grams`, and where the last ends."""
-        sizes = self.sizes.astype(np.int64)
-        return np.concatenate([[0], np.cumsum(sample_sizes(sizes, _strides(sizes)))])
+    @property
+    def is_consistent(self) -> bool:
+        return len(self.sizes) in (0, len(self.whole)) and len(self.grams) == int(_starts(self.sizes)[-1])
 
     def find(self, records: Sequence[Record]) -> set[int]:
         """The indices of the records that are among these texts, or near-copies. Call it on a `union`."""
@@ -96,14 +96,21 @@ class Digests:
         return known > DOCUMENT_SHARE * sum(map(len, record["source"]))
 
     def _near_copies(self, stories: dict[int, Record]) -> set[int]:
+        starts = _starts(self.sizes)
         with closing(NearCopySearch()) as search:
             search.add_held_out((index, Text.of_story(record)) for index, record in stories.items())
             for first in range(0, len(self.sizes), _STORIES_TOGETHER):
                 sizes = self.sizes[first : first + _STORIES_TOGETHER].astype(np.int64)
                 end = first + len(sizes)
-                sampled = self.grams[self.starts[first] : self.starts[end]]
+                sampled = self.grams[starts[first] : starts[end]]
                 search.add_samples(np.arange(first, end), sizes, _strides(sizes), sampled)
             return {index for _, index in search.pairs()}
+
+
+def _starts(sizes: NDArray[np.uint32]) -> NDArray[np.int64]:
+    """Where each story's sample starts among all the sampled 6-grams, and where the last ends."""
+    wide = sizes.astype(np.int64)
+    return np.concatenate([[0], np.cumsum(sample_sizes(wide, _strides(wide)))])
 
 
 def _strides(sizes: Any) -> Any:

@@ -56,8 +56,6 @@ class TranslationRequest(Request):
     def check_model(self) -> None:
         card, _ = check_translation(find_model(self.model))
         card.check_decoding(self.decoding)
-        if "doc-bleu" in self.metrics and "doc-bleu" not in self.scored_metrics:
-            log.warning("The %s split has no documents, so there is no doc-bleu.", self.split)
         own, other = card.languages, self.corpus.languages
         if own and other and not all(map(agree, own, other)):
             raise InputError(
@@ -140,6 +138,9 @@ class TranslationEvaluator:
             request.scored_metrics,
             language=request.language,
         )
+        if "doc-bleu" in request.metrics and "doc-bleu" not in request.scored_metrics:
+            reason = f"The {request.split} split has no documents."
+            scores.measure("doc-bleu", [], "documents:none", reason=reason)
         if "iterations" in request.metrics:
             unit = f"per:document|pieces:{len(self._translator.pieces)}"
             for name, values, meaning in (

@@ -51,7 +51,7 @@ class TrainedOn:
                 for corpus in corpora
             }
             for corpus, own in found.items():
-                if len(own.whole) != self.texts[corpus] or len(own.grams) != own.starts[-1]:
+                if len(own.whole) != self.texts[corpus] or not own.is_consistent:
                     raise KeyError(corpus)
         except (KeyError, SafetensorError):
             raise InputError(

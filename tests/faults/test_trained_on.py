@@ -9,7 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
+from longloom.eval.kinds import request_of_run
+from longloom.launch.actors import Actors
+from longloom.trainer.plan import Run
+from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import training_stream
 from tests.faults.test_near_copies import edited, sentences
@@ -54,7 +59,8 @@ def runs(shared_ray, tmp_path_factory):
     train_all([story, judge, translator, unordered], 1, root)
 
     seen = drawn(story, corpus, 4)
-    later = make_corpus(root / "later", new_stories(8, 3), seen[:3] + new_stories(3, 4), seen[3:5])
+    test = [seen[3], *new_stories(2, 5), seen[4]]
+    later = make_corpus(root / "later", new_stories(8, 3), seen[:3] + new_stories(3, 4), test)
     clean = make_corpus(root / "clean", new_stories(8, 3), new_stories(3, 4))
     resumed = killed_after(root / "story", root / "resumed", 2)
     shutil.rmtree(resumed / "model")
@@ -161,6 +167,37 @@ def test_the_validation_loss_leaves_out_what_init_was_trained_on(runs):
     expected = losses(runs.root / "tuned-clean", "val_loss")[2]
     assert losses(runs.root / "tuned", "val_loss")[2] == pytest.approx(expected, rel=1e-5)
     assert losses(runs.root / "tuned", "val_left_out_as_trained_on") == {2: 3}
+
+
+def test_a_runs_own_evaluation_leaves_out_what_init_was_trained_on(runs):
+    run = RunFolder(runs.root / "tuned")
+    recipe = load_recipe(run.recipe, ["evaluation.split=test", "evaluation.metrics=[ppl,b-1]"])
+    with Actors(1) as actors:
+        request = request_of_run(Run(recipe, Corpus(recipe.data), run), run.model, 2)
+        found = actors.evaluate(request, lambda done: None)
+    assert [story["prompt"] for story in found.samples] == [story["prompt"] for story in new_stories(2, 5)]
+    assert all(signature.endswith("|left_out:2") for signature in found.signatures.values())
+
+
+def test_the_card_says_what_is_known_of_the_training_texts(runs):
+    story, old = ((runs.root / name / "model" / "README.md").read_text() for name in ("story", "old"))
+    assert f"16 of the corpus `{runs.corpus.fingerprint}`" in story and "unknown" not in story
+    assert "unknown" in old
+
+
+def test_digests_in_any_order_and_grouping_give_one_set(monkeypatch):
+    from longloom.data_shards import digests
+
+    monkeypatch.setattr(digests, "_STORIES_TOGETHER", 7)
+    chance = random.Random(0)
+    stories = [record(sentences(chance, chance.randint(1, 40), chance.randint(1, 9))) for _ in range(50)]
+    singles = sorted((digests.Digests.of([story]) for story in stories), key=lambda own: own.whole[0])
+    twice = chance.sample(stories * 2, 100)
+    union = digests.Digests.union([digests.Digests.of(twice[:33]), digests.Digests.of(twice[33:])])
+    assert union.grams.tolist() == [gram for own in singles for gram in own.grams.tolist()]
+    starts = [story | {"sentences": story["sentences"][:10]} for story in stories]
+    long = {index for index, story in enumerate(starts) if len(" ".join(story["sentences"]).split()) >= 70}
+    assert len(long) > 5 and long <= union.find(starts + new_stories(50, 1)) <= set(range(50))
 
 
 def test_a_run_with_nothing_left_to_measure_is_refused_before_training(runs, tmp_path):
