@@ -1,6 +1,7 @@
 """A text as the digests of its 6-grams, which are the same in every style of corpus.
 
-Stored models hold digests made here, so a change to `words` or `grams` needs a new version of their format.
+Stored models hold digests made here, so a change to `words`, `grams` or the common names needs a new
+version of their format.
 """
 
 import re
@@ -10,10 +11,11 @@ from zlib import crc32
 
 from longloom.data_shards.accents import join_accents
 from longloom.data_shards.corpus import Record
-from longloom.data_shards.names import PLACEHOLDER
+from longloom.data_shards.names import COMMON_FEMALE, COMMON_MALE, PLACEHOLDER
 
 GRAM_WORDS = 6
 
+_NAMES = dict.fromkeys(map(str.casefold, COMMON_MALE | COMMON_FEMALE), "name")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In Chinese and Japanese, each character stands for a word.
 _PUNCTUATION = r"!-/:-@\[-`{-¿\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
 _WORD = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]+|[{_UNSPACED}]")
@@ -26,10 +28,14 @@ def words(text: str) -> list[str]:
 
 
 def grams(*runs: Sequence[str]) -> list[int]:
-    """The digests of the distinct 6-grams of some runs of words, in the order of reading."""
+    """The digests of the distinct 6-grams of some runs of words, in the order of reading.
+
+    A common first name is read like a placeholder, which another corpus may have in its place.
+    """
     found: dict[int, None] = {}
     for run in runs:
-        sixes = zip(*(run[start:] for start in range(GRAM_WORDS)), strict=False)
+        unnamed = list(map(_NAMES.get, run, run))
+        sixes = zip(*(unnamed[start:] for start in range(GRAM_WORDS)), strict=False)
         found |= dict.fromkeys(map(crc32, map(str.encode, map(" ".join, sixes))))
     return list(found)
 

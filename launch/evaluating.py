@@ -3,6 +3,7 @@
 from typing import Any
 
 from longloom.data_shards.corpus_readers import reading
+from longloom.eval.comparability import same_setting
 from longloom.eval.findings import Findings, digest
 from longloom.eval.request import Request, evaluate_here
 from longloom.launch.actors import Actors
@@ -47,7 +48,7 @@ def _label(request: Request, run: RunFolder | None) -> str:
     judges = settings.get("judges", {})
 
     def clashes(other: dict[str, Any]) -> bool:
-        return any(other[key] != settings[key] for key in keys) or any(
+        return any(not same_setting(key, other[key], settings[key]) for key in keys) or any(
             judges.get(aspect, judge) != judge for aspect, judge in other.get("judges", {}).items()
         )
 
@@ -58,4 +59,5 @@ def _label(request: Request, run: RunFolder | None) -> str:
     )
     if used == own and not is_taken:
         return label
-    return f"{label}-{digest(repr((*used, *sorted(judges.values()))))}"
+    identities = settings.get("teacher"), *sorted(judges.values())
+    return f"{label}-{digest(repr((*used, *identities)))}"
