@@ -18,7 +18,7 @@ from longloom.data_shards.digests import Digests
 from longloom.data_shards.errors import RunError
 from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.order import Purpose, random_stream
-from longloom.data_shards.stream import HeldOut, prefetched
+from longloom.data_shards.stream import prefetched
 from longloom.trainer.checkpoint import OPTIMIZER, Progress
 from longloom.trainer.engine import Engine
 from longloom.trainer.journal import Journal, open_journal
@@ -28,7 +28,7 @@ from longloom.trainer.overlap import origin_of
 from longloom.trainer.peers import FAULTS, of_rank_zero, raise_first, together
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.task import Batch, make_task, training_stream
+from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
 from longloom.trainer.trained_on import Digester, TrainedOn, TrainingRecord
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,6 @@ log = logging.getLogger(__name__)
 _STEPS_FETCHED_AHEAD = 8
 
 _Step = tuple[Sequence[Batch], Digests]  # A rank's micro-batches, and the texts that are new to it.
-
-
-def validation_set(recipe: Recipe, corpus: Corpus) -> HeldOut:
-    return HeldOut(corpus, "val", recipe.validation_limit)
 
 
 class Loop:

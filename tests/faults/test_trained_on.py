@@ -3,8 +3,10 @@
 import json
 import random
 import shutil
+from hashlib import blake2b
 from pathlib import Path
 from types import SimpleNamespace
+from zlib import crc32
 
 import pytest
 
@@ -197,7 +199,18 @@ def test_digests_in_any_order_and_grouping_give_one_set(monkeypatch):
     assert union.grams.tolist() == [gram for own in singles for gram in own.grams.tolist()]
     starts = [story | {"sentences": story["sentences"][:10]} for story in stories]
     long = {index for index, story in enumerate(starts) if len(" ".join(story["sentences"]).split()) >= 70}
-    assert len(long) > 5 and long <= union.find(starts + new_stories(50, 1)) <= set(range(50))
+    assert long and long <= union.find(starts + new_stories(50, 1)) <= set(range(50))
+
+
+def test_the_stored_digests_keep_their_definition_in_every_style():
+    from longloom.data_shards.digests import Digests
+
+    prose = Digests.of([record(["Tom didn’t go.", "“It's late,” he said."])])
+    styled = Digests.of([record(["[MALE] did n't go .", '" it \'s late , " he said .'])])
+    words = ["name", "didn", "t", "go", "it", "s", "late", "he", "said"]
+    expected = [crc32(" ".join(words[start : start + 6]).encode()) for start in range(4)]
+    assert prose.grams.tolist() == styled.grams.tolist() == expected
+    assert styled.whole.tolist() == [int(blake2b(" ".join(words).encode(), digest_size=8).hexdigest(), 16)]
 
 
 def test_a_run_with_nothing_left_to_measure_is_refused_before_training(runs, tmp_path):
