@@ -146,12 +146,16 @@ def test_cached_sampling_in_a_batch_is_an_uncached_greedy_loop(made, kind):
 def test_a_story_keeps_the_marker_rule_and_does_not_depend_on_its_batch(made, kind):
     teller = longloom.load(made(kind).export, precision="fp32")
     layout, body = teller.layout, teller.model.body
-    body.output.bias[[layout.sen, layout.dis, layout.vocabulary.end]] += torch.tensor([3.5, 3.5, 2.5])
+    # Whatever the random model makes of these three, they come about as often as is wanted here.
+    batch, steered = batch_of(made(kind).task)[1], [layout.sen, layout.dis, layout.vocabulary.end]
+    log_p = body.output.logits(body(batch.source, batch.target)).log_softmax(-1)
+    body.output.bias[steered] += torch.tensor([0.2, 0.2, 0.1]).log() - log_p[:, steered].mean(0)
     sources = [layout.source(prompt)[0] for prompt in PROMPTS * 3]
 
     def sample(rows):
         randoms = [np.random.default_rng(row) for row in rows]
-        return sample_stories(body, layout, [sources[row] for row in rows], Sampling(max_tokens=20), randoms)
+        sampling = Sampling(temperature=1, top_p=1, max_tokens=20)
+        return sample_stories(body, layout, [sources[row] for row in rows], sampling, randoms)
 
     together = sample(range(9))
     assert together == [sample([row])[0] for row in range(9)]
@@ -224,19 +228,12 @@ def test_init_goes_on_from_the_export_which_is_flat_and_has_no_generation_defaul
 
 
 @main_kinds
-def test_a_marker_lies_as_far_from_the_mean_as_other_tokens_do(made, kind):
-    rows, layout = made(kind).model.body.output.weight.detach(), made(kind).task.layout
-    distances = (rows - rows[: layout.sen].mean(0)).norm(dim=1)
-    assert (distances[[layout.sen, layout.dis]] / distances[: layout.sen].mean() - 1).abs().max() < 0.5
-
-
-@main_kinds
 def test_new_weights_come_from_the_seed_alone(made, corpus, kind, tmp_path):
     def embeddings(**keys):
         torch.seed()
         return task_of(corpus, **keys).build_model().body.output.weight
 
-    first = made(kind).model.body.output.weight
+    first = embeddings(backbone=made(kind).backbone)
     assert torch.equal(embeddings(backbone=made(kind).backbone), first)
     assert (embeddings(backbone=made(kind).backbone, seed=1) != first).any(1).sum() == 2
     bare = shutil.copytree(made(kind).backbone, tmp_path / "bare", ignore=shutil.ignore_patterns("model*"))

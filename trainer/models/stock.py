@@ -11,6 +11,7 @@ from longloom.data_shards.errors import InputError
 from longloom.trainer.models.attention import without_cudnn_attention
 from longloom.trainer.models.output_layer import OutputLayer
 from longloom.trainer.models.packing import Packed
+from longloom.trainer.models.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class StockShape:
     """The embeddings in the files that the model comes from."""
     new_rows: tuple[int, ...]
     """Those that the files lack, or hold only as spares."""
+    vocabulary: Vocabulary
+    """With the markers."""
 
 
 def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:

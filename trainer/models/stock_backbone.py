@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from longloom.data_shards.hub import WEIGHTS
+from longloom.trainer.models.new_rows import fill_new_rows, grow_tables
 from longloom.trainer.models.stock import StockBody, StockShape
 from longloom.trainer.models.stock_files import (
     quietly,
@@ -31,7 +32,6 @@ _POSITION_LIMITS = (
     "max_decoder_position_embeddings",
 )
 _UNLIMITED = 1 << 30
-_ROWS_IN_A_NEW_ONE = 1024
 _A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
 
 
@@ -51,7 +51,8 @@ def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
             raise ValueError(f"it has {stored_rows} embeddings for {rows} tokens")
     _resize(config, stored_rows, rows)
     new_rows = tuple(sorted({*markers, *range(stored_rows, rows)}))
-    return StockShape(config, rows, width, positions or _UNLIMITED, stored_rows, new_rows), vocabulary
+    shape = StockShape(config, rows, width, positions or _UNLIMITED, stored_rows, new_rows, vocabulary)
+    return shape, vocabulary
 
 
 def read_stock_body(
@@ -67,9 +68,11 @@ def read_stock_body(
                 setattr(part, key, float(dropout))
     with refusing(folder, _A_BACKBONE), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = random_network(config) if fresh else _read_with_new_rows(folder, config, shape, seed)
+        network = random_network(config) if fresh else _read_with_room(folder, config, shape)
         body = StockBody(network, shape).eval()
         fit_output(body)
+        if shape.new_rows and not fresh:
+            fill_new_rows(body, shape.vocabulary, seed)
     return body
 
 
@@ -117,35 +120,13 @@ def _head_shape(config: Any) -> torch.Size:
     return head.weight.shape
 
 
-def _read_with_new_rows(folder: Path, config: Any, shape: StockShape, seed: int) -> Any:
+def _read_with_room(folder: Path, config: Any, shape: StockShape) -> Any:
+    """With a place for each new row."""
     _resize(config, shape.vocab_size, shape.stored_rows)
     network = read_network(folder, config)
     for tensor in (*network.parameters(), *network.buffers()):
         tensor.data = tensor.data.clone()  # So that the model outlives the file, which may be pruned.
     if shape.new_rows:
-        _add_rows(network, shape, seed)
+        grow_tables(network, shape)
         _resize(network.config, shape.stored_rows, shape.vocab_size)
     return network
-
-
-def _add_rows(network: Any, shape: StockShape, seed: int) -> None:
-    """A new row is a random blend of many old ones, with their mean and covariance, and so an ordinary logit.
-
-    A plain mean could never outscore its own rows, whose tokens the model would then write for the marker.
-    Tensors grow in place. `resize_token_embeddings` would tie a head that the files keep apart, as Flan-T5's.
-    """
-    head, sides = network.get_output_embeddings(), [network, network.get_decoder()]
-    if network.config.is_encoder_decoder:
-        sides.append(network.get_encoder())
-    tables = {head.weight, head.bias, *(side.get_input_embeddings().weight for side in sides)} - {None}
-    size, random = (len(shape.new_rows), _ROWS_IN_A_NEW_ONE), torch.Generator().manual_seed(seed)
-    picks = torch.randint(shape.new_rows[0], size, generator=random)
-    noise = torch.randn(size, generator=random)
-    shares = 1 / size[1] + (noise - noise.mean(1, keepdim=True)) / size[1] ** 0.5
-    extra = shape.vocab_size - shape.stored_rows
-    for table in tables:
-        rows = torch.cat([table.data, table.new_zeros(extra, *table.shape[1:])])
-        rows[list(shape.new_rows)] = torch.einsum("nk,nk...->n...", shares.to(rows), rows[picks])
-        table.data = rows
-    if hasattr(network, "final_logits_bias"):
-        network.final_logits_bias = nn.functional.pad(network.final_logits_bias, (0, extra))
