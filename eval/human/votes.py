@@ -65,7 +65,7 @@ def tally(study: Study, ratings: Sequence[Rating]) -> dict[str, Any]:
             valid[task.id].append(rating.verdicts[1 - task.control])
     rated = [(t, valid[t.id][: study.raters]) for t in study.tasks if len(valid[t.id]) >= study.raters]
     first, *others = study.systems
-    comparisons = {}
+    comparisons: dict[str, dict[str, Any]] = {}
     for other in others:
         own = [(task, verdicts) for task, verdicts in rated if other in task.compared.writers]
         comparisons[other] = {"pairs": len(own), **{q: _outcomes(own, first, q) for q in QUESTIONS}}

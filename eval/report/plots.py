@@ -140,7 +140,7 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
         if score.low is not None and score.high is not None:
             panel.plot([score.low, score.high], [row, row], color=colour, lw=2, solid_capstyle="butt")
         if len(system.runs) > 1:
-            seeds = [run.metrics[column.metric] for run in system.runs]
+            seeds = np.array([run.metrics[column.metric] for run in system.runs])
             panel.plot(seeds, [row] * len(seeds), "|", color=colour, ms=9, mew=0.8)
         panel.plot(score.value, row, "o", color=colour, ms=6, mec="white", mew=0.8)
     if not panel.lines:
