@@ -118,6 +118,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the case in progress is ended too.
     cases: dict[str, dict[str, Any]] = {}
     results = {"format": "longloom-gpu-results", "format_version": 1, "versions": versions(), "cases": cases}
     options.out.parent.mkdir(parents=True, exist_ok=True)
