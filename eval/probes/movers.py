@@ -15,6 +15,7 @@ Words = tuple[NDArray[np.floating], NDArray[np.floating]]
 """A sentence's unit vectors, [words, width], and their weights, which sum to 1."""
 
 _STORIES_AT_ONCE = 64
+_MOST_SENTENCES = 200  # Every two sentences of a story are compared.
 
 
 def _costs(one: Words, other: Words) -> NDArray[np.floating]:
@@ -47,8 +48,11 @@ def greatest_similarity(sentences: Sequence[Words]) -> float | None:
 def story_similarities(
     stories: Sequence[Sequence[str]], encoder: Teacher, report: Callable[[float], None]
 ) -> list[float | None]:
-    """Each story's greatest. A word's weight is its inverse frequency among all the sentences."""
+    """Each story's greatest, or None for one too long. A word weighs its inverse frequency among them."""
+    stories = [story if len(story) <= _MOST_SENTENCES else () for story in stories]
     every = [text for story in stories for text in story]
+    if not every:
+        return [None] * len(stories)
     frequency = Counter(token for tokens in encoder.tokens(every) for token in set(tokens))
 
     def weighted(tokens: list[str], vectors: NDArray[np.floating]) -> Words:

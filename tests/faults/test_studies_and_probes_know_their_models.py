@@ -126,6 +126,16 @@ def test_an_edit_beyond_the_window_is_left_out_and_is_no_tie(cli, corpus):
     assert found["cut_off"] == 1 and "beyond the window" in found["missing"]["prefers_original"]
 
 
+def test_a_story_of_over_200_sentences_is_not_ranked_for_relatedness():
+    from longloom.data_shards.teacher import load_teacher
+    from longloom.eval.probes.movers import story_similarities
+
+    long, short, encoder = ["Ann ran."] * 201, ["Bo fell.", "Bo fell."], load_teacher(DEFAULT_TEACHER)
+    assert story_similarities([long], encoder, lambda done: None) == [None]
+    found = story_similarities([*[long] * 64, short], encoder, lambda done: None)
+    assert found[:64] == [None] * 64 and found[64] == pytest.approx(1, abs=0.01)
+
+
 def test_an_edited_table_of_a_study_is_kept(cli, parallel):
     results = Path("studies/results/big-bird-table-1-tiny")
     results.mkdir(parents=True)
