@@ -148,7 +148,8 @@ def test_tabs_in_a_text_file_lose_nothing(tmp_path):
 def test_a_split_without_documents_has_no_document_bleu(cli, model, tmp_path):
     corpus = write_corpus(tmp_path, {"test": {"sentences": toy_documents(3, sizes=(1,))}}, kind="parallel")
     outcome = cli("evaluate", model, corpus.path, "--actors=0", "--metrics=bleu,doc-bleu", "--json")
-    assert list(outcome.json["metrics"]) == ["bleu"] and "no doc-bleu" in outcome.err
+    assert outcome.json["metrics"]["doc-bleu"] is None
+    assert "no documents" in outcome.json["missing"]["doc-bleu"]
 
 
 def test_a_metric_that_tuning_would_refuse_is_refused_before_training(cli, parallel, tmp_path):
