@@ -53,6 +53,7 @@ class Build(Generic[AnyPool]):
     teacher: Mapping[str, str] = field(default_factory=dict)
     """The manifest's keys that name it."""
     next_report: int = 0
+    splits_are_apart: bool = True
 
     @classmethod
     @contextmanager
@@ -104,11 +105,19 @@ class Build(Generic[AnyPool]):
         if shared := self.pool.count_val_in_test():
             logger.warning(f"{shared} validation record(s) are in the test files too. Both sets keep them.")
 
-    def drop_near_copies(self) -> None:
+    def drop_near_copies(self, keep: bool) -> None:
+        if keep:
+            self.splits_are_apart = False
+            return
         total = self.pool.count("train")
         self.dropped["near_copies"] = self.pool.drop_near_copies(
             lambda done: self.progress(done, total, "records, looking for near-copies")
         )
+        if total and not self.pool.count("train"):
+            raise InputError(
+                f"All {total} training records are near-copies of held-out records, so none would be "
+                "left. Give other files or, if the texts are meant to be so alike, --keep-near-copies."
+            )
 
     def write(self, kind: str, in_file_order: Sequence[str], shares: Shares, shard_size: int) -> None:
         if self.style.placeholders and not self.changed["names_replaced"]:
@@ -151,6 +160,7 @@ class Build(Generic[AnyPool]):
             changed=dict(sorted((+self.changed).items())),
             shard_size=shard_size,
             spread=self.spread,
+            splits_are_apart=self.splits_are_apart,
             **facts,
         )
 

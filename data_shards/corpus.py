@@ -62,7 +62,7 @@ class Corpus:
             self.languages: list[str] = list(manifest.get("languages", ()))
             self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
             self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
-            # The first release removed exact copies only.
+            # Absent from a corpus that was searched for exact copies only.
             self.splits_are_apart: bool = manifest.get("splits_are_apart") is True
             self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
             for shard in chain(*self._shards.values()):
@@ -137,6 +137,7 @@ def write_corpus(
     kind: str,
     teacher: str = "",
     teacher_folder: str = "",
+    splits_are_apart: bool = True,
     splitter: str = "",
     conventions: Conventions | None = None,
     dropped: Mapping[str, int] | None = None,
@@ -149,7 +150,7 @@ def write_corpus(
     """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
 
     A split is its records or, to keep several kinds apart, the records of each part by its name.
-    A record may come as its JSON text. The caller has taken the leaks out of the training split.
+    A record may come as its JSON text. `splits_are_apart` vouches that train has no near-copy.
     """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
@@ -164,7 +165,7 @@ def write_corpus(
         "splitter": splitter,
         "dropped": dict(dropped or {}),
         "changed": dict(changed or {}),
-        "splits_are_apart": True,
+        "splits_are_apart": splits_are_apart,
         "conventions": (conventions or Conventions()).to_json(),
         "shards": shards,
     }

@@ -49,6 +49,7 @@ def prepare_stories(
     shard_size: int = DEFAULT_SHARD_SIZE,
     teacher: str | None = None,
     overwrite: bool = False,
+    keep_near_copies: bool = False,
     progress: Progress | None = None,
     spread: Spread = map,
     draw: str | None = None,
@@ -84,11 +85,11 @@ def prepare_stories(
         build.drop_repeats()
         if counts:
             build.pool.draw_counts(counts, seed)
-            build.drop_near_copies()
+            build.drop_near_copies(keep_near_copies)
             build.dropped["not_drawn"] = build.pool.cut_train(counts)
         else:
             build.pool.draw_records(shares)
-            build.drop_near_copies()
+            build.drop_near_copies(keep_near_copies)
         in_file_order = [name for name in ("val", "test") if sources[name]]
         build.write("stories", in_file_order, {} if counts else shares, shard_size)
     return Corpus(out)
@@ -108,6 +109,7 @@ def prepare_books(
     shard_size: int = DEFAULT_SHARD_SIZE,
     teacher: str | None = None,
     overwrite: bool = False,
+    keep_near_copies: bool = False,
     progress: Progress | None = None,
     spread: Spread = map,
 ) -> Corpus:
@@ -132,7 +134,7 @@ def prepare_books(
         build.drop_repeats()
         if cut := build.pool.draw_books(shares):
             logger.info(f"{cut} file(s) were split in contiguous blocks, for lack of separate books.")
-        build.drop_near_copies()
+        build.drop_near_copies(keep_near_copies)
         build.write("books", (), shares, shard_size)
     return Corpus(out)
 

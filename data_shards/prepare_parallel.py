@@ -55,6 +55,7 @@ def prepare_parallel(
     encoding: str | None = None,
     shard_size: int = DEFAULT_SHARD_SIZE,
     overwrite: bool = False,
+    keep_near_copies: bool = False,
     progress: Progress | None = None,
     spread: Spread = map,
 ) -> Corpus:
@@ -82,7 +83,7 @@ def prepare_parallel(
         pool.draw_parts(shares, None if split else MAX_DRAWN_PAIRS)
         build.dropped["leaks"] += pool.drop_held_out_sentences()
         build.changed["stock_phrases_shared"] = pool.cut_held_out_pairs(build.dropped)
-        build.drop_near_copies()
+        build.drop_near_copies(keep_near_copies)
         if pseudo_documents and not any(SENTENCES in pool.parts(name) for name in SPLITS):
             logger.warning("All the text is in documents already, so --pseudo-documents changes nothing.")
             pseudo_documents = 0

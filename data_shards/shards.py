@@ -81,11 +81,6 @@ class EncodedShard:
         return self.shard
 
 
-def write_shard(path: Path, records: Iterable[Record]) -> Shard:
-    """Write a shard and its index."""
-    return EncodedShard.of(path.name, records).write(path.parent)
-
-
 @dataclass(frozen=True)
 class _File:
     """One of a shard's two files, as the manifest describes it."""

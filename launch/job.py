@@ -132,7 +132,9 @@ def watching(plan: Plan, device: str) -> Iterator[None]:
         log.warning("%d training examples were cut to max_tokens=%d.", truncated, recipe.max_tokens)
 
 
-def tune(plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Findings]) -> dict[str, float]:
+def tune(
+    plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Findings]
+) -> dict[str, float | None]:
     """Returns the figures that tuning the exported model gave."""
 
     def with_progress(request: Request) -> Findings:

@@ -68,7 +68,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
 
 def _train_and_evaluate(
     plan: Plan, cluster: Cluster, placement: Placement, preemption: Preemption
-) -> dict[str, float]:
+) -> dict[str, float | None]:
     """Returns the exported model's figures, from its evaluation and its tuning."""
     evaluation, wait = plan.recipe.evaluation, plan.recipe.wait_for_nodes
     on_gpus = placement.device == "cuda"

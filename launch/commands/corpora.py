@@ -41,6 +41,9 @@ PaperStyle = Annotated[bool, typer.Option("--paper-style", help="Lower case and 
 ShardSize = Annotated[int, _option("Records in a shard.", "N", min=1)]
 Teacher = Annotated[str | None, _option("A sentence-transformers model. [default: all-MiniLM-L6-v2]", "NAME")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another corpus at --out.")]
+KeepNearCopies = Annotated[
+    bool, typer.Option("--keep-near-copies", help="Leave near-copies of val and test in train.")
+]
 Address = Annotated[
     str | None, _option("Spread the work with Ray Data: local, auto or HOST:PORT.", "ADDRESS")
 ]
@@ -70,6 +73,7 @@ def stories(
     overwrite: Overwrite = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
+    keep_near_copies: KeepNearCopies = False,
     draw: Annotated[
         str | None, _option("In place of --split: so many stories, and no others.", "TRAIN/VAL/TEST")
     ] = None,
@@ -91,6 +95,7 @@ def stories(
             overwrite=overwrite,
             progress=update,
             spread=spread,
+            keep_near_copies=keep_near_copies,
             draw=draw,
             seed=seed,
         )
@@ -117,6 +122,7 @@ def books(
     overwrite: Overwrite = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
+    keep_near_copies: KeepNearCopies = False,
 ) -> None:
     """Windows of sentences from books in plain text, Project Gutenberg's among them."""
     with spread_over(cluster) as spread, progress("Preparing") as update:
@@ -135,6 +141,7 @@ def books(
             overwrite=overwrite,
             progress=update,
             spread=spread,
+            keep_near_copies=keep_near_copies,
         )
     report(corpus, as_json)
 
@@ -179,6 +186,7 @@ def parallel(
     overwrite: Overwrite = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
+    keep_near_copies: KeepNearCopies = False,
 ) -> None:
     """Translated documents and sentences from aligned text, TSV, JSON Lines, or WMT's SGML and XML."""
     with spread_over(cluster) as spread, progress("Preparing") as update:
@@ -199,6 +207,7 @@ def parallel(
             overwrite=overwrite,
             progress=update,
             spread=spread,
+            keep_near_copies=keep_near_copies,
         )
     report(corpus, as_json)
 

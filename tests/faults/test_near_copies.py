@@ -140,3 +140,15 @@ def test_a_pair_that_differs_in_a_word_is_cut_out_of_training(cli, tmp_path):
     assert list(Corpus(tmp_path / "c").records("train")) == [own]
     assert list(Corpus(tmp_path / "c").records("test")) == [test]
     assert found["dropped"]["near_copies"] == 2
+
+
+def test_a_training_split_is_never_emptied_in_silence(cli, tmp_path):
+    chance = random.Random(0)
+    test = [sentences(chance, 6) for _ in range(4)]
+    train = [story + sentences(chance, 1) for story in test]
+    files, out = (save(tmp_path / "a.jsonl", train), save(tmp_path / "b.jsonl", test)), tmp_path / "c"
+    command = ["prepare", "stories", files[0], "--test", files[1], "--split=1/0/0", "--out", out]
+    refused = cli(*command)
+    assert refused.code == 2 and "--keep-near-copies" in refused.err and not out.exists()
+    assert cli(*command, "--keep-near-copies").code == 0
+    assert sorted(stored(out, "train")) == sorted(train) and not Corpus(out).splits_are_apart
