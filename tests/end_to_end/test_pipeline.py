@@ -35,9 +35,11 @@ def test_prepare_train_evaluate_and_generate(shared_ray, cli, tmp_path, monkeypa
     assert 150 in losses("run", "ppl") and list(losses("run")) == list(range(1, 151))
     assert cli(*command).json == trained
 
-    texts = cli("generate", "run", "Day 9 began.", "--json").json["texts"]
-    assert texts == [longloom.load("run/model").generate("Day 9 began.")] and texts[0].count(".") >= 2
-    options = ["--limit=5", "--metrics=ppl,b-1", "--out=test.jsonl", "--json"]
+    teller = longloom.load("run/model", precision="fp32")
+    texts = cli("generate", "run", "Day 9 began.", "--precision=fp32", "--json").json["texts"]
+    assert texts == [teller.generate("Day 9 began.")]
+    assert " ".join(teller.generate(["Day 9 began."] * 10)).count(".") >= 20  # One story may end early.
+    options = ["--limit=5", "--metrics=ppl,b-1", "--out=test.jsonl", "--precision=fp32", "--json"]
     evaluated = cli("evaluate", "run", "corpus", *options).json
     assert evaluated["metrics"]["b-1"] > 0.2 and len((tmp_path / "test.jsonl").read_text().splitlines()) == 5
 

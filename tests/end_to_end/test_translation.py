@@ -45,7 +45,7 @@ def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkey
     again = cli(*command)
     assert again.json == trained and "Validation BLEU" not in again.err
 
-    evaluated = cli("evaluate", "run", "corpus", "--out=test.jsonl", "--json").json
+    evaluated = cli("evaluate", "run", "corpus", "--out=test.jsonl", "--precision=fp32", "--json").json
     metrics = evaluated["metrics"]
     assert metrics["bleu"] >= 90 and "tok:13a" in evaluated["signatures"]["bleu"]
     assert metrics["log2-length"] <= metrics["iterations"] < metrics["log2-length"] + 1
@@ -55,13 +55,13 @@ def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkey
     )
 
     lines, references = (
-        cli("translate", "run", "test.en").out.splitlines(),
+        cli("translate", "run", "test.en", "--precision=fp32").out.splitlines(),
         (tmp_path / "test.de").read_text().splitlines(),
     )
     assert list(map(bool, lines)) == list(map(bool, references))
     assert sacrebleu.corpus_bleu(lines, [references]).score == pytest.approx(metrics["bleu"])
     first = json.loads((tmp_path / "test.jsonl").read_text().splitlines()[0])
-    assert longloom.load("run").translate(first["source"]) == first["translation"]
+    assert longloom.load("run", precision="fp32").translate(first["source"]) == first["translation"]
 
     logged = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db").get_run(trained["mlflow_run"]).data.metrics
     assert (logged["tuned/end-penalty"], logged["test-40/bleu"]) == (1, metrics["bleu"])

@@ -22,6 +22,12 @@ def answer(folder, **params):
     return json.loads(reply.response)["predictions"]
 
 
+@pytest.fixture(autouse=True)
+def _in_fp32(monkeypatch):
+    """MLflow loads a model at the automatic precision, which is bf16 on processors that have it."""
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+
+
 def exported_run(corpus, folder, **keys):
     plan = begun(tiny_recipe(corpus, folder, **keys))
     save_model(plan.task, lively_model(plan.task), plan.run.model)

@@ -103,7 +103,7 @@ def test_only_an_empty_cache_is_fed_several_tokens(exported, monkeypatch):
     monkeypatch.setattr(
         CachedDecoder, "feed", lambda self, ids: widths.append(ids.shape[1]) or feed(self, ids)
     )
-    stories = longloom.load(exported).write(PROMPTS * 3, batch=1, max_tokens=40)
+    stories = longloom.load(exported, precision="fp32").write(PROMPTS * 3, batch=1, max_tokens=40)
     assert any(len(story.sentences) > 1 for story in stories) and set(widths[1:]) == {1}
 
 
