@@ -123,8 +123,8 @@ def test_a_few_steps_teach_the_markers_and_the_samples_are_prose(untrained):
     print(f"{name}: the markers' losses went from {before} to {after}", *written, sep="\n")
     assert after.sum() < 0.9 * before.sum()
     words = " ".join(written).split()
-    ordinary = [word for word in words if re.fullmatch(r"\W{0,2}[A-Za-z'’-]{1,14}\W{0,3}", word)]
-    assert len(ordinary) > 0.8 * len(words) > 20
+    ordinary = [word for word in words if re.fullmatch(r"\W{0,2}(?:[^\W_]|['’-]){1,14}\W{0,3}", word)]
+    assert len(ordinary) > 0.8 * len(words) > 40
 
 
 @pytest.mark.parametrize("kind", MAIN_KINDS)
@@ -136,14 +136,13 @@ def test_the_markers_are_fitted_to_the_backbone_and_nothing_else_changes(
 
     task = task_of(stories, make_backbone(kind, tmp_path), max_tokens=64, dropout=0)
     texts = (text.split("|") for text in new_rows._STORIES)
-    batch = collate([Example(task.layout.story(prompt, sentences), True) for prompt, *sentences in texts])
+    laid_out = [task.layout.story(prompt, sentences) for prompt, *sentences in texts]
     fitted = task.build_model()
     monkeypatch.setattr(new_rows, "_RATE", 0.0)
     blended = task.build_model()
-    weights = torch.where(batch.labels >= task.layout.sen, new_rows._MARKER_WEIGHT, 1)
     after, before = (
-        body.output.token_losses(body(batch.source, batch.target), batch.labels) @ weights
-        for body in (fitted.body, blended.body)
+        sum(new_rows._loss(model.body, task.layout, story) for story in laid_out)
+        for model in (fitted, blended)
     )
     assert after < before
     for ours, theirs in zip(fitted.parameters(), blended.parameters(), strict=True):

@@ -20,7 +20,8 @@ from longloom.trainer.tasks.story_layout import Story, StoryLayout
 _SEN_STARTS_FROM, _DIS_STARTS_FROM = {" ": 6, ".": 1, "!": 1, "?": 1}, {" ": 3, ".": 2, "!": 2, "?": 2}
 _ROWS_SAMPLED = 1024
 _MARKER_NOISE = 0.25
-_MARKER_WEIGHT = 0.1
+_MARKER_WEIGHT = 0.3
+_RARE = -8.0  # A log-probability.
 _RATE = 0.25  # Adam's, for the offsets. Chosen on ROCStories, with GPT-2 and SmolLM2.
 _PASSES = 2
 # Model-written. They differ in length, so that a marker learns no one place for a story to end.
@@ -85,8 +86,7 @@ def fill_new_rows(body: StockBody, vocabulary: Vocabulary, seed: int) -> None:
     for step, text in enumerate(texts):
         prompt, *sentences = text.split("|")
         story, blocks = layout.story(prompt, sentences), write_rows()
-        states = body(Packed.of([story.source]), Packed.of([story.inputs]))
-        loss = body.output(states, _targets(story))
+        loss = _loss(body, layout, story)
         gradients = torch.autograd.grad(loss, tables, materialize_grads=True)  # A table may lie unused.
         adam.zero_grad()
         torch.autograd.backward(blocks, [gradient[list(mixtures)] for gradient in gradients])
@@ -95,11 +95,18 @@ def fill_new_rows(body: StockBody, vocabulary: Vocabulary, seed: int) -> None:
     write_rows()
 
 
-def _targets(story: Story) -> Targets:
-    """The markers' own labels count little, so that the fit serves the words that follow them."""
+def _loss(body: StockBody, layout: StoryLayout, story: Story) -> Tensor:
+    """The language-model loss. The markers' own labels count less, so that the fit serves the words.
+
+    `<sen>` follows a full stop, which `<dis>` resembles. So `<sen>` is also made rare after `<dis>`, or the
+    first steps of training would teach the model to write nothing but the two in turn.
+    """
+    states = body(Packed.of([story.source]), Packed.of([story.inputs]))
     weights = torch.ones(len(story.labels))
     weights[[place for sen in story.sen for place in (sen, sen + 1)]] = _MARKER_WEIGHT
-    return Targets(torch.arange(len(weights)), torch.tensor(story.labels), weights)
+    targets = Targets(torch.arange(len(weights)), torch.tensor(story.labels), weights)
+    after_dis = body.output.logits(states[torch.tensor(story.inputs) == layout.dis]).log_softmax(-1)
+    return body.output(states, targets) + _MARKER_WEIGHT * (after_dis[:, layout.sen] - _RARE).relu().sum()
 
 
 def _tables(network: Any) -> list[Tensor]:
