@@ -22,8 +22,8 @@ class WorkBegan(Exception):
 
 
 @pytest.fixture
-def four_gpus(monkeypatch):
-    """torch reports them, and the job ends where its work would begin."""
+def four_gpus(corpus, parallel, monkeypatch):
+    """torch reports them, once the corpora are made. The job ends where its work would begin."""
 
     def begin(*arguments):
         raise WorkBegan
