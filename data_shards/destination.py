@@ -14,6 +14,7 @@ from typing import Any
 from longloom.data_shards.corpus import FORMAT, MANIFEST
 from longloom.data_shards.corpus_readers import READERS, CorpusInUse, check_leases_ended, without_readers
 from longloom.data_shards.errors import InputError, NewerFormatError, RunError, reason_of
+from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
 from longloom.data_shards.lease import is_held, lease
 from longloom.data_shards.locations import Location, copy_file, read_from
 from longloom.data_shards.ownership import CORPUS, check_output
@@ -92,7 +93,7 @@ def _existing_manifest(out: Location) -> Manifest | None:
 def _commit(staging: Path, out: Location, overwrite: bool) -> None:
     old, new = _existing_manifest(out), FORMAT.read(staging / MANIFEST)
     for key in ("fingerprint", "teacher"):
-        if old is not None and old.get(key) != new[key] and not overwrite:
+        if old is not None and not _is_same(key, old, new) and not overwrite:
             raise InputError(
                 f"{out} holds another corpus (its {key} is {old.get(key)}, and this one's is {new[key]}). "
                 "Choose another --out, or give --overwrite to replace it."
@@ -109,6 +110,13 @@ def _commit(staging: Path, out: Location, overwrite: bool) -> None:
             _replace(staging, out, old, new)
     if isinstance(out, Path):
         _remove_abandoned(out, staging)
+
+
+def _is_same(key: str, old: Manifest, new: Manifest) -> bool:
+    """A teacher in a folder is the same under any name."""
+    if key == "teacher" and is_folder_identity(new[key]):
+        return mark_of(model_identity(str(old.get(key)))) == mark_of(new[key])
+    return old.get(key) == new[key]
 
 
 def _replace(staging: Path, out: Location, old: Manifest | None, new: Manifest) -> None:

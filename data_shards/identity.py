@@ -31,12 +31,20 @@ _NO_PART_OF_A_MODEL = ("optimizer.safetensors", "generation_config.json")
 _MODULE_FOLDER = re.compile(r"\d+_\w+")  # sentence-transformers keeps its pooling in such as `1_Pooling`.
 
 
+def is_folder(name: str) -> bool:
+    """False too for one that we may not look at, as in a run that was copied from a colleague."""
+    try:
+        return bool(name) and Path(name).expanduser().is_dir()
+    except PermissionError:
+        return False
+
+
 def model_identity(name: str) -> str:
     """No request is made, so a model of the hub that is not on this machine has its bare name."""
     folder = Path(name).expanduser()
     if name in ("", "random") or is_folder_identity(name):
         return name
-    if folder.is_dir():
+    if is_folder(name):
         return folder_identity(folder)
     if folder.is_absolute():
         return f"{folder.name}@{UNKNOWN_FOLDER}"
@@ -68,8 +76,7 @@ def mark_of(identity: str) -> str:
 
 def shareable_name(name: str) -> str:
     """For a file that may be published: all that the hub needs to find a model, but no folder's path."""
-    folder = Path(name).expanduser()
-    return model_identity(name) if folder.is_dir() or folder.is_absolute() else name
+    return model_identity(name) if is_folder(name) or Path(name).is_absolute() else name
 
 
 def _checksum(file: Path) -> str:

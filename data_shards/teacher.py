@@ -26,7 +26,7 @@ class Teacher:
         if is_folder_identity(name):
             raise InputError(
                 f"The teacher is the folder '{name}', which is no longer where it was, or has changed. "
-                "Name it with --teacher, or for `train` with teacher=."
+                "Name it with --teacher; for `train` with teacher=, and for `probe` with --encoder."
             )
         folder = Path(name).expanduser()
         source, revision = (str(folder), None) if folder.is_dir() else split_revision(name)

@@ -6,6 +6,7 @@ jobs can share a cache, and a resumed run reads the very same numbers.
 
 import hashlib
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 _VERSION = 2
 _SENTENCES_BETWEEN_REPORTS = 512
 _SHARDS_INDEXED = 512
+_PART = re.compile(r"\w+\.\d+\.\w+\.safetensors")
 
 Texts = Mapping[int, Sequence[str]]
 """Records' sentences, by their row in a shard."""
@@ -72,7 +74,7 @@ class TeacherCache:
         else:
             files = (_embedded(self._teacher, own, lambda n: report(done + n, total)) for own in texts)
         for (shard, rows), content in zip(missing.items(), files, strict=True):
-            number = len(self._parts_of(shard))
+            number = max(_numbers(self._parts_of(shard)), default=-1) + 1
             name = f"{shard.sha256}.{number:04d}.{_request(wanted[shard])}.safetensors"
             with replacing(self.folder / name) as scratch:
                 scratch.write_bytes(content)
@@ -110,7 +112,7 @@ class TeacherCache:
             {file.name: "" for file in folder.glob("*")} if isinstance(folder, Path) else folder.versions()
         )
         for name, version in sorted(listed.items()):
-            if name.endswith(".safetensors"):
+            if _PART.fullmatch(name):
                 parts[name.partition(".")[0]][name] = version
         self._parts = dict(parts)
         self._index.cache_clear()
@@ -134,8 +136,7 @@ class TeacherCache:
                 log.warning("%s is damaged, and is computed again.", self.folder / name)
                 (self.folder / name).unlink(missing_ok=True)
                 del parts[name]
-        # The names settle it for a resumed run, which thus fetches nothing.
-        elif {name.split(".")[2] for name in parts} & {_request(rows), _request(range(shard.count))}:
+        elif _were_asked_for(parts, {_request(rows), _request(range(shard.count))}):
             return []
         return sorted(set(rows) - self._index(shard).keys())
 
@@ -159,6 +160,16 @@ class TeacherCache:
     def _check(self, copy: Path) -> None:
         if not _is_whole(copy):
             raise InputError(f"A file in {self.folder} is damaged. Delete that folder, and train again.")
+
+
+def _were_asked_for(parts: Collection[str], requests: set[str]) -> bool:
+    """By the names alone, so that a resumed run fetches nothing. A gap in the numbers is a lost part."""
+    numbers = _numbers(parts)
+    return numbers == set(range(len(numbers))) and any(name.split(".")[2] in requests for name in parts)
+
+
+def _numbers(parts: Iterable[str]) -> set[int]:
+    return {int(name.split(".")[1]) for name in parts}
 
 
 def _request(rows: Collection[int]) -> str:

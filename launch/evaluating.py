@@ -3,6 +3,7 @@
 from typing import Any
 
 from longloom.data_shards.corpus_readers import reading
+from longloom.data_shards.identity import mark_of, model_identity
 from longloom.eval.comparability import same_setting
 from longloom.eval.findings import Findings, digest
 from longloom.eval.request import Request, evaluate_here
@@ -43,8 +44,10 @@ def _label(request: Request, run: RunFolder | None) -> str:
     if request.left_out:
         label += "-unseen"
     keys, settings = request.setting_keys, request.settings()
-    used = request.corpus.fingerprint, *(getattr(request, key) for key in keys), request.precision
-    own = card.corpus_fingerprint, *(getattr(card, key) for key in keys), "auto"
+    used = {key: _comparable(key, getattr(request, key)) for key in keys}
+    is_own = (request.corpus.fingerprint, request.precision) == (card.corpus_fingerprint, "auto") and all(
+        used[key] == _comparable(key, getattr(card, key)) for key in keys
+    )
     judges = settings.get("judges", {})
 
     def clashes(other: dict[str, Any]) -> bool:
@@ -57,7 +60,12 @@ def _label(request: Request, run: RunFolder | None) -> str:
         (found["label"], found["step"]) == (label, request.step) and clashes(found["settings"])
         for _, found in (run.stored_evaluations() if run else ())
     )
-    if used == own and not is_taken:
+    if is_own and not is_taken:
         return label
-    identities = settings.get("teacher"), *sorted(judges.values())
-    return f"{label}-{digest(repr((*used, *identities)))}"
+    parts = request.corpus.fingerprint, *used.values(), request.precision, *sorted(judges.values())
+    return f"{label}-{digest(repr(parts))}"
+
+
+def _comparable(key: str, value: Any) -> Any:
+    """A teacher is the same wherever it lies."""
+    return mark_of(model_identity(value)) if key == "teacher" else value

@@ -92,11 +92,11 @@ class Checkpoints:
     def newest_whole(self, last_step: int | None = None) -> Progress:
         """Where a run can go on: the newest checkpoint that is undamaged, together with its best one.
 
-        Only one that training goes on from needs its optimizer, which that of `last_step` is not.
+        Only one that training goes on from needs its optimizer, so not one at or past `last_step`.
         """
         faults = []
         for step in reversed(self.steps()):
-            fault = self._fault(step, needs_optimizer=step != last_step)
+            fault = self._fault(step, needs_optimizer=last_step is None or step < last_step)
             if fault is None and (progress := self.progress(step)).best_step not in (0, step):
                 fault = self._fault(progress.best_step, needs_optimizer=False)
             if fault is None:

@@ -4,11 +4,11 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.identity import is_folder
 from longloom.data_shards.lease import check_leases
 from longloom.data_shards.locations import absolute, is_writable, with_credentials
 from longloom.data_shards.node_cache import local_folder
@@ -171,7 +171,7 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         cache = str(RunFolder(recipe.out).cache)
 
     def model(name: str) -> str:
-        return settled(name) if name != "random" and Path(name).expanduser().is_dir() else name
+        return settled(name) if name != "random" and is_folder(name) else name
 
     return replace(
         recipe,

@@ -84,9 +84,16 @@ def _in_its_run(recipe: Location, settings: list[_Setting]) -> list[_Setting]:
         for key in ("out", "cache")
         if former and isinstance(value := values.get(key), str) and f"{value}/".startswith(f"{former}/")
     }
-    if values.get("deepspeed") and not locate(str(values["deepspeed"])).exists() and run.deepspeed.exists():
+    if values.get("deepspeed") and not _is_at_hand(str(values["deepspeed"])) and run.deepspeed.exists():
         moved["deepspeed"] = str(run.deepspeed)
     return [(origin, key, moved.get(key, value)) for origin, key, value in settings]
+
+
+def _is_at_hand(name: str) -> bool:
+    try:
+        return locate(name).exists()
+    except (InputError, PermissionError):
+        return False
 
 
 def with_settings(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:

@@ -7,7 +7,7 @@ from pathlib import Path
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.hub import pinned, split_revision
-from longloom.data_shards.identity import UNKNOWN_FOLDER, mark_of, model_identity
+from longloom.data_shards.identity import UNKNOWN_FOLDER, is_folder_identity, mark_of, model_identity
 from longloom.trainer.models.card import stored_identity
 from longloom.trainer.recipe import Recipe, fixed_differences, keys
 from longloom.trainer.recipe_files import recorded_recipe
@@ -56,6 +56,8 @@ def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
     models = model_identities(before) | record.get("models", {})
     if "init" not in models and before.init and Path(before.init).name == Path(recipe.init or "").name:
         before.init = recipe.init  # It has moved, as with a whole study.
+    if is_folder_identity(recipe.teacher or "") and recipe.teacher == models.get("teacher"):
+        recipe.teacher = before.teacher  # The corpus has moved away from it, and the run knows its place.
     differences = fixed_differences(before, recipe, apart_from=models)
     differences += _other_models(models, before, recipe, run)
     remedy = "Undo that, or choose another out."

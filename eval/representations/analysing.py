@@ -16,9 +16,14 @@ from longloom.trainer.decoding.storyteller import Storyteller
 
 
 def analyse_split(
-    teller: Storyteller, corpus: Corpus, split: str, limit: int | None, report: Callable[[float], None]
+    teller: Storyteller,
+    corpus: Corpus,
+    split: str,
+    limit: int | None,
+    teacher_name: str,
+    report: Callable[[float], None],
 ) -> tuple[Analysis, Norms]:
-    teacher, records = load_teacher(corpus.teacher, str(teller.device)), list(corpus.records(split, limit))
+    teacher, records = load_teacher(teacher_name, str(teller.device)), list(corpus.records(split, limit))
     texts, cosines = list[Measured](), []
     for done, record in enumerate(records, 1):
         if len((text := measure(teller, record["prompt"], record["sentences"])).swaps["state"]):
@@ -33,7 +38,7 @@ def analyse_split(
         )
     figures = of_split(texts, cosines, norms := Norms.of(texts))
     figures["counts"]["texts_of_one_sentence"] = len(records) - len(texts)
-    identity = teacher_identity(corpus.teacher)
+    identity = teacher_identity(teacher_name)
     subject = digest_of_texts(
         [mark_of(identity), *((record["prompt"], record["sentences"]) for record in records)]
     )

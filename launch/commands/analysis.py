@@ -44,6 +44,9 @@ def analyse(
     precision: options.StoryPrecision = "auto",
     overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
+    teacher: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A sentence-transformers model. Default: the corpus's.")
+    ] = None,
 ) -> None:
     """Show how alike a model finds sentences, and whether its states know their order."""
     story = _story(text, file, prompt, encoding)
@@ -71,7 +74,9 @@ def analyse(
             opened = open_corpus(corpus, split, teller)
             figures |= count_trained_on(model, opened, split, limit)
             with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
-                population = analysing.analyse_split(teller, opened, split, limit, update)
+                population = analysing.analyse_split(
+                    teller, opened, split, limit, teacher or opened.teacher, update
+                )
         keep(whole := population[0], record, model)
         figures |= whole.content
         sections.append(tables.split_section(model, whole))

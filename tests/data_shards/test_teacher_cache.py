@@ -81,6 +81,11 @@ def test_a_later_request_adds_what_is_missing_and_changes_nothing(corpus, place,
         np.testing.assert_allclose(reader.vectors(entry), expected, atol=1e-3)
     np.testing.assert_array_equal(reader.vectors(entries[4]), first)
 
+    min(reader.folder.glob("*"), key=str).unlink()
+    assert [fill(range(6)), fill(range(6))] == [2, 0]
+    fresh = TeacherCache(corpus, corpus.teacher, root)
+    assert [len(fresh.vectors(entry)) for entry in entries] == [len(e.record["sentences"]) for e in entries]
+
 
 def test_another_commit_of_a_teacher_has_another_cache(corpus):
     assert len({TeacherCache(corpus, f"a/b@{digit * 40}").folder for digit in "01"}) == 2

@@ -85,6 +85,13 @@ def test_a_finished_run_needs_no_optimizer(cli, run, train, corpus):
     assert (files(run.evaluations), files(run.samples), files(run.checkpoints.root)) == before
 
 
+def test_a_shorter_command_does_not_roll_back_a_run_without_optimizers(run, train):
+    for file in run.checkpoints.root.glob("*/optimizer.safetensors"):
+        file.unlink()
+    before, outcome = files(run.path), train(run.path, steps=3)
+    assert outcome.code == 2 and "is at step 6 already" in outcome.err and files(run.path) == before
+
+
 def test_a_run_that_must_go_back_keeps_the_model_and_figures_that_it_had(cli, run, corpus):
     evaluate(cli, run, corpus)
     assert run.checkpoints.latest().best_step == 6
@@ -192,6 +199,19 @@ def test_a_moved_init_is_taken_and_its_vanished_path_is_not(cli, finished, tuned
     assert cli("train", tuned / "recipe.yaml", "--json").json["step"] == 2
     assert train(tuned, init=moved, steps=2).json["step"] == 2
     assert train(tuned, steps=2).code == 2
+
+
+def test_a_copy_goes_on_though_its_init_is_closed_to_us(finished, tuned, monkeypatch):
+    stat = Path.stat
+
+    def as_another_user(path, **options):  # File modes would not stop root.
+        if path.is_relative_to(finished / "post"):
+            raise PermissionError(13, "Permission denied")
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", as_another_user)
+        assert begun(load_recipe(tuned / "recipe.yaml", ["steps=3"])).start.step == 2
 
 
 @pytest.mark.parametrize("key", ["backbone", "judges__order"])

@@ -117,6 +117,16 @@ def test_no_path_is_in_a_manifest_or_an_export_and_the_run_still_finds_its_model
     stored = [corpus.path / "manifest.json", *run.model.iterdir(), *(root / "judge" / "model").iterdir()]
     assert [str(path) for path in stored if str(tmp_path).encode() in path.read_bytes()] == []
 
+    assert cli("evaluate", run.path, corpus.path, "--actors=0").code == 0
+    assert "test-2" in [stored["label"] for _, stored in run.stored_evaluations()]
+
+    moved = Corpus(shutil.copytree(corpus.path, tmp_path / "far" / "away"))
+    assert plan_run(tiny_recipe(moved, run.path, **keys)).recipe.teacher == str(teacher)
+    assert "--teacher" in cli("analyse", run.path, moved.path).err
+    assert cli("analyse", run.path, moved.path, "--teacher", teacher).code == 0
+    renamed = shutil.copytree(teacher, root / "renamed")
+    assert cli("prepare", "stories", file, "--out", corpus.path, "--teacher", renamed).code == 0
+
     apart = shutil.copytree(run.model, tmp_path / "apart")
     assert "--order" in cli("evaluate", apart, *options).err
     assert "--teacher" in cli("evaluate", apart, *options, "--order", root / "judge").err

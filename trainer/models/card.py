@@ -189,10 +189,13 @@ _KINDS: dict[str, type[Card]] = {
 
 
 def stored_identity(path: str | None) -> str | None:
-    """Of one of Longloom's own models. None if there is none at that place."""
-    if not path or not any((locate(path) / name).is_file() for name in (CARD, f"model/{CARD}")):
+    """Of one of Longloom's own models. None if none can be found at that place."""
+    try:
+        folder = locate_model(path) if path else None
+    except (InputError, PermissionError):  # Such as a colleague's home, or a bucket that is closed to us.
         return None
-    folder = locate_model(path)
+    if folder is None:
+        return None
     return folder_identity(find_model(folder), (folder.parent if folder.name == "model" else folder).name)
 
 
