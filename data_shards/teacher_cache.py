@@ -43,7 +43,10 @@ Texts = Mapping[int, Sequence[str]]
 class TeacherCache:
     """A part is named by its shard's checksum, its number among that shard's, and the rows asked for."""
 
-    def __init__(self, corpus: Corpus, teacher: str, root: Location | None = None) -> None:
+    def __init__(
+        self, corpus: Corpus, teacher: str, root: Location | None = None, device: str = "auto"
+    ) -> None:
+        self._device = "cpu" if device == "cpu" else None  # A job on CPUs must not take another's GPU.
         self._corpus, self._teacher, self._root = corpus, teacher, root or corpus.path / "cache"
         self._parts: dict[str, dict[str, str]] = {}  # By shard, each part's name and, if remote, its version.
         self._index = lru_cache(maxsize=_SHARDS_INDEXED)(self._read_index)
@@ -70,9 +73,12 @@ class TeacherCache:
         total, done = sum(map(len, missing.values())), 0
         texts = (self._texts(shard, rows) for shard, rows in missing.items())
         if spread:
-            files = spread(partial(_embedded, self._teacher), texts)
+            files = spread(partial(_embedded, self._teacher, self._device), texts)
         else:
-            files = (_embedded(self._teacher, own, lambda n: report(done + n, total)) for own in texts)
+            files = (
+                _embedded(self._teacher, self._device, own, lambda n: report(done + n, total))
+                for own in texts
+            )
         for (shard, rows), content in zip(missing.items(), files, strict=True):
             number = max(_numbers(self._parts_of(shard)), default=-1) + 1
             name = f"{shard.sha256}.{number:04d}.{_request(wanted[shard])}.safetensors"
@@ -184,11 +190,13 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _embedded(name: str, texts: Texts, report: Callable[[float], None] | None = None) -> bytes:
+def _embedded(
+    name: str, device: str | None, texts: Texts, report: Callable[[float], None] | None = None
+) -> bytes:
     """A part of the cache. Reports how many texts' worth is done."""
     # Sentences of like length are embedded together, to spare padding.
     distinct = sorted({sentence for text in texts.values() for sentence in text}, key=lambda s: (len(s), s))
-    teacher = load_teacher(name)
+    teacher = load_teacher(name, device)
     vectors: dict[str, NDArray[np.float32]] = {}
     for start in range(0, len(distinct), _SENTENCES_BETWEEN_REPORTS):
         group = distinct[start : start + _SENTENCES_BETWEEN_REPORTS]

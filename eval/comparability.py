@@ -122,9 +122,11 @@ def common_signature(metric: str, evaluations: Named) -> str:
     for (first, signature), (name, other) in combinations(signatures, 2):
         if not same_signature(signature, other):
             second = f"another seed of '{name}'" if name == first else f"'{name}'"
+            styles = {settings_of(each).get("style") for each in (signature, other)} - {None}
+            how = "on a corpus with all of those traits" if len(styles) > 1 else "with the same settings"
             raise InputError(
                 f"The signatures of {metric} differ. '{first}' has {signature}, and {second} has "
-                f"{other}. Run `longloom evaluate` for both with the same settings, "
+                f"{other}. Run `longloom evaluate` for both {how}, "
                 f"or leave {metric} out of --metrics."
             )
     return max((signature for _, signature in signatures), key=len)

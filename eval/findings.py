@@ -20,7 +20,7 @@ from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 log = logging.getLogger(__name__)
 
 _WARNINGS = {
-    "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, which flatters bpb.",
+    "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, so bpb leaves them out.",
     "truncated_prompts": "%d prompt(s) overflow the model's window, so it read only their end.",
     **{f"cut_for_{name}": f"The {name} judge read only the start of %d text(s)." for name in ASPECTS},
 }
@@ -67,6 +67,8 @@ class Findings:
                 findings._revise(recover_scores(findings))
             if "missing" not in stored:  # Version 1.
                 findings._revise(upgrade_scores(findings))
+                for aspect in (aspect for aspect in ASPECTS if findings.counts.get(f"cut_for_{aspect}")):
+                    findings.signatures[aspect] += "|read:start"  # So it is not set beside a whole reading.
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{samples} is damaged ({error}). Restore it from a copy.") from None
         return findings

@@ -13,7 +13,7 @@ from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, absolute
 from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import file_sha256
-from longloom.eval.metrics.judged import Verdict
+from longloom.eval.metrics.judged import Verdict, read_whole
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.bart_files import WEIGHTS
 from longloom.trainer.models.card import CARD, JudgeCard, find_model, locate_model
@@ -63,7 +63,7 @@ class Judge(Classifier):
 
     def scores(self, prompts: Sequence[str], texts: Sequence[str]) -> list[float]:
         """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
-        verdicts = self.verdicts(prompts, texts)
+        verdicts = read_whole(self, prompts, texts)
         if cut := sum(verdict.truncated for verdict in verdicts):
             log.warning(
                 "The %s judge reads %d tokens, so %d of %d texts were cut.",

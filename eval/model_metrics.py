@@ -117,7 +117,12 @@ def _add_head(scores: Scores, name: str, texts: Sequence[heads.Scored], rows: Ro
 
 
 def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], precision: str) -> None:
-    rows: Rows = [[m.loss[0] / math.log(2), m.scored_bytes[0]] for m in found if m.loss and m.scored_bytes]
+    # A reference that the vocabulary cannot spell would not be charged in full.
+    rows: Rows = [
+        [m.loss[0] / math.log(2), m.scored_bytes[0]] if m.scored_bytes[1] else [0, 0]
+        for m in found
+        if m.loss and m.scored_bytes
+    ]
     sizes = [size for _, size in rows]
     # Two vocabularies run out of room at different places, and then score different texts.
     is_whole = sizes == [len(" ".join(m.record["sentences"]).encode()) for m in found]

@@ -73,8 +73,6 @@ def _warn_of_leftovers(path: Path, entries: Sequence[Entry]) -> None:
     """Point to what is scored as text but was probably not generated."""
     if has_title(texts := [entry.text for entry in entries]):
         log.warning(f"{path}, line 1: {texts[0]!r} counts as a text. Remove it if it is a title.")
-    if 2 * sum("\t" in entry.text for entry in entries) > len(entries):
-        log.warning(f"Most texts in {path} hold a tab. If these are columns, keep only the texts' column.")
     if line := next((entry.line for entry in entries if _CONTROL.search(entry.text)), None):
         log.warning(f"{path}, line {line}: a colour code or a NUL counts as text. Remove it if it is not.")
 
@@ -95,6 +93,11 @@ def _detect_layout(source: Source, lines: Sequence[str]) -> Layout:
             f"the texts one a line or as JSON Lines, or pass `{option} lines` if each line is a text."
         )
     marked = [number for number, line in filled if SEPARATOR in line]
+    if not marked and 2 * sum("\t" in line.strip() for _, line in filled) > len(filled):
+        raise InputError(
+            f"Most lines of {path} hold a tab, so a prompt or another column would be scored as text. Write "
+            f"prompt{SEPARATOR}story or the story alone, or pass `{option} lines` if each line is a text."
+        )
     if not marked:
         return Layout.LINES
     if len(marked) == len(filled):

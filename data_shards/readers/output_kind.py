@@ -59,7 +59,10 @@ def kind_by_content(
 ) -> Clue:
     """For files whose formats allow either kind. It is an error if their names and lines do not tell."""
     paths = [file.path for file in (*systems, *references)]
+    named = next((path for path in paths if language_of(path)), None)
     if not all(path.is_file() for path in paths):
+        if named or len(systems) > 1:
+            raise _either_kind(paths[0], "a pipe cannot be read ahead")
         return Clue(Kind.STORIES, "a pipe cannot be read ahead")
     for file in (*systems, *references):
         if (file.format or detect_format(file.path, encoding)) == "jsonl":
@@ -81,9 +84,10 @@ def kind_by_content(
         return Clue(Kind.STORIES, f"{shown} has placeholders for names")
     are_long = _mostly([len(split_sentences(line)) > 1 for line in sample])
     are_close = bool(references) and _closeness(texts, lines) > _CLOSENESS_OF_TRANSLATIONS
-    named = next((path for path in paths if language_of(path)), None)
     if named and (are_close or not are_long):
         return Clue(Kind.TRANSLATIONS, f"{named} is named after a language")
+    if are_long and are_close and len(systems) > 1:
+        raise _either_kind(paths[0], "its lines have several sentences, but follow their references closely")
     if are_long:
         return Clue(Kind.STORIES, f"most lines of {shown} have several sentences")
     if not references:
@@ -92,9 +96,13 @@ def kind_by_content(
         return Clue(Kind.STORIES, "nothing in their few words points to translations")
     if are_close:
         return Clue(Kind.TRANSLATIONS, "the lines are single sentences that follow their references closely")
-    raise InputError(
-        f"{paths[0]} could hold stories or translations: its lines are single sentences, but do not follow "
-        "their references closely. Pass `--kind stories` or `--kind translations`."
+    raise _either_kind(paths[0], "its lines are single sentences, but do not follow their references closely")
+
+
+def _either_kind(path: Path, reason: str) -> InputError:
+    return InputError(
+        f"{path} could hold stories or translations: {reason}. "
+        "Pass `--kind stories` or `--kind translations`."
     )
 
 

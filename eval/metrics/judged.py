@@ -53,7 +53,7 @@ def judge_texts(
         return {}
     from longloom.eval.judges import load_judge
 
-    return {name: _read_whole(load_judge(path, name, device), prompts, texts) for name, path in paths.items()}
+    return {name: read_whole(load_judge(path, name, device), prompts, texts) for name, path in paths.items()}
 
 
 def known_texts(
@@ -70,7 +70,7 @@ def known_texts(
     return {name: TrainedOn.read(locate_model(path)).find(records) for name, path in paths.items()}
 
 
-def _read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
+def read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
     """A text that overflows the judge's window gets the mean of its two halves, weighted by their lengths.
 
     Its start alone would flatter a system that goes astray later. Only a single sentence is ever cut.
@@ -84,7 +84,7 @@ def _read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) ->
         halves = [" ".join(sentences[:middle]), " ".join(sentences[middle:])]
         # Straight after the prompt, the second half would itself be out of order.
         lead_in = sentences[middle - 1] if judge.card.aspect == "order" else prompts[index]
-        parts = _read_whole(judge, [prompts[index], lead_in], halves)
+        parts = read_whole(judge, [prompts[index], lead_in], halves)
         probability = fmean([part.probability for part in parts], [len(half) for half in halves])
         verdicts[index] = Verdict(probability, any(part.truncated for part in parts), verdict.signature)
     return verdicts

@@ -68,7 +68,7 @@ COUNTS = (
     Count(
         "misspelt_references",
         "References misspelt",
-        "The vocabulary cannot spell these, which flatters bits per byte.",
+        "The vocabulary cannot spell these, so bits per byte leaves them out.",
     ),
     Count(
         "trained_on",

@@ -188,9 +188,8 @@ class Teach(Stage):
     def perform(self, place: Place) -> None:
         corpus = Corpus(self.recipes[0].data)
         for recipe in (resolved(recipe, corpus) for recipe in self.recipes):
-            cache = TeacherCache(
-                corpus, recipe.teacher or corpus.teacher, locate(recipe.cache) if recipe.cache else None
-            )
+            root = locate(recipe.cache) if recipe.cache else None
+            cache = TeacherCache(corpus, recipe.teacher or corpus.teacher, root, place.device)
             shards = shards_reached(recipe, corpus)
             cache.fill(shards, lambda done, total: None, only=rows_read(recipe, corpus, shards))
 

@@ -60,12 +60,15 @@ def test_bits_per_byte_is_the_loss_of_perplexity_over_the_bytes_that_were_scored
     assert cut.signatures["bpb"].startswith("bpb|text:cut-")
 
 
-def test_text_that_the_vocabulary_cannot_spell_is_counted(ask, corpus, monkeypatch, caplog):
+def test_text_that_the_vocabulary_cannot_spell_is_left_out(ask, corpus, monkeypatch, caplog):
     encode = Vocabulary.encode
     monkeypatch.setattr(Vocabulary, "encode", lambda self, text: encode(self, text.replace("g", "")))
     expected = sum("g" in "".join(record["sentences"]) for record in corpus.records("test"))
-    assert evaluate_here(ask("bpb")).counts["misspelt_references"] == expected
-    assert "flatters bpb" in caplog.text
+    findings = evaluate_here(ask("bpb"))
+    assert findings.counts["misspelt_references"] == expected > 0 and "leaves them out" in caplog.text
+    texts = [" ".join(record["sentences"]) for record in corpus.records("test")]
+    assert [size for _, size in findings.statistics["bpb"]] == [0 if "g" in t else len(t) for t in texts]
+    assert findings.signatures["bpb"].startswith("bpb|text:cut-")
 
 
 @pytest.mark.parametrize("metric", ["ppl", "bpb", "order-auc"])

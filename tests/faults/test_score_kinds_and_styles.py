@@ -202,3 +202,22 @@ def test_a_few_documents_prove_no_more_than_as_many_coins(count):
     gap = compare_translations(perfect, poor, [[document] for document in perfect], ["chrf"])["chrf"]
     assert gap.p == pytest.approx(stats.binomtest(count, count).pvalue)
     assert (gap.low > 0) == (gap.p < 0.05)
+
+
+def test_whole_documents_beside_a_baseline_are_not_taken_for_stories(cli):
+    chance = random.Random(0)
+    documents = [[f"The {' '.join(chance.sample(WORDS, 4))}." for _ in range(2)] for _ in range(12)]
+    for name, word in (("ours", "The"), ("theirs", "A"), ("human", "The")):
+        lines = (" ".join(document).replace("The", word) + "\n" for document in documents)
+        Path(f"{name}.txt").write_text("".join(lines))
+    command = ["score", "ours.txt", "--ref", "human.txt", "--baseline", "theirs.txt"]
+    refused = cli(*command)
+    assert refused.code == 2 and "--kind translations" in refused.err
+    assert cli(*command, "--kind=translations", "--json").json["metrics"]["bleu"] == pytest.approx(100)
+
+
+def test_a_prompt_before_a_tab_is_not_scored_as_text(cli):
+    Path("out.txt").write_text("".join(f"It began.\t{story}\n" for story in PROSE))
+    refused = cli("score", "out.txt", "--metrics=d-1")
+    assert refused.code == 2 and "--format lines" in refused.err
+    assert cli("score", "out.txt", "--metrics=d-1", "--format=lines").code == 0

@@ -62,3 +62,5 @@ def test_a_judge_reads_the_end_of_a_text_that_overflows_its_window(tmp_path, asp
         np.average(halves, weights=[len(first), len(last)]), abs=1e-5
     )
     assert f"cut_for_{aspect}" not in scores.counts
+    whole = load_judge(folder, aspect).scores(["At sea."], [f"{first} {last}"])
+    assert whole == pytest.approx([scores.metrics[aspect]], abs=1e-5)

@@ -156,6 +156,15 @@ def test_an_older_evaluation_opens_without_its_empty_texts_in_lexical_repetition
     assert found.metrics == {"lr-2": 0.5, "order-auc": 0.5}
 
 
+def test_an_older_verdict_on_the_start_of_texts_is_not_set_beside_a_whole_one(tmp_path):
+    from longloom.eval.comparability import same_signature
+
+    texts, figures = ["It rained all day."] * 2, ({"order": 0.7}, {"order": [[0.6, 1], [0.8, 1]]})
+    whole, cut = (version_1(tmp_path / str(n), texts, *figures, {"cut_for_order": n}) for n in (0, 1))
+    assert cut.metrics == whole.metrics == {"order": 0.7}
+    assert not same_signature(cut.signatures["order"], whole.signatures["order"])
+
+
 def test_the_interval_of_an_unknown_figure_has_no_bounds():
     values = [27.0, 29.5, 30.0, 31.0, 32.5]
     expected = stats.ttest_1samp(values, 0).confidence_interval()

@@ -62,7 +62,6 @@ def test_other_prompts_are_reported(cli):
 @pytest.mark.parametrize(
     ("text", "reference", "warning"),
     [
-        ("a prompt\ta story", "a story", "hold a tab"),
         ("\x1b[32ma story", "a story", "line 1: a colour code"),
         ("a story", "", "empty references"),
         ("it's a story", "a story", ""),

@@ -45,7 +45,8 @@ class HintTask:
         self._teacher = recipe.teacher or corpus.teacher
         self._cache: TeacherCache | None = None
         if recipe.hint.similarity_weight:
-            self._cache = TeacherCache(corpus, self._teacher, locate(recipe.cache) if recipe.cache else None)
+            root = locate(recipe.cache) if recipe.cache else None
+            self._cache = TeacherCache(corpus, self._teacher, root, recipe.device)
 
         trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
         if trained:
