@@ -79,7 +79,7 @@ def test_a_trained_filter_is_scored_and_opens_as_any_hub_classifier(cli, tmp_pat
     texts, labels = zip(*((r["sentences"][0], r["acceptable"]) for r in corpus.records("test")), strict=True)
     stock = transformers.pipeline("text-classification", str(ours), top_k=None, device="cpu")
     expected = [next(c["score"] for c in own if c["label"] == "acceptable") for own in stock(list(texts))]
-    found = cli("evaluate", ours, corpus.path, "--actors=0", "--json").json["metrics"]
+    found = cli("evaluate", ours, corpus.path, "--actors=0", "--precision=fp32", "--json").json["metrics"]
     assert found["mcc"] == pytest.approx(matthews_corrcoef(labels, [p >= 0.5 for p in expected]))
     assert found["accuracy"] > 0.95 and load_filter(str(ours), CPU)(texts, silent) == pytest.approx(
         expected, abs=1e-4
@@ -95,7 +95,7 @@ def test_a_trained_filter_is_scored_and_opens_as_any_hub_classifier(cli, tmp_pat
 def test_the_loop_trains_a_filter(cli, shared_ray, tmp_path):
     keys = f"data={toy_corpus(cli, tmp_path).path}", f"out={tmp_path / 'run'}", "tracking.enabled=false"
     small = "backbone=random", "steps=200", "lr=2e-3", "warmup=0", "lanes=8", "evaluation.actors=1"
-    found = cli("train", "judge/grammar", *keys, *small, "--json").json["metrics"]
+    found = cli("train", "judge/grammar", *keys, *small, "precision=fp32", "--json").json["metrics"]
     assert found["accuracy"] > 0.95 and found["mcc"] > 0.8
 
 
