@@ -3,7 +3,7 @@
 from typing import Any
 
 from longloom.data_shards.corpus_readers import reading
-from longloom.data_shards.identity import mark_of, model_identity
+from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
 from longloom.eval.comparability import same_setting
 from longloom.eval.findings import Findings, digest
 from longloom.eval.request import Request, evaluate_here
@@ -44,28 +44,33 @@ def _label(request: Request, run: RunFolder | None) -> str:
     if request.left_out:
         label += "-unseen"
     keys, settings = request.setting_keys, request.settings()
-    used = {key: _comparable(key, getattr(request, key)) for key in keys}
-    is_own = (request.corpus.fingerprint, request.precision) == (card.corpus_fingerprint, "auto") and all(
-        used[key] == _comparable(key, getattr(card, key)) for key in keys
-    )
     judges = settings.get("judges", {})
+
+    def values(origin: Request | Card, precision: str) -> tuple[Any, ...]:
+        own = {key: getattr(origin, key) for key in keys}
+        if "teacher" in own:
+            own["teacher"] = _teacher_name(own["teacher"])
+        return *own.values(), precision
 
     def clashes(other: dict[str, Any]) -> bool:
         return any(not same_setting(key, other[key], settings[key]) for key in keys) or any(
             judges.get(aspect, judge) != judge for aspect, judge in other.get("judges", {}).items()
         )
 
+    used = request.corpus.fingerprint, *values(request, request.precision)
+    candidates = [f"{label}-{digest(repr((*used, *sorted(judges.values()))))}"]
+    if used == (card.corpus_fingerprint, *values(card, "auto")):
+        candidates.insert(0, label)
     # Tuning again changes the model's own settings, and MLflow takes no second value for a name and step.
-    is_taken = any(
-        (found["label"], found["step"]) == (label, request.step) and clashes(found["settings"])
+    taken = {
+        found["label"]
         for _, found in (run.stored_evaluations() if run else ())
-    )
-    if is_own and not is_taken:
-        return label
-    parts = request.corpus.fingerprint, *used.values(), request.precision, *sorted(judges.values())
-    return f"{label}-{digest(repr(parts))}"
+        if found["step"] == request.step and found["label"] in candidates and clashes(found["settings"])
+    }
+    return next((name for name in candidates if name not in taken), f"{label}-{digest(settings)}")
 
 
-def _comparable(key: str, value: Any) -> Any:
-    """A teacher is the same wherever it lies."""
-    return mark_of(model_identity(value)) if key == "teacher" else value
+def _teacher_name(teacher: str) -> str:
+    """The same wherever a folder lies, and whether or not a name on the hub has its commit."""
+    identity = model_identity(teacher)
+    return mark_of(identity) if is_folder_identity(identity) else identity.partition("@")[0]

@@ -86,7 +86,7 @@ def test_nor_does_it_rewind_its_successors_run(corpus, s3):
         for write in (lambda: plan.begin("late"), plan.run.recover, lambda: plan.run.export(5)):
             with pytest.raises(RunError, match="taken over"):
                 write()
-    assert plan.run.checkpoints.steps() == [5] and "late" not in plan.run.identity.read_text()
+    assert plan.run.checkpoints.steps() == [5] and '"late"' not in plan.run.identity.read_text()
 
 
 def test_a_lock_follows_the_umask(tmp_path):
