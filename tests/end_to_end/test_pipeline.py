@@ -39,7 +39,7 @@ def test_prepare_train_evaluate_and_generate(shared_ray, cli, tmp_path, monkeypa
     texts = cli("generate", "run", "Day 9 began.", "--precision=fp32", "--json").json["texts"]
     assert texts == [teller.generate("Day 9 began.")]
     assert " ".join(teller.generate(["Day 9 began."] * 10)).count(".") >= 20  # One story may end early.
-    options = ["--limit=5", "--metrics=ppl,b-1", "--out=test.jsonl", "--precision=fp32", "--json"]
+    options = ["--limit=5", "--metrics=ppl,b-1", "--out=test.jsonl", "--json"]
     evaluated = cli("evaluate", "run", "corpus", *options).json
     assert evaluated["metrics"]["b-1"] > 0.2 and len((tmp_path / "test.jsonl").read_text().splitlines()) == 5
 

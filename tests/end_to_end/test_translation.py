@@ -64,5 +64,6 @@ def test_a_tiny_model_learns_a_toy_translation(shared_ray, cli, tmp_path, monkey
     assert longloom.load("run", precision="fp32").translate(first["source"]) == first["translation"]
 
     logged = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db").get_run(trained["mlflow_run"]).data.metrics
-    assert (logged["tuned/end-penalty"], logged["test-40/bleu"]) == (1, metrics["bleu"])
+    (label,) = (key for key in logged if key.startswith("test-40") and key.endswith("/bleu"))
+    assert (logged["tuned/end-penalty"], logged[label]) == (1, metrics["bleu"])
     assert {"loss_insertion", "val_loss", "doc-bleu", "iterations"} <= logged.keys()
