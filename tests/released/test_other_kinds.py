@@ -63,6 +63,7 @@ def test_another_backbone_writes_the_same():
 def test_an_evaluation_gives_its_stored_figures_again(cli, name):
     stored, judge = on_test_split(name), ["--order=judge"] * (name == "causal")
     found = cli("evaluate", name, CORPORA[name], *judge, "--actors=0", "--precision=fp32", "--json").json
+    assert "end_penalty" in Path(name, "model", "MLmodel").read_text()
     assert found["metrics"].keys() == stored.metrics.keys()
     for metric, value in stored.metrics.items():
         assert found["metrics"][metric] == (None if value is None else pytest.approx(value, rel=1e-4))
