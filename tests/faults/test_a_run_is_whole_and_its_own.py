@@ -15,7 +15,7 @@ from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 from tests.judges import lively_judge
 from tests.samples import begun, losses, tiny_recipe
-from tests.training import killed_after, train_all
+from tests.training import train_all
 
 KEYS = {"steps": 6, "checkpoint_every": 1, "tracking__enabled": False, "evaluation__actors": 0}
 
@@ -157,8 +157,8 @@ def test_a_moved_run_is_not_made_anew_where_it_was(corpus, tmp_path, place, requ
     assert load_recipe(new / "recipe.yaml", ["out=other"]).out == "other"
 
 
-def test_an_edit_to_a_runs_own_recipe_is_a_change_like_any_other(finished, tmp_path):
-    run = RunFolder(killed_after(finished / "run", tmp_path / "run", 3))
+def test_an_edit_to_a_runs_own_recipe_is_a_change_like_any_other(corpus, tmp_path):
+    run = begun(tiny_recipe(corpus, tmp_path / "run")).run
     stored = yaml.safe_load(run.recipe.read_text())
     run.recipe.write_text(yaml.safe_dump(stored | {"lr": 0.5}))
     with pytest.raises(InputError, match=r"lr was 0\.001 and is now 0\.5"):
