@@ -40,15 +40,16 @@ test: lint servers
 test-full: lint servers
 	$(BIN)/pytest -m ''
 
-# On a machine with a network: what a node with torch and transformers lacks. Only pydantic's core is compiled,
-# so it is fetched for each Python that the node may have.
+# On a machine with a network: what a node with torch and transformers lacks. Three packages are compiled,
+# so they are fetched for each Python that the node may have.
 wheels:
 	rm -f wheels/*.whl
 	DS_BUILD_OPS=0 $(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels \
-		deepspeed hjson omegaconf webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity
+		deepspeed hjson omegaconf webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity \
+		xopen py3langid pycountry
 	for version in $(NODE_PYTHONS); do \
 		$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $$version \
-			--platform $(NODE_PLATFORM) --constraint constraints.txt --dest wheels pydantic || exit; \
+			--platform $(NODE_PLATFORM) --constraint constraints.txt --dest wheels pydantic chardet backports.zstd || exit; \
 	done
 
 # It needs no network, Ray, MLflow or weights. Without `make`, run this line.

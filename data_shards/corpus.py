@@ -10,7 +10,6 @@ from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.identity import teacher_of
 from longloom.data_shards.locations import Location, locate
@@ -21,10 +20,13 @@ from longloom.data_shards.shards import (
     Shard,
     ShardReader,
     check_in_place,
+    parse_record,
     prefetch_shard,
+    stored_json,
 )
 from longloom.data_shards.spread import Spread
 from longloom.data_shards.stored import Format
+from longloom.data_shards.text.conventions import Conventions
 
 __all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "write_corpus"]
 
@@ -59,6 +61,8 @@ class Corpus:
             self.conventions = Conventions.from_json(manifest["conventions"])
             self.dropped: dict[str, int] = dict(manifest["dropped"])
             self.changed: dict[str, int] = dict(manifest["changed"])
+            # The account of the input's characters, which a corpus of the first release lacks.
+            self.text: dict[str, Any] = dict(manifest.get("text", {}))
             self.languages: list[str] = list(manifest.get("languages", ()))
             self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
             self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
@@ -142,6 +146,7 @@ def write_corpus(
     conventions: Conventions | None = None,
     dropped: Mapping[str, int] | None = None,
     changed: Mapping[str, int] | None = None,
+    text: Mapping[str, Any] | None = None,
     shard_size: int = DEFAULT_SHARD_SIZE,
     languages: Sequence[str] = (),
     pseudo_documents: int = 0,
@@ -150,7 +155,7 @@ def write_corpus(
     """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
 
     A split is its records or, to keep several kinds apart, the records of each part by its name.
-    A record may come as its JSON text. `splits_are_apart` vouches that train has no near-copy.
+    A record may come as its `stored_json`. `splits_are_apart` vouches that train has no near-copy.
     """
     folder.mkdir(parents=True, exist_ok=True)
     shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
@@ -165,6 +170,7 @@ def write_corpus(
         "splitter": splitter,
         "dropped": dict(dropped or {}),
         "changed": dict(changed or {}),
+        "text": dict(text or {}),
         "splits_are_apart": splits_are_apart,
         "conventions": (conventions or Conventions()).to_json(),
         "shards": shards,
@@ -191,8 +197,10 @@ def _batches(splits: Mapping[str, Any], size: int) -> Iterator[_Batch]:
 def _encode(batch: _Batch) -> tuple[str, EncodedShard, int]:
     """The batch's split, its shard, and its number of sentence pairs."""
     split, part, number, given = batch
-    records = [json.loads(record) if isinstance(record, str) else record for record in given]
-    encoded = EncodedShard.of(f"{split}-{part}".rstrip("-") + f"-{number:06d}.tar", records)
+    texts = [record if isinstance(record, str) else stored_json(record) for record in given]
+    encoded = EncodedShard.of(f"{split}-{part}".rstrip("-") + f"-{number:06d}.tar", texts)
+    # Only parallel text has counts to take, so stories need not be parsed again.
+    records = [parse_record(text) for text in texts if '"source"' in text]
     shard = replace(encoded.shard, part=part, extra_draws=sum(map(draws_of, records)) - len(records))
     return split, replace(encoded, shard=shard), sum(len(record.get("source", ())) for record in records)
 

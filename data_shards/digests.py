@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longloom.data_shards.corpus import Record
-from longloom.data_shards.grams import Text, grams, words
+from longloom.data_shards.grams import Text, gram_digests, grams, words
 from longloom.data_shards.near_copies import NearCopySearch, sample_sizes
 
 # A document counts as trained on if more than this share of its source text is in pairs that were.
@@ -97,7 +97,7 @@ class Digests:
 
     def _near_copies(self, stories: dict[int, Record]) -> set[int]:
         starts = _starts(self.sizes)
-        with closing(NearCopySearch()) as search:
+        with closing(NearCopySearch(digest=_stored_digests)) as search:
             search.add_held_out((index, Text.of_story(record)) for index, record in stories.items())
             for first in range(0, len(self.sizes), _STORIES_TOGETHER):
                 sizes = self.sizes[first : first + _STORIES_TOGETHER].astype(np.int64)
@@ -116,6 +116,10 @@ def _starts(sizes: NDArray[np.uint32]) -> NDArray[np.int64]:
 def _strides(sizes: Any) -> Any:
     """Of one story or an array of them. A long story keeps enough 6-grams for a part of it to be found."""
     return np.minimum(np.maximum(sizes // _SAMPLES_OF_A_STORY, 1), _LONGEST_STRIDE)
+
+
+def _stored_digests(run: bytes) -> NDArray[np.uint32]:
+    return np.fromiter(gram_digests(run.decode().split()), np.uint32)
 
 
 def _story_words(record: Record) -> list[str]:

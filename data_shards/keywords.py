@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, groupby
 
-from longloom.data_shards.names import PLACEHOLDER
+from longloom.data_shards.text.names import PLACEHOLDER
 
 NO_KEYWORD = "-"
 

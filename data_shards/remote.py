@@ -82,6 +82,15 @@ class StoragePath(ProxyUPath):
         names = (entry["name"].removeprefix(self.path).strip("/") for entry in entries)
         return {name: entry.get("ETag", "") for name, entry in zip(names, entries, strict=True) if name}
 
+    def names_below(self) -> list[str]:
+        """Of the files in this folder and in those below it, relative to it."""
+
+        def find(filesystem: Any, address: str) -> list[str]:
+            top = filesystem.info(address)["name"].rstrip("/")
+            return [name.removeprefix(f"{top}/") for name in filesystem.find(address)]
+
+        return [name for name in self.request(find) if not name.endswith("/")]
+
     def iterdir(self) -> Iterator[Self]:
         return self.glob("*")
 

@@ -1,7 +1,6 @@
 """One shard: a WebDataset tar file of JSON records, and an index of where each record's bytes lie."""
 
 import hashlib
-import io
 import json
 import os
 import struct
@@ -20,7 +19,19 @@ from longloom.data_shards.stored import file_sha256, finish_file
 Record = dict[str, Any]
 
 _INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
+# A USTAR header: the name, the mode and owner, the size, the date, the checksum, and the rest.
+_HEADER = struct.Struct("100s 24s 12s 12s 8s 356s")
+_MODE_AND_OWNER, _DATE = b"0000444\0" + b"0000000\0" * 2, b"00000000000\0"
+_TYPE_AND_MAGIC = tarfile.REGTYPE + bytes(100) + tarfile.POSIX_MAGIC
+_FIXED_SUM = sum(_MODE_AND_OWNER + _DATE + b" " * 8 + _TYPE_AND_MAGIC)
+stored_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 _decode_json = json.JSONDecoder().raw_decode  # `decode` would spend a third of its time seeking spaces.
+
+
+def parse_record(text: str) -> Record:
+    """The reverse of `stored_json`."""
+    record: Record = _decode_json(text)[0]
+    return record
 
 
 @dataclass(frozen=True)
@@ -57,20 +68,18 @@ class EncodedShard:
     index: bytes
 
     @classmethod
-    def of(cls, name: str, records: Iterable[Record]) -> "EncodedShard":
-        """The same name and records always give the same bytes."""
-        from webdataset import TarWriter
-
-        encode, stem = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode, name.removesuffix(".tar")
-        options = {"user": "", "group": "", "mode": 0o444, "mtime": 0, "format": tarfile.USTAR_FORMAT}
-        file, places = io.BytesIO(), []
-        with TarWriter(file, encoder=False, compress=False, **options) as writer:
-            for row, record in enumerate(records):
-                content = encode(record).encode()
-                # A USTAR header is always one block.
-                places.append(_INDEX_ENTRY.pack(writer.tarstream.offset + tarfile.BLOCKSIZE, len(content)))
-                writer.write({"__key__": f"{stem}-{row:06d}", "json": content})
-        tar, index = file.getvalue(), b"".join(places)
+    def of(cls, name: str, records: Iterable[str]) -> "EncodedShard":
+        """Of records as `stored_json` gives them. The same name and records always give the same bytes."""
+        stem = name.removesuffix(".tar")
+        members, places, offset = [], [], 0
+        for row, record in enumerate(records):
+            content = record.encode()
+            members.append(_tar_member(f"{stem}-{row:06d}.json".encode(), content))
+            places.append(_INDEX_ENTRY.pack(offset + _HEADER.size, len(content)))
+            offset += len(members[-1])
+        end = 2 * tarfile.BLOCKSIZE
+        members.append(bytes(end + -(offset + end) % tarfile.RECORDSIZE))
+        tar, index = b"".join(members), b"".join(places)
         tar_sum, index_sum = (hashlib.sha256(content).hexdigest() for content in (tar, index))
         return cls(Shard(name, len(places), tar_sum, len(tar), index_sum), tar, index)
 
@@ -79,6 +88,14 @@ class EncodedShard:
             (folder / name).write_bytes(content)
             finish_file(folder / name)
         return self.shard
+
+
+def _tar_member(name: bytes, content: bytes) -> bytes:
+    """The bytes that `webdataset.TarWriter` writes. Through it, they take a third of `prepare`'s time."""
+    size = b"%011o" % len(content)
+    checksum = b"%06o\0 " % (_FIXED_SUM + sum(name + size))
+    header = _HEADER.pack(name, _MODE_AND_OWNER, size, _DATE, checksum, _TYPE_AND_MAGIC)
+    return header + content + bytes(-len(content) % tarfile.BLOCKSIZE)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import regex
 
-from longloom.data_shards.names import PLACEHOLDER
 from longloom.data_shards.perturbations import shuffled
+from longloom.data_shards.text.languages import ENGLISH, is_english
+from longloom.data_shards.text.names import PLACEHOLDER
+from longloom.data_shards.text.scripts import WORD
 
 # What follows a function word is mostly of one part of speech for each class, which spares us a tagger.
 _FUNCTION_WORDS = {
@@ -58,18 +61,24 @@ def reordered(sentences: Sequence[str], random: np.random.Generator) -> Perturbe
 
 
 def substituted(
-    prompt: str, sentences: Sequence[str], other: Sequence[str], random: np.random.Generator
+    prompt: str,
+    sentences: Sequence[str],
+    other: Sequence[str],
+    random: np.random.Generator,
+    language: str = ENGLISH,
 ) -> Perturbed | None:
     """The sentences with some words, phrases or sentences replaced by those of `other`.
 
     Each replacement brings a word that is new to the prompt and the text. The kinds that the two texts
-    allow are equally likely. None when they allow none.
+    allow are equally likely. None when they allow none. Words and phrases are found by English function
+    words, so in other languages only sentences are replaced.
     """
-    known = _stems(" ".join([prompt, *sentences]))
-    for kind in random.permutation(list(_KINDS)).tolist():
+    kinds, stems = (list(_KINDS), _stems) if is_english(language) else (["sentence"], _whole_words)
+    known = stems(" ".join([prompt, *sentences]))
+    for kind in random.permutation(kinds).tolist():
         find, shares = _KINDS[kind]
         spans = list(find(sentences))
-        donors = list({(d.text, d.role): d for d in find(other) if _stems(d.text) - known}.values())
+        donors = list({(d.text, d.role): d for d in find(other) if stems(d.text) - known}.values())
         wanted = max(1, round(random.uniform(*shares) * len(spans)))
         if swaps := _matched(spans, donors, random)[:wanted]:
             changed = list(sentences)
@@ -96,6 +105,10 @@ def _stems(text: str) -> set[str]:
     """Of all but function words and names' placeholders. A number is its own stem."""
     words = re.findall(r"(?<![\w'’])\w+(?!\w|['’]t)", PLACEHOLDER.sub(" ", text).lower())
     return {word[:_STEM] if word.isalpha() else word for word in words if word not in _CLASS}
+
+
+def _whole_words(text: str) -> set[str]:
+    return set(regex.findall(WORD, PLACEHOLDER.sub(" ", text).casefold()))
 
 
 def _is_content(word: str) -> bool:

@@ -11,9 +11,15 @@ from numpy.typing import NDArray
 from longloom.data_shards.errors import InputError, first_line
 from longloom.data_shards.hub import TEACHER_FILES, cached_folder, split_revision, why_not_fetched
 from longloom.data_shards.identity import is_folder_identity, model_identity
+from longloom.data_shards.text.languages import is_english
 
 DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_TEACHER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _MOST_CHARACTERS_IN_A_TOKEN = 100
+
+
+def default_teacher(language: str) -> str:
+    return DEFAULT_TEACHER if is_english(language) else MULTILINGUAL_TEACHER
 
 
 class Teacher:

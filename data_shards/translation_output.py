@@ -9,8 +9,9 @@ from html import escape
 from itertools import accumulate, chain, pairwise
 
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.readers.documents import Document
-from longloom.data_shards.readers.translation_input import TranslationInput
+from longloom.data_shards.sources.documents import Document
+from longloom.data_shards.sources.translation_input import TranslationInput
+from longloom.data_shards.text.sentences import join_sentences
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def format_translation(
     elif output_format == "xml":
         lines = _xml(source, translations, system, pair)
     elif output_format == "text" and source.layout is not None:
-        lines = _mirror(source.layout, translations)
+        lines = _mirror(source.layout, translations, target_language)
     else:
         lines = chain.from_iterable(translations)
     return "".join(f"{line}\n" for line in lines)
@@ -80,11 +81,15 @@ def _writable(
     ]
 
 
-def _mirror(layout: Sequence[str | int], translations: Sequence[Sequence[str]]) -> Iterator[str]:
+def _mirror(
+    layout: Sequence[str | int], translations: Sequence[Sequence[str]], language: str
+) -> Iterator[str]:
     sentences = chain.from_iterable(translations)
     for line in layout:
         yield (
-            line if isinstance(line, str) else " ".join(filter(None, [next(sentences) for _ in range(line)]))
+            line
+            if isinstance(line, str)
+            else join_sentences(filter(None, [next(sentences) for _ in range(line)]), language)
         )
 
 

@@ -69,7 +69,8 @@ def interval_between_texts(metric: str, values: Sequence[float], runs: Sequence[
     reach = t * math.sqrt(variance)
     if family.scale is Scale.SHARE:
         # Wilson's interval, for as many coin flips as would vary this much. It stays open at 0 and at 1.
-        pull = reach**2 / (value * (1 - value)) if 0 < value < 1 else t**2 / texts
+        # B-n without a match is a float next to 0, as in NLTK.
+        pull = reach**2 / (value * (1 - value)) if 1e-12 < value < 1 else t**2 / texts
         middle, half = value + pull / 2, math.sqrt(pull * value * (1 - value) + pull**2 / 4)
         low, high = (middle - half) / (1 + pull), (middle + half) / (1 + pull)
         return [max(0.0, min(low, value)), min(1.0, max(high, value))]

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from longloom.data_shards.build import styled_record
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.prepare.build import styled_record
 from longloom.data_shards.stream import Draw, Entry, HeldOut
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.bootstrap import interval
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.tally import Tally, ratio
 from longloom.eval.request import Evaluator, Request, refuse_options
+from longloom.eval.styles import language_setting
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.models.card import JudgeCard
 
@@ -35,7 +36,7 @@ class JudgeRequest(Request):
         return JudgeEvaluator(self)
 
     def check_model(self) -> None:
-        check_judge(self.model, self.aspect)
+        check_judge(self.model, self.aspect, self.corpus.conventions.language)
 
     @property
     def writes(self) -> bool:
@@ -107,6 +108,7 @@ class JudgeEvaluator:
             rows.setdefault(f"accuracy-{pair.kind}", []).append([int(pair.rejects_negative), 1])
         settings = (
             f"aspect:{request.aspect}|max_tokens:{self._judge.card.max_tokens}|precision:{self._precision}"
+            + language_setting(request.corpus.conventions.language)
         )
         for name, own in rows.items():
             findings.signatures[name] = f"{name}|{settings}"

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import torch
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, absolute
-from longloom.data_shards.sentences import split_sentences
 from longloom.data_shards.stored import file_sha256
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import agree, detect_language, language_name, parse_language
+from longloom.data_shards.text.sentences import split_sentences
 from longloom.eval.metrics.judged import Verdict, read_whole
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.models.bart_files import WEIGHTS
@@ -58,11 +59,15 @@ class Judge(Classifier):
         self.card = card = JudgeCard.read(folder)
         super().__init__(folder, device, card.conventions, card.max_tokens)
         self._but_spacing = replace(card.conventions, spaced_punctuation=False)
-        self.accuracy = card.accuracy
+        self._folder, self.accuracy = folder, card.accuracy
         self.signature = _signature(folder)
 
-    def scores(self, prompts: Sequence[str], texts: Sequence[str]) -> list[float]:
+    def scores(
+        self, prompts: Sequence[str], texts: Sequence[str], language: str | None = None
+    ) -> list[float]:
         """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
+        language = parse_language(language, "language") if language else detect_language(texts)
+        _check_language(self.card, self._folder, language)
         verdicts = read_whole(self, prompts, texts)
         if cut := sum(verdict.truncated for verdict in verdicts):
             log.warning(
@@ -80,11 +85,13 @@ class Judge(Classifier):
 
     def _styled(self, text: str) -> str:
         """Case and names are safe to convert twice. Spacing is not: tokenizers differ in their details."""
-        found, own = Conventions.detect([split_sentences(text)]), self.card.conventions
+        own = self.card.conventions
+        found = Conventions.detect([split_sentences(text, own.language)], own.language)
         foreign = Conventions(
             lower_case=found.lower_case and found.spaced_punctuation and not own.lower_case,
             placeholders=found.placeholders and not own.placeholders,
             spaced_punctuation=found.spaced_punctuation and not own.spaced_punctuation,
+            language=own.language,
         )
         return (self._but_spacing if found.spaced_punctuation else own).apply(foreign.undo(text, {}))[0]
 
@@ -92,17 +99,28 @@ class Judge(Classifier):
 _loaded: dict[tuple[str, str], tuple[object, Judge]] = {}
 
 
-def check_judge(path: str | Location, aspect: str) -> JudgeCard:
-    """The card of a judge of this aspect. No weights are read."""
+def check_judge(path: str | Location, aspect: str, language: str = "") -> JudgeCard:
+    """The card of a judge of this aspect, and of this language if one is given. No weights are read."""
     card = JudgeCard.read(folder := locate_model(path))
     if card.aspect != aspect:
         raise InputError(
             f"The judge in {folder} was trained for {card.aspect}, not for {aspect}. "
             f"Train one with `longloom train judge/{aspect}`."
         )
+    _check_language(card, folder, language)
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder / WEIGHTS} is missing. Restore it from a copy.")
     return card
+
+
+def _check_language(card: JudgeCard, folder: Location, language: str) -> None:
+    """A judge would take every text in another language for a faulty one, or none."""
+    if not agree(card.conventions.language, language):
+        raise InputError(
+            f"The {card.aspect} judge in {folder} knows {language_name(card.conventions.language)}, and "
+            f"these texts are in {language_name(language)}. Run `longloom train judge/{card.aspect}` on a "
+            "corpus in that language. If the texts' language is mistaken, name it with --language."
+        )
 
 
 def judge_signature(path: str | Location, aspect: str) -> str:

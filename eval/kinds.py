@@ -5,6 +5,7 @@ from typing import Any
 
 from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
 from longloom.data_shards.locations import Location
+from longloom.data_shards.text.languages import agree
 from longloom.eval.grammar_accuracy import GrammarRequest
 from longloom.eval.judge_accuracy import JudgeRequest
 from longloom.eval.request import Request
@@ -29,6 +30,9 @@ def make_request(origin: Recipe | Card, **common: Any) -> Request:
     kind = _KINDS[origin.task]
     if isinstance(origin, StoryCard):
         origin = _with_places(origin, common["model"])
+        corpus = common["corpus"]
+        if not agree(origin.conventions.language, corpus.conventions.language):
+            origin = replace(origin, teacher=corpus.teacher)  # The model's own may not know this language.
     return kind(**common, **{key: getattr(origin, key) for key in kind.own_keys})
 
 

@@ -18,6 +18,7 @@ from longloom.eval.metrics.families import Rows
 from longloom.eval.metrics.judged import Verdict
 from longloom.eval.metrics.perplexity import scored_bytes, story_loss
 from longloom.eval.scoring import Scores
+from longloom.eval.styles import language_setting
 from longloom.trainer.decoding.storyteller import Storyteller, Written
 
 _TOO_FEW_PAIRS = "The texts hold no two pairs of sentences that the head should score differently."
@@ -86,21 +87,21 @@ def _measure_order(teller: Storyteller, found: Sequence[Measured], shuffles: Seq
 
 
 def model_scores(
-    teller: Storyteller, found: Sequence[Measured], metrics: Sequence[str], teacher: str
+    teller: Storyteller, found: Sequence[Measured], metrics: Sequence[str], teacher: str, language: str
 ) -> Scores:
     counts = {"texts": len(found), "truncated_references": sum(m.truncated for m in found)}
     # A plan can push a prompt out of the window, so the story that was written counts too.
     if cut := sum(m.prompt_cut or bool(m.written and m.written.prompt_cut) for m in found):
         counts["truncated_prompts"] = cut
     scores = Scores({}, {}, counts)
-    limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}"
+    limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}{language_setting(language)}"
     if "ppl" in metrics:
         losses = [m.loss for m in found if m.loss]
         settings = f"vocabulary:{teller.layout.vocabulary.name}|markers:no|{limit}"
         scores.measure("ppl", [list(loss) for loss in losses], settings)
         counts["scored_tokens"] = sum(tokens for _, tokens in losses)
     if "bpb" in metrics:
-        _add_bits_per_byte(scores, found, teller.precision)
+        _add_bits_per_byte(scores, found, teller, language)
     if "similarity-r" in metrics:
         alike = [m.similarity for m in found if m.similarity is not None]
         settings = f"teacher:{teacher_identity(teacher)}|{limit}"
@@ -116,7 +117,7 @@ def _add_head(scores: Scores, name: str, texts: Sequence[heads.Scored], rows: Ro
     scores.counts["sentence_pairs"] = sum(text.shape[1] for text in texts)
 
 
-def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], precision: str) -> None:
+def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], teller: Storyteller, language: str) -> None:
     # A reference that the vocabulary cannot spell would not be charged in full.
     rows: Rows = [
         [m.loss[0] / math.log(2), m.scored_bytes[0]] if m.scored_bytes[1] else [0, 0]
@@ -125,9 +126,11 @@ def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], precision: str
     ]
     sizes = [size for _, size in rows]
     # Two vocabularies run out of room at different places, and then score different texts.
-    is_whole = sizes == [len(" ".join(m.record["sentences"]).encode()) for m in found]
+    is_whole = sizes == [len(teller.layout.text(m.record["sentences"]).encode()) for m in found]
     text = "whole" if is_whole else f"cut-{digest(sizes)}"
-    scores.measure("bpb", rows, f"text:{text}|markers:no|precision:{precision}")
+    scores.measure(
+        "bpb", rows, f"text:{text}|markers:no|precision:{teller.precision}{language_setting(language)}"
+    )
     scores.counts["scored_bytes"] = int(sum(sizes))
     if lossy := sum(not m.scored_bytes[1] for m in found if m.scored_bytes):
         scores.counts["misspelt_references"] = lossy

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, Self, cast
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import agree, language_name
 from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.trainer.models.card import Card
 from longloom.trainer.overlap import PREPARE_TOGETHER, Overlap
@@ -171,7 +172,17 @@ def check_split(corpus: Corpus, split: str) -> None:
 
 
 def warn_of_other_style(corpus: Corpus, *trained_on: Conventions) -> None:
-    """The figures are true of that text, but a model reads its own style better."""
+    """The figures are true of that text, but a model reads its own language and style better."""
+    language = corpus.conventions.language
+    for other in {
+        conventions.language for conventions in trained_on if not agree(conventions.language, language)
+    }:
+        log.warning(
+            "The model was trained on %s, and %s is in %s.",
+            language_name(other),
+            corpus.path,
+            language_name(language),
+        )
     if any(corpus.conventions.describe() != conventions.describe() for conventions in trained_on):
         log.warning("%s is not in the style of the model's own corpus (case, spacing or names).", corpus.path)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.text.languages import ENGLISH
 from longloom.eval.metrics.families import Rows, measured_texts
 from longloom.eval.metrics.lexical_repetition import ORDER
 from longloom.eval.metrics.tally import add_rows
@@ -41,9 +42,11 @@ def _score_samples(stored: "Findings") -> Scores:
     samples = stored.samples
     if names := [name for name in stored.metrics if re.fullmatch("(b|lr|d)-[0-9]+", name)]:
         texts, references = ([story[key] for story in samples] for key in ("text", "reference"))
-        # They were scored as they stood.
+        # They were scored as they stood, and as English.
         style = style_of(references)
-        return score_texts(texts, names, references=[[own] for own in references], written_in=style)
+        return score_texts(
+            texts, names, references=[[own] for own in references], language=ENGLISH, written_in=style
+        )
     if names := [name for name in stored.metrics if name in TRANSLATION_METRICS]:
         tokenizer = re.search(r"\|tok:(zh|ja|ko)", "".join(stored.signatures.values()))
         with suppress(InputError):  # The language's tokeniser is an extra, which may be missing here.

@@ -5,18 +5,27 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import chain
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.sentences import SPLITTER, split_sentences
-from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher, teacher_identity
+from longloom.data_shards.teacher import default_teacher, load_teacher, teacher_identity
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import chosen_language
+from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.eval import styles
 from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
 from longloom.eval.metrics.families import Rows, family_of, measured_texts, why_missing
-from longloom.eval.metrics.judged import Verdict, judge_signatures, judge_texts, known_texts, rows_of
+from longloom.eval.metrics.judged import (
+    Verdict,
+    check_judge_language,
+    judge_signatures,
+    judge_texts,
+    known_texts,
+    rows_of,
+)
 from longloom.eval.metrics.tally import add_rows
-from longloom.eval.metrics.tokens import TOKENIZER, count_ngrams, tokenize
+from longloom.eval.metrics.tokens import count_ngrams, tokenize, tokenizer_name
 from longloom.trainer.recipe import ASPECTS, Judges
 
 PAPER_METRICS = ("b-1", "b-2", "lr-2", "lr-5", "sr-1", "sr-10", "d-4")
@@ -109,7 +118,8 @@ def score_texts(
     *,
     references: Sequence[Sequence[str]] | None = None,
     prompts: Sequence[str] | None = None,
-    teacher: str = DEFAULT_TEACHER,
+    language: str | None = None,
+    teacher: str | None = None,
     device: str | None = None,
     judges: Judges | None = None,
     judged: Mapping[str, Sequence[Verdict]] | None = None,
@@ -120,6 +130,7 @@ def score_texts(
     Only B-n reads the references, and only SR-n and the judges the prompts.
     `judged` holds the result of `judge_texts`, for a caller that has it already. Texts and references
     are brought into one style. That of the texts is detected, unless `written_in` gives it.
+    `language` chooses the tokens, the sentence splitter and the default teacher. Without it, it is detected.
     """
     names = check_metrics(metrics)
     for kind, given in (("references", references), ("prompts", prompts)):
@@ -130,11 +141,13 @@ def score_texts(
     if any(map(needs_references, names)):
         _check_references(references)
     signatures = judge_signatures(names, judges)
+    language = language_of(language, texts, references)
+    check_judge_language(names, judges, language)
 
     pairs = max((_parse(name)[1] for name in names if needs_teacher(name)), default=0)
     prompts = prompts or [""] * len(texts)
-    stories = styles.in_one_style(texts, references or (), prompts, written_in)
-    scorer = _Scorer(stories, teacher, device, pairs)
+    stories = styles.in_one_style(texts, references or (), prompts, language, written_in)
+    scorer = _Scorer(stories, teacher or default_teacher(language), device, pairs)
     families = {"b": scorer.bleu, "lr": scorer.lexical, "sr": scorer.semantic, "d": scorer.distinct}
     scores = Scores({}, {}, scorer.counts())
     known: dict[str, list[int]] = {}
@@ -152,11 +165,18 @@ def score_texts(
                 reason = "The judge was trained on these texts, or on near-copies of them."
                 for index in known[name]:
                     rows[index] = [0.0, 0]
-            scores.measure(name, rows, f"{signatures[name]}|{scorer.prompted}", reason=reason)
+            settings = f"{signatures[name]}{styles.language_setting(language)}|{scorer.prompted}"
+            scores.measure(name, rows, settings, reason=reason)
         else:
             family, n = _parse(name)
             scores.measure(name, *families[family](n))
     return scores
+
+
+def language_of(given: str | None, texts: Sequence[str], references: Sequence[Sequence[str]] | None) -> str:
+    """References decide where there are any, so that all systems get the same signatures."""
+    human = list(filter(str.strip, chain.from_iterable(references or ())))
+    return chosen_language(given, human or texts)
 
 
 def _parse(name: str) -> tuple[str, int]:
@@ -183,27 +203,31 @@ class _Scorer:
     pairs: int  # The largest n of any SR-n, so that the teacher runs once.
 
     @property
+    def language(self) -> str:
+        return self.stories.style.language
+
+    @property
     def style(self) -> str:
-        return f"style:{styles.style_name(self.stories.style)}"
+        return f"style:{styles.style_name(self.stories.style)}{styles.language_setting(self.language)}"
 
     @property
     def token_settings(self) -> str:
-        return f"tokenizer:{TOKENIZER}|case:kept|{self.style}|prompts:no"
+        return f"tokenizer:{tokenizer_name(self.language)}|case:kept|{self.style}|prompts:no"
 
     @cached_property
     def tokens(self) -> list[list[str]]:
-        return [tokenize(text) for text in self.stories.texts]
+        return [tokenize(text, self.language) for text in self.stories.texts]
 
     @cached_property
     def reference_tokens(self) -> list[list[list[str]]]:
-        return [[tokenize(reference) for reference in own] for own in self.stories.references]
+        return [[tokenize(reference, self.language) for reference in own] for own in self.stories.references]
 
     @cached_property
     def cosines(self) -> list[list[float]]:
         stories = []
         for prompt, text in zip(self.stories.prompts, self.stories.texts, strict=True):
             # Split apart, because a prompt need not end in a full stop.
-            stories.append([*split_sentences(prompt), *split_sentences(text)])
+            stories.append([*split_sentences(prompt, self.language), *split_sentences(text, self.language)])
             semantic_repetition.check_length(len(stories), stories[-1])
         embed = load_teacher(self.teacher, self.device).embed
         return list(semantic_repetition.largest_cosines(stories, embed, self.pairs))
@@ -242,7 +266,5 @@ class _Scorer:
 
     def semantic(self, n: int) -> tuple[Rows, str]:
         rows = semantic_repetition.rows(self.cosines, n)
-        return (
-            rows,
-            f"teacher:{teacher_identity(self.teacher)}|splitter:{SPLITTER}|{self.style}|{self.prompted}",
-        )
+        models = f"teacher:{teacher_identity(self.teacher)}|splitter:{splitter_name(self.language)}"
+        return rows, f"{models}|{self.style}|{self.prompted}"

@@ -6,15 +6,23 @@ from typing import Any, Self
 
 import torch
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.identity import model_identity
 from longloom.data_shards.locations import absolute
 from longloom.data_shards.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import parse_language
+from longloom.data_shards.text.sentences import join_sentences
 from longloom.eval.findings import Findings, digest_of_texts
-from longloom.eval.metrics.judged import Verdict, check_judges, judge_signatures, judge_texts
+from longloom.eval.metrics.judged import (
+    Verdict,
+    check_judge_language,
+    check_judges,
+    judge_signatures,
+    judge_texts,
+)
 from longloom.eval.model_metrics import Measured, model_scores, read_references
 from longloom.eval.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
@@ -53,6 +61,10 @@ class StoryRequest(Request):
         object.__setattr__(self, "judges", Judges(**paths))
 
     @property
+    def language(self) -> str:
+        return self.corpus.conventions.language
+
+    @property
     def setting_keys(self) -> tuple[str, ...]:
         return "sampling", "teacher"
 
@@ -68,7 +80,7 @@ class StoryRequest(Request):
         if not metrics:
             raise InputError("No metric is named. Give some, such as ppl,b-1.")
         _check_task(self.task, metrics)
-        check_judges(metrics, judges)
+        check_judge_language(metrics, judges, self.language)
         if any(needs_teacher(name) or name == "similarity-r" for name in metrics):
             fetch_teacher(teacher)
         sampling = self.sampling.changed(**given)
@@ -81,7 +93,7 @@ class StoryRequest(Request):
         check_hint(find_model(self.model))
         card = StoryCard.read(self.model)
         _check_task(card.task, self.metrics)
-        check_judges(self.metrics, self.judges)
+        check_judge_language(self.metrics, self.judges, self.language)
         warn_of_other_style(self.corpus, card.conventions)
 
     def check_hardware(self) -> None:
@@ -146,16 +158,18 @@ class StoryEvaluator:
         request, teller = self.request, self._teller
         findings = Findings(request.step, request.settings() | {"precision": teller.precision})
         findings.test_set = _test_set([m.record for m in found])
-        findings.add(model_scores(teller, found, request.metrics, request.teacher))
+        findings.add(model_scores(teller, found, request.metrics, request.teacher, request.language))
         if written := [m.written for m in found if m.written]:
             findings.samples = [
-                _sample(measured.record, story.sentences) | {"stopped_at_limit": not story.finished}
+                _sample(measured.record, story.sentences, request.language)
+                | {"stopped_at_limit": not story.finished}
                 for measured, story in zip(found, written, strict=True)
             ]
             judged = {name: [m.judged[name] for m in found] for name in found[0].judged}
             _score_samples(
                 findings,
                 request.text_metrics,
+                request.language,
                 request.teacher,
                 request.judges,
                 teller.device,
@@ -171,7 +185,7 @@ class StoryEvaluator:
         own = self._teller.card.conventions
         if style_name(own) != style_name(self.request.corpus.conventions):
             return own
-        return style_of([story["reference"] for story in findings.samples])
+        return style_of([story["reference"] for story in findings.samples], self.request.language)
 
 
 def score_references(
@@ -183,18 +197,24 @@ def score_references(
     teacher: str,
     judges: Judges,
     device: str = "auto",
+    language: str | None = None,
 ) -> Findings:
-    """The Golden row: the references, scored like a system on the metrics that need no model or reference."""
+    """The Golden row: the references, scored like a system on the metrics that need no model or reference.
+
+    The language is the corpus's, unless another is given.
+    """
     if corpus.kind == PARALLEL:
         raise InputError(f"{corpus.path} holds translations. Only stories have a Golden row.")
     check_split(corpus, split)
     checked = check_metrics(metrics, also=MODEL_METRICS)
     names = [name for name in checked if name not in MODEL_METRICS and not needs_references(name)]
+    language = parse_language(language, "language") if language else corpus.conventions.language
+    check_judge_language(names, judges, language)
     held_out = HeldOut(corpus, split, limit)
     records = [held_out[index].entry.record for index in range(len(held_out))]
     settings = {"corpus": corpus.fingerprint, "split": split, "records": len(records), "metrics": names}
     findings = Findings(0, settings | _model_settings(names, teacher, judges))
-    findings.samples = [_sample(record, record["sentences"]) for record in records]
+    findings.samples = [_sample(record, record["sentences"], language) for record in records]
     findings.test_set = _test_set(records)
     for aspect, path in check_judges(names, judges).items():
         overlap = check_held_out(locate_model(path), corpus, split, limit)
@@ -202,7 +222,7 @@ def score_references(
     place = choose_device(device)
     prompts, texts = ([story[key] for story in findings.samples] for key in ("prompt", "text"))
     judged = judge_texts(names, judges, prompts, texts, str(place))
-    _score_samples(findings, names, teacher, judges, place, judged)
+    _score_samples(findings, names, language, teacher, judges, place, judged)
     return findings
 
 
@@ -210,14 +230,15 @@ def _test_set(records: Sequence[Record]) -> str:
     return digest_of_texts((record["prompt"], " ".join(record["sentences"])) for record in records)
 
 
-def _sample(record: Record, sentences: list[str]) -> dict[str, Any]:
-    text, reference = " ".join(sentences), " ".join(record["sentences"])
+def _sample(record: Record, sentences: list[str], language: str) -> dict[str, Any]:
+    text, reference = join_sentences(sentences, language), join_sentences(record["sentences"], language)
     return {"prompt": record["prompt"], "text": text, "sentences": sentences, "reference": reference}
 
 
 def _score_samples(
     findings: Findings,
     metrics: Sequence[str],
+    language: str,
     teacher: str,
     judges: Judges,
     device: torch.device,
@@ -229,6 +250,7 @@ def _score_samples(
         metrics,
         references=[[story["reference"]] for story in findings.samples],
         prompts=[story["prompt"] for story in findings.samples],
+        language=language,
         teacher=teacher,
         device=str(device),
         judges=judges,

@@ -23,20 +23,22 @@ def compare_stories(
     metrics: Sequence[str],
     *,
     references: Sequence[Sequence[str]] | None,
-    teacher: str,
+    language: str,
+    teacher: str | None,
     judges: Judges,
 ) -> tuple[Scores, dict[str, Gap]]:
     """The system's scores, and its gap to the baseline on each metric that can be tested, in one style."""
     pooled = [reference for own in references or () for reference in own]
-    style = common_style(map(style_of, (system.texts, baseline.texts, pooled)))
+    style = common_style(style_of(texts, language) for texts in (system.texts, baseline.texts, pooled))
 
     def score(stories: Stories) -> tuple[Scores, Findings]:
-        texts = restyled(stories.texts, style_of(stories.texts), style)
+        texts = restyled(stories.texts, style_of(stories.texts, language), style)
         scores = score_texts(
             texts,
             metrics,
             references=references,
             prompts=stories.prompts,
+            language=language,
             teacher=teacher,
             judges=judges,
             written_in=style,

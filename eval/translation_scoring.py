@@ -6,8 +6,9 @@ from difflib import get_close_matches
 from functools import cache
 from itertools import chain
 
-from longloom.data_shards.accents import has_split_accents, join_accents
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.text.accents import has_split_accents, join_accents
+from longloom.data_shards.text.languages import parse_language
 from longloom.eval.bootstrap import Gap, paired_gap
 from longloom.eval.metrics import sacre
 from longloom.eval.metrics.families import measured_texts
@@ -113,7 +114,10 @@ def _tallies(
     form = "|norm:nfc" if any(map(has_split_accents, chain.from_iterable(pooled))) else ""
     documents = [_joined(document) for document in documents if document]
     references = [[_joined(reference) for reference in own] for own in references]
-    language = language or sacre.language_by_script(list(chain.from_iterable(pooled)))
+    if language:
+        language = parse_language(language, "language")
+    if language in ("", "und"):
+        language = sacre.language_by_script(list(chain.from_iterable(pooled)))
     bleu = cache(lambda: sacre.bleu(documents, references, language))
     families: dict[str, Callable[[], Tally]] = {
         "bleu": bleu,

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.languages import agree
 from longloom.data_shards.stored import Format
 from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.text.languages import agree, language_code
 from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.eval.metrics import sacre
 from longloom.eval.request import Request, refuse_options
@@ -42,7 +42,8 @@ class TranslationRequest(Request):
 
     @property
     def language(self) -> str:
-        return self.corpus.languages[1] if self.corpus.languages else ""
+        """The target's. An older corpus may hold a word that is no language, and then the script decides."""
+        return language_code(self.corpus.languages[1], rare=True) if self.corpus.languages else ""
 
     @property
     def scored_metrics(self) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import bootstrap, pearsonr, spearmanr
 
 from longloom.data_shards.corpus import write_corpus
-from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.text.sentences import split_sentences
 from longloom.eval.kinds import make_request
 from longloom.eval.metrics.families import family_of
 from longloom.eval.request import evaluate_here

@@ -11,8 +11,10 @@ from typing import Any
 
 from longloom.data_shards.credentials import public
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.pool import text_key
-from longloom.data_shards.readers.output_files import Layout, Source, read_entries
+from longloom.data_shards.prepare.pool import text_key
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.reading import CHECKS, Reading
+from longloom.data_shards.sources.scored_stories import read_entries
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.choosing import choose_evaluations
 from longloom.launch.compared_runs import find_runs, readings
@@ -42,7 +44,7 @@ def read_systems(
     evaluation: Sequence[str],
     ref: Path | None,
     prompts: Path | None,
-    layout: Layout,
+    layout: str | None,
 ) -> Systems:
     files = [_named_file(argument) for argument in arguments]
     if any(files) and not all(files):
@@ -110,11 +112,12 @@ def rated_run(origin: Mapping[str, Any]) -> str | None:
 
 
 def _of_files(
-    files: Sequence[tuple[str, Path]], ref: Path | None, prompts: Path | None, layout: Layout
+    files: Sequence[tuple[str, Path]], ref: Path | None, prompts: Path | None, layout: str | None
 ) -> Systems:
-    outputs = {path: read_entries(Source(path, layout)) for _, path in files}
-    human = read_entries(Source(ref)) if ref else []
-    asked = read_entries(Source(prompts), as_prompts=True) if prompts else []
+    reading = Reading(allow=CHECKS)  # Raters are to see whatever a system wrote.
+    outputs = {path: read_entries(File(path, Reading(layout, allow=CHECKS))) for _, path in files}
+    human = read_entries(File(ref, reading), "reference") if ref else []
+    asked = read_entries(File(prompts, reading), "prompts") if prompts else []
     first, size = files[0][1], len(outputs[files[0][1]])
     for path, entries in (*outputs.items(), (ref, human), (prompts, asked)):
         if path and len(entries) != size:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.readers.text import read_whole
+from longloom.data_shards.sources.files import File
 from longloom.trainer.deepspeed_rules import AUTO, Fault, rules_for
 from longloom.trainer.recipe import Recipe
 
@@ -31,7 +31,7 @@ def read_settings(recipe: Recipe) -> dict[str, Any]:
         raise InputError("deepspeed is empty. Name a JSON file, or leave the key out.")
     path = Path(recipe.deepspeed).expanduser()
     try:
-        document = json.loads(read_whole(path), object_pairs_hook=_Object)
+        document = json.loads(File(path).whole(), object_pairs_hook=_Object)
     except (ValueError, RecursionError) as error:
         place = f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else path
         raise InputError(

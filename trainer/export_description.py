@@ -10,6 +10,7 @@ import yaml
 
 from longloom.data_shards.locations import Location, read_from
 from longloom.data_shards.stored import write_text
+from longloom.data_shards.text.languages import language_name
 from longloom.trainer.mlflow_model import mlflow_description
 from longloom.trainer.models.card import Card, JudgeCard, StoryCard, TranslationCard
 from longloom.trainer.trained_on import describe_trained_on
@@ -118,6 +119,7 @@ def _limits(card: Card) -> Iterator[str]:
         yield f"It has seen passages of up to {card.most_sentences} sentence(s). Longer ones are split."
         yield "Its translations may leave out, add or repeat words."
     if isinstance(card, StoryCard | JudgeCard):
+        yield f"Its language is {language_name(card.conventions.language)}."
         yield f"The style of its corpus is: {card.conventions.describe()}."
     if isinstance(card, StoryCard):
         yield "Its stories may be incoherent, false or offensive, and may repeat its training data."

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
 
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.readers.named_columns import read_named
+from longloom.data_shards.sources.columns import read_fields
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.labelled import NamedSchema, table_format
+from longloom.data_shards.sources.ledger import Ledger
 from longloom.eval.human.sheets import ANSWERS, ANSWERS_FORMAT
 from longloom.eval.human.study import ERRORS, QUESTIONS, Study
 
@@ -47,14 +49,12 @@ class Rating:
     place: str
 
 
-def read_ratings(
-    study: Study, files: Sequence[Path], encoding: str | None
-) -> tuple[list[Rating], Counter[str]]:
+def read_ratings(study: Study, files: Sequence[File]) -> tuple[list[Rating], Counter[str]]:
     """In the order of their times, or else of the files, with the numbers of the rows that add none."""
     known, skipped = {task.id for task in study.tasks}, Counter[str]()
     rows: dict[tuple[str, str], list[Rating]] = {}
     for file in files:
-        for rating in _read(file, encoding, skipped):
+        for rating in _read(file, skipped):
             if rating.task not in known:
                 raise InputError(
                     f"{rating.place} is for the task '{rating.task[:40]}', which this study lacks. "
@@ -94,14 +94,16 @@ def _check_one_rater(one: Rating, other: Rating) -> None:
         )
 
 
-def _read(file: Path, encoding: str | None, skipped: Counter[str]) -> Iterator[Rating]:
-    if (rows := read_named(file, _NAMES, ["task"], encoding)) is None:
-        raise InputError(
-            f"{file} has no header with the column task. Give the answers that the page saved, or tasks.csv "
-            "filled in."
-        )
+def _read(file: File, skipped: Counter[str]) -> Iterator[Rating]:
+    remedy = "It needs the column task. Give the answers that the page saved, or tasks.csv filled in."
+    schema = NamedSchema(file, _NAMES, ["task"], remedy)
+    schema.tells_columns = False  # A platform's results have dozens of other columns.
+    found = read_fields(table_format(file), schema, Ledger())
+    rows = [
+        (each.line, {part: each.label(part) for part in each.columns}) for each in found if any(each.values)
+    ]
     for version in {cells.get("version", "") for _, cells in rows} - {""}:
-        ANSWERS_FORMAT.check_version(file, int(version) if version.isdecimal() else version)
+        ANSWERS_FORMAT.check_version(file.place, int(version) if version.isdecimal() else version)
     if lacking := [name for name in ANSWERS if rows and name not in rows[0][1]]:
         raise InputError(f"{file} has no column {', '.join(lacking)}. Add it, empty if nobody ticked it.")
     named = {cells["rater"] for _, cells in rows if cells.get("rater")}

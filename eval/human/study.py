@@ -8,9 +8,10 @@ from typing import Any
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
-from longloom.data_shards.pool import text_key
-from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.prepare.pool import text_key
 from longloom.data_shards.stored import Format
+from longloom.data_shards.text.languages import chosen_language
+from longloom.data_shards.text.sentences import join_sentences, split_sentences
 from longloom.eval.findings import digest_of_texts
 from longloom.eval.human.one_style import in_one_style
 
@@ -84,7 +85,8 @@ def draw_study(
     So each comparison has prompts of its own. Where the references are a system, the controls have too.
     """
     first, *others = texts
-    prompts, references, *shown = in_one_style([prompts, references, *texts.values()])
+    language = chosen_language(None, references)
+    prompts, references, *shown = in_one_style([prompts, references, *texts.values()], language)
     written, human = dict(zip(texts, shown, strict=True)), [text_key(text) for text in references]
     has_golden = any(2 * sum(map(bytes.__eq__, map(text_key, own), human)) > len(own) for own in shown)
     needed = len(others) * (1 + has_golden)
@@ -106,7 +108,7 @@ def draw_study(
         # In turns, so that each system is text A in half of its pairs. The tasks are then shuffled.
         writers = [first, rival][:: 1 if turn % 2 else -1]
         compared = Pair(prompts[record], [written[name][record] for name in writers], writers)
-        negative = _negative(references[controls[n - 1]], chance)
+        negative = _negative(references[controls[n - 1]], chance, language)
         check = Pair(prompts[control], [references[control], negative], [HUMAN, NEGATIVE])
         if chance.random() < 0.5:
             check = replace(check, texts=check.texts[::-1], writers=check.writers[::-1])
@@ -120,10 +122,10 @@ def draw_study(
     )
 
 
-def _negative(other: str, chance: random.Random) -> str:
+def _negative(other: str, chance: random.Random, language: str) -> str:
     """Another prompt's story, shuffled and with a sentence twice, so that any careful rater finds a fault."""
-    sentences = split_sentences(other)
+    sentences = split_sentences(other, language)
     chance.shuffle(sentences)
     kept = sentences[:-1] or sentences
     place = chance.randrange(len(kept))
-    return " ".join([*kept[: place + 1], *kept[place:]])
+    return join_sentences([*kept[: place + 1], *kept[place:]], language)

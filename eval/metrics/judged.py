@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.text.sentences import join_sentences, split_sentences
 from longloom.eval.metrics.families import Rows
 from longloom.trainer.recipe import ASPECTS, Judges
 
@@ -32,6 +32,13 @@ def check_judges(metrics: Sequence[str], judges: Judges | None) -> dict[str, str
 
         check_judge(path, name)
     return paths
+
+
+def check_judge_language(metrics: Sequence[str], judges: Judges | None, language: str) -> None:
+    for name, path in check_judges(metrics, judges).items():
+        from longloom.eval.judges import check_judge
+
+        check_judge(path, name, language)
 
 
 def judge_signatures(metrics: Sequence[str], judges: Judges | None) -> dict[str, str]:
@@ -75,13 +82,13 @@ def read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) -> 
 
     Its start alone would flatter a system that goes astray later. Only a single sentence is ever cut.
     """
-    verdicts = judge.verdicts(prompts, texts)
+    verdicts, language = judge.verdicts(prompts, texts), judge.card.conventions.language
     for index, verdict in enumerate(verdicts):
-        sentences = split_sentences(texts[index]) if verdict.truncated else []
+        sentences = split_sentences(texts[index], language) if verdict.truncated else []
         if len(sentences) < 2:
             continue
         middle = len(sentences) // 2
-        halves = [" ".join(sentences[:middle]), " ".join(sentences[middle:])]
+        halves = [join_sentences(half, language) for half in (sentences[:middle], sentences[middle:])]
         # Straight after the prompt, the second half would itself be out of order.
         lead_in = sentences[middle - 1] if judge.card.aspect == "order" else prompts[index]
         parts = read_whole(judge, [prompts[index], lead_in], halves)

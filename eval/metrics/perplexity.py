@@ -19,7 +19,7 @@ def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float
 
 def scored_bytes(layout: StoryLayout, story: Story, sentences: Sequence[str]) -> tuple[int, bool]:
     """The UTF-8 bytes of the text that the story holds, and whether its tokens spell all of that text."""
-    kept, spelt = " ".join(sentences[: len(story.sen)]), " ".join(layout.sentences(story.labels))
+    kept, spelt = layout.text(sentences[: len(story.sen)]), layout.text(layout.sentences(story.labels))
     is_exact = "".join(kept.split()) == "".join(spelt.split())
     if story.truncated and len(story.sen) == 1 and not is_exact:  # Only a first sentence is ever cut.
         return min(len(spelt.encode()), len(kept.encode())), True

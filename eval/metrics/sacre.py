@@ -4,27 +4,27 @@ This is the only file that uses sacreBLEU's private names. Its public API gives 
 score from summed counts, and its own bootstrap resamples sentences, not documents.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+import regex
+
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.text.languages import CHINESE, UNSPACED, base_language
 from longloom.eval.metrics.tally import Sentences, Tally, add_rows, ratio
 
 if TYPE_CHECKING:
     from sacrebleu.metrics import BLEU
     from sacrebleu.metrics.base import Metric
 
-# sacreBLEU chooses a tokeniser by the two-letter code alone.
-_CODES = {
-    **dict.fromkeys(("zho", "chi", "cmn", "chinese"), "zh"),
-    **dict.fromkeys(("jpn", "japanese"), "ja"),
-    **dict.fromkeys(("kor", "korean"), "ko"),
-}
 # Japanese that nobody has named is read by character, which needs no MeCab. Its kana tell it from Chinese.
+# So are Thai and the like, for which sacreBLEU has no tokeniser of its own.
 _BY_CHARACTER = "characters"
-_UNSPACED_SCRIPTS = {_BY_CHARACTER: re.compile("[\u3040-\u30ff]"), "zh": re.compile("[\u4e00-\u9fff]")}
+_UNSPACED_SCRIPTS = {
+    _BY_CHARACTER: regex.compile(r"[\u3040-\u30ff\p{Line_Break=Complex_Context}\p{Tibetan}]"),
+    "zh": regex.compile(r"[\u4e00-\u9fff]"),
+}
 # sacreBLEU holds the n-grams of all the references that it is given, and one document may be a whole file.
 _SEGMENTS_AT_ONCE = 256
 
@@ -82,7 +82,7 @@ def tokenizer(language: str) -> tuple[Callable[[str], str], str]:
 
 
 def language_by_script(references: Sequence[str]) -> str:
-    """For Chinese or Japanese, where the usual tokeniser would take whole clauses for words. Else ""."""
+    """For Chinese, Japanese or Thai, where the usual tokeniser would take clauses for words. Else ""."""
     filled = [reference for reference in references if reference.strip()]
     for language, script in _UNSPACED_SCRIPTS.items():
         if 2 * sum(bool(script.search(reference)) for reference in filled) > len(filled):
@@ -93,17 +93,18 @@ def language_by_script(references: Sequence[str]) -> str:
 def _bleu_metric(language: str) -> "BLEU":
     from sacrebleu.metrics import BLEU
 
-    if language == _BY_CHARACTER:
+    # sacreBLEU chooses a tokeniser by the two-letter code alone.
+    code = "zh" if base_language(language) in CHINESE else base_language(language)
+    if language == _BY_CHARACTER or (code in UNSPACED and code not in ("zh", "ja")):
         return BLEU(tokenize="char", force=True)
-    code = re.split("[-_]", language.strip().lower())[0]
-    code = _CODES.get(code, code)
     try:
         # `force` only silences three lines of advice about tokenised text.
         return BLEU(trg_lang=code, force=True)
     except RuntimeError:
         raise InputError(
             f"BLEU for the language '{language}' needs the MeCab tokeniser, which is not installed. "
-            f"Run `pip install 'sacrebleu[{code}]'`, or ask for chrf alone, which needs no tokeniser."
+            f"Run `pip install 'sacrebleu[{code}]'`, or ask for chrf alone, which needs no tokeniser. "
+            "For `train`, that is evaluation.metrics=chrf tuning.end_penalties=[]."
         ) from None
 
 

@@ -13,6 +13,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.order import Purpose, random_stream
 from longloom.data_shards.teacher import fetch_teacher, load_teacher
+from longloom.data_shards.text.languages import is_english, language_name
 from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
@@ -47,6 +48,13 @@ class Design:
     filter: str | None = DEFAULT_FILTER
     paraphraser: Sequence[str] = DEFAULT_PARAPHRASER
     encoder: str | None = None
+
+    def __post_init__(self) -> None:
+        if not is_english(language := self.corpus.conventions.language):
+            raise InputError(
+                f"The probes edit and filter text by English grammar, and {self.corpus.path} is in "
+                f"{language_name(language)}. `longloom analyse` and order-auc work in any language."
+            )
 
     def fetch_models(self) -> None:
         """Enough of those on the hub to know their commits."""

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from lemminflect import getAllInflections, getAllLemmas
 
-from longloom.data_shards.names import COMMON_FEMALE, COMMON_MALE, PLACEHOLDER
+from longloom.data_shards.text.names import COMMON_FEMALE, COMMON_MALE, PLACEHOLDER
 
 Phrase = tuple[str, ...]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, first_line
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.judges import Classifier, load_judge
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text

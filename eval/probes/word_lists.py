@@ -6,7 +6,7 @@ from pathlib import Path
 
 from longloom import configs
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.readers.text import read_lines
+from longloom.data_shards.sources.files import File
 from longloom.eval.probes.english import Phrase, Sentence
 
 BUNDLED = Path(configs.__file__).parent / "probes"
@@ -31,7 +31,7 @@ def read_word_lists(folder: Path | None = None) -> WordLists:
 
 def _entries(file: Path) -> Iterator[tuple[str, ...]]:
     size = 2 if file.stem.lower().endswith(("-antonyms", "-opposites")) else 1
-    for number, line in enumerate(read_lines(file), 1):
+    for number, line in enumerate(File(file).lines(), 1):
         parts = [" ".join(part.lower().replace("’", "'").split()) for part in re.split("[,;\t]", line)]
         entry = tuple(filter(None, (part.strip('" ') for part in parts)))
         if entry and not entry[0].startswith("#"):

@@ -10,6 +10,7 @@ from longloom.eval.metrics.tokens import count_ngrams, tokenize
 from longloom.eval.score_table import Comparison
 
 RECORDS, SENTENCES = 20, 12
+_ANY_LANGUAGE = "und"  # Its tokens follow the script, which differs between a source and its translation.
 _CUT_OFF = "stopped_at_limit"
 
 Line = list[tuple[str, bool]]
@@ -46,7 +47,7 @@ class Passage:
 def mark_repeats(lines: Sequence[str]) -> list[Line]:
     """Mark every occurrence of a 4-gram that occurs twice or more, as LR-n counts them."""
     text = "\n".join(lines)
-    tokens, spans, end = tokenize(text), [], 0
+    tokens, spans, end = tokenize(text, _ANY_LANGUAGE), [], 0
     for token in tokens:
         start = text.index(token, end)
         spans.append((start, end := start + len(token)))

@@ -35,7 +35,9 @@ def draw(figures: Mapping[str, Any], out: Path | None = None, out_format: str = 
     with styled():
         side = min(max(3.0, 0.4 * size), 16)
         figure = Figure(figsize=(3.8 + side * len(panels), side + 0.8), layout="constrained")
-        figure.suptitle(textwrap.shorten(one_line(figures["prompt"]), 120, placeholder="…"), style="italic")
+        figure.suptitle(
+            textwrap.fill(one_line(figures["prompt"]), 120, max_lines=1, placeholder="…"), style="italic"
+        )
         for index, (title, matrix, colours) in enumerate(panels):
             panel = figure.add_subplot(1, len(panels), index + 1, title=title)
             _draw_panel(panel, matrix, colours)

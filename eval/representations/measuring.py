@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from longloom.data_shards.text.languages import ENGLISH
 from longloom.eval.metrics.bleu import corpus_bleu, overlap
 from longloom.eval.metrics.tokens import tokenize
 from longloom.trainer.decoding.storyteller import Storyteller
@@ -45,7 +46,9 @@ def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> Measu
     )
 
     pairs = {"state": _cosines(own["sen"]), "mean": _cosines(own["mean"])}
-    pairs["overlap"] = np.array([word_overlap(*pair) for pair in combinations(kept, 2)])
+    pairs["overlap"] = np.array(
+        [word_overlap(*pair, teller.layout.language) for pair in combinations(kept, 2)]
+    )
     swaps, segments = {}, {}
     for name, key in (("state", "dis"), ("mean", "mean")):
         before = torch.cat([own[key][:-1], own[key][1:]], 1)
@@ -57,9 +60,9 @@ def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> Measu
     return Measured(kept, story.truncated, pairs, swaps, segments, _heads(teller, own))
 
 
-def word_overlap(one: str, other: str) -> float:
+def word_overlap(one: str, other: str, language: str = ENGLISH) -> float:
     """B-1 of each against the other, averaged."""
-    first, second = tokenize(one.lower()), tokenize(other.lower())
+    first, second = tokenize(one.lower(), language), tokenize(other.lower(), language)
     return (corpus_bleu([overlap(first, [second], 1)]) + corpus_bleu([overlap(second, [first], 1)])) / 2
 
 

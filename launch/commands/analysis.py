@@ -49,8 +49,8 @@ def analyse(
     ] = None,
 ) -> None:
     """Show how alike a model finds sentences, and whether its states know their order."""
-    story = _story(text, file, prompt, encoding)
-    if not story and (not corpus or out or prompt is not None):
+    given = _given_story(text, file, prompt, encoding)
+    if given is None and (not corpus or out or prompt is not None):
         raise InputError("Give a CORPUS, or one story by --text or --input. --out and --prompt need a story.")
     inputs = [model, corpus, file]
     output = None if out is None else check_output(out, "analyse", inputs=inputs, overwrite=overwrite)
@@ -68,6 +68,7 @@ def analyse(
         from longloom.launch.run_record import keep
 
     teller, record = open_model(model, device, precision)
+    story = None if given is None else _parts(given, prompt, teller.layout.language)
     figures, sections, population = dict[str, object](), [], None
     if corpus:
         with reading(absolute(corpus)):
@@ -101,21 +102,25 @@ def analyse(
             notices.print(f"They are kept with the text in {record.run.analyses}, for MLflow and `compare`.")
 
 
-def _story(
-    text: str | None, file: Path | None, prompt: str | None, encoding: str | None
-) -> tuple[str, list[str]] | None:
-    from longloom.data_shards.readers.text import read_whole
-    from longloom.data_shards.sentences import split_sentences
+def _given_story(text: str | None, file: Path | None, prompt: str | None, encoding: str | None) -> str | None:
+    from longloom.data_shards.sources.files import File
+    from longloom.data_shards.sources.reading import Reading
 
     if text is not None and file:
         raise InputError("--text and --input both give the story. Drop one.")
-    if (given := read_whole(file, encoding) if file else text) is None:
+    if (given := File(file, Reading(encoding=encoding)).whole() if file else text) is None:
         return None
     try:
         f"{given}{prompt}".encode()
     except UnicodeEncodeError:
         raise InputError("The story is not valid text. Give it in UTF-8.") from None
-    sentences = split_sentences(given)
+    return given
+
+
+def _parts(story: str, prompt: str | None, language: str) -> tuple[str, list[str]]:
+    from longloom.data_shards.text.sentences import split_sentences
+
+    sentences = split_sentences(story, language)
     if prompt is None and sentences:
         prompt = sentences.pop(0)
     if len(sentences) < 2:

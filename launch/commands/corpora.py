@@ -2,22 +2,30 @@
 
 import json
 import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, Corpus
-from longloom.data_shards.names import read_names
-from longloom.data_shards.prepare import BOOK_SENTENCES, DEFAULT_SHARES, prepare_books, prepare_stories
-from longloom.data_shards.prepare_acceptability import prepare_acceptability
-from longloom.data_shards.prepare_parallel import DEFAULT_SPLIT, MAX_DRAWN_PAIRS, prepare_parallel
-from longloom.data_shards.readers import documents
-from longloom.data_shards.readers.books import LAYOUTS
-from longloom.data_shards.readers.marks import MARKS
-from longloom.data_shards.readers.story import Reading
-from longloom.data_shards.readers.story_files import FORMATS
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.prepare.acceptability import prepare_acceptability
+from longloom.data_shards.prepare.books import BOOK_SENTENCES, prepare_books
+from longloom.data_shards.prepare.parallel import MAX_DRAWN_PAIRS, prepare_parallel
+from longloom.data_shards.prepare.pool import DEFAULT_SHARES
+from longloom.data_shards.prepare.stories import prepare_stories
+from longloom.data_shards.sources import pairs
+from longloom.data_shards.sources.books import LAYOUTS
+from longloom.data_shards.sources.name_lists import read_names
+from longloom.data_shards.sources.reading import MARKS, Reading, parse_columns
+from longloom.data_shards.sources.stories import FORMATS
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import UNKNOWN, parse_languages
+from longloom.launch.commands.options import Allow, Encoding, Undo
 from longloom.launch.corpus_report import measure, report
 from longloom.launch.output import JsonFlag, print_json, progress
 from longloom.launch.ray_data import spread_over
@@ -29,17 +37,23 @@ def _option(help: str, metavar: str | None = None, **settings: Any) -> Any:
     return typer.Option(help=help, metavar=metavar, **settings)
 
 
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, or folders of them.")]
-Out = Annotated[str, _option("The folder for the corpus, or s3://BUCKET/FOLDER.", "CORPUS")]
-Val = Annotated[list[Path] | None, _option("Validation data. Can be repeated.", "FILE")]
-Test = Annotated[list[Path] | None, _option("Test data. Can be repeated.", "FILE")]
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Files or folders, at paths or addresses; - is standard input."),
+]
+Out = Annotated[str | None, _option("The folder for the corpus, or s3://BUCKET/FOLDER.", "CORPUS")]
+Val = Annotated[list[str] | None, _option("Validation data. Can be repeated.", "FILE")]
+Test = Annotated[list[str] | None, _option("Test data. Can be repeated.", "FILE")]
 Split = Annotated[str, _option("Shares for the splits that are not given.", "TRAIN/VAL/TEST")]
-Encoding = Annotated[str | None, _option("For files in neither Unicode nor Windows-1252.", "NAME")]
+Language = Annotated[str | None, _option("Such as de or zh. Default: by the files' names or text.", "CODE")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the counts and a record, and keep no corpus.")]
 MaleNames = Annotated[Path | None, _option("Names to replace with [MALE], one a line.", "FILE")]
 FemaleNames = Annotated[Path | None, _option("The same for [FEMALE]. In both lists: [NEUTRAL].", "FILE")]
 PaperStyle = Annotated[bool, typer.Option("--paper-style", help="Lower case and spaced punctuation.")]
 ShardSize = Annotated[int, _option("Records in a shard.", "N", min=1)]
-Teacher = Annotated[str | None, _option("A sentence-transformers model. [default: all-MiniLM-L6-v2]", "NAME")]
+Teacher = Annotated[
+    str | None, _option("A sentence-transformers model. Default: one for the language.", "NAME")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another corpus at --out.")]
 KeepNearCopies = Annotated[
     bool, typer.Option("--keep-near-copies", help="Leave near-copies of val and test in train.")
@@ -52,16 +66,21 @@ Address = Annotated[
 @prepare.command()
 def stories(
     files: Files,
-    out: Out,
+    out: Out = None,
     val: Val = None,
     test: Test = None,
     split: Split = DEFAULT_SHARES,
     format: Annotated[str | None, _option(f"{', '.join(FORMATS)}. Detected if left out.", "NAME")] = None,
+    language: Language = None,
+    columns: Annotated[str | None, _option("By name or number.", "prompt=NAME,story=NAME")] = None,
+    separator: Annotated[str | None, _option("The line between two stories in plain text.", "TEXT")] = None,
     prompt_column: Annotated[str | None, _option("The prompt's column or key.", "NAME")] = None,
     story_column: Annotated[
         list[str] | None, _option("The story's column or key. Repeat it for a sentence in each.", "NAME")
     ] = None,
     encoding: Encoding = None,
+    undo: Undo = False,
+    allow: Allow = None,
     max_sentences: Annotated[
         int | None, _option("Cut stories here; 0 keeps all. [default: 10 for WritingPrompts]", "N", min=0)
     ] = None,
@@ -71,6 +90,7 @@ def stories(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
+    dry_run: DryRun = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
     keep_near_copies: KeepNearCopies = False,
@@ -79,33 +99,36 @@ def stories(
     ] = None,
     seed: Annotated[int, _option("Chooses the stories of --draw.", "N", min=0)] = 0,
 ) -> None:
-    """Stories from CSV, TSV, JSON Lines, .source and .target pairs, or plain text."""
-    with spread_over(cluster) as spread, progress("Preparing") as update:
-        corpus = prepare_stories(
-            files,
-            out,
-            val=val or (),
-            test=test or (),
-            split=split,
-            reading=Reading(format, encoding, prompt_column, story_column or ()),
-            max_sentences=max_sentences,
-            style=_style(male_names, female_names, paper_style),
-            shard_size=shard_size,
-            teacher=teacher,
-            overwrite=overwrite,
-            progress=update,
-            spread=spread,
-            keep_near_copies=keep_near_copies,
-            draw=draw,
-            seed=seed,
-        )
-    report(corpus, as_json)
+    """Stories from plain text, tables, JSON, Parquet, chats or .source and .target pairs."""
+    chosen = dict(parse_columns(columns, ("story", "prompt"), in_order=("prompt", "story")))
+    if story_column:
+        chosen["story"] = tuple(story_column)
+    if prompt_column:
+        chosen["prompt"] = (prompt_column,)
+    work = partial(
+        prepare_stories,
+        files,
+        val=val or (),
+        test=test or (),
+        split=split,
+        reading=Reading(format, encoding, chosen, separator, undo=undo, allow=allow or ()),
+        language=language,
+        max_sentences=max_sentences,
+        style=_style(male_names, female_names, paper_style),
+        draw=draw,
+        seed=seed,
+        shard_size=shard_size,
+        teacher=teacher,
+        overwrite=overwrite,
+        keep_near_copies=keep_near_copies,
+    )
+    _run(work, out, dry_run, cluster, as_json)
 
 
 @prepare.command()
 def books(
     files: Files,
-    out: Out,
+    out: Out = None,
     val: Val = None,
     test: Test = None,
     split: Split = DEFAULT_SHARES,
@@ -113,6 +136,10 @@ def books(
         str | None, _option(f"What a line holds: {', '.join(LAYOUTS)}. Detected if left out.", "NAME")
     ] = None,
     encoding: Encoding = None,
+    undo: Undo = False,
+    allow: Allow = None,
+    language: Language = None,
+    columns: Annotated[str | None, _option("The text's column, by name or number.", "NAME")] = None,
     sentences: Annotated[int, _option("Sentences after each prompt.", "N", min=1)] = BOOK_SENTENCES,
     male_names: MaleNames = None,
     female_names: FemaleNames = None,
@@ -120,52 +147,54 @@ def books(
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     teacher: Teacher = None,
     overwrite: Overwrite = False,
+    dry_run: DryRun = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
     keep_near_copies: KeepNearCopies = False,
 ) -> None:
-    """Windows of sentences from books in plain text, Project Gutenberg's among them."""
-    with spread_over(cluster) as spread, progress("Preparing") as update:
-        corpus = prepare_books(
-            files,
-            out,
-            val=val or (),
-            test=test or (),
-            split=split,
-            encoding=encoding,
-            layout=format,
-            sentences=sentences,
-            style=_style(male_names, female_names, paper_style),
-            shard_size=shard_size,
-            teacher=teacher,
-            overwrite=overwrite,
-            progress=update,
-            spread=spread,
-            keep_near_copies=keep_near_copies,
-        )
-    report(corpus, as_json)
+    """Windows of sentences from books, Project Gutenberg's among them."""
+    chosen = parse_columns(columns, ("text",), in_order=("text",))
+    work = partial(
+        prepare_books,
+        files,
+        val=val or (),
+        test=test or (),
+        split=split,
+        reading=Reading(format, encoding, chosen, undo=undo, allow=allow or ()),
+        language=language,
+        sentences=sentences,
+        style=_style(male_names, female_names, paper_style),
+        shard_size=shard_size,
+        teacher=teacher,
+        overwrite=overwrite,
+        keep_near_copies=keep_near_copies,
+    )
+    _run(work, out, dry_run, cluster, as_json)
 
 
 @prepare.command()
 def parallel(
     files: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(metavar="FILE...", help="Aligned files, source then target, or files that hold both."),
     ],
-    out: Out,
+    out: Out = None,
     val: Val = None,
     test: Test = None,
     split: Annotated[
         str | None,
         _option(
-            f"Shares for the splits that are not given. [default: {DEFAULT_SPLIT}, up to about "
+            f"Shares for the splits that are not given. [default: {DEFAULT_SHARES}, up to about "
             f"{MAX_DRAWN_PAIRS} pairs of each part]",
             "TRAIN/VAL/TEST",
         ),
     ] = None,
     languages: Annotated[str | None, _option("Such as en-de. Detected if left out.", "SOURCE-TARGET")] = None,
     format: Annotated[
-        str | None, _option(f"{', '.join(documents.FORMATS)}. Detected if left out.", "NAME")
+        str | None, _option(f"{', '.join(pairs.FORMATS)}. Detected if left out.", "NAME")
+    ] = None,
+    columns: Annotated[
+        str | None, _option("By name or number; also document=NAME.", "source=NAME,target=NAME")
     ] = None,
     marks: Annotated[str, _option(f"What marks documents in lines: {', '.join(MARKS)}.", "NAME")] = "auto",
     document_ids: Annotated[
@@ -182,62 +211,87 @@ def parallel(
         int, _option("Group sentence data into documents of N sentences.", "N", min=0, show_default=False)
     ] = 0,
     encoding: Encoding = None,
+    undo: Undo = False,
+    allow: Allow = None,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     overwrite: Overwrite = False,
+    dry_run: DryRun = False,
     as_json: JsonFlag = False,
     cluster: Address = None,
     keep_near_copies: KeepNearCopies = False,
 ) -> None:
-    """Translated documents and sentences from aligned text, TSV, JSON Lines, or WMT's SGML and XML."""
-    with spread_over(cluster) as spread, progress("Preparing") as update:
-        corpus = prepare_parallel(
-            files,
-            out,
-            val=val or (),
-            test=test or (),
-            split=split,
-            languages=languages,
-            format=format,
-            marks=marks,
-            document_ids=document_ids or (),
-            empty_segments=empty_segments,
-            pseudo_documents=pseudo_documents,
-            encoding=encoding,
-            shard_size=shard_size,
-            overwrite=overwrite,
-            progress=update,
-            spread=spread,
-            keep_near_copies=keep_near_copies,
-        )
-    report(corpus, as_json)
+    """Translated documents and sentences from aligned text, tables, JSON, Parquet, TMX, SGML or XML."""
+    if columns and not {",", "="} & set(columns):  # Each language has a file of its own.
+        columns = f"{columns},{columns}"
+    reading = Reading(
+        format,
+        encoding,
+        parse_columns(columns, ("source", "target", "document"), in_order=("source", "target")),
+        marks=marks,
+        empty_segments=empty_segments,
+        languages=parse_languages(languages) if languages else UNKNOWN,
+        undo=undo,
+        allow=allow or (),
+    )
+    work = partial(
+        prepare_parallel,
+        files,
+        val=val or (),
+        test=test or (),
+        split=split,
+        reading=reading,
+        document_ids=document_ids or (),
+        pseudo_documents=pseudo_documents,
+        shard_size=shard_size,
+        overwrite=overwrite,
+        keep_near_copies=keep_near_copies,
+    )
+    _run(work, out, dry_run, cluster, as_json)
 
 
 @prepare.command()
 def acceptability(
     files: Files,
-    out: Out,
+    out: Out = None,
     val: Val = None,
     test: Test = None,
     split: Split = DEFAULT_SHARES,
     encoding: Encoding = None,
+    allow: Allow = None,
+    columns: Annotated[str | None, _option("By name or number.", "sentence=NAME,label=NAME")] = None,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
     overwrite: Overwrite = False,
+    dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Sentences labelled 1 (acceptable) or 0, such as CoLA's, for the probes' grammar filter."""
-    with progress("Preparing") as update:
-        corpus = prepare_acceptability(
-            files,
-            out,
-            val=val or (),
-            test=test or (),
-            split=split,
-            encoding=encoding,
-            shard_size=shard_size,
-            overwrite=overwrite,
-            progress=update,
+    chosen = parse_columns(columns, ("sentence", "label"), in_order=("sentence", "label"))
+    work = partial(
+        prepare_acceptability,
+        files,
+        val=val or (),
+        test=test or (),
+        split=split,
+        reading=Reading(None, encoding, chosen, allow=allow or ()),
+        shard_size=shard_size,
+        overwrite=overwrite,
+    )
+    _run(work, out, dry_run, None, as_json)
+
+
+def _run(
+    work: Callable[..., Corpus], out: str | None, dry_run: bool, cluster: str | None, as_json: bool
+) -> None:
+    if out is None and not dry_run:
+        raise InputError(
+            "Give --out CORPUS for the corpus's folder, or --dry-run to see only what it would hold."
         )
-    report(corpus, as_json)
+    with ExitStack() as cleanup:
+        if dry_run:  # The counts depend on every step, so the whole work is done in a folder that goes again.
+            out = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="longloom-"))
+        with spread_over(cluster) as spread, progress("Preparing") as update:
+            corpus = work(out, progress=update, spread=spread)
+        report(corpus, as_json, is_dry_run=dry_run)
 
 
 def inspect(

@@ -47,7 +47,8 @@ def demo(
         check_output(folder / name, "demo", becomes=RUN).path for name in ("post-train", "fine-tune")
     )
     with waiting("Loading the libraries"):
-        from longloom.data_shards.prepare import prepare_books, prepare_stories
+        from longloom.data_shards.prepare.books import prepare_books
+        from longloom.data_shards.prepare.stories import prepare_stories
         from longloom.eval.judges import check_judge
         from longloom.launch.training import train
         from longloom.trainer.recipe import ASPECTS

@@ -1,12 +1,13 @@
 """The `generate` command."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.prompts import read_prompts
+from longloom.data_shards.sources.folders import one_file
+from longloom.data_shards.sources.reading import Reading, parse_columns
+from longloom.data_shards.sources.scored_stories import read_prompts
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, print_json, progress
 from longloom.launch.spinner import waiting
@@ -16,8 +17,17 @@ from longloom.trainer.allocator import keep_freed_memory
 def generate(
     model: options.Model,
     prompt: Annotated[str | None, typer.Argument(help="A first sentence, or a writing prompt.")] = None,
-    input_file: Annotated[Path | None, typer.Option("--input", help="A file with a prompt a line.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The file's encoding. Default: detected.")] = None,
+    input_file: Annotated[
+        str | None,
+        typer.Option("--input", metavar="FILE", help="A prompt a line, or any file that prepare reads."),
+    ] = None,
+    layout: Annotated[
+        str | None, typer.Option("--format", help="As for prepare stories. Default: detected.")
+    ] = None,
+    columns: Annotated[str | None, typer.Option(metavar="NAME", help="The prompts' column.")] = None,
+    encoding: options.Encoding = None,
+    undo: options.Undo = False,
+    allow: options.Allow = None,
     raw: Annotated[bool, typer.Option("--raw", help="Keep the corpus's style, not ordinary prose.")] = False,
     seed: options.Seed = None,
     top_p: options.TopP = None,
@@ -31,7 +41,9 @@ def generate(
     """Write a story for each prompt, one a line."""
     if (prompt is None) == (input_file is None):
         raise InputError("Give either a PROMPT or --input FILE.")
-    prompts = read_prompts(input_file, encoding) if input_file else [(prompt or "").strip()]
+    chosen = parse_columns(columns, ("prompt",), in_order=("prompt",))
+    reading = Reading(layout, encoding, chosen, undo=undo, allow=allow or ())
+    prompts = read_prompts(one_file(input_file, reading)) if input_file else [(prompt or "").strip()]
     if not prompts[0]:
         raise InputError("The prompt is empty. Give the story's first sentence.")
     with waiting("Loading the model"):

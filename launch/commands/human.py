@@ -10,7 +10,6 @@ import typer
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location, locate
 from longloom.data_shards.ownership import Output, check_output
-from longloom.data_shards.readers.output_files import Layout
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, results
 from longloom.launch.spinner import waiting
@@ -56,9 +55,7 @@ def export(
     prompts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The prompts, for files without.")
     ] = None,
-    layout: Annotated[
-        Layout, typer.Option("--format", help="The layout of the systems' files.")
-    ] = Layout.AUTO,
+    layout: Annotated[str, typer.Option("--format", help="The layout of the systems' files.")] = "auto",
     escape_html: EscapeHtml = False,
     overwrite: options.Overwrite = False,
     as_json: JsonFlag = False,
@@ -73,7 +70,9 @@ def export(
         inputs = [*(path for system in systems for _, path in readings(system)), ref, prompts]
         folder = _check_sheets(out, "--out", "human export", inputs, overwrite).path
         key_file = _check_key(key, folder, inputs, overwrite)
-        found = read_systems(systems, split, evaluation or [], ref, prompts, layout)
+        found = read_systems(
+            systems, split, evaluation or [], ref, prompts, None if layout == "auto" else layout
+        )
     if found.left_out:
         log.warning("%d record(s) are left out, because the files' prompts differ there.", found.left_out)
     study = draw_study(
@@ -120,7 +119,8 @@ def import_ratings(
     if remaining is not None:
         folder = _check_sheets(remaining, "--remaining", "human import", [key, *files], overwrite).path
     with waiting("Reading the answers"):
-        from longloom.data_shards.readers.folders import list_files
+        from longloom.data_shards.sources.folders import list_files
+        from longloom.data_shards.sources.reading import Reading
         from longloom.eval.human.answers import SKIPPED, read_ratings
         from longloom.eval.human.sheets import write_sheets
         from longloom.eval.human.study import Study
@@ -129,9 +129,11 @@ def import_ratings(
         from longloom.launch.comparing import print_section
 
         study = Study.read(locate(key))
-        ratings, skipped = read_ratings(
-            study, [f for path in files for f in list_files(path, [".csv", ".tsv"])], encoding
-        )
+        reading = Reading(encoding=encoding)
+        found = [
+            list_files(path, reading, lambda file: file.suffix in (".csv", ".tsv", ".xlsx")) for path in files
+        ]
+        ratings, skipped = read_ratings(study, [file for own in found for file in own])
         figures = tally(study, ratings)
     figures["counts"] |= {reason: skipped[reason] for reason in SKIPPED}
     open_tasks = [task for task in study.tasks if task.id in figures["missing"]]

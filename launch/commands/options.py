@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from longloom.data_shards.sources.reading import CHECKS
+
 MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Seed = Annotated[int | None, typer.Option(help="Default: the recipe's sampling.seed.")]
@@ -23,6 +25,14 @@ Relatedness = Annotated[
     str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
 ]
 Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric order.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of the files that are not in Unicode. Default: detected.")
+]
+Undo = Annotated[bool, typer.Option("--undo", help="Join subword pieces, and decode escapes such as &apos;.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CHECK", help=f"Go on despite a check: {', '.join(CHECKS)}. Can be repeated."),
+]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what is in the way, unless the command reads it.")
 ]

@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from enum import StrEnum
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.output_files import Layout, Source
-from longloom.data_shards.readers.output_kind import Clue, Kind, kind_by_content, kind_by_format
-from longloom.data_shards.readers.scored_translations import TranslationFile
-from longloom.data_shards.readers.system_output import SEPARATOR, read_system_output
-from longloom.data_shards.teacher import DEFAULT_TEACHER
+from longloom.data_shards.sources import pairs
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.folders import one_file
+from longloom.data_shards.sources.output_kind import Clue, Kind, kind_by_content, kind_by_format
+from longloom.data_shards.sources.reading import Chosen, Reading, check_choice, parse_columns
+from longloom.data_shards.sources.scored_stories import read_system_output
+from longloom.data_shards.sources.scored_translations import SystemFile
+from longloom.data_shards.sources.stories import FORMATS as STORY_FORMATS
+from longloom.data_shards.sources.story_text import SEPARATOR
+from longloom.data_shards.text.languages import parse_language
 from longloom.eval.bootstrap import Gap
 from longloom.eval.metrics.judged import check_judges
 from longloom.eval.scoring import check_metrics, is_story_metric, metric_names
@@ -27,7 +30,7 @@ from longloom.eval.translation_scoring import (
 )
 from longloom.launch.commands import options
 from longloom.launch.commands.story_scores import judged_aspects, score_stories
-from longloom.launch.commands.translation_scores import Reading, score_translation_files
+from longloom.launch.commands.translation_scores import score_translation_files
 from longloom.launch.output import JsonFlag, print_json, print_scores, print_table, results
 from longloom.launch.spinner import waiting
 from longloom.trainer.recipe import Judges
@@ -35,33 +38,24 @@ from longloom.trainer.recipe import Judges
 log = logging.getLogger(__name__)
 
 
-class Format(StrEnum):
-    AUTO = "auto"
-    LINES = "lines"
-    PROMPTED = "prompted"
-    JSONL = "jsonl"
-    SGML = "sgml"
-    XML = "xml"
-    TSV = "tsv"
-
-    @property
-    def named(self) -> str | None:
-        return None if self is Format.AUTO else self.value
+_FORMATS = tuple(dict.fromkeys(("auto", *pairs.FORMATS, *STORY_FORMATS)))
+# What --columns may name. The first three all stand for the text that is scored.
+_PARTS = ("text", "story", "translation", "reference", "target", "prompt", "document")
 
 
 def score(
     file: Annotated[
-        Path,
+        str,
         typer.Argument(
-            help="The output: a text a line, prompt|||story lines, JSON Lines, or WMT's SGML or XML."
+            help="The output: a text a line, or any file that prepare reads; - is standard input."
         ),
     ],
     ref: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="FILE", help="A reference for each text, in order. Repeat it for several."),
     ] = None,
     prompts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The prompt of each text, for sr-N and the judges.")
+        str | None, typer.Option(metavar="FILE", help="The prompt of each text, for sr-N and the judges.")
     ] = None,
     metrics: Annotated[
         list[str] | None,
@@ -73,20 +67,26 @@ def score(
         ),
     ] = None,
     teacher: Annotated[
-        str, typer.Option(metavar="NAME", help="The sentence-transformers model of sr-N.")
-    ] = DEFAULT_TEACHER,
-    layout: Annotated[Format, typer.Option("--format", help="The layout of FILE.")] = Format.AUTO,
-    ref_format: Annotated[Format, typer.Option(help="The layout of the references.")] = Format.AUTO,
-    prompts_format: Annotated[Layout, typer.Option(help="The layout of the prompts.")] = Layout.AUTO,
-    encoding: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The files' encoding. Default: detected.")
+        str | None, typer.Option(metavar="NAME", help="The model of sr-N. Default: one for the language.")
     ] = None,
+    layout: Annotated[
+        str, typer.Option("--format", help=f"The layout of FILE: {', '.join(_FORMATS)}.")
+    ] = "auto",
+    ref_format: Annotated[str, typer.Option(help="The layout of the references.")] = "auto",
+    prompts_format: Annotated[str, typer.Option(help="The layout of the prompts.")] = "auto",
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="text=NAME,reference=NAME", help="By name or number; also prompt and document."),
+    ] = None,
+    encoding: options.Encoding = None,
+    undo: options.Undo = False,
+    allow: options.Allow = None,
     allow_other_prompts: Annotated[
         bool,
         typer.Option("--allow-other-prompts", help="Pair entries by position however their prompts differ."),
     ] = False,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Another system's output, for a paired test.")
+        str | None, typer.Option(metavar="FILE", help="Another system's output, for a paired test.")
     ] = None,
     system: Annotated[
         str | None, typer.Option(metavar="NAME", help="The system to score, if FILE holds several.")
@@ -99,11 +99,11 @@ def score(
         typer.Option(metavar="KIND", help="What marks documents in plain text: auto, empty, d or none."),
     ] = None,
     document_ids: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The document id of each line of plain text.")
+        str | None, typer.Option(metavar="FILE", help="The document id of each line of plain text.")
     ] = None,
     language: Annotated[
         str | None,
-        typer.Option(metavar="CODE", help="The translations' language, for BLEU. Default: the files' own."),
+        typer.Option(metavar="CODE", help="The texts' language, for their tokens. Default: detected."),
     ] = None,
     as_json: JsonFlag = False,
     relatedness: options.Relatedness = None,
@@ -111,7 +111,7 @@ def score(
     kind: Annotated[
         Kind | None, typer.Option(help="What the files hold. Default: settled from the files.")
     ] = None,
-    baseline_format: Annotated[Format, typer.Option(help="The layout of the baseline.")] = Format.AUTO,
+    baseline_format: Annotated[str, typer.Option(help="The layout of the baseline.")] = "auto",
 ) -> None:
     """Score any system's stories or translations."""
     names = metric_names(metrics or [])
@@ -123,7 +123,11 @@ def score(
         "--relatedness": relatedness,
         "--order": order,
         "--allow-other-prompts": allow_other_prompts,
-        "the format 'prompted'": Format.PROMPTED in (layout, ref_format, baseline_format),
+        **{
+            f"the format '{name}'": name in (layout, ref_format, baseline_format)
+            for name in _FORMATS
+            if name not in ("auto", *pairs.FORMATS)
+        },
     }
     for_translations = {
         "--kind translations": kind is Kind.TRANSLATIONS,
@@ -131,38 +135,53 @@ def score(
         "--baseline-system": baseline_system,
         "--marks": marks,
         "--document-ids": document_ids,
-        "--language": language,
-        "the format 'tsv'": Format.TSV in (layout, ref_format, baseline_format),
+        "the format 'tsv'": "tsv" in (layout, ref_format, baseline_format),
     }
-    systems = [TranslationFile(file, layout.named, system)]
-    if baseline or baseline_system:
-        other_layout = baseline_format if baseline else layout
-        systems.append(
-            TranslationFile(baseline or file, other_layout.named, baseline_system, "--baseline-system")
-        )
-    references = [TranslationFile(path, ref_format.named) for path in ref or []]
     asked = _asked_kind(names, for_stories, for_translations)
-    settled = _settle_kind(asked, systems, references, encoding)
+    language = None if language is None else parse_language(language)
+    reading = Reading(
+        None, encoding, marks=marks or "auto", languages=("", language or ""), undo=undo, allow=allow or ()
+    )
+    chosen = parse_columns(columns, _PARTS, in_order=("text", "reference"))
+    text = chosen.get("text") or chosen.get("story") or chosen.get("translation", ())
+    reference = chosen.get("reference") or chosen.get("target", ())
+    # A part that has a file of its own is looked for there.
+    own = {"story": text, "translation": text, "document": chosen.get("document", ())}
+    own |= {} if ref else {"reference": reference, "target": reference}
+    own |= {} if prompts else {"prompt": chosen.get("prompt", ())}
+    systems = [SystemFile(_file(file, reading, layout, "--format", own), system)]
+    if baseline or baseline_system:
+        other = (
+            _file(baseline, reading, baseline_format, "--baseline-format", own)
+            if baseline
+            else systems[0].file
+        )
+        systems.append(SystemFile(other, baseline_system, "--baseline-system"))
+    references = [
+        _file(name, reading, ref_format, "--ref-format", {"story": reference, "target": reference})
+        for name in ref or []
+    ]
+    outputs = [each.file for each in systems]
+    settled = _settle_kind(asked, outputs, references)
 
     details = {}
     if settled.kind is Kind.TRANSLATIONS:
-        reading = Reading(marks or "auto", document_ids, encoding, language)
-        scores, gaps, unit = score_translation_files(systems, references, names, reading)
+        ids = File(document_ids, reading) if document_ids else None
+        scores, gaps, unit = score_translation_files(systems, references, names, ids, language)
         details["resampled"], test = unit, f"a paired bootstrap of {unit}"
     else:
         names, judges = check_metrics(names), Judges(relatedness, order)
         with waiting("Checking the judges"):
             check_judges(names or judged_aspects(judges), judges)
+        of_prompts = {"prompt": chosen.get("prompt", ())}
         output = read_system_output(
-            Source(file, Layout(layout), "--format", encoding),
-            [Source(path, Layout(ref_format), "--ref-format", encoding) for path in ref or []],
-            Source(prompts, prompts_format, "--prompts-format", encoding) if prompts else None,
-            baseline=Source(baseline, Layout(baseline_format), "--baseline-format", encoding)
-            if baseline
-            else None,
+            outputs[0],
+            references,
+            _file(prompts, reading, prompts_format, "--prompts-format", of_prompts) if prompts else None,
+            baseline=outputs[1] if baseline else None,
             allow_other_prompts=allow_other_prompts,
         )
-        scores, gaps = score_stories(output, names, teacher, judges)
+        scores, gaps = score_stories(output, names, teacher, judges, language)
         test = "a paired test over the stories"
     if not asked:
         log.info(f"Scored as {settled.kind}, because {settled.reason}. If that is wrong, pass --kind.")
@@ -176,8 +195,14 @@ def score(
         return
     print_scores(scores.metrics, scores.signatures, scores.counts, scores.intervals, scores.missing)
     if len(systems) > 1:
-        results.print(f"\nGaps to {systems[1].system or systems[1].path}, by {test}:")
+        results.print(f"\nGaps to {systems[1].system or systems[1].file}, by {test}:")
         _print_gaps(compared)
+
+
+def _file(name: str, reading: Reading, layout: str, option: str, columns: Chosen) -> File:
+    check_choice(option, layout, _FORMATS)
+    format, named = None if layout == "auto" else layout, {part: own for part, own in columns.items() if own}
+    return one_file(name, replace(reading, format=format, format_option=option, columns=named))
 
 
 def _asked_kind(
@@ -205,28 +230,22 @@ def _asked_kind(
     return None
 
 
-def _settle_kind(
-    asked: Clue | None,
-    systems: Sequence[TranslationFile],
-    references: Sequence[TranslationFile],
-    encoding: str | None,
-) -> Clue:
+def _settle_kind(asked: Clue | None, systems: Sequence[File], references: Sequence[File]) -> Clue:
     """What was asked, unless a file's format rules it out. Otherwise the formats decide, or else the text."""
     settled = asked
-    layout_options = ["--format", "--baseline-format"][: len(systems)] + ["--ref-format"] * len(references)
-    for file, option in zip([*systems, *references], layout_options, strict=True):
-        kind = kind_by_format(file, encoding)
+    for file in (*systems, *references):
+        kind = kind_by_format(file)
         if kind is None:
             continue
         held = "translations" if kind is Kind.TRANSLATIONS else f"prompt{SEPARATOR}story lines"
-        found = Clue(kind, f"{file.path} holds {held}")
+        found = Clue(kind, f"{file} holds {held}")
         settled = settled or found
         if settled.kind is not kind:
             raise InputError(
                 f"{settled.reason}, and {found.reason}. Score files of one kind with its own metrics, or "
-                f"pass `{option} lines` if each line of {file.path} is plain text."
+                f"pass `{file.reading.format_option} lines` if each line of {file} is plain text."
             )
-    return settled or kind_by_content(systems, references, encoding)
+    return settled or kind_by_content(systems, references)
 
 
 def _print_gaps(gaps: Mapping[str, Gap | None]) -> None:

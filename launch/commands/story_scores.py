@@ -4,9 +4,17 @@ import logging
 from collections.abc import Sequence
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.system_output import SystemOutput
+from longloom.data_shards.sources.scored_stories import SystemOutput
+from longloom.data_shards.text.languages import is_english, language_name
 from longloom.eval.bootstrap import Gap
-from longloom.eval.scoring import PAPER_METRICS, Scores, needs_references, needs_teacher, score_texts
+from longloom.eval.scoring import (
+    PAPER_METRICS,
+    Scores,
+    language_of,
+    needs_references,
+    needs_teacher,
+    score_texts,
+)
 from longloom.launch.spinner import waiting
 from longloom.trainer.recipe import ASPECTS, Judges
 
@@ -18,7 +26,11 @@ def judged_aspects(judges: Judges) -> list[str]:
 
 
 def score_stories(
-    output: SystemOutput, metrics: Sequence[str], teacher: str, judges: Judges
+    output: SystemOutput,
+    metrics: Sequence[str],
+    teacher: str | None,
+    judges: Judges,
+    language: str | None = None,
 ) -> tuple[Scores, dict[str, Gap]]:
     """The system's scores and, if there is a baseline, the gaps to it."""
     names = list(metrics) or [*_default_metrics(output), *judged_aspects(judges)]
@@ -29,6 +41,9 @@ def score_stories(
         )
     if output.prompts is None and any(needs_teacher(name) or name in ASPECTS for name in names):
         log.info("There are no prompts, so each text counts as a whole story. --prompts FILE gives some.")
+    is_given, language = bool(language), language_of(language, output.texts, output.references)
+    if not is_given and not is_english(language):
+        log.info(f"The texts are in {language_name(language)}. --language names another.")
 
     gaps: dict[str, Gap] = {}
     with waiting("Scoring"):
@@ -38,6 +53,7 @@ def score_stories(
                 names,
                 references=output.references,
                 prompts=output.prompts,
+                language=language,
                 teacher=teacher,
                 judges=judges,
             )
@@ -49,6 +65,7 @@ def score_stories(
                 Stories(output.baseline, output.baseline_prompts),
                 names,
                 references=output.references,
+                language=language,
                 teacher=teacher,
                 judges=judges,
             )

@@ -1,13 +1,13 @@
 """The `translate` command."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.ownership import check_output
+from longloom.data_shards.text.languages import UNKNOWN, language_code
 from longloom.launch.commands import options
 from longloom.launch.output import JsonFlag, notices, print_json, progress
 from longloom.launch.spinner import waiting
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def translate(
     model: options.Model,
     file: Annotated[
-        Path, typer.Argument(help="Prose, a sentence a line, WMT's SGML or XML, TSV or JSON Lines.")
+        str,
+        typer.Argument(help="Prose, a sentence a line, or any file that prepare reads; - is standard input."),
     ],
     to: Annotated[
         str, typer.Option(metavar="FORMAT", help="text (shaped like FILE), lines, jsonl, sgml or xml.")
@@ -31,15 +32,21 @@ def translate(
         bool, typer.Option("--trace", help="Show the canvas after each iteration, on standard error.")
     ] = False,
     layout: Annotated[
-        str | None, typer.Option("--format", help="prose, lines, sgml, xml, tsv or jsonl. Default: detected.")
+        str | None,
+        typer.Option("--format", help="prose, lines, sgml, xml, tmx, tsv or jsonl. Default: detected."),
     ] = None,
     marks: Annotated[
         str, typer.Option(help="What parts documents in lines: auto, empty, d or none.")
     ] = "auto",
     document_ids: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The document of each line, as an id a line.")
+        str | None, typer.Option(metavar="FILE", help="The document of each line, as an id a line.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="The file's encoding. Default: detected.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The source's column; also document=NAME.")
+    ] = None,
+    encoding: options.Encoding = None,
+    undo: options.Undo = False,
+    allow: options.Allow = None,
     end_penalty: options.EndPenalty = None,
     max_iterations: options.MaxIterations = None,
     batch_tokens: Annotated[
@@ -51,17 +58,29 @@ def translate(
     as_json: JsonFlag = False,
 ) -> None:
     """Translate whole documents."""
-    from longloom.data_shards.readers.translation_input import read_translation_input
+    from longloom.data_shards.sources.files import File
+    from longloom.data_shards.sources.folders import one_file
+    from longloom.data_shards.sources.reading import Reading, parse_columns
+    from longloom.data_shards.sources.translation_input import read_translation_input
     from longloom.data_shards.translation_output import check_output_format, format_translation
+    from longloom.trainer.models.card import TranslationCard, locate_model
 
     check_output_format(to)
     if as_json and to != "text" and not out:
         raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
-    inputs = model, file, document_ids
+    inputs = model, File(file).place, document_ids
     output = None if out is None else check_output(out, "translate", inputs=inputs, overwrite=overwrite)
     with waiting("Reading the documents"):
+        stored = [
+            language_code(code, rare=True) for code in TranslationCard.read(locate_model(model)).languages
+        ]
+        chosen = parse_columns(columns, ("source", "document"), in_order=("source",))
+        languages = (stored[0], stored[1]) if stored else UNKNOWN
+        reading = Reading(
+            layout, encoding, chosen, marks=marks, languages=languages, undo=undo, allow=allow or ()
+        )
         source = read_translation_input(
-            file, format=layout, marks=marks, document_ids=document_ids, encoding=encoding
+            one_file(file, reading), File(document_ids, reading) if document_ids else None
         )
 
     with waiting("Loading the model"):

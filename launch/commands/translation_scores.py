@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
-from longloom.data_shards.accents import has_split_accents
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.scored_translations import (
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.scored_translations import (
     ScoredTranslations,
-    TranslationFile,
+    SystemFile,
     read_scored_translations,
 )
+from longloom.data_shards.text.accents import has_split_accents
 from longloom.eval.bootstrap import Gap
 from longloom.eval.scoring import Scores
 from longloom.eval.translation_scoring import (
@@ -28,32 +27,23 @@ log = logging.getLogger(__name__)
 _ENOUGH_TO_RESAMPLE = 10
 
 
-@dataclass(frozen=True)
-class Reading:
-    marks: str
-    document_ids: Path | None
-    encoding: str | None
-    language: str | None
-
-
 def score_translation_files(
-    systems: Sequence[TranslationFile],
-    references: Sequence[TranslationFile],
+    systems: Sequence[SystemFile],
+    references: Sequence[File],
     metrics: Sequence[str],
-    reading: Reading,
+    document_ids: File | None,
+    language: str | None,
 ) -> tuple[Scores, dict[str, Gap], str]:
     """The first system's scores, the gaps to a second if there is one, and the unit that was resampled."""
     names = check_translation_metrics(metrics)
-    scored = read_scored_translations(
-        systems, references, marks=reading.marks, document_ids=reading.document_ids, encoding=reading.encoding
-    )
+    scored = read_scored_translations(systems, references, document_ids)
     if not scored.marked and "doc-bleu" in names:
         raise InputError(
-            f"doc-bleu needs documents, and neither {systems[0].path} nor its references mark any. Give "
+            f"doc-bleu needs documents, and neither {systems[0].file} nor its references mark any. Give "
             "--document-ids FILE, with the document's id for each line."
         )
     names = names or [name for name in TRANSLATION_METRICS if scored.marked or name != "doc-bleu"]
-    language = scored.language if reading.language is None else reading.language
+    language = scored.language if language is None else language
     documents, *baselines = scored.systems
     with waiting("Scoring"):
         scores = score_translations(documents, scored.references, names, language=language)
@@ -69,15 +59,15 @@ def score_translation_files(
     return scores, gaps, unit
 
 
-def _warn_of_distortions(files: Sequence[TranslationFile], scored: ScoredTranslations) -> None:
-    for file, documents in zip(files, scored.systems, strict=True):
+def _warn_of_distortions(systems: Sequence[SystemFile], scored: ScoredTranslations) -> None:
+    for system, documents in zip(systems, scored.systems, strict=True):
         sentences = list(chain.from_iterable(documents))
         if empty := sentences.count(""):
             first = sentences.index("") + 1
-            log.warning(f"{file.path} has {empty} empty translation(s), first at segment {first}.")
-        _warn_of_characters(str(file.path), sentences)
+            log.warning(f"{system.file} has {empty} empty translation(s), first at segment {first}.")
+        _warn_of_characters(str(system.file), sentences)
         if 2 * sum(sentence.endswith(" .") for sentence in sentences) > len(sentences):
-            log.warning(f"{file.path} seems tokenised. Detokenise it to compare with published scores.")
+            log.warning(f"{system.file} seems tokenised. Detokenise it to compare with published scores.")
     references = [sentence for own in scored.references for sentence in chain(*own)]
     _warn_of_characters("The references", references)
     if empty := references.count(""):

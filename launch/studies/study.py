@@ -11,7 +11,7 @@ import yaml
 
 from longloom import configs
 from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.readers.yaml_files import file_named, read_yaml
+from longloom.data_shards.sources.yaml_files import file_named, read_yaml
 from longloom.data_shards.stored import Format
 
 STUDY_FORMAT = Format("longloom-study", 1)

@@ -1,5 +1,7 @@
+import io
 import json
 import pickle
+import random
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import pytest
 from longloom.data_shards.corpus import Corpus, write_corpus
 from longloom.data_shards.destination import staged
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.shards import EncodedShard
 
 RECORDS = [{"source": ["é" * 100 * index], "target": [str(index)]} for index in range(7)]
 
@@ -43,6 +46,21 @@ def test_stock_webdataset_reads_the_shards(corpus):
     samples = list(webdataset.WebDataset(urls, shardshuffle=False).decode())
     assert [sample["json"] for sample in samples] == RECORDS
     assert len({sample["__key__"] for sample in samples}) == len(RECORDS)
+
+
+def test_a_shard_has_the_bytes_that_stock_webdataset_writes():
+    from webdataset import TarWriter
+
+    rng = random.Random(0)
+    for count in range(45):
+        # Some records fill their last block exactly, and some shards their last tar record.
+        lengths = [rng.choice([0, 511, 512, 513, rng.randrange(5000)]) for _ in range(count)]
+        records = ["é中"[: count % 3] + "x" * length for length in lengths]
+        file = io.BytesIO()
+        with TarWriter(file, encoder=False, compress=False, user="", group="", mode=0o444, mtime=0) as writer:
+            for row, record in enumerate(records):
+                writer.write({"__key__": f"val-documents-000012-{row:06d}", "json": record.encode()})
+        assert EncodedShard.of("val-documents-000012.tar", records).tar == file.getvalue()
 
 
 @pytest.mark.parametrize("name", ["train-000001.tar", "train-000001.idx"])
@@ -103,7 +121,7 @@ def test_wrong_names_are_explained(corpus, tmp_path):
 
 def test_reading_imports_no_heavy_library(corpus):
     program = (
-        "import sys, longloom.data_shards.prepare; from longloom.data_shards.corpus import Corpus; "
+        "import sys, longloom.data_shards.prepare.stories; from longloom.data_shards.corpus import Corpus; "
         "list(Corpus(sys.argv[1]).records('train')); "
         "assert not {'nltk', 'webdataset', 'numpy', 'torch'} & set(sys.modules)"
     )

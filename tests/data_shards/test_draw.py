@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.prepare import prepare_stories
+from longloom.data_shards.prepare.stories import prepare_stories
 
 
 def write(path, numbers):

@@ -10,9 +10,9 @@ import pytest
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.hub import weight_files
-from longloom.data_shards.readers.text import read_lines
 from longloom.launch.studies.study import load_study
 from longloom.trainer.recipe_files import load_recipe
+from tests.sources import lines_of
 
 STORY = "Ann woke up.", "She made tea.", "It was hot."
 SEGMENTS = '<seg id="1">A cat &amp; I.</seg>\n<seg id="2">It sat.</seg>\n'
@@ -34,7 +34,7 @@ FILES = {
         "CHAPTER I\n\n" + "\n".join(STORY * 2) + "\n\n“Why?” he asked.\n",
     ),
     "cola.tsv": (["prepare", "acceptability"], "a\t1\t\tWe ran.\na\t0\t*\tRan we.\n"),
-    "pairs.tsv": (PARALLEL, "source\ttarget\nA cat.\tEine Katze.\n\nA dog.\tEin Hund.\n"),
+    "pairs.tsv": (PARALLEL, "source\ttarget\nA cat.\tEine Katze.\n\nA dog.\tEin Hund.\n\nNo.\tNein.\n"),
     "pairs.jsonl": (
         PARALLEL,
         '{"source": ["A cat."], "target": ["Eine Katze."]}\n{"source": "No.", "target": "Nein."}\n',
@@ -43,6 +43,20 @@ FILES = {
         PARALLEL,
         f'<dataset id="d"><doc id="a" origlang="en"><src lang="en"><p>{SEGMENTS}</p></src>\n'
         f'<ref lang="de" translator="A"><p>{SEGMENTS}</p></ref></doc></dataset>',
+    ),
+    "pairs.tmx": (
+        PARALLEL,
+        '<tmx><header srclang="en"/><body><tu><tuv xml:lang="en"><seg>A cat.</seg></tuv>\n'
+        '<tuv xml:lang="de"><seg>Eine <ph>x</ph>Katze.</seg></tuv></tu></body></tmx>',
+    ),
+    "chat.json": (
+        ["prepare", "stories"],
+        '[{"messages": [{"role": "user", "content": "Go."},\n{"role": "assistant", "content": "We went."}]}]',
+    ),
+    "marked.txt": (["prepare", "stories"], "\n".join(STORY) + "\n<|endoftext|>\nBo ran. He fell.\n"),
+    "output.csv": (
+        ["score"],
+        'prompt,text,reference\nGo.,"We went, and fell.",We left.\nSit.,We sat.,We did.\n',
     ),
     "test.sgm": (
         ["score", "--metrics=bleu", "--ref", "FILE"],
@@ -118,7 +132,7 @@ def test_a_compressed_bomb_is_refused_within_a_few_megabytes(tmp_path, pack):
     (file := tmp_path / "bomb").write_bytes(pack((b"a" * 999 + b"\n") * 10_000) * 50)
     read = []
     with pytest.raises(InputError, match="unpack it yourself"):
-        read.extend(read_lines(file))
+        read.extend(lines_of(file))
     assert len(read) < 10_000
 
 

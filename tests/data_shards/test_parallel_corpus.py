@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.prepare_parallel import prepare_parallel
+from longloom.data_shards.prepare.parallel import prepare_parallel
+from longloom.data_shards.sources.reading import Reading
 from tests.data_shards.test_parallel_readers import XML
 
 
@@ -31,9 +32,13 @@ def pair(write):
 
 @pytest.fixture
 def prepare(tmp_path):
-    return lambda files, split="1/0/0", **options: prepare_parallel(
-        files, tmp_path / "corpus", split=split, overwrite=True, **options
-    )
+    def prepare(files, split="1/0/0", languages=("", ""), marks="auto", empty_segments=False, **options):
+        reading = Reading(languages=languages, marks=marks, empty_segments=empty_segments, allow=["losses"])
+        return prepare_parallel(
+            files, tmp_path / "corpus", split=split, reading=reading, overwrite=True, **options
+        )
+
+    return prepare
 
 
 def sources(corpus, split):
@@ -49,7 +54,7 @@ def test_formats_mix_and_the_parts_stay_apart(prepare, pair, write):
         write("d.jsonl", '{"translation": {"de": "I", "en": "i"}}'),
         write("e.jsonl", '{"source": ["j", "k"], "target": ["J", "K"]}\n{"source": "l", "target": "L"}'),
     ]
-    corpus = prepare(files, languages="en-de")
+    corpus = prepare(files, languages=("en", "de"))
     assert sources(corpus, "train") == ["a|b", "c", "d|e", "f", "g", "h", "i", "j|k", "l"]
     assert corpus.parts("train") == {"documents": 5, "sentences": 4}
     assert (corpus.pairs["train"], corpus.languages) == ({"documents": 8, "sentences": 4}, ["en", "de"])
@@ -132,7 +137,7 @@ def test_sgml_documents_are_matched_by_id(prepare, pair, write):
     for target in (write("ref.sgm", (second + first).upper()), write("ref.txt", "A\nB\nC\n")):
         records = prepare(train, test=[source, target]).records("test")
         assert [record["target"] for record in records] == [["A", "B"], ["C"]]
-    with pytest.raises(InputError, match="document '1': it has 2 and 1 segments"):
+    with pytest.raises(InputError, match=r"Document '1' has 1 segment\(s\) in \S+ref.sgm and 2"):
         prepare(train, test=[source, write("ref.sgm", first.replace("<seg>b</seg>", "") + second)])
 
 
@@ -152,7 +157,7 @@ def test_each_part_is_drawn_whole_and_the_files_order_plays_no_part(prepare, pai
     corpus = prepare([*documents, *lines], None)
     assert corpus.pairs["val"] == corpus.pairs["test"] == {"documents": 10, "sentences": 10}
     assert prepare([*lines, *documents], None).fingerprint == corpus.fingerprint
-    monkeypatch.setattr("longloom.data_shards.prepare_parallel.MAX_DRAWN_PAIRS", 4)
+    monkeypatch.setattr("longloom.data_shards.prepare.parallel.MAX_DRAWN_PAIRS", 4)
     assert prepare([*documents, *lines], None).parts("val") == {"documents": 2, "sentences": 4}
     assert prepare([*documents, *lines], "90/5/5").fingerprint == corpus.fingerprint
 
@@ -172,7 +177,9 @@ def test_no_long_held_out_pair_is_trained_on(tmp_path_factory, documents):
     folder = tmp_path_factory.mktemp("drawn")
     texts = [[f"{number} " + "word " * 9 + "." for number in document] for document in documents]
     (folder / "a.jsonl").write_text("\n".join(json.dumps({"source": t, "target": t}) for t in texts))
-    corpus = prepare_parallel([folder / "a.jsonl"], folder / "corpus", split="2/1/1")
+    corpus = prepare_parallel(
+        [folder / "a.jsonl"], folder / "corpus", split="2/1/1", reading=Reading(allow=["losses"])
+    )
     train, val, test = ({s for r in corpus.records(name) for s in r["source"]} for name in corpus.splits)
     assert not train & (val | test)
     assert train | val | test == {sentence for text in texts for sentence in text}

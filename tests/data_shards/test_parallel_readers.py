@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.documents import FORMATS, detect_format, read_sides
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.pairs import FORMATS, pair_format
+from tests.sources import sides_of
 
 SGML = """<refset setid="toy" srclang="any" trglang="de">
 <DOC sysid="first" sysid="ref" docid="a" origlang=en>
@@ -37,13 +39,13 @@ XML = """<?xml version="1.0" encoding="utf-8"?>
 def read(tmp_path):
     def read(name, text, role="source", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_sides(tmp_path / name, role, **options)
+        return sides_of(tmp_path / name, role, **options)
 
     return read
 
 
 def sentences(side):
-    return [document.sentences for document in side.documents]
+    return [document.sentences for document in side.documents] if side.mark else [side.sentences]
 
 
 def test_sgml_that_is_not_well_formed(read):
@@ -60,7 +62,7 @@ def test_sgml_that_is_not_well_formed(read):
 def test_sgml_gives_the_tokens_that_sacrebleu_finds_in_the_raw_segment(tmp_path_factory, pieces):
     raw, path = "".join(pieces), tmp_path_factory.mktemp("sgml") / "ref.sgm"
     path.write_text(f'<doc docid="a">\n<seg id="1">{raw}</seg>\n</doc>')
-    [[text]] = sentences(read_sides(path, "reference")[0])
+    [[text]] = sentences(sides_of(path, "reference", allow=["escapes"])[0])
     assert Tokenizer13a()(text) == Tokenizer13a()(raw)
 
 
@@ -84,9 +86,8 @@ def test_xml_has_a_side_for_each_hand(read):
         ("a.sgm", SGML[: SGML.index("</doc>")], "cut off"),
         ("a.tsv", "a\tb\nc\td\nc\td\te\n", "line 3, has 3 column"),
         ("a.tsv", "a\tb\nc\n", "line 2, has 1 column"),
-        ("a.tsv", "1\ta\tb\n2\tc\td\n", "ids such as '1'"),
-        ("a.tsv", "doc_id\ttarget\nd\tb\n", "no header"),
-        ("a.jsonl", '{"source": "a"}\n{"text": "b"}', "line 2, has no key 'source'"),
+        ("a.tsv", "doc_id\ttarget\nd\tb\n", "--columns"),
+        ("a.jsonl", '{"source": "a"}\n{"body": "b"}', "line 2: .*found: body"),
     ],
 )
 def test_faults_are_named(read, name, text, message):
@@ -106,7 +107,7 @@ def test_faults_are_named(read, name, text, message):
 )
 def test_marks(read, text, marks, mark, expected):
     [side] = read("a.en", text, marks=marks)
-    assert (side.mark, side.marked, sentences(side), side.language) == (mark, bool(mark), expected, "en")
+    assert (side.mark, sentences(side), side.language) == (mark, expected, "en")
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,7 @@ def test_marks(read, text, marks, mark, expected):
         ("a\tb\tep-00-01-17\t1\nc\td\tep-00-01-17\t2\n\t\t\t\ne\tf\tep-00-01-18\t1\n", [["a", "c"], ["e"]]),
         ("My title\n\nTarget;Doc ID;Source\nb;1;a\nd;1;c\nf;2;e\n", [["a", "c"], ["e"]]),
         ("English\tGerman\na\tb\n", [["a"]]),
+        ("1\tGo on.\tGeh.\n2\tNo.\tNein.\n", [["Go on.", "No."]]),
     ],
 )
 def test_tables(read, text, expected):
@@ -146,15 +148,15 @@ def test_json_keys_by_role(read):
     ("format", "text"),
     [
         ("sgml", SGML),
-        ("xml", XML),
-        ("tsv", "Door\tTür\n\t\nGreen\tGrün\n"),
+        ("xml", XML.partition("\n")[2]),
+        ("table", "Door\tTür\n\t\nGreen\tGrün\n"),
         ("jsonl", '{"source": "Door", "target": "Tür"}\n'),
-        ("lines", "<d>\nTür\n"),
+        ("text", "<d>\nTür\n"),
     ],
 )
 def test_the_way_of_saving_plays_no_part(read, tmp_path, format, text, save):
     assert read("data", text, "reference") == read("data", save(text), "reference")
-    assert detect_format(tmp_path / "data") == format
+    assert pair_format(File(tmp_path / "data")) == format
 
 
 PIECES = [
@@ -181,4 +183,4 @@ def test_any_text_gives_a_result_or_a_clear_error(tmp_path_factory, format, piec
     path = tmp_path_factory.mktemp("any") / "data"
     path.write_text("".join(pieces))
     with suppress(InputError):
-        assert read_sides(path, "source", format=format)
+        assert sides_of(path, "source", format=format)

@@ -1,13 +1,14 @@
 import re
 import textwrap
-from collections import Counter
 
 import pytest
 
-from longloom.data_shards import pool
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.prepare import prepare_books
-from longloom.data_shards.readers.books import read_books
+from longloom.data_shards.prepare import pool
+from longloom.data_shards.prepare.books import prepare_books
+from longloom.data_shards.sources.books import read_passages
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.ledger import Ledger
 
 NOVEL = """The Project Gutenberg eBook of The Ferry
 
@@ -62,12 +63,10 @@ SENTENCES = [
 
 def read(tmp_path, text):
     (tmp_path / "book.txt").write_text(text, encoding="utf-8")
-    dropped, changed = Counter(), Counter()
-    return (
-        [list(book) for book in read_books(tmp_path / "book.txt", None, None, dropped, changed)],
-        dropped,
-        changed,
-    )
+    ledger = Ledger()
+    books = read_passages(File(tmp_path / "book.txt"), "en", ledger)
+    found = [[sentence for passage in book for sentence in passage.sentences()] for book in books]
+    return found, +ledger.dropped, ledger.changed
 
 
 def sentences(book, count):

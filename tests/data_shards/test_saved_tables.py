@@ -2,18 +2,17 @@
 
 import gzip
 import json
-from collections import Counter
 
 import pytest
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.documents import read_sides
-from longloom.data_shards.readers.output_files import Source, read_entries
-from longloom.data_shards.readers.pair_table import PairTable
-from longloom.data_shards.readers.story import Reading
-from longloom.data_shards.readers.story_files import StoryFile, read_stories
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.ledger import Ledger
+from longloom.data_shards.sources.scored_stories import read_entries
+from longloom.data_shards.sources.stories import read_stories
+from tests.sources import sides_of
 
-PAIRS = [("Zoë left.", "Zoë ging."), ("It’s a café.", "Es ist ein Café.")]
+PAIRS = [("José left.", "José ging."), ("It’s a café.", "Es ist ein Café.")]
 
 
 @pytest.fixture(params=["utf-16", "cp1252"])
@@ -26,11 +25,12 @@ def save(request, tmp_path):
 
 
 def stories(path):
-    return [story.text for story in read_stories(StoryFile(path), Reading(), Counter())]
+    return [story.text for story in read_stories(File(path), Ledger())]
 
 
-def source(path):
-    return [document.sentences for side in read_sides(path, "source") for document in side.documents]
+def source(path, **options):
+    [side] = sides_of(path, "source", **options)
+    return [document.sentences for document in side.documents] if side.mark else [side.sentences]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -47,41 +47,41 @@ def test_below_a_pair_codes_are_words_but_names_are_a_header(save):
     assert source(save("a.tsv", "Made by\tAnn", "English\tGerman", "dog\tHund")) == [["dog"]]
 
 
-def test_a_title_above_pairs_without_a_header_is_named(save):
-    with pytest.raises(InputError, match=r"line 1.*a title"):
-        list(PairTable(save("a.tsv", "My pairs", *map("\t".join, PAIRS)), None).rows())
+def test_a_title_above_pairs_without_a_header_is_no_pair(save):
+    assert source(save("a.tsv", "My pairs", *map("\t".join, PAIRS))) == [[left for left, _ in PAIRS]]
 
 
 def test_a_single_column_may_have_unquoted_commas(save):
-    texts = ["Zoë left, at last. She had 1,000 cats.", "He sat; she ran."]
+    texts = ["José left, at last. She had 1,000 cats.", "He sat; she ran."]
     assert stories(save("a.csv", "My data", "Story", texts[0], f'"{texts[1]}"')) == texts
     with pytest.raises(InputError, match="has 2 cells"):
-        stories(save("a.csv", "Story", "id,body", "1,Zoë left."))
+        stories(save("a.csv", "Story", "id,body", "1,José left."))
 
 
-@pytest.mark.parametrize("read", [stories, source, lambda path: read_entries(Source(path))])
+@pytest.mark.parametrize("read", [stories, source, lambda path: read_entries(File(path))])
 def test_json_below_a_title_does_not_pass_for_plain_text(save, read):
-    record = json.dumps({"text": "Zoë left. " * 20, "source": "Go."}, ensure_ascii=False)
+    record = json.dumps({"text": "José left. " * 20, "source": "Go."}, ensure_ascii=False)
     with pytest.raises(InputError, match=r"line 1.*not JSON"):
         read(save("a.txt", "All of our data.", record, record))
 
 
 def test_markup_below_a_title_does_not_pass_for_plain_text(save):
-    assert source(save("a.txt", "Our set", "<doc>", "<seg>Zoë left.</seg>", "</doc>")) == [["Zoë left."]]
-    with pytest.raises(InputError, match="text above its first tag"):
-        source(save("a.txt", "Our set", "<doc><src>", "<seg>Zoë left.</seg>", "</src></doc>"))
+    assert source(save("a.txt", "Our set", "<doc>", "<seg>José left.</seg>", "</doc>")) == [["José left."]]
+    with pytest.raises(InputError, match="above the first tag"):
+        source(save("a.txt", "Our set", "<doc><src>", "<seg>José left.</seg>", "</src></doc>"))
 
 
-@pytest.mark.parametrize(
-    ("declared", "actual", "text"),
-    [
-        ("ISO-8859-2", "iso8859-2", "Dobré ráno, pane řediteli."),
-        ("ISO-8859-2", "utf-8", "Dobré ráno, pane řediteli."),
-        ("ISO-8859-1", "cp1252", "It’s a café."),
-        ("unheard-of", "cp1252", "It’s a café."),
-    ],
-)
-def test_a_declared_code_page_counts_unless_the_file_is_utf8(tmp_path, declared, actual, text):
-    content = f'<?xml version="1.0" encoding="{declared}"?><doc><src><seg>{text}</seg></src></doc>'
-    (path := tmp_path / "a.xml").write_bytes(content.encode(actual))
+@pytest.mark.parametrize("encoding", ["iso8859-2", "cp1250", "utf-16", "utf-8"])
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
+    text = "Dobré ráno, pane řediteli, už jdu."
+    content = f'<?xml version="1.0" encoding="{encoding}"?><doc><src><seg>{text}</seg></src></doc>'
+    (path := tmp_path / "a.xml").write_bytes(content.encode(encoding))
     assert source(path) == [[text]]
+
+
+def test_xml_that_declares_another_encoding_is_refused_until_its_own_is_named(tmp_path):
+    content = '<?xml version="1.0" encoding="utf-8"?><doc><src><seg>It’s a café.</seg></src></doc>'
+    (path := tmp_path / "a.xml").write_bytes(content.encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        source(path)
+    assert source(path, encoding="cp1252") == [["It’s a café."]]

@@ -1,10 +1,12 @@
+import random
+
 import nltk
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards import sentences
-from longloom.data_shards.sentences import split_sentences
+from longloom.data_shards.text import english
+from longloom.data_shards.text.sentences import split_sentences
 
 
 @pytest.mark.parametrize(
@@ -47,8 +49,36 @@ def test_no_text_gives_no_sentences():
 
 def test_no_nltk_data_is_needed(monkeypatch):
     monkeypatch.setattr(nltk.data, "path", [])
-    sentences._punkt.cache_clear()
-    assert split_sentences("It rained. We left.") == ["It rained.", "We left."]
+    english._punkt.cache_clear()
+    assert split_sentences("We met at 5 p.m. He left.") == ["We met at 5 p.m.", "He left."]
+
+
+def test_the_shortcut_proposes_the_stops_that_punkt_does():
+    rng = random.Random(0)
+    words = [
+        "home",
+        "The",
+        "he",
+        "Tom",
+        "Mr",
+        "etc",
+        "p.m",
+        "ex-gov",
+        "J",
+        "a",
+        "5",
+        "1,5",
+        "é",
+        "[MALE]",
+        "",
+    ]
+    marks = ["", "", "", ".", ".", ".", "?", "!", "...", "?!", ",", '."', '".', ".)", "'", "--", ":", ".'"]
+    openings = ["", "", "", "", "", "", '"', "(", ".", "-", "`"]
+    for _ in range(3000):
+        tokens = ["".join(map(rng.choice, (openings, words, marks))) for _ in range(rng.randrange(12))]
+        text = " ".join(filter(None, tokens))
+        spans = list(english._punkt().span_tokenize(text, realign_boundaries=False))
+        assert list(english._proposed_stops(text)) == [stop for _, stop in spans[:-1]], text
 
 
 @given(

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.prepare import prepare_stories
-from longloom.data_shards.readers.story import Reading
+from longloom.data_shards.prepare.stories import prepare_stories
+from longloom.data_shards.sources.reading import Reading
 
 STORIES = [
     ["Zoë opened the café.", "Nobody came, so she read.", '"Why?" she asked.'],
@@ -42,7 +42,11 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         corpus = prepare_stories(
-            [path], tmp_path / "out", test=[path], reading=Reading(**reading), overwrite=True
+            [path],
+            tmp_path / "out",
+            test=[path],
+            reading=Reading(allow=["losses"], **reading),
+            overwrite=True,
         )
         return list(corpus.records("test"))
 
@@ -94,14 +98,14 @@ def test_a_separator_inside_every_story_stays_text(read):
             "a.csv",
             table([["cue", "tale"], *PAIRS]),
             "cue, tale",
-            {"prompt_column": "cue", "story_columns": ["tale"]},
+            {"columns": {"prompt": ["cue"], "story": ["tale"]}},
         ),
-        ("a.csv", table(ROC[1:]), "--story-column", {"story_columns": ["3", "4", "5"]}),
+        ("a.csv", table(ROC[1:]), "--columns", {"columns": {"story": ["3", "4", "5"]}}),
         (
             "a.csv",
             table([["a", "b"], *PAIRS]),
-            "--story-column",
-            {"prompt_column": "1", "story_columns": ["2"]},
+            "--columns",
+            {"columns": {"prompt": ["1"], "story": ["2"]}},
         ),
         ("a.csv", lines(map(" ".join, STORIES)), "--format lines", {"format": "lines"}),
         ("a.txt", "\n".join(map(lines, STORIES)), "--format paragraphs", {"format": "paragraphs"}),
@@ -109,7 +113,7 @@ def test_a_separator_inside_every_story_stays_text(read):
             "a.jsonl",
             lines(json.dumps({"tale": s}) for s in STORIES),
             "line 1.*tale",
-            {"story_columns": ["tale"]},
+            {"columns": {"story": ["tale"]}},
         ),
     ],
     ids=["own names", "no header", "numbers", "not a table", "paragraphs", "own key"],
@@ -133,10 +137,10 @@ def test_a_file_can_be_one_story(read):
         ("a.csv", "prompt,story\nA day.,It rained, so we left.\n", {}, "line 2, has 3 cells"),
         ("a.csv", 'prompt,story\nA day.,Fine.\nA night.,"Never closed.\nB.,C.\n', {}, "line 3.*double quote"),
         ("a.csv", table(ROC[:1]), {}, "holds no stories"),
-        ("a.csv", table(ROC), {"story_columns": ["sentense1"]}, "Did you mean 'sentence1'"),
-        ("a.csv", table(STORIES), {"story_columns": ["9"]}, "no column 9"),
+        ("a.csv", table(ROC), {"columns": {"story": ["sentense1"]}}, "Did you mean 'sentence1'"),
+        ("a.csv", table(STORIES), {"columns": {"story": ["9"]}}, "no column '9'"),
         ("a.jsonl", '{"story": "Fine."}\n{"story": \n', {}, "line 2"),
-        ("a.jsonl", '{"story": 3}\n', {}, "line 1, key 'story'"),
+        ("a.jsonl", '{"story": 3}\n', {}, "line 1, has a story that is neither"),
         ("a.jsonl", '{"story": "\\ud800"}\n', {}, "ud800"),
         ("a.jsonl", "[" * 100_000, {}, "nested too deeply"),
         ("a.txt", "A.|||B.\nC.|||D.\nIt has none.\n", {}, "line 3.*--format lines"),

@@ -5,11 +5,11 @@ import unicodedata
 import pytest
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.prepare import prepare_stories
-from longloom.data_shards.prepare_parallel import prepare_parallel
-from longloom.data_shards.readers.output_files import Source, read_entries
-from longloom.data_shards.readers.prompts import read_prompts
-from longloom.data_shards.readers.translation_input import read_translation_input
+from longloom.data_shards.prepare.parallel import prepare_parallel
+from longloom.data_shards.prepare.stories import prepare_stories
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.scored_stories import read_entries, read_prompts
+from longloom.data_shards.sources.translation_input import read_translation_input
 
 STORY = "Zoë opened the café. Nobody came."
 APART = unicodedata.normalize("NFD", STORY)
@@ -36,12 +36,16 @@ def test_parallel_text_keeps_split_accents_with_a_warning(write, tmp_path, caplo
     corpus = prepare_parallel(files, tmp_path / "corpus", split="1/0/0")
     assert [APART] in [record["target"] for record in corpus.records("train")]
     assert "a.de: 1 segment(s) have accents saved apart" in caplog.text
-    read_translation_input(write("letter.txt", APART))
+    read_translation_input(File(write("letter.txt", APART)))
     assert "letter.txt: 1 segment(s) have accents saved apart" in caplog.text
 
 
 def test_an_empty_row_that_parts_documents_is_pointed_out(write, tmp_path, cli):
-    pairs = write("a.tsv", "source\ttarget", "One.\tEins.", "\t", "Two.\tZwei.")
+    pairs = write("a.csv", "source,target", "One.,Eins.", ",", "Two.,Zwei.")
+    assert "Give --marks empty" in " ".join(cli("prepare", "parallel", pairs, "--dry-run").err.split())
+    pairs = write("a.tsv", "My pairs\t", "\t", "One.\tEins.", "Two.\tZwei.")
+    assert cli("prepare", "parallel", pairs, "--dry-run", "--json").json["parts"]["train"] == {"sentences": 1}
+    pairs = write("a.tsv", "One.\tEins.", "Two.\tZwei.", "\t", "Three.\tDrei.")
     outcome = cli("prepare", "parallel", pairs, "--out", tmp_path / "corpus")
     assert "the first at line 3. They part documents" in " ".join(outcome.err.split())
 
@@ -54,16 +58,16 @@ def test_a_row_of_sums_is_no_story(write, tmp_path):
 
 
 def test_prompts_keep_their_lines(write):
-    prompts = read_prompts(write("a.txt", APART.replace(" ", "\xa0"), " Go. \r", "", ""))
+    prompts = read_prompts(File(write("a.txt", APART.replace(" ", "\xa0"), " Go. \r", "", "")))
     assert prompts == [STORY, "Go."]
     with pytest.raises(InputError, match=r"a\.txt, line 2: the prompt is empty"):
-        read_prompts(write("a.txt", "Go.", "", "Stay."))
+        read_prompts(File(write("a.txt", "Go.", "", "Stay.")))
     with pytest.raises(InputError, match="holds no prompt"):
-        read_prompts(write("a.txt", " "))
+        read_prompts(File(write("a.txt", " ")))
 
 
-@pytest.mark.parametrize("read", [read_prompts, lambda path: read_entries(Source(path))])
+@pytest.mark.parametrize("read", [read_prompts, read_entries])
 def test_a_title_above_aligned_lines_is_kept_and_pointed_out(read, write, caplog):
-    assert len(read(write("a.txt", "A rainy day", "The lost key", "Dogs"))) == 3 and not caplog.text
-    assert len(read(write("a.txt", "My prompts", STORY, STORY))) == 3
+    assert len(read(File(write("a.txt", "A rainy day", "The lost key", "Dogs")))) == 3 and not caplog.text
+    assert len(read(File(write("a.txt", "My prompts", STORY, STORY)))) == 3
     assert "a.txt, line 1: 'My prompts' counts as a" in caplog.text

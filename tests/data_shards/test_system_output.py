@@ -4,15 +4,17 @@ import json
 import pytest
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.system_output import Layout, Source, read_system_output
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.reading import Reading
+from longloom.data_shards.sources.scored_stories import read_system_output
 
 
 @pytest.fixture
 def source(tmp_path):
-    def write(name, *lines, layout=Layout.AUTO):
+    def write(name, *lines, layout=None):
         text = "".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines)
         (tmp_path / name).write_text(text, encoding="utf-8")
-        return Source(tmp_path / name, layout)
+        return File(tmp_path / name, Reading(layout))
 
     return write
 
@@ -40,7 +42,7 @@ def test_an_empty_line_keeps_its_place(source):
 @pytest.mark.parametrize("name", ["out.txt", "out.txt.gz"])
 def test_files_read_the_same_however_they_were_saved(tmp_path, content, name):
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    texts = read_system_output(Source(tmp_path / name)).texts
+    texts = read_system_output(File(tmp_path / name)).texts
     assert [text.split() for text in texts] == [["café", "one"], ["two"]]
 
 
@@ -57,10 +59,10 @@ def test_text_that_resembles_another_layout_stays_text(source, first):
 
 def test_the_layout_settles_what_is_ambiguous(source):
     lines = ["a|||b", "c", "d|||e"]
-    for layout in (Layout.AUTO, Layout.PROMPTED):
-        with pytest.raises(InputError, match=r"line 2: no '\|\|\|'.*--format lines"):
+    for layout in (None, "prompted"):
+        with pytest.raises(InputError, match=r"line 2, has no '\|\|\|'.*--format lines"):
             read_system_output(source("out", *lines, layout=layout))
-    assert read_system_output(source("out", *lines, layout=Layout.LINES)).texts == lines
+    assert read_system_output(source("out", *lines, layout="lines")).texts == lines
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.txt"])
@@ -82,14 +84,13 @@ def test_json_lines(source, name):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ('{"text": "cut', "line 2, column 10: not JSON"),
-        (["b"], "line 2: not a JSON object"),
-        ({"story": "b"}, r"line 2: no value for 'text' or 'sentences'; the keys are \['story'\]"),
-        ({"text": None}, "line 2: no value"),
-        ({"text": 5}, "line 2: 'text' is 5"),
-        ({"text": "\ud83d"}, "line 2: 'text' holds half of a character"),
-        ({"sentences": "b"}, "line 2: 'sentences' .* list of strings"),
-        ({"text": "b", "reference": ["c"]}, "line 2: 'reference' .* 'references'"),
+        ('{"text": "cut', "line 2, is not JSON"),
+        ({"body": "b"}, r"line 2: .*found: body.*--columns"),
+        ({"story": "b", "completion": "c"}, "line 2: it is not clear which"),
+        ({"text": None}, "line 2, has no value"),
+        ({"text": 5}, "line 2, has a story that is neither text"),
+        ({"text": "\ud83d"}, r"line 2, holds \\ud83d"),
+        ('{"text": "b", "text": "c"}', "line 2, has the key 'text' twice"),
         ({"text": "b", "reference": "c"}, "line 1: no 'reference', though line 2"),
         ({"text": "b", "prompt": "c"}, "line 1: no 'prompt', though line 2"),
     ],
@@ -100,18 +101,21 @@ def test_a_bad_record_is_named(source, second, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "lines", "message"),
+    ("name", "lines"),
     [
-        ("out.txt", [], "is empty"),
-        ("out.csv", ["prompt,text", "a,b"], "like a table"),
-        ("out.txt", ["[", ' {"text": "a"}', "]"], "one whole JSON object on each line"),
-        ("out.txt", ['["a", "b"]'], "one whole JSON object on each line"),
-        ("out.txt", ["{", ' "text": "a"', "}"], "one whole JSON object on each line"),
+        ("out.csv", ["prompt,text", "p,a"]),
+        ("out.txt", ["[", ' {"text": "a"}', "]"]),
+        ("out.txt", ['["a"]']),
+        ("out.txt", ["{", ' "text": "a"', "}"]),
     ],
 )
-def test_other_kinds_of_file_are_not_scored_as_text(source, name, lines, message):
-    with pytest.raises(InputError, match=message):
-        read_system_output(source(name, *lines))
+def test_other_kinds_of_file_are_not_scored_as_lines(source, name, lines):
+    assert read_system_output(source(name, *lines)).texts == ["a"]
+
+
+def test_an_empty_file_is_refused(source):
+    with pytest.raises(InputError, match="is empty"):
+        read_system_output(source("out.txt"))
 
 
 def test_reference_files_replace_the_records_own(source):

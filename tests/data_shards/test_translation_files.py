@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.documents import read_sides
-from longloom.data_shards.readers.scored_translations import TranslationFile, read_scored_translations
-from longloom.data_shards.readers.translation_input import read_prose, read_translation_input
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.reading import Reading
+from longloom.data_shards.sources.scored_translations import SystemFile, read_scored_translations
+from longloom.data_shards.sources.translation_input import read_prose, read_translation_input
 from longloom.data_shards.translation_output import OUTPUT_FORMATS, format_translation
+from tests.sources import sides_of
 
 PARAGRAPHS = [
     [
@@ -35,7 +37,7 @@ SGML = """<srcset setid="news" srclang="en">
 def read(tmp_path):
     def run(text, **options):
         (tmp_path / "source").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_translation_input(tmp_path / "source", **options)
+        return read_translation_input(File(tmp_path / "source", Reading(**options)))
 
     return run
 
@@ -108,7 +110,7 @@ def test_wmts_formats_keep_ids_and_paragraphs(read, tmp_path):
         [("7", "THREE."), ("8", "FOUR.")],
     ]
     (tmp_path / "out").write_text(shout(source, "sgml"))
-    (document,) = read_sides(tmp_path / "out", "system")[0].documents
+    (document,) = sides_of(tmp_path / "out", "system")[0].documents
     assert (document.id, document.segment_ids, document.paragraphs) == ("x&y", ["4", "7", "8"], [1, 2])
 
 
@@ -123,8 +125,10 @@ def test_every_output_reads_back(tmp_path_factory, output_format, text, first, s
     source, out = (tmp_path_factory.getbasetemp() / name for name in ("read-back-source", "read-back"))
     source.write_text(text)
     translations = [[first, second], [third]]
-    out.write_bytes(format_translation(read_translation_input(source), translations, output_format).encode())
-    scored = read_scored_translations([TranslationFile(out)], [TranslationFile(source)])
+    out.write_bytes(
+        format_translation(read_translation_input(File(source)), translations, output_format).encode()
+    )
+    scored = read_scored_translations([SystemFile(File(out, Reading(allow=["escapes"])))], [File(source)])
     assert scored.systems == [translations]
 
 

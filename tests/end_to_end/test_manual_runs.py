@@ -11,6 +11,7 @@ import pytest
 
 from longloom import configs
 from longloom.launch.cli import main
+from tests.data_shards.test_formats import save
 from tests.manual import PAGES, commands_of, programs_of
 from tests.samples import toy_documents
 
@@ -54,6 +55,8 @@ def write_stories():
         write(f"{stem}source", [row[0] for row in own])
         write(f"{stem}target", [" ".join(row[1:]) for row in own])
     write("stories.txt", [" ".join(row[2:]) for row in rows[:20]])
+    write("geschichten.txt", [f"Am {day}. Mai zog Lena um. Es regnete." for day in range(1, 21)])
+    save(Path("tales.xlsx"), {"cue": [row[0] for row in rows], "tale": [" ".join(row[1:]) for row in rows]})
     write("prompts.txt", [row[0] for row in rows[:3]])
     write("story.txt", [" ".join(rows[0])])
     write("male.txt", ["Tom", "Omar"])

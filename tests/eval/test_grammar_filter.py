@@ -1,7 +1,6 @@
 import json
 import random
 import shutil
-from collections import Counter
 
 import pytest
 import torch
@@ -10,7 +9,9 @@ from sklearn.metrics import matthews_corrcoef
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.readers.acceptability import read_judgements
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.labelled import read_judgements
+from longloom.data_shards.sources.ledger import Ledger
 from longloom.eval.probes.grammar import load_filter
 from longloom.eval.probes.repetition import load_step
 from longloom.trainer.models.bart_files import find_backbone
@@ -35,7 +36,7 @@ def silent(done):
 )
 def test_labelled_sentences_are_read_however_they_are_saved(tmp_path, text):
     (file := tmp_path / "data.tsv").write_text(text, encoding="utf-16", newline="")
-    assert list(read_judgements(file, None, Counter())) == [
+    assert list(read_judgements(File(file), Ledger())) == [
         ('He said "go", I think.', True),
         ("Go he.", False),
     ]
@@ -43,12 +44,12 @@ def test_labelled_sentences_are_read_however_they_are_saved(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a\t1\t\tGo.\na\t2\t\tGo.\n", "line 2, has the label '2'"), ("Go.\nStop.\n", "neither a header")],
+    [("a\t1\t\tGo.\na\t2\t\tGo.\n", "line 2, has the label '2'"), ("Go.\nStop.\n", "Add a header")],
 )
 def test_other_files_are_refused(tmp_path, text, message):
     (file := tmp_path / "data.tsv").write_text(text)
     with pytest.raises(InputError, match=message):
-        list(read_judgements(file, None, Counter()))
+        list(read_judgements(File(file), Ledger()))
 
 
 def toy_corpus(cli, folder):

@@ -9,10 +9,10 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import longloom
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.locations import copy_file
 from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.findings import Findings
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.judged import judge_texts

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.data_shards.errors import InputError
-from longloom.data_shards.sentences import SPLITTER
 from longloom.data_shards.teacher import DEFAULT_TEACHER, teacher_identity
+from longloom.data_shards.text.english import SPLITTER
 from longloom.eval.scoring import check_metrics, score_texts
 
 LEXICAL = ["b-1", "b-2", "lr-2", "d-4"]
@@ -87,3 +87,11 @@ def test_signatures_hold_what_changes_a_score():
 def test_references_and_prompts_must_fit_the_texts(options, message):
     with pytest.raises(InputError, match=message):
         score_texts(["a", "b"], ["b-1"], **options)
+
+
+def test_a_score_next_to_zero_has_the_interval_of_zero():
+    texts, references = ["We went, and fell.", "We sat."], [["We left."], ["We did."]]
+    scores = score_texts(texts, ["b-2"], references=references)
+    assert scores.metrics["b-2"] == pytest.approx(0)
+    # For no success in n tries, Wilson gives t² / (n + t²). With one degree of freedom, t is 12.706.
+    assert scores.intervals["b-2"] == pytest.approx([0, 12.706**2 / (2 + 12.706**2)], abs=1e-4)

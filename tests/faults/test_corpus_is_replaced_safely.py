@@ -112,7 +112,7 @@ def test_a_job_that_starts_while_the_new_corpus_is_built_is_seen(prepare, out, q
 
     from longloom.data_shards.corpus_readers import reading
     from longloom.data_shards.errors import InputError
-    from longloom.data_shards.prepare import prepare_stories
+    from longloom.data_shards.prepare.stories import prepare_stories
 
     assert prepare(out).code == 0
     before = Corpus(out).fingerprint
@@ -165,7 +165,7 @@ def test_a_file_system_without_locks_is_guarded_by_leases(prepare, tmp_path, qui
 
 def test_train_keeps_its_corpus_from_being_replaced(cli, prepare, tmp_path, monkeypatch):
     from longloom.data_shards.errors import InputError, RunError
-    from longloom.data_shards.prepare import prepare_stories
+    from longloom.data_shards.prepare.stories import prepare_stories
 
     out, refusals = tmp_path / "c", []
     assert prepare(out, "--split=8/1/1").code == 0
@@ -200,7 +200,7 @@ def test_a_run_goes_on_when_its_replaced_corpus_is_prepared_again(prepare, tmp_p
 
 def test_evaluate_keeps_its_corpus_from_being_replaced(cli, prepare, exported, tmp_path, monkeypatch):
     from longloom.data_shards.errors import InputError
-    from longloom.data_shards.prepare import prepare_stories
+    from longloom.data_shards.prepare.stories import prepare_stories
     from longloom.launch import evaluating
 
     out, evaluate_here, refusals = tmp_path / "c", evaluating.evaluate_here, []

@@ -7,9 +7,9 @@ import pytest
 from tokenizers import Tokenizer
 
 import longloom
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.pieces import Pieces
 from longloom.data_shards.stream import Draw, Entry
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.judges import load_judge
 from longloom.trainer.models.backbone import open_backbone
 from longloom.trainer.models.bart_files import find_backbone

@@ -2,10 +2,16 @@
 
 import json
 import random
+from collections import Counter
+from contextlib import closing
 
 import pytest
 
+from longloom.data_shards import buckets, near_copies
 from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.gram_arrays import quick_digests
+from longloom.data_shards.grams import Text, gram_digests, words
+from longloom.data_shards.near_copies import NearCopySearch
 
 WORDS = [a + b + c for a in "bdfgklmnprt" for b in ("a", "e", "o", "u") for c in ("ble", "rk", "mp", "sh")]
 
@@ -64,7 +70,8 @@ def test_the_search_agrees_with_brute_force(cli, tmp_path, seed):
     train += [story[:3] + sentences(chance, chance.randint(1, 30)) for story in test]
     files = save(tmp_path / "a.jsonl", train), save(tmp_path / "b.jsonl", test)
     out = tmp_path / "c"
-    assert cli("prepare", "stories", files[0], "--test", files[1], "--split=1/0/0", "--out", out).code == 0
+    options = ["--split=1/0/0", "--allow=losses", "--out", out]
+    assert cli("prepare", "stories", files[0], "--test", files[1], *options).code == 0
     kept = [story for story in train if not any(is_near_copy(story, other) for other in test)]
     assert 20 < len(kept) < len(train) - 20
     assert sorted(stored(out, "train")) == sorted(kept)
@@ -107,23 +114,108 @@ def test_a_shared_prompt_or_stock_phrase_is_no_leak(cli, tmp_path):
         assert found["splits"]["train"] == 0.8 * count
 
 
-def test_stock_phrases_leave_the_work_linear(tmp_path):
-    from longloom.data_shards.grams import Text
-    from longloom.data_shards.near_copies import NearCopySearch
+def found_pairs(training, held_out):
+    with closing(NearCopySearch()) as search:
+        search.add_held_out(enumerate(held_out))
+        search.add_training(enumerate(training))
+        return list(search.pairs())
 
-    def instructions(count):
-        chance, search, steps = random.Random(0), NearCopySearch(), []
+
+def pairs_by_sets(training, held_out, stock_texts):
+    """The manual's whole rule, on sets of words."""
+
+    def sixes(text, end=None):
+        whole = [b"name" if word in (b"tom", b"mary") else word for word in b" ".join(text).split()]
+        runs = [tuple(whole[start : start + 6]) for start in range(len(whole))]
+        return {run for run in runs[:end] if len(run) == 6 and b"|" not in run}
+
+    ours = dict(enumerate(map(sixes, training)))
+    theirs = {
+        number: (sixes(text), sixes(text, len(text.prompt.split()))) for number, text in enumerate(held_out)
+    }
+    theirs = {
+        number: (every, prompt) for number, (every, prompt) in theirs.items() if len(every - prompt) >= 10
+    }
+    stock = set()
+    for side in (ours.values(), [every for every, _ in theirs.values()]):
+        counts = Counter(gram for text in side for gram in text)
+        stock |= {gram for gram, count in counts.items() if count > stock_texts}
+    pairs = []
+    for first, own in ours.items():
+        for second, (every, prompt) in theirs.items():
+            shared = (own & every) - stock
+            if len(shared - prompt) >= 10 and len(shared) > 0.4 * min(len(own), len(every)):
+                pairs.append((first, second))
+    return pairs
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_follows_the_rule_across_batches_and_buckets(monkeypatch, seed):
+    monkeypatch.setattr(near_copies, "STOCK_PHRASE_TEXTS", 8)
+    monkeypatch.setattr(near_copies, "_BYTES_TOGETHER", [1, 2000, 10**6][seed % 3])
+    monkeypatch.setattr(buckets, "_ROWS_IN_MEMORY", 1000)
+    monkeypatch.setattr(buckets, "_BUCKETS", [7, 300][seed % 2])
+    chance = random.Random(seed)
+    phrases = [sentences(chance, 1, words=chance.randint(1, 25))[0] for _ in range(70)]
+
+    def text():
+        first, second = (chance.choices(phrases, k=chance.randrange(most)) for most in (2, 4))
+        second = [each.replace("b", chance.choice([" Tom, ", " [MALE] ", "--Mary "])) for each in second]
+        second = [each.replace("f", "é中") for each in second]
+        if chance.random() < 0.3:
+            return Text.of_pair(" ".join(first), " ".join(second))
+        return Text.of_story({"prompt": " ".join(first), "sentences": second})
+
+    training, held_out = ([text() for _ in range(count)] for count in (250, 200))
+    expected = pairs_by_sets(training, held_out, 8)
+    assert 20 < len(expected) < len(pairs_by_sets(training, held_out, 1000))
+    assert found_pairs(training, held_out) == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 6])
+def test_texts_with_hardly_any_words_have_no_near_copies(count):
+    short, long = (Text.of_story({"prompt": "", "sentences": WORDS[:end]}) for end in (count, None))
+    for training, held_out in (
+        ([short], [short]),
+        ([short], [long]),
+        ([long], [short]),
+        ([], [long]),
+        ([long], []),
+    ):
+        assert not found_pairs(training, held_out)
+
+
+def test_stock_phrases_leave_the_work_linear():
+    def scratch_pages(count):
+        chance = random.Random(0)
         stock = sentences(chance, 2)
         texts = [
             Text.of_story({"prompt": "", "sentences": stock + sentences(chance, 2)}) for _ in range(count)
         ]
-        search._db.set_progress_handler(lambda: steps.append(1), 100)
-        search.add_held_out(enumerate(texts[::2]))
-        search.add_training(enumerate(texts[1::2]))
-        assert not list(search.pairs())
-        return len(steps)
+        with closing(NearCopySearch()) as search:
+            search.add_held_out(enumerate(texts[::2]))
+            search.add_training(enumerate(texts[1::2]))
+            assert not list(search.pairs())
+            return search._db.execute("PRAGMA page_count").fetchone()[0]
 
-    assert instructions(2000) < 20 * instructions(200)  # Pairing all texts would take 100 times as many.
+    assert scratch_pages(2000) < 10 * scratch_pages(200)  # Pairing all texts would take 100 times as much.
+
+
+def test_the_quick_digests_tell_apart_the_same_grams_as_the_stored_ones():
+    chance = random.Random(0)
+    vocabulary = ["a", "aa", "ab", "ba", "a\0", "\0", "é", "name", "tom", "x" * 40 + "ab", "x" * 40 + "ba"]
+    run = [word for _ in range(300) for word in ["a"] * 4 + chance.choices(vocabulary, k=3)]
+    spaced = "".join(" " * chance.randint(1, 3) + word for word in run)
+    quick, stored = quick_digests(spaced.encode()).tolist(), list(gram_digests(run))
+    assert len(set(quick)) == len(set(stored)) == len(set(zip(quick, stored, strict=True))) < len(quick)
+
+
+def test_ascii_text_has_the_words_that_it_has_beside_other_letters():
+    chance = random.Random(0)
+    pieces = [*map(chr, range(128)), *["ab", " ", " n't", "[MALE]"] * 10]
+    for _ in range(2000):
+        text = "".join(chance.choices(pieces, k=12))
+        assert [*words(text), "é"] == words(f"{text} é")
 
 
 def test_a_pair_that_differs_in_a_word_is_cut_out_of_training(cli, tmp_path):

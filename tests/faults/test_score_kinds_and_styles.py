@@ -11,7 +11,7 @@ import sacrebleu
 from nltk.translate.bleu_score import corpus_bleu
 from scipy import stats
 
-from longloom.data_shards.conventions import Conventions
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.request import evaluate_here
 from longloom.eval.scoring import score_texts
 from longloom.eval.stories import StoryRequest
@@ -218,6 +218,7 @@ def test_whole_documents_beside_a_baseline_are_not_taken_for_stories(cli):
 
 def test_a_prompt_before_a_tab_is_not_scored_as_text(cli):
     Path("out.txt").write_text("".join(f"It began.\t{story}\n" for story in PROSE))
-    refused = cli("score", "out.txt", "--metrics=d-1")
-    assert refused.code == 2 and "--format lines" in refused.err
-    assert cli("score", "out.txt", "--metrics=d-1", "--format=lines").code == 0
+    Path("alone.txt").write_text("".join(f"{story}\n" for story in PROSE))
+    found, alone = (cli("score", name, "--metrics=d-1", "--json").json for name in ("out.txt", "alone.txt"))
+    assert found["metrics"] == alone["metrics"]
+    assert cli("score", "out.txt", "--metrics=d-1", "--format=lines", "--json").json != found

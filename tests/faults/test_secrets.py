@@ -100,7 +100,7 @@ def test_a_run_from_a_server_with_a_login_keeps_no_secret(corpus, tmp_path):
 
 
 def test_an_address_is_refused_where_only_a_path_will_do(cli, address):
-    outcome = cli("score", address)
+    outcome = cli("prepare", "stories", "a.txt", "--male-names", address, "--dry-run")
     assert outcome.code == 2 and "/a.txt is an address" in outcome.err
 
 

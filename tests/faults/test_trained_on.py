@@ -10,9 +10,9 @@ from zlib import crc32
 
 import pytest
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.kinds import request_of_run
 from longloom.launch.actors import Actors
 from longloom.trainer.plan import Run

@@ -59,11 +59,11 @@ def test_the_trace_stays_off_standard_output(cli, model, source):
 
 @pytest.mark.parametrize("to", ["sgml", "xml", "jsonl"])
 def test_every_format_holds_the_same_translation(cli, model, source, tmp_path, to):
-    from longloom.data_shards.readers.documents import read_sides
+    from tests.sources import sides_of
 
     out = tmp_path / f"out.{to}"
     found = cli("translate", model, source, f"--to={to}", "--out", out, "--json").json
-    (side,) = read_sides(out, "system")
+    (side,) = sides_of(out, "system")
     assert [document.sentences for document in side.documents] == found["documents"]
     assert [document.id for document in side.documents] == ["a", "b"]
 
@@ -137,11 +137,12 @@ def test_without_validation_data_the_penalty_is_the_recipes(tmp_path, caplog):
 
 
 def test_tabs_in_a_text_file_lose_nothing(tmp_path):
-    from longloom.data_shards.readers.translation_input import read_translation_input
+    from longloom.data_shards.sources.files import File
+    from longloom.data_shards.sources.translation_input import read_translation_input
 
-    for name, expected in (("steps.txt", "1. Open the lid. 2. Pour."), ("steps.tsv", "1. 2.")):
+    for name, expected in (("steps.txt", "1. Open the lid. 2. Pour."), ("steps.tsv", "Open the lid. Pour.")):
         (tmp_path / name).write_text("1.\tOpen the lid.\n2.\tPour.\n")
-        (sentences,) = read_translation_input(tmp_path / name).documents
+        (sentences,) = read_translation_input(File(tmp_path / name)).documents
         assert " ".join(sentences).split() == expected.split()
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import longloom
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
+from longloom.data_shards.text.conventions import Conventions
 from longloom.trainer.decoding import storyteller
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded
 from longloom.trainer.decoding.nucleus import sample_nucleus

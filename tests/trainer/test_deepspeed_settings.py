@@ -168,7 +168,7 @@ def test_a_faulty_file_is_explained(read, text, message):
 
 
 def test_a_missing_file_a_folder_and_an_empty_name_are_explained(tmp_path):
-    for name, message in ((tmp_path / "none.json", "Cannot read .*none.json"), (tmp_path, "Cannot read")):
+    for name, message in ((tmp_path / "none.json", "none.json does not exist"), (tmp_path, "is a folder")):
         with pytest.raises(InputError, match=message):
             read_settings(Recipe(deepspeed=str(name)))
     with pytest.raises(InputError, match="deepspeed is empty"):

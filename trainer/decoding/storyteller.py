@@ -10,10 +10,12 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from longloom.data_shards.accents import join_accents
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.locations import Location
 from longloom.data_shards.order import Purpose, random_stream
+from longloom.data_shards.text.accents import join_accents
+from longloom.data_shards.text.languages import ENGLISH
+from longloom.data_shards.text.sentences import join_sentences
 from longloom.trainer.decoding.stories import sample_stories
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.models.card import StoryCard, find_model
@@ -36,10 +38,11 @@ class Written:
     """False if the story was stopped at the token limit."""
     prompt_cut: bool
     """Whether the prompt was too long for the model, which then read its end."""
+    language: str = ENGLISH
 
     @property
     def text(self) -> str:
-        return " ".join(self.sentences)
+        return join_sentences(self.sentences, self.language)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +59,8 @@ class Storyteller:
         place = choose_device("cpu" if in_int8 and device == "auto" else device)
         card, precision = StoryCard.read(folder), INT8 if in_int8 else choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()
-        teller = cls(model, StoryLayout(Vocabulary.read(folder), card.max_tokens), card, place, precision)
+        layout = StoryLayout(Vocabulary.read(folder), card.max_tokens, card.conventions.language)
+        teller = cls(model, layout, card, place, precision)
         if card.task == PLAN_AND_WRITE:
             from longloom.trainer.decoding.planning import with_planner  # It builds on this module.
 
@@ -150,7 +154,7 @@ class Storyteller:
         with self.inference():
             stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms, batch, report)
         return [
-            Written(self.layout.sentences(story), story[-1] == end, cut)
+            Written(self.layout.sentences(story), story[-1] == end, cut, self.layout.language)
             for story, (_, cut) in zip(stories, read, strict=True)
         ]
 

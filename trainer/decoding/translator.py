@@ -81,11 +81,12 @@ class Translator:
         For the options, see `translate_documents`.
         """
         if isinstance(text, str):
-            from longloom.data_shards.readers.translation_input import read_prose
+            from longloom.data_shards.sources.translation_input import read_prose
             from longloom.data_shards.translation_output import format_translation
 
-            prose = read_prose(text)
-            return format_translation(prose, self.translate(prose.documents, **options)).removesuffix("\n")
+            prose = read_prose(text, [*self.card.languages, ""][0])
+            translations = self.translate(prose.documents, **options)
+            return format_translation(prose, translations, languages=self.card.languages).removesuffix("\n")
         if text and all(isinstance(item, str) for item in text):
             return self.translate([[str(item) for item in text]], **options)[0]
         return [document.sentences for document in self.translate_documents(text, **options)]

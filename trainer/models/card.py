@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.identity import folder_identity, shareable_name
 from longloom.data_shards.locations import Location, is_writable, locate
 from longloom.data_shards.node_cache import local_folder
 from longloom.data_shards.stored import Format
+from longloom.data_shards.text.conventions import Conventions
 from longloom.trainer.checkpoint import OPTIMIZER
 from longloom.trainer.recipe import (
     BIG_BIRD,

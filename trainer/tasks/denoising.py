@@ -35,7 +35,7 @@ class DenoisingTask(BaselineTask):
         """Sentences that the target has no room for stay out, and so does the end of a first one."""
         window, encode = _window(draw), self.layout.vocabulary.encode
         story = self.layout.story("", window)
-        permuted = " ".join(window[pick] for pick in draw.random.permutation(len(story.sen)))
+        permuted = self.layout.text([window[pick] for pick in draw.random.permutation(len(story.sen))])
         start, end = story.source
         room = self.layout.max_tokens - 2
         tokens = encode(start_of(permuted, room, encode))[:room]

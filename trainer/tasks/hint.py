@@ -72,7 +72,7 @@ class HintTask:
             )
         self._heads = read_heads(trained, self._shape) if trained else None
         check_window(recipe, self._shape.max_position_embeddings)
-        self.layout = StoryLayout(vocabulary, recipe.max_tokens)
+        self.layout = StoryLayout(vocabulary, recipe.max_tokens, corpus.conventions.language)
 
     @staticmethod
     def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from tokenizers import Encoding, Tokenizer
 
-from longloom.data_shards.conventions import Conventions
 from longloom.data_shards.corpus import Record
 from longloom.data_shards.stream import Draw
 from longloom.data_shards.substitutions import reordered, substituted
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.sentences import join_sentences
 from longloom.trainer.models.judge import HUMAN, NO_LABEL, PERTURBED, JudgeBatch, padded
 from longloom.trainer.models.windowing import end_of, leading_sentences, start_of
 from longloom.trainer.tasks.coverage import Coverage
@@ -47,7 +48,7 @@ class JudgeLayout:
         window, and only then the text its end.
         """
         prompt, text = self.within_reach(prompt, text)
-        encoding = self._encode(f"{prompt} {text}")
+        encoding = self._encode(self._joined([prompt, text]))
         excess, dropped = len(encoding) - self._room, 0
         if excess > 0:
             dropped = min(excess, max(0, len(self._ids(prompt)) - self._room // 2))
@@ -64,11 +65,14 @@ class JudgeLayout:
         prose = self._conventions.undo(" ".join(styled.split()), {})
         return self._tokenizer.encode(prose, add_special_tokens=False)
 
+    def _joined(self, sentences: Sequence[str]) -> str:
+        return join_sentences(sentences, self._conventions.language)
+
     def _ids(self, styled: str) -> list[int]:
         return self._encode(styled).ids
 
     def coverage(self, record: Record) -> Coverage:
-        prompt, text = record["prompt"], " ".join(record["sentences"])
+        prompt, text = record["prompt"], self._joined(record["sentences"])
         reading, characters = self.read(prompt, text), len(prompt) + len(text)
         # Decoding need not give back the very same characters.
         cut = max(1, characters - len(self._tokenizer.decode(reading.tokens))) if reading.truncated else 0
@@ -82,12 +86,11 @@ class JudgeLayout:
             negative = reordered(sentences, draw.random)
         else:
             other = draw.neighbour.record["sentences"] if draw.neighbour else []
-            negative = substituted(
-                prompt, sentences, leading_sentences(other, self._room, self._ids), draw.random
-            )
+            other = leading_sentences(other, self._room, self._ids)
+            negative = substituted(prompt, sentences, other, draw.random, self._conventions.language)
         if negative is None:
             return None
-        human, changed = (self.read(prompt, " ".join(text)) for text in (sentences, negative.sentences))
+        human, changed = (self.read(prompt, self._joined(text)) for text in (sentences, negative.sentences))
         return None if human.tokens == changed.tokens else Pair(human, changed, negative.kind)
 
     def collate(self, pairs: Sequence[Pair], unpaired: int, pad: int) -> JudgeBatch:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from longloom.data_shards.corpus import Corpus, Record
+from longloom.data_shards.errors import InputError
 from longloom.data_shards.keywords import keywords
 from longloom.data_shards.stream import Draw
+from longloom.data_shards.text.languages import is_english, language_name
 from longloom.trainer.models.baselines import PlanAndWriteBatch, PlanAndWriteModel
 from longloom.trainer.models.extra_weights import PLANNER
 from longloom.trainer.models.hint import HintBatch, HintModel
@@ -22,6 +24,11 @@ class PlanAndWriteTask(BaselineTask):
     extra_weights = (PLANNER,)
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        if not is_english(corpus.conventions.language):
+            raise InputError(
+                f"The task {recipe.task} finds its keywords by English stop words, and {corpus.path} is in "
+                f"{language_name(corpus.conventions.language)}. Choose another baseline."
+            )
         super().__init__(recipe, corpus, checkpoint)
         self.terms |= {"loss_plan": 1.0}
 

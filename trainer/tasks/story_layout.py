@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from longloom.data_shards.keywords import with_plan
+from longloom.data_shards.text.languages import ENGLISH, is_english
+from longloom.data_shards.text.sentences import join_sentences, spaces_sentences
 from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.models.windowing import end_of, start_of
 from longloom.trainer.tasks.coverage import Coverage
@@ -34,6 +36,7 @@ class Story:
 class StoryLayout:
     vocabulary: Vocabulary
     max_tokens: int
+    language: str = ENGLISH
 
     @property
     def sen(self) -> int:
@@ -82,8 +85,9 @@ class StoryLayout:
         tokens, sen, truncated = self.opening, list[int](), prompt_cut
         frame, encode = self.vocabulary.frame, self.vocabulary.encode
         limit = self.target_limit(source, self.max_tokens)
+        between = frame.space if spaces_sentences(self.language) else ""
         for sentence in sentences:
-            space = frame.space if sen or frame.decoder_only else ""
+            space = between if sen or frame.decoder_only else ""
             room = limit - len(tokens) - 2
             words = encode(start_of(space + sentence, room, encode))
             truncated |= len(words) > room
@@ -104,9 +108,15 @@ class StoryLayout:
         unserved = {"loss_order": _ORDER_NEEDS} if len(story.sen) < 2 else {}
         return Coverage(characters, cut, story.prompt_cut, unserved)
 
+    def text(self, sentences: Sequence[str]) -> str:
+        return join_sentences(sentences, self.language)
+
     def sentences(self, tokens: Sequence[int]) -> list[str]:
         """What the decoder wrote, cut at its markers and free of them."""
         ends = [i for i, token in enumerate(tokens) if token == self.sen]
         spans = zip([0, *ends], [*ends, len(tokens)], strict=True)
-        texts = (" ".join(self.vocabulary.decode(tokens[start:end]).split()) for start, end in spans)
+        texts = [" ".join(self.vocabulary.decode(tokens[start:end]).split()) for start, end in spans]
+        if not is_english(self.language):
+            # The limit on tokens may fall between the bytes of a character.
+            texts[-1] = texts[-1].removesuffix("\N{REPLACEMENT CHARACTER}").rstrip()
         return [text for text in texts if text]

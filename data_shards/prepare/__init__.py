@@ -1,0 +1,1 @@
+"""From the records of a user's files to a corpus."""

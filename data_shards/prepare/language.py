@@ -1,0 +1,73 @@
+"""The language of a corpus of stories or books."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import (
+    ENGLISH,
+    agree,
+    detect_language,
+    is_english,
+    language_name,
+    parse_language,
+)
+
+log = logging.getLogger(__name__)
+
+Input = TypeVar("Input")
+
+_SAMPLED_FILES = 20
+_FEWEST_CHARACTERS = 2000  # In less, one language can be taken for its neighbour.
+
+
+def in_language(
+    style: Conventions | None,
+    given: str | None,
+    inputs: Sequence[tuple[File, Input]],
+    first_texts: Callable[[Input], Iterable[str]],
+) -> Conventions:
+    """The style with its language: the one given, or that of the files' names, or that of their text."""
+    style = style or Conventions()
+    if given is not None:
+        style = replace(style, language=parse_language(given))
+    elif is_english(style.language):
+        spread = inputs[:: max(1, len(inputs) // _SAMPLED_FILES)]
+        style = replace(style, language=_found({file: list(first_texts(each)) for file, each in spread}))
+    style.check()
+    return style
+
+
+def _found(samples: dict[File, list[str]]) -> str:
+    stated: dict[File, str] = {}
+    for file, texts in samples.items():
+        detected = detect_language(texts)
+        # Many a suffix is a language's code by chance.
+        if file.language and detected != ENGLISH:
+            stated[file] = file.language
+            if not agree(detected, file.language):
+                log.warning(f"{file} reads like {language_name(detected)}, unlike its name. See --language.")
+        elif detected and sum(map(len, texts)) >= _FEWEST_CHARACTERS:
+            stated[file] = detected
+    if not stated:
+        language = detect_language(text for texts in samples.values() for text in texts)
+        reason = "by the text" if language else "as the text is too short or too mixed to tell"
+        log.info(
+            f"The language is taken to be {language_name(language or ENGLISH)}, {reason}. See --language."
+        )
+        return language or ENGLISH
+    (first, language), *others = stated.items()
+    for file, other in others:
+        if not agree(language, other):
+            raise InputError(
+                f"{first} seems to be in {language_name(language)}, and {file} in {language_name(other)}. A "
+                "corpus has one language, by which its sentences are split. Prepare each alone, or give "
+                "--language."
+            )
+    reason = f"the name of {first}" if language == first.language else "the text"
+    log.info(f"The language is {language_name(language)}, by {reason}. --language names another.")
+    return language

@@ -1,0 +1,9 @@
+"""The one way in for a user's data: bytes, then lines or rows, then records, then checks.
+
+Bytes         files and folders, under the options in reading
+Rows          formats and rows, with the parsers delimited, json_values, binary_tables, xml and sgml
+Records       columns finds their parts; stories, books and labelled make them
+Translations  marks, pairs, sides, alignment and parallel
+Checks        ledger, residue and lengths
+For commands  scored_stories, scored_translations, output_kind and translation_input
+"""

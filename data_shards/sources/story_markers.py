@@ -1,0 +1,90 @@
+"""The markers between the texts of one file, such as <|endoftext|> or a line of dashes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.ledger import Ledger
+
+_NAME = (
+    r"(?i:(?:end|start|begin)[ _]?(?:of[ _]?)?(?:text|story|doc\w{0,9}|turn)?|[eb]o[stdf]|eot_id|s|story|doc)"
+)
+_TOKEN = rf"<\|{_NAME}\|>|</?{_NAME}(?: \w+=[^<>]{{1,40}})?>|\[/?{_NAME}\]"
+_AT_AN_EDGE = re.compile(rf"^(?:{_TOKEN})|(?:{_TOKEN})$|<\|{_NAME}\|>")
+_ALONE = re.compile(rf"{_TOKEN}|<\|\w+\|>|(?i:[<\[]+\w{{0,20}}(?:sep|end|break|split)\w{{0,20}}[>\]]+)")
+_RULE = r"(?:[-=*#~_+%] ?){3,}+"
+_ORNAMENT = re.compile(rf"{_RULE}(?:\w[\w ]{{2,30}}+{_RULE})?|(?i:the end|end of story|story #?\d+:?)")
+# An ornament that is rarer than the first may part groups of stories. One rarer than the second parts none.
+_LINES_OF_A_STORY, _LINES_OF_A_GROUP = 12, 200
+
+
+def find_marker(file: File, at_edges: bool, ornaments: bool) -> re.Pattern[str] | None:
+    """A token on lines of its own or, if those count, at the edges of lines; failing that, an ornament."""
+    if file.reading.separator:
+        return re.compile(rf"^\s*({_any_number(file.reading.separator.strip())})\s*$")
+    if file.reading.format:
+        return None
+    lines = [line.strip() for line in file.head if line.strip()]
+    found = list(filter(_ALONE.fullmatch, lines))
+    if at_edges:
+        found += chain.from_iterable(
+            _AT_AN_EDGE.findall(line) for line in lines if not _ALONE.fullmatch(line)
+        )
+    counts = Counter(map(_any_number, found))
+    # One token among many lines is a stray, unless it is a model's own and stands alone.
+    is_short = len(lines) <= 2 * _LINES_OF_A_STORY
+    tokens = {
+        _any_number(token): token
+        for token in found
+        if counts[_any_number(token)] > 1 or (token in lines and (is_short or token.startswith("<|")))
+    }
+    pattern = f"({'|'.join(tokens)})"
+    if not tokens and ornaments and (ornament := _ornament(file, lines)):
+        tokens, pattern = {"": ornament}, rf"^\s*({_any_number(ornament)})\s*$"
+    if not tokens:
+        return None
+    shown, option = " and ".join(tokens.values()), file.reading.format_option
+    file.tell(
+        f"In {file}, {shown} parts the texts (with `{option} lines`, each line is one).", once_for=shown
+    )
+    return re.compile(pattern)
+
+
+def _ornament(file: File, lines: Sequence[str]) -> str:
+    found = list(filter(_ORNAMENT.fullmatch, lines))
+    counts = Counter(map(_any_number, found))
+    recurring = {_any_number(line): line for line in found[::-1] if counts[_any_number(line)] > 1}
+    if not recurring or not 1.5 * len(found) <= len(lines) <= _LINES_OF_A_GROUP * len(found):
+        return ""
+    if len(recurring) > 1 or len(lines) > _LINES_OF_A_STORY * (len(found) + 1):
+        raise InputError(
+            f"{file} has lines such as {' and '.join(map(repr, recurring.values()))}. If one of them parts "
+            "the stories, name it with --separator=TEXT. If each line is a story, give --format lines."
+        )
+    return next(iter(recurring.values()))
+
+
+def _any_number(marker: str) -> str:
+    """A pattern for the marker, whatever its number."""
+    return re.sub(r"\d+", r"\\d+", re.escape(marker))
+
+
+def between_markers(
+    lines: Iterable[tuple[int, str]], marker: re.Pattern[str], ledger: Ledger
+) -> Iterator[tuple[int, int, str]]:
+    """The number of a text, that of a line, and the part of the line that belongs to the text."""
+    count, last_mark, is_empty = 0, "", True
+    for number, line in lines:
+        for index, part in enumerate(marker.split(line)):
+            if index % 2 == 0:
+                if part.strip() or not (is_empty or line.strip()):
+                    yield count, number, part
+                    is_empty = False
+                continue
+            ledger.leave_out("markup", part)
+            if is_empty and part == last_mark:  # Not so between an end and the next start.
+                yield count, number, ""
+            count, last_mark, is_empty = count + 1, part, True
