@@ -68,15 +68,6 @@ def with_credentials(place: Location) -> str:
     return str(place) if isinstance(place, Path) else place.with_credentials()
 
 
-def versions(folder: Location) -> dict[str, str]:
-    """Of each file in a folder, a text that changes when its content does. A folder's is empty."""
-    if isinstance(folder, Path):
-        return {
-            path.name: str(path.stat().st_mtime_ns) if path.is_file() else "" for path in folder.glob("*")
-        }
-    return folder.versions()
-
-
 def copy_file(source: Location, target: Location) -> None:
     """A copy from one remote place to another must be within S3."""
     if not isinstance(target, Path):

@@ -16,14 +16,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from longloom.data_shards.errors import InputError, RunError, reason_of
 from longloom.data_shards.lease import has_flock
-from longloom.data_shards.locations import Location, copy_file, versions
+from longloom.data_shards.locations import Location, copy_file
 from longloom.data_shards.retries import number_from_environment, without_waiting
 from longloom.data_shards.stored import finish_file
+
+if TYPE_CHECKING:
+    from longloom.data_shards.remote import StoragePath
 
 FOLDER, SIZE = "LONGLOOM_NODE_CACHE", "LONGLOOM_NODE_CACHE_GB"
 _DOWNLOADS_AT_ONCE = 4
@@ -105,10 +109,10 @@ class NodeCache:
             self._queued.add(key)
             self._downloads.submit(fetch)
 
-    def folder(self, source: Location, sparing: Container[str] = ()) -> Path:
+    def folder(self, source: "StoragePath", sparing: Container[str] = ()) -> Path:
         """A copy of a folder's files, all of one moment. It stays until this process has asked for others."""
         for _ in range(_TRIES):
-            listed = versions(source)
+            listed = source.versions()
             key = hashlib.sha256(repr((str(source), sorted(listed.items()))).encode()).hexdigest()
             entry = self._entries / key
             while (handle := _hold(entry)) is None:
@@ -122,12 +126,12 @@ class NodeCache:
                 return entry
         raise RunError(f"{source} keeps changing while it is read. Name a checkpoint, or wait for its run.")
 
-    def _add(self, source: Location, version: str, target: Path) -> bool:
+    def _add(self, source: "StoragePath", version: str, target: Path) -> bool:
         with self._fetching(target.parent.name) as scratch:
             if not target.exists():
                 with suppress(FileNotFoundError):
                     self._download(source, scratch, lambda copy: None)
-                if versions(source.parent).get(source.name) == version:
+                if source.parent.versions().get(source.name) == version:
                     finish_file(scratch)
                     scratch.replace(target)
         return target.exists()

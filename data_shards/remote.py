@@ -75,6 +75,7 @@ class StoragePath(ProxyUPath):
         return self._type() == "directory"
 
     def versions(self) -> dict[str, str]:
+        """Of each file in this folder, a text that changes when its content does. A folder's is empty."""
         try:
             entries = self.request(lambda s3, address: s3.ls(address, detail=True), needs_s3=True)
         except FileNotFoundError:

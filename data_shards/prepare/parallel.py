@@ -154,6 +154,12 @@ def _direction(found: Sequence[tuple[ParallelFile, Bitext]], reading: Reading) -
                 f"The text of {file} is {_shown(guessed)}, but {witness} is {_shown(direction)}. Give the "
                 "source first, or turn a table round with --columns.",
             )
+        if bitext.is_monolingual and not all(map(agree, guessed, direction)):
+            reading.stop_unless_allowed(
+                "misalignment",
+                f"Both sides of {file} are in {guessed[0]}, but {witness} is {_shown(direction)}. Give each "
+                "source directly before its target, or name the columns with --columns.",
+            )
         if any(guessed) and not any(direction):
             witness = f"the text of {file}"
         direction = (direction[0] or guessed[0], direction[1] or guessed[1])

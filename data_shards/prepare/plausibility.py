@@ -14,6 +14,7 @@ _UNEXPLAINED_SHARE = 0.01
 _REMEDIES = {
     "empty": "Check that --format and --columns find both parts of a record.",
     "title_lines": "Check --format and --columns.",
+    "other_turns": "Only a chat's first exchange is read. Save the wanted turns as prompts and stories.",
     "heading_lines": "Give --format wrapped, paragraphs or sentences. Verse belongs in `prepare stories`.",
     "leftover_sentences": "Give a smaller --sentences, check --language, or use `prepare stories`.",
     "duplicates": "Check that --columns picks the text, and not something that many records share.",

@@ -72,7 +72,7 @@ def _numbered_lines(file: File, ledger: Ledger) -> Iterator[tuple[int, str]]:
         file if layout and file.suffix not in FORMAT_OF_SUFFIX else file.read_as(format=None)
     )
     if format == "text":
-        marker = find_marker(file.read_as(format=None), at_edges=True, ornaments=False)
+        marker = find_marker(file if file.reading.undo else file.read_as(format=None), "books")
         lines = enumerate(map(ledger.take, file.lines()), 1)
         if marker:
             yield from ((number, part) for number, _, part in between_markers(lines, marker, ledger))

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, dropwhile, islice
 from typing import Any, NamedTuple
 
+import regex
+
 from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
@@ -54,6 +56,10 @@ class Fields(NamedTuple):
                 f"{self.place}, holds \\u{ord(found[0]):04x}, which is not a character. Remove it."
             )
         return texts if isinstance(value, list) else whole
+
+    def joined(self, value: Any, part: str) -> str:
+        text = self.text(value, part)
+        return text if isinstance(text, str) else " ".join(text)
 
     def label(self, part: str) -> str:
         """An id or the like, as text. A lone surrogate could not be stored."""
@@ -106,11 +112,12 @@ class Schema(ABC):
         keys = [field_key(name) for name in names]
         if self._lacking(names):
             return None
-        chosen = {
-            part: tuple(keys.index(key) if key in keys else int(key) - 1 for key in map(field_key, own))
-            for part, own in self.chosen.items()
-        }
-        return self.find(keys, names, chosen)
+
+        def place(name: str) -> int:
+            key = field_key(name)
+            return names.index(name) if name in names else keys.index(key) if key in keys else int(key) - 1
+
+        return self.find(keys, names, {part: tuple(map(place, own)) for part, own in self.chosen.items()})
 
     def _lacking(self, names: Sequence[str]) -> list[str]:
         """The chosen columns that are not there."""
@@ -129,7 +136,7 @@ class Schema(ABC):
 
 def field_key(name: str) -> str:
     """Case and punctuation in a name do not count."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return regex.sub(r"[\W_]", "", name.casefold())  # To `re`, a vowel sign is no part of a word.
 
 
 def first_of(
@@ -203,6 +210,9 @@ def _without_header(rows: Iterator[Row], schema: Schema, ledger: Ledger) -> tupl
         raise schema.refusal(schema.file, numbers if schema.is_by_number else cells[0])
     if schema.chosen and _is_unknown_header(cells[0], cells[1:]):
         start = filled[1].line
+        schema.file.tell(
+            f"In {schema.file}, the row {list(cells[0])} is taken for a header.", is_warning=True
+        )
         ledger.drop("title_lines", ledger.take("".join(cells[0])))
     if len(set(chain(*columns.values()))) < table_width:
         _tell_columns(schema.file, columns, [f"column {number}" for number in numbers], "")
@@ -222,6 +232,12 @@ def _stands_apart(filled: Sequence[Row], table_width: int) -> bool:
 
 def _is_unknown_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     return all(map(could_be_name, first)) and mostly([not all(map(could_be_name, row)) for row in below])
+
+
+def flattened(values: Sequence[Any]) -> Iterator[Any]:
+    """With the items of a list in its place, and without the missing values."""
+    for value in values:
+        yield from value if isinstance(value, list) else [] if value is None else [value]
 
 
 def nested_size(value: Any) -> int:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
@@ -15,6 +15,7 @@ Cells = tuple[int, list[str]]
 """A row, with the number of its first line."""
 
 _QUOTED_CELL = re.compile(r'(?<![^\t]) *"((?:[^"]|"")*+)"(?![^\t])')
+_COLUMN_NAMES = re.compile(r"[\w.]*(?:,[\w.]+)*", re.ASCII)
 _SHORT_ROW_AND_CR = re.compile(r"[^\r.?!]*[\t,;|][^\r.?!]*\r")
 
 
@@ -35,6 +36,19 @@ def first_cells(file: File, delimiter: str) -> list[Cells]:
     with suppress(csv.Error):
         return [row for row in _cut(lines, delimiter, True, strict=delimiter == "\t") if _is_filled(row)]
     return [row for row in _cut(lines, delimiter, False, strict=False) if _is_filled(row)]
+
+
+def is_written_as_csv(file: File) -> bool:
+    """Whether text with no suffix to show it, as from a pipe, has a line of names and CSV's rows below."""
+    names, *below = file.head or [""]
+    if not names or not _COLUMN_NAMES.fullmatch(names):
+        return False
+    try:
+        widths = [len(cells) for _, cells in islice(read_cells(file, ","), 50) if cells]
+    except InputError:
+        return False
+    is_even = len(widths) > 2 and len(set(widths)) == 1
+    return is_even and (widths[0] > 1 or any(line.startswith('"') for line in below))
 
 
 def _is_filled(row: Cells) -> bool:

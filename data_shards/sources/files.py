@@ -19,7 +19,7 @@ from typing import Any, Self
 from longloom.data_shards.errors import InputError, first_line, reason_of
 from longloom.data_shards.locations import Location, copy_file, locate
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.text.languages import language_in_name
+from longloom.data_shards.text.languages import detect_language, language_in_name
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +80,8 @@ class File:
     @property
     def language(self) -> str:
         """By its name, or ""."""
+        if self.suffix == ".mt" and detect_language(self.head) != "mt":  # Machine translation, not Maltese.
+            return ""
         return language_in_name(self.name)
 
     def read_as(self, **changes: Any) -> Self:

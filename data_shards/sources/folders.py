@@ -17,7 +17,11 @@ log = logging.getLogger(__name__)
 Name = str | Location
 IsData = Callable[[File], bool]
 
-_SPLITS = {"train": "train", "test": "test", **dict.fromkeys(["val", "valid", "validation", "dev"], "val")}
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing", "devtest", "tst"], "test"),
+}
 _ABOUT_THE_DATA = re.compile(r"(?i)(?:readme|licen[cs]e|copying)(?:\..*)?")
 # What Hugging Face's `datasets` saves beside the data.
 _BOOKKEEPING = re.compile(r"(?:dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
@@ -67,6 +71,11 @@ def files_by_split(
                 raise InputError(
                     f"{name} has files for train, but none for {split}. Name the files for --{split}."
                 )
+            if split == "train" and 0 < 2 * owners.count("") <= len(owners):
+                raise InputError(
+                    f"{name} has files for train, and {files[owners.index('')]} belongs to no split by its "
+                    "name. Name the files themselves, with --val and --test for those that are held out."
+                )
             if split == "train" and set(owners) - {"train", ""}:
                 log.info(f"The files in {name} go to the splits that their names give.")
             for file, owner in zip(files, owners, strict=True):
@@ -111,7 +120,8 @@ def _splits_of(files: Sequence[File], folder: Location) -> list[str]:
     """As in train.csv, train/a.txt or train-00000-of-00002.parquet, or, if most are so, roc_train.csv."""
     exact, loose, configurations = [], [], set()
     for file in files:
-        parents = str(file.place).removeprefix(f"{folder}/").lower().split("/")[:-1]
+        below = str(file.place).removeprefix(f"{folder}/").lower()
+        parents = [part.removeprefix("partial-") for part in below.split("/")[:-1]]  # As the hub converts.
         stem = _SHARD_NUMBER.sub("", file.name.lower().split(".")[0])
         exact.append(next((_SPLITS[part] for part in (stem, *parents[::-1]) if part in _SPLITS), ""))
         words = {_SPLITS[word] for word in re.findall("[a-z]+", file.name.lower()) if word in _SPLITS}

@@ -32,7 +32,7 @@ _OTHER_CHAPTER = regex.compile(
     r"|제 ?\d+ ?[장화부](?: .*)?"
 )
 # A title neither is spoken nor ends in a mark, other than a bracket.
-_NO_TITLE = regex.compile(r"""^\p{Pd}|[\p{Pi}\p{Pf}„"「」『』]|[\p{Po}\p{Pd}]$""")
+_NO_TITLE = regex.compile(r"""^\p{Pd}|[\p{Pi}\p{Pf}„"「」『』]|[\p{Po}\p{Pd}|]$""")
 
 
 def is_other_chapter(line: str) -> bool:

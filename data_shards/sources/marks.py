@@ -153,9 +153,15 @@ def without_empty_end(segments: Iterable[Segment]) -> Iterator[Segment]:
         yield segment
 
 
+def _id_in(line: str) -> str:
+    """The last column, as in WMT's `domain<TAB>id`. OPUS has the document's file first."""
+    columns = line.strip().split("\t")
+    return columns[0 if columns[0].endswith((".xml", ".xml.gz")) else -1].strip()
+
+
 def with_ids(segments: Iterable[Segment], text: File, ids: File) -> Iterator[Segment]:
-    """Give each the id on the same line of `ids`: the last column, as in WMT's `domain<TAB>id` files."""
-    names = (line.strip().rpartition("\t")[2].strip() for line in ids.lines())
+    """Give each the id on the same line of `ids`."""
+    names = map(_id_in, ids.lines())
     number = 0
     for number, (segment, name) in enumerate(zip(segments, chain(names, repeat("")), strict=False), 1):
         if not name and not segment.is_empty:

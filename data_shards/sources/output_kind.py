@@ -12,7 +12,7 @@ from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, DOCUMENT_MARKUP, OBJECTS, detect_format, mostly
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.pairs import SYSTEM, TARGET, PairSchema
+from longloom.data_shards.sources.pair_columns import SYSTEM, TARGET, PairSchema
 from longloom.data_shards.sources.rows import has_header, read_rows
 from longloom.data_shards.sources.stories import StorySchema
 from longloom.data_shards.sources.story_text import SEPARATOR

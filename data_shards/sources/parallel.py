@@ -15,9 +15,11 @@ from longloom.data_shards.sources.formats import OBJECTS, refuse_ids_in_lines
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.lengths import Lengths
 from longloom.data_shards.sources.marks import OPENING, Segment, Survey, group, with_ids, without_empty_end
-from longloom.data_shards.sources.pairs import PairSchema, read_segments
+from longloom.data_shards.sources.pair_columns import PairSchema
+from longloom.data_shards.sources.pairs import read_segments
 from longloom.data_shards.sources.parallel_files import ParallelFile
 from longloom.data_shards.sources.residue import Residue
+from longloom.data_shards.sources.row_ids import check_row_ids
 from longloom.data_shards.sources.sides import read_sides
 from longloom.data_shards.text.languages import (
     UNKNOWN,
@@ -33,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # Mined corpora have a stray empty line now and then, which makes no documents of what lies between.
 _MAX_MEAN_DOCUMENT, _MAX_MEAN_OF_FEW, _FEW_DOCUMENTS = 2000, 400, 5
-_SAMPLED_PAIRS = 300
+_SAMPLED_PAIRS, _FEWEST_PAIRS = 300, 15
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Bitext:
     """As the files state them."""
     guessed: Languages
     """By the text, or else by a name such as news.en-de.src."""
+    is_monolingual: bool
+    """Whether there is enough text to tell that both sides are in one language."""
 
 
 def read_parallel(pair: ParallelFile, ledger: Ledger) -> Bitext:
@@ -76,9 +80,9 @@ def read_parallel(pair: ParallelFile, ledger: Ledger) -> Bitext:
     named = UNKNOWN if any(stated) or schema.chosen else languages_in_name(first.name)
     guessed = [detect_language(cells[side] for cells in sample) or named[side] for side in (0, 1)]
     codes = [language_code(language, rare=True) for language in stated]
-    return Bitext(
-        _records(pair, segments(ledger), mark, ledger), (codes[0], codes[1]), (guessed[0], guessed[1])
-    )
+    is_monolingual = len(set(sample)) >= _FEWEST_PAIRS and all(guessed) and agree(*guessed)
+    records = _records(pair, segments(ledger), mark, ledger)
+    return Bitext(records, (codes[0], codes[1]), (guessed[0], guessed[1]), is_monolingual)
 
 
 def _records(
@@ -148,6 +152,8 @@ def _of_sides(pair: ParallelFile, ledger: Ledger) -> tuple[list[Segment], Langua
         else references[0]
     )
     sides = [align(side, frame, partial=side.format == "xml") for side in (source, *references)]
+    if not (source.has_ids and references[0].has_ids):
+        check_row_ids(pair.files)
     segments = list[Segment]()
     for number, (document, own, *versions) in enumerate(zip(frame.documents, *sides, strict=True), 1):
         if own and not any(versions):  # WMT's XML carries test suites, which have a source alone.

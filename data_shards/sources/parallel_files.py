@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from longloom.data_shards.errors import InputError
@@ -12,9 +12,7 @@ from longloom.data_shards.sources.formats import CELLS
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.pairs import pair_format
 from longloom.data_shards.sources.xml import read_xml
-from longloom.data_shards.text.languages import (
-    agree,
-)
+from longloom.data_shards.text.languages import agree, language_code
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ class ParallelFile:
 
 
 def pair_up(files: Sequence[File]) -> list[ParallelFile]:
-    found, rest = [], ((file, pair_format(file)) for file in files)
+    found, rest = [], ((file, pair_format(file)) for file in _across_folders(files))
     for file, format in rest:
         if _holds_both(file, format):
             found.append(ParallelFile((file,), (format,)))
@@ -62,6 +60,35 @@ def pair_up(files: Sequence[File]) -> list[ParallelFile]:
             pair = ParallelFile(pair.files[::-1], pair.formats[::-1])
         found.append(pair)
     return found
+
+
+def _across_folders(files: Sequence[File]) -> Sequence[File]:
+    """In two folders that are named after their languages, each file's partner is its namesake."""
+    folders: dict[str, list[File]] = {}
+    for file in files:
+        folders.setdefault(language_code(file.place.parent.name), []).append(file)
+    if len(folders) != 2 or "" in folders or any(_holds_both(file, pair_format(file)) for file in files):
+        return files
+    if not all(agree(file.language, language) for language in folders for file in folders[language]):
+        return files
+    languages = list(folders)
+    if not all(map(agree, languages, files[0].reading.languages)):
+        languages.reverse()
+    sides = [sorted(folders[language], key=_unmarked_name) for language in languages]
+    paired = list[File]()
+    for source, target in zip_longest(*sides):
+        if not (source and target and _unmarked_name(source) == _unmarked_name(target)):
+            lone = min(filter(None, (source, target)), key=_unmarked_name)
+            raise InputError(
+                f"{lone} has no namesake in the other language's folder. Name the files themselves, each "
+                "source before its target."
+            )
+        paired += source, target
+    return paired
+
+
+def _unmarked_name(file: File) -> str:
+    return _stem(file) if file.language else file.name
 
 
 def _holds_both(file: File, format: str) -> bool:

@@ -13,7 +13,13 @@ from longloom.data_shards.text.size import text_size
 _FIRST_TEXTS, _THEN_EVERY = 1000, 101
 _ENTITY = r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-zA-Z]\w{1,9});"
 _BACKSLASHED = r"(?:\\r)?\\n|(?:\\u[0-9a-fA-F]{4})+"
-_SPECIAL_TOKEN = r"<\|\w+\|>|^(?:<(?:pad|s|bos)> ?)+|(?<!>)(?<!> )(?: ?<(?:pad|/s|eos)>)++$"
+_LANGUAGE_TAG = r"(?:[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}|__[a-z]{2,3}__) ?"  # NLLB, mBART and M2M-100.
+_SPECIAL_TOKEN = (
+    rf"<\|(?!im_start|start_header_id)\w+\|>|^(?:<(?:pad|/?s|bos)> ?)+(?:{_LANGUAGE_TAG})?"
+    r"|(?<!>)(?<!> )(?: ?<(?:pad|/s|eos)>)++$|(?<=[.!?\"”])(?: <(?:/?s|eos)>)++(?= )"
+)
+_CHAT_TEMPLATE = r"<\|(?:im_start|start_header_id)\|>|<start_of_turn>|\[/INST\]|### (?:Assistant|Response):"
+_REASONING = r"^\s*<think>[\s\S]*?</think>\s*"
 _MARKED_WORDS = r"^▁|\s▁|(?: Ġ\w+){2}"  # A Maltese word may start with Ġ.
 _AS_WINDOWS_1252 = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore") + "\x80-\x9f"
 
@@ -40,9 +46,13 @@ class Sign(NamedTuple):
     share: float = 0.1
     fewest: int = 2
     """It counts in a file once it is in this share of the texts, and in so many or in all."""
+    remedy: str = "Check --encoding, or save the data again, as JSON Lines"
+    """Where it cannot be undone."""
 
 
 _SIGNS = (
+    Sign("pieces", "a chat template", _CHAT_TEMPLATE, None, remedy="Save prompts and answers as two columns"),
+    Sign("pieces", "a model's reasoning", r"^\s*<think>", _removing(_REASONING)),
     Sign("pieces", "subword pieces (BPE's @@)", r"\S@@ \S", _removing("@@(?: |$)")),
     Sign("pieces", "subword pieces (▁ or Ġ before words)", _MARKED_WORDS, _join_marked_words),
     Sign("pieces", "subword pieces (WordPiece's ##)", r"\w ##\w", _removing(r"(?<=\w) ##(?=\w)")),
@@ -95,13 +105,10 @@ class Residue:
 
     def check(self) -> None:
         """Call it after the last text."""
-        for sign, count in self._counts.items():
-            if count >= max(sign.share * self._seen, min(sign.fewest, self._seen)):
-                remedy = (
-                    "Give --undo to have them undone"
-                    if sign.undo
-                    else "Check --encoding, or save the data again, as JSON Lines"
-                )
+        for sign in _SIGNS:
+            count = self._counts[sign]
+            if count and count >= max(sign.share * self._seen, min(sign.fewest, self._seen)):
+                remedy = "Give --undo to have them undone" if sign.undo else sign.remedy
                 self._file.reading.stop_unless_allowed(
                     sign.check,
                     f"{self._file} holds {sign.what} in {count / self._seen:.0%} of its texts, as in "

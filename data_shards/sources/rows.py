@@ -174,17 +174,31 @@ def _below_header(file: File, rows: Iterator[Cells], header: Cells | None, ledge
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]], is_header: IsHeader) -> Iterator[tuple[int, Any]]:
-    """A file may be one object that holds the list of records, as `translate --json` and many APIs write."""
     first = list(islice(values, 2))
-    if len(first) == 1 and isinstance(whole := first[0][1], dict) and not is_header(list(whole), ()):
-        lists = [
-            items
-            for key, items in whole.items()
-            if isinstance(items, list) and items and (key == "documents" or isinstance(items[0], dict))
-        ]
-        if len(lists) == 1:
-            return ((first[0][0], item) for item in lists[0])
+    if len(first) == 1 and isinstance(first[0][1], dict):
+        line, whole = first[0]
+        return ((line, record) for record in _records_inside(whole, is_header))
     return chain(first, values)
+
+
+def _records_inside(whole: dict[str, Any], is_header: IsHeader) -> list[Any]:
+    """Of a file that is one object. It may be one record, or hold them all."""
+    inner = list(whole.values())
+    if inner and all(isinstance(each, dict) and each for each in inner):
+        if all(key.isdecimal() for each in inner for key in each):  # pandas' to_json: columns, by row number.
+            return [{name: column.get(row) for name, column in whole.items()} for row in inner[0]]
+        if len(inner) > 1 and not is_header(list(whole), ()) and is_header(list(inner[0]), ()):
+            return inner  # Each under its id.
+    if is_header(list(whole), ()):
+        return [whole]
+    lists = [  # As `translate --json` and many APIs write.
+        items
+        for key, items in whole.items()
+        if isinstance(items, list)
+        and items
+        and (key == "documents" or len(whole) == 1 or isinstance(items[0], dict))
+    ]
+    return lists[0] if len(lists) == 1 else [whole]
 
 
 def _flat_row(file: File, line: int, value: Any) -> Row:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.data_shards.sources.row_ids import check_row_ids
 from longloom.data_shards.sources.stories import Purpose, read_stories
 from longloom.data_shards.sources.story_text import has_title
 from longloom.data_shards.text.accents import join_accents
@@ -112,6 +113,7 @@ def read_system_output(
     _drop_unpaired_empty_ends([own for _, own in files])
     for path, others in files[1:]:
         _check_lengths(generations, entries, path, others)
+    check_row_ids([file for file, _ in files])
     if len(files) == 1 and _is_empty(entries[-1]):
         log.warning(f"{generations} ends in an empty line, which counts as a text. Delete any stray ones.")
 

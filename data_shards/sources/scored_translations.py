@@ -13,7 +13,9 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, OBJECTS, refuse_ids_in_lines
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.lengths import Lengths
-from longloom.data_shards.sources.pairs import PairSchema, pair_format
+from longloom.data_shards.sources.pair_columns import PairSchema
+from longloom.data_shards.sources.pairs import pair_format
+from longloom.data_shards.sources.row_ids import check_row_ids
 from longloom.data_shards.sources.sides import read_sides
 from longloom.data_shards.text.languages import detect_language, language_code
 
@@ -52,6 +54,8 @@ def read_scored_translations(
         _read(_in_language(file, outputs[0]), "reference", ids.get(file)) for file in files[len(systems) :]
     ]
     scored = _aligned(outputs, groups, files[0].reading.marks)
+    if not all(side.has_ids for side in (*outputs, *chain(*groups))):  # Documents are matched by theirs.
+        check_row_ids(files)
     for each, documents in zip(systems, scored.systems, strict=True):
         lengths, firsts = Lengths(), chain.from_iterable(own[0] for own in scored.references)
         for number, pair in enumerate(zip(chain(*documents), firsts, strict=False), 1):

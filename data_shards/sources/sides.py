@@ -9,7 +9,8 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, DOCUMENT_MARKUP
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.marks import Segment, Survey, group, with_ids, without_empty_end
-from longloom.data_shards.sources.pairs import PairSchema, read_segments
+from longloom.data_shards.sources.pair_columns import PairSchema
+from longloom.data_shards.sources.pairs import read_segments
 from longloom.data_shards.sources.residue import Residue
 from longloom.data_shards.sources.sgml import read_sgml
 from longloom.data_shards.sources.xml import TAGS, read_xml

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import cycle
-from typing import Any, Literal
+from typing import Literal
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.aligned import read_aligned
+from longloom.data_shards.sources.chats import first_exchange
 from longloom.data_shards.sources.columns import (
     Columns,
     Fields,
@@ -15,17 +15,19 @@ from longloom.data_shards.sources.columns import (
     could_be_name,
     field_key,
     first_of,
-    nested_size,
+    flattened,
     read_fields,
 )
+from longloom.data_shards.sources.delimited import is_written_as_csv
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.formats import CELLS, NAMED, detect_format, refuse_ids_in_lines
+from longloom.data_shards.sources.formats import CELLS, NAMED, detect_format, mostly, refuse_ids_in_lines
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import check_choice
 from longloom.data_shards.sources.residue import Residue
 from longloom.data_shards.sources.rows import BARE, Row, has_header, has_tabs, usual_width, width
 from longloom.data_shards.sources.story_text import LAYOUTS, Story, is_one_quoted_column, read_story_text
-from longloom.data_shards.text.sentences import ends_sentence
+from longloom.data_shards.text.languages import detect_language
+from longloom.data_shards.text.sentences import ends_sentence, split_sentences
 
 FORMATS = (*NAMED, *LAYOUTS)
 Purpose = Literal["corpus", "output", "reference", "prompts"]
@@ -34,15 +36,14 @@ Purpose = Literal["corpus", "output", "reference", "prompts"]
 PROMPT = ("prompt", "instruction", "question", "wpsource", "source", "input", "context", "beginning")
 _ANSWER = ("output", "response", "completion", "answer")
 _CHAT = ("messages", "conversations", "conversation", "chat")
-_STORY = ("story", "sentences", "wptarget", "target", "text", "continuation", "completion", *_ANSWER, *_CHAT)
+_STORY = ("story", "sentences", "wptarget", "target")
+_OTHER_TEXT = ("text", "continuation", "completion", *_ANSWER, *_CHAT)
 _GENERATED = ("generation", "generated", "generatedtext", "prediction")
+_LIKE_AN_OUTPUT = re.compile(
+    r"(?:model|system|llm)?(?:generat(?:ion|ed)|pred(?:ict(?:ion|ed)?)?|output|response|hyp(?:othesis)?)s?"
+    r"(?:text|story|output)?"
+)
 _REFERENCE = ("reference", "references")
-_ROLES = {
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model", "bot", "chatgpt", "bing", "bard", "ai"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "functioncall", "observation", "ipython"), "tool"),
-}
 
 
 class StorySchema(Schema):
@@ -84,18 +85,19 @@ class StorySchema(Schema):
         )
         if numbered:
             return tuple(index for _, index in numbered if index not in taken.get("prompt", ()))
-        # Beside an instruction, `text` is the whole of it in a model's template.
-        wanted = (*(_ANSWER if "instruction" in keys else ()), *_STORY, *_GENERATED)
+        # Beside a prompt and its answer, `text` is the two of them in a model's template.
+        answers = _ANSWER if "instruction" in keys else ("completion", "response") if "prompt" in keys else ()
+        wanted = (*_STORY, *answers, *_OTHER_TEXT, *_GENERATED)
         if self.purpose in ("corpus", "prompts"):
             return first_of(wanted, keys, taken)
         if self.purpose == "reference" and not {"text", "sentences"} & set(keys):
             return first_of(("reference", *wanted), keys, taken)
-        found = first_of(("text", "sentences"), keys, taken) if "instruction" not in keys else ()
         # Of a story and a completion, either may be the one to score.
-        others = {key for key in wanted if key in keys and key not in ("text", "sentences", *_CHAT)}
-        if found:
-            return () if others.intersection(_GENERATED) else found
-        return first_of(wanted, keys, taken) if len(others) < 2 else ()
+        free = [key for key in keys if first_of([key], keys, taken)]
+        rivals = {key for key in free if _LIKE_AN_OUTPUT.fullmatch(key) or key in answers}
+        if found := first_of(("text", "sentences"), keys, taken):
+            return () if rivals else found
+        return first_of(wanted, keys, taken) if len(rivals.union(set(wanted) & set(free))) < 2 else ()
 
     def guess(self, rows: Sequence[Sequence[str]]) -> Columns | None:
         """A story, a prompt and a story, or a sentence in each column. None may hold ids or titles."""
@@ -136,7 +138,7 @@ def story_format(schema: StorySchema) -> str:
         return format
     # In a list of prompts, "question" or "input" may well be a keyword.
     is_header = _names_a_prompt if schema.purpose == "prompts" else schema.is_header
-    if schema.chosen or has_header(file, is_header) or is_one_quoted_column(file):
+    if schema.chosen or has_header(file, is_header) or is_one_quoted_column(file) or is_written_as_csv(file):
         return "table"
     refuse_ids_in_lines(file)
     return "table" if has_tabs(file) else "text"
@@ -158,9 +160,7 @@ def _of_rows(format: str, schema: StorySchema, ledger: Ledger) -> Iterator[Story
         lacking[story.prompt is None] += 1
         yield story
     if lacking.total() == 1 and _holds_columns(fields):
-        raise InputError(
-            f"{schema.file} has a list of prompts and one of stories. Write an object for each story."
-        )
+        raise InputError(f"{schema.file} has all its stories in one list. Write an object for each story.")
     if len(lacking) > 1 and schema.purpose == "corpus":
         schema.file.tell(
             f"{lacking[True]} record(s) in {schema.file} lack the prompt that the others have. Their first "
@@ -170,10 +170,15 @@ def _of_rows(format: str, schema: StorySchema, ledger: Ledger) -> Iterator[Story
 
 
 def _holds_columns(fields: Fields) -> bool:
+    """Whether a lone record has a list of prompts and one of stories, or a list of whole stories."""
     values = fields.of("prompt") + fields.of("story")
-    if len(values) != 2 or not all(isinstance(value, list) for value in values):
+    if not all(isinstance(value, list) and len(value) > 1 and isinstance(value[0], str) for value in values):
         return False
-    return len(values[0]) == len(values[1]) > 1 and isinstance(values[0][0], str)
+    if len(values) == 2:
+        return len(values[0]) == len(values[1])
+    texts = [str(text)[:1000] for text in values[0][:20]]
+    language = detect_language(texts)
+    return len(texts) > 2 and mostly([len(split_sentences(text, language)) > 1 for text in texts])
 
 
 def _is_chat_column(fields: Fields) -> bool:
@@ -186,61 +191,13 @@ def _has_text(fields: Fields) -> bool:
 
 def _story(fields: Fields, ledger: Ledger) -> Story:
     prompts, texts = fields.of("prompt"), fields.of("story")
-    references = tuple(_joined(fields, each, "reference") for each in _flat(fields.of("reference")))
+    references = tuple(fields.joined(each, "reference") for each in flattened(fields.of("reference")))
     lists = [value for value in (*prompts, *texts) if isinstance(value, list) and value]
     if lists and (any(isinstance(each[0], dict) for each in lists) or _is_chat_column(fields)):
-        return Story(fields.line, *_first_exchange(fields, prompts, texts, ledger), references)
-    prompt = " ".join(_joined(fields, value, "prompt") for value in prompts).strip() if prompts else None
-    text = fields.text(texts[0], "story") if len(texts) == 1 else fields.text(list(_flat(texts)), "story")
+        return Story(fields.line, *first_exchange(fields, prompts, texts, ledger), references)
+    prompt = " ".join(fields.joined(value, "prompt") for value in prompts).strip() if prompts else None
+    text = fields.text(texts[0], "story") if len(texts) == 1 else fields.text(list(flattened(texts)), "story")
     return Story(fields.line, prompt, text, references)
-
-
-def _flat(values: Sequence[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _joined(fields: Fields, value: Any, part: str) -> str:
-    text = fields.text(value, part)
-    return text if isinstance(text, str) else " ".join(text)
-
-
-def _first_exchange(fields: Fields, prompts: list[Any], texts: list[Any], ledger: Ledger) -> tuple[str, str]:
-    """Of a chat, what the user says first and the answer. Later turns make no sense without those before."""
-    said: dict[str, list[str]] = {"user": [], "assistant": []}
-    for own_roles, values in (
-        (["user"], prompts),
-        (["assistant"] if prompts else ["user", "assistant"], texts),
-    ):
-        for own_role, turn in zip(cycle(own_roles), _flat(values)):
-            if isinstance(turn, dict):
-                role, text = _turn(fields, turn, ledger)
-            else:
-                role, text = own_role, _joined(fields, turn, "turn")
-            if role == "system":
-                ledger.drop("system_turns", text)
-            elif role in said and not said["assistant"] and (role == "user" or said["user"]):
-                said[role].append(text)
-            else:
-                ledger.drop("other_turns", text)
-    return " ".join(said["user"]), " ".join(said["assistant"])
-
-
-def _turn(fields: Fields, turn: dict[str, Any], ledger: Ledger) -> tuple[str, str]:
-    role = next((turn[key] for key in ("role", "from", "speaker", "author") if key in turn), None)
-    key = next((key for key in ("content", "value", "text", "message") if key in turn), None)
-    if not isinstance(role, str) or key is None:
-        raise InputError(
-            f"{fields.place}, has an object that is no turn of a chat. Give each a role and a content."
-        )
-    if field_key(role) not in _ROLES:
-        raise InputError(
-            f"{fields.place}, has a turn by {role[:30]!r}. Call the two sides user and assistant."
-        )
-    parts = [part.get("text") if isinstance(part, dict) else part for part in _flat([turn[key]])]
-    text = _joined(fields, [part for part in parts if part is not None], "turn")
-    ledger.left_out["markup"] += nested_size([turn]) - nested_size([text])
-    return _ROLES[field_key(role)], text
 
 
 def _cleaned(stories: Iterator[Story], file: File, ledger: Ledger) -> Iterator[Story]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
-from longloom.data_shards.sources.formats import has_data_suffix
+from longloom.data_shards.sources.formats import has_data_suffix, mostly
 from longloom.data_shards.sources.reading import Reading
 
+_MANY_FILES, _PARAGRAPHS_OF_A_STORY = 10, 100
 _PARTNERS = {
     ".source": ".target",
     ".wp_source": ".wp_target",
@@ -27,6 +28,8 @@ class StoryFile(NamedTuple):
 def find_story_files(given: Mapping[str, Sequence[Name]], reading: Reading) -> dict[str, list[StoryFile]]:
     """For each split its files, each once."""
     found = files_by_split(given, reading, lambda file: has_data_suffix(file) or file.suffix in _PARTNERS)
+    for files in found.values():
+        _refuse_a_story_a_file(files)
     return {
         split: list(
             {
@@ -35,6 +38,19 @@ def find_story_files(given: Mapping[str, Sequence[Name]], reading: Reading) -> d
         )
         for split, files in found.items()
     }
+
+
+def _refuse_a_story_a_file(files: Sequence[File]) -> None:
+    """Each paragraph would become a story."""
+    plain = [file for file in files if file.suffix == ".txt"][:_MANY_FILES]
+    if len(plain) < _MANY_FILES or plain[0].reading.format or plain[0].reading.separator:
+        return
+    lengths = (sum(bool(line.strip()) for line in file.head) for file in plain)
+    if mostly([1 < length <= _PARAGRAPHS_OF_A_STORY for length in lengths]):
+        raise InputError(
+            f"{plain[0]} and the other files have a few lines each. Give --format whole if each file is a "
+            "story, or --format lines if each line is."
+        )
 
 
 def _paired(files: Sequence[File], reading: Reading) -> Iterator[StoryFile]:

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Literal
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.formats import mostly
 from longloom.data_shards.sources.ledger import Ledger
 
 _NAME = (
@@ -21,15 +23,20 @@ _ORNAMENT = re.compile(rf"{_RULE}(?:\w[\w ]{{2,30}}+{_RULE})?|(?i:the end|end of
 _LINES_OF_A_STORY, _LINES_OF_A_GROUP = 12, 200
 
 
-def find_marker(file: File, at_edges: bool, ornaments: bool) -> re.Pattern[str] | None:
-    """A token on lines of its own or, if those count, at the edges of lines; failing that, an ornament."""
+def find_marker(file: File, holding: Literal["stories", "outputs", "books"]) -> re.Pattern[str] | None:
+    """A token on lines of its own or at the edges of lines; failing that, an ornament.
+
+    A model ends only some of its outputs with a token, and a book has ornaments between its scenes.
+    """
     if file.reading.separator:
-        return re.compile(rf"^\s*({_any_number(file.reading.separator.strip())})\s*$")
+        separator = file.reading.separator.strip()
+        pattern = f"({_any_number(separator)})"
+        return re.compile(pattern if re.fullmatch(_TOKEN, separator) else rf"^\s*{pattern}\s*$")
     if file.reading.format:
         return None
     lines = [line.strip() for line in file.head if line.strip()]
     found = list(filter(_ALONE.fullmatch, lines))
-    if at_edges:
+    if holding != "outputs":
         found += chain.from_iterable(
             _AT_AN_EDGE.findall(line) for line in lines if not _ALONE.fullmatch(line)
         )
@@ -42,24 +49,46 @@ def find_marker(file: File, at_edges: bool, ornaments: bool) -> re.Pattern[str] 
         if counts[_any_number(token)] > 1 or (token in lines and (is_short or token.startswith("<|")))
     }
     pattern = f"({'|'.join(tokens)})"
-    if not tokens and ornaments and (ornament := _ornament(file, lines)):
+    if tokens and holding == "stories":
+        _refuse_tokens_inside_lines(file, lines, pattern, list(tokens.values()))
+    if not tokens and holding != "books" and (ornament := _ornament(file, lines, holding == "outputs")):
         tokens, pattern = {"": ornament}, rf"^\s*({_any_number(ornament)})\s*$"
     if not tokens:
         return None
-    shown, option = " and ".join(tokens.values()), file.reading.format_option
-    file.tell(
-        f"In {file}, {shown} parts the texts (with `{option} lines`, each line is one).", once_for=shown
-    )
+    shown = " and ".join(tokens.values())
+    otherwise = f"`{file.reading.format_option} lines`, each line is one"
+    if holding == "books":
+        otherwise = "a --format and --undo, it is only removed"
+    file.tell(f"In {file}, {shown} parts the texts (with {otherwise}).", once_for=shown)
     return re.compile(pattern)
 
 
-def _ornament(file: File, lines: Sequence[str]) -> str:
-    found = list(filter(_ORNAMENT.fullmatch, lines))
+def _refuse_tokens_inside_lines(
+    file: File, lines: Sequence[str], pattern: str, tokens: Sequence[str]
+) -> None:
+    """A file with a story a line may have a token after most stories, or around each sentence."""
+    parts = [re.split(pattern, line) for line in lines]
+    counts = [sum(bool(text.strip()) for text in own[::2]) for own in parts]
+    marked = [len(own) > 1 for own in parts]
+    ends_most_lines = all(counts) and mostly(marked) and not all(marked[:-1])
+    if len(lines) > 2 and (ends_most_lines or mostly([count > 1 for count in counts])):
+        raise InputError(
+            f"{file} has {' and '.join(tokens)} in most lines, but not once for each. If each line is a "
+            f"story, give --format lines --undo. If the token parts the stories, give "
+            f"--separator='{tokens[0]}'."
+        )
+
+
+def _ornament(file: File, lines: Sequence[str], is_output: bool) -> str:
+    """In an output, whose every line may be a text, only frequent rules count."""
+    found = [line for line in lines if _ORNAMENT.fullmatch(line) and not (is_output and line[0].isalpha())]
     counts = Counter(map(_any_number, found))
     recurring = {_any_number(line): line for line in found[::-1] if counts[_any_number(line)] > 1}
     if not recurring or not 1.5 * len(found) <= len(lines) <= _LINES_OF_A_GROUP * len(found):
         return ""
     if len(recurring) > 1 or len(lines) > _LINES_OF_A_STORY * (len(found) + 1):
+        if is_output:
+            return ""
         raise InputError(
             f"{file} has lines such as {' and '.join(map(repr, recurring.values()))}. If one of them parts "
             "the stories, name it with --separator=TEXT. If each line is a story, give --format lines."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple
 
 from longloom.data_shards.errors import InputError
@@ -11,11 +11,13 @@ from longloom.data_shards.sources.formats import mostly
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.story_markers import between_markers, find_marker
 from longloom.data_shards.text.languages import detect_language
+from longloom.data_shards.text.scripts import has_stops
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
 
 LAYOUTS = ("lines", "paragraphs", "whole", "prompted", "pairs")
 SEPARATOR = "|||"
 
+_LINES_OF_A_BLOCK = 8
 _INSIDE_SENTENCE = re.compile(r"[\w,] \|\|\| ?[a-z,.]")
 _QUOTED_CELLS = re.compile(r'(?:"(?:[^"]|"")*+"\n+)++(?:"(?:[^"]|"")*+)?')
 
@@ -32,7 +34,7 @@ class Story(NamedTuple):
 def read_story_text(file: File, ledger: Ledger, is_output: bool) -> Iterator[Story]:
     """The n-th text of an output belongs to the n-th prompt, so it keeps its empty lines and its title."""
     layout, numbered = file.reading.format, enumerate(map(ledger.take, file.lines()), 1)
-    marker = find_marker(file, at_edges=not is_output, ornaments=not is_output)
+    marker = find_marker(file, "outputs" if is_output else "stories")
     if marker:
         pieces = groupby(between_markers(numbered, marker, ledger), lambda row: row[0])
         stories = (_one_story(file, (row[1:] for row in rows)) for _, rows in pieces)
@@ -64,6 +66,7 @@ def is_title(line: str) -> bool:
     is_short = len(line.split()) <= 6 and len(line.strip()) <= 60
     return (
         is_short
+        and has_stops(line)
         and SEPARATOR not in line
         and not re.search(r"[.?!。](?!\w)", line)
         and not ends_sentence(line)
@@ -111,15 +114,18 @@ def _refuse_stories_of_several_lines(file: File) -> None:
         [*block] for filled, block in groupby(file.head[:200], lambda line: bool(line.strip())) if filled
     ]
     inner = [line for block in blocks for line in block[:-1] if not is_title(line)]
-    has_stops = any(map(ends_sentence, file.head[:200])) or "".join(inner).isascii()  # Thai has none.
-    wrapped = sum(len(line) <= 100 and not ends_sentence(line) for line in inner) if has_stops else 0
+    shows_ends = any(map(ends_sentence, file.head[:200])) or "".join(inner).isascii()  # Thai has no stops.
+    wrapped = sum(len(line) <= 100 and not ends_sentence(line) for line in inner) if shows_ends else 0
     language = detect_language(inner) if len(blocks) > 1 else ""
     single = sum(len(split_sentences(line, language)) == 1 for line in inner) if len(blocks) > 1 else 0
-    if max(wrapped, single) > max(1, len(inner) / 2):
+    are_blocks = len(blocks) > 3 and mostly([1 < len(block) <= _LINES_OF_A_BLOCK for block in blocks])
+    lines = [line for block in blocks for line in block]
+    titles = sum(is_title(line) and ends_sentence(below) for line, below in pairwise(lines))
+    if max(wrapped, single) > max(1, len(inner) / 2) or are_blocks or titles > max(2, len(lines) / 6):
         raise InputError(
-            f"{file} seems to hold stories of several lines. Give --format paragraphs if empty lines part "
-            "them, --separator TEXT if another line does, --format whole if the file is one story, or "
-            "--format lines if each line is a story."
+            f"{file} seems to hold stories of several lines, or with titles. Give --format paragraphs if "
+            "empty lines part them, --separator TEXT if another line does, --format whole if the file is "
+            "one story, or --format lines if each line is a story."
         )
 
 
@@ -143,4 +149,11 @@ def _one_story(file: File, lines: Iterable[tuple[int, str]]) -> Story:
                 f"{file} has a story of over {MAX_LINE_CHARACTERS:,} characters, from line {first}. Check "
                 "--format and --separator."
             )
+    if len(parts) > 1 and _is_title_above(*parts[:2]):
+        parts[0] += "\n"  # So that it is no part of the first sentence.
     return Story(first, None, "\n".join(parts))
+
+
+def _is_title_above(line: str, below: str) -> bool:
+    """The first line of a poem or of wrapped text is about as long as the next."""
+    return is_title(line) and len(below) > 2 * len(line) and not below.lstrip()[:1].islower()

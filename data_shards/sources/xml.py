@@ -1,21 +1,24 @@
 """WMT's XML since 2021, in which one file holds the source, references and systems, and TMX."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 from xml.parsers import expat
+
+import regex
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document, Role, Side, count_paragraphs, one_line
 from longloom.data_shards.sources.files import MAX_DEPTH, MAX_LINE_CHARACTERS, File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.text.languages import agree
+from longloom.data_shards.text.scripts import UNSPACED_LETTER
 
 TAGS: dict[str, Role] = {"src": "source", "ref": "reference", "hyp": "system"}
 
 _ABOUT_THE_TEXT = {"supplemental", "header", "prop", "note"}
 _FORMATTING_CODES = {"bpt", "ept", "ph", "it", "ut"}  # In TMX, they hold the original file's markup.
-_PLACEHOLDER_BETWEEN_WORDS = re.compile(r"(?<=[\w.,!?])\0+(?=\w)")  # Such as a line break.
+# Such as a line break.
+_PLACEHOLDER_BETWEEN_WORDS = regex.compile(rf"(?<=[\w.,!?])\0+(?!{UNSPACED_LETTER})(?=\w)")
 
 
 class _Event(NamedTuple):

@@ -114,9 +114,9 @@ def language_in_name(name: str) -> str:
 
 def languages_in_name(name: str) -> Languages:
     """The languages in a name such as europarl-v10.de-en.tsv."""
-    for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2})-([a-z]{2})(?![a-z]))", name.lower()):
-        if first != second and first in _common() and second in _common():
-            return first, second
+    for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2,3})-([a-z]{2,3})(?![a-z]))", name.lower()):
+        if first != second and len(first) == len(second) and first in _common() and second in _common():
+            return language_code(first), language_code(second)
     return UNKNOWN
 
 

@@ -8,7 +8,8 @@ from longloom.data_shards.text import english, multilingual
 from longloom.data_shards.text.languages import CHINESE, ENGLISH, base_language, is_english
 from longloom.data_shards.text.scripts import CLOSERS, STOPS, UNSPACED_LETTER, WORD
 
-_FINAL_STOP = regex.compile(rf"(?r)(?:[{STOPS}…」』]|\p{{Greek}};|\p{{Armenian}}:)[{CLOSERS}\s]*\Z")
+_STOP_IN_ONE_SCRIPT = r"\p{Greek};|\p{Armenian}:|[\p{Devanagari}\p{Bengali}] ?\|"
+_FINAL_STOP = regex.compile(rf"(?r)(?:[{STOPS}…」』]|{_STOP_IN_ONE_SCRIPT})[{CLOSERS}\s]*\Z")
 _HAS_UNSPACED = regex.compile(UNSPACED_LETTER)
 _WORD = regex.compile(WORD)
 

@@ -1,0 +1,245 @@
+"""Which columns of a table hold the source, the references and a system's translation."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from longloom.data_shards.errors import InputError
+from longloom.data_shards.sources.columns import (
+    Columns,
+    Fields,
+    Schema,
+    could_be_name,
+    field_key,
+    first_of,
+)
+from longloom.data_shards.sources.delimited import Cells
+from longloom.data_shards.sources.documents import Role
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.formats import OBJECTS, detect_format, mostly
+from longloom.data_shards.sources.marks import tag_of
+from longloom.data_shards.sources.rows import BARE, Row, usual_width
+from longloom.data_shards.text.languages import UNKNOWN, agree, language_code, languages_in_name
+from longloom.data_shards.text.sentences import ends_sentence
+
+BOTH: tuple[Role, ...] = ("source", "reference")
+
+# In order of preference.
+SOURCE = ("source", "src", "sourcetext", "sourcesentence", "srctext")
+TARGET = ("target", "tgt", "trg", "reference", "ref", "targettext", "targetsentence", "tgttext", "trgtext")
+SYSTEM = ("translation", "hypothesis", "hyp", "mt")
+_DOCUMENT = ("docid", "documentid", "document", "doc")
+_GENERATED, _TEXT = ("prediction", "generation"), ("text", "sentences", "sentence")
+_ALONE = {  # Further names, where only one side is read.
+    "source": (*_TEXT[::-1], "input"),
+    "target": ("output", *_TEXT, *_GENERATED),
+    "translation": (*_GENERATED, "output", *_TEXT),
+}
+_PART_OF = {"source": "source", "reference": "target", "system": "translation"}
+
+_EUROPARL_SITTING = re.compile(r"(?:.*/)?ep-\d\d-\d\d-\d\d.*")
+_NUMBER = re.compile(r"-?[\d.]+")
+_NOT_A_SENTENCE = re.compile(
+    r"(?=\S*\d)[!-~]+|https?://\S+|[a-z-]+(?:\.[a-z-]+)+|[a-z]{2,3}(?:[_-]\w{2,4})?|"
+)
+_FEWEST_ROWS = 8
+
+
+class PairSchema(Schema):
+    """Where columns are named by language, the first row settles the direction for all."""
+
+    labels = ("document", "id")
+    remedy = (
+        "Call them source and target, or give --columns source=NAME,target=NAME, with numbers if there is no "
+        "header. For a file of each language, give the one column's name, and both files."
+    )
+
+    def __init__(self, file: File, roles: Sequence[Role] = BOTH) -> None:
+        super().__init__(file, (*_PART_OF.values(), "document"))
+        self.parts = [_PART_OF[role] for role in roles]
+        self.languages = UNKNOWN
+        self.has_guessed_ids = False
+        self._has_objects = detect_format(file) in OBJECTS
+        if self.parts == ["translation"]:
+            self.remedy = (
+                "Call the output 'translation', or give --columns NAME. A file of targets is for --ref."
+            )
+        self.has_both = False
+        """Whether the last row has a target beside a system's translation."""
+
+    def find(self, keys: Sequence[str], names: Sequence[str], chosen: Columns) -> Columns | None:
+        if tuple(names) == BARE:
+            self.has_both = False
+            return {self.parts[0]: (0,)} if len(self.parts) == 1 else None
+        source, target, system = (
+            chosen.get(part) or first_of(wanted, keys, chosen)
+            for part, wanted in (("source", SOURCE), ("target", TARGET), ("translation", SYSTEM))
+        )
+        # A table's target is scored only if no other column could be the output. That of an object never is.
+        has_others = bool(set(keys) - {*SOURCE, *TARGET, *_DOCUMENT, "id", ""})
+        is_only_reference = bool(target) and (self._has_objects or has_others)
+        if not (source and (target or system)) and not chosen.keys() & set(self.parts):
+            source, target = self._by_language(names) or (source, target)
+        alone = first_of(_ALONE[self.parts[0]], keys, chosen) if len(self.parts) == 1 else ()
+        lists = first_of(["references"], keys, {})
+        could_be_gold = system and keys[system[0]] == "translation" and "translation" not in chosen
+        if could_be_gold and self.parts == ["translation"] and first_of(_GENERATED, keys, chosen):
+            return None
+        self.has_both = bool((target or lists) and (system or alone))
+        found = {
+            "source": source or alone,
+            "target": target or lists or system or alone,
+            "translation": system or alone or (() if is_only_reference else target),
+        }
+        columns = {part: found[part] for part in self.parts}
+        if not all(columns.values()):
+            return None
+        if "target" in columns:
+            texts = tuple(index for index in columns["target"] if index not in lists)
+            columns["target"], columns["references"] = texts[:1], texts[1:] + lists
+        columns["document"] = chosen.get("document") or first_of(_DOCUMENT, keys, columns)
+        columns["id"] = first_of(["id"], keys, columns)
+        return columns
+
+    def _by_language(self, names: Sequence[str]) -> tuple[tuple[int], tuple[int]] | None:
+        codes = _language_columns(names)
+        if len(codes) < 2:
+            return None
+        wanted = self.languages if any(self.languages) and len(codes) == 2 else self.file.reading.languages
+        picked = [code if code in codes else _only_agreeing(code, codes) for code in wanted]
+        # A side that is not picked takes the next column, unless there is a choice that matters.
+        needed = [picked[part != "source"] for part in self.parts]
+        if not all(needed) and (len(codes) > 2 or all(wanted)):
+            lacks = f", not {' and '.join(wanted)}" if all(wanted) else ""
+            remedy = "Pick two with --languages, or name" if len(self.parts) > 1 else "Name"
+            raise InputError(
+                f"{self.file} has the languages {', '.join(codes)}{lacks}. {remedy} the columns with "
+                "--columns."
+            )
+        others = (code for code in codes if code not in picked)
+        self.languages = picked[0] or next(others), picked[1] or next(others)
+        return (codes[self.languages[0]],), (codes[self.languages[1]],)
+
+    def is_header(self, cells: Sequence[str], above: Sequence[Cells]) -> bool:
+        if self.chosen and not self.is_by_number:
+            return super().is_header(cells, above)
+        keys = set(map(field_key, cells))
+        if keys & {*SOURCE} and keys & {*TARGET, *SYSTEM}:
+            return True
+        if len(self.parts) == 1 and keys & {*SOURCE, *TARGET, *SYSTEM, *_ALONE["translation"]}:
+            return not above or len(cells) == 1 or all(len(row) < len(cells) for _, row in above)
+        codes = _language_columns(cells)
+        # Codes such as "no" and "it" are words too, so below another pair they make no header.
+        is_below_pair = any(sum(any(map(str.isalpha, cell)) for cell in row) > 1 for _, row in above)
+        are_words = is_below_pair and any(len(cells[index]) < 4 for index in codes.values())
+        return len(codes) > 1 and not are_words
+
+    def versions(self, fields: Fields) -> list[object]:
+        """A row's output and its reference, which `score` reads one at a time."""
+        if "source" in self.parts:
+            return []
+        chosen = (*self.chosen.get("target", ()), *self.chosen.get("translation", ()))
+        wanted = {*TARGET, *SYSTEM, *_GENERATED, "output", *map(field_key, chosen)}
+        return [fields.values[index] for index, name in enumerate(fields.names) if field_key(name) in wanted]
+
+    def is_title(self, cells: Sequence[str], table_width: int) -> bool:
+        return len(cells) == 1 < table_width and not tag_of(cells[0].strip())
+
+    def guess(self, rows: Sequence[Sequence[str]]) -> Columns | None:
+        """The first two columns of text. A system's output must be the only one after its source."""
+        texts = _text_columns(rows)
+        has_choice = len(texts) > 2 and self.parts == ["translation"]
+        if _looks_like_header(rows) or len(texts) < len(self.parts) or has_choice:
+            return None
+        source, target = texts[0], texts[:2][-1]
+        named, wanted = languages_in_name(self.file.name), self.file.reading.languages
+        if all(named) and any(wanted) and all(map(agree, named[::-1], wanted)):
+            named, source, target = (named[1], named[0]), target, source
+        self.languages = named
+        columns: Columns = {part: (source if part == "source" else target,) for part in self.parts}
+        if len(rows[0]) > 3 and _EUROPARL_SITTING.fullmatch(rows[0][2].strip()):
+            columns["document"], self.has_guessed_ids = (2, 3), True  # The sitting and its chapter.
+        return columns
+
+    def fit(self, row: Row, table_width: int, widest: int) -> Row:
+        text = row.values[0].strip() if len(row.values) == 1 else ""
+        if text and not tag_of(text) and table_width > 1 and self.file.suffix not in (".xlsx", ".xlsm"):
+            raise InputError(
+                f"{self.file}, line {row.line}, has 1 column where {table_width} are expected. Put a "
+                "delimiter between the source and the target."
+            )
+        return super().fit(row, table_width, widest)
+
+
+def refuse_labels(schema: PairSchema, rows: Sequence[Fields]) -> None:
+    """A column called `source` may name the corpus or the language, while another has the sentences."""
+    if len(rows) < _FEWEST_ROWS or not rows[0].names:
+        return
+    names, columns = rows[0].names, rows[0].columns
+    cells = {
+        index: [str(fields.values[index] or "").strip() for fields in rows] for index in range(len(names))
+    }
+    unread = sorted(cells.keys() - set(chain(*columns.values())))
+    prose = [names[index] for index in unread if mostly(list(map(ends_sentence, cells[index])))]
+    for part in ("source", "target"):
+        for index in () if part in schema.chosen else columns.get(part, ()):
+            if prose and any(cells[index]) and _are_labels(cells[index]):
+                raise InputError(
+                    f"In {schema.file}, the column '{names[index]}' has labels such as "
+                    f"{max(cells[index])[:30]!r}, and '{prose[0]}' has sentences. Name the text with "
+                    "--columns."
+                )
+
+
+def _text_columns(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Those that hold neither ids, scores, categories, addresses nor the codes of languages."""
+    table_width = usual_width(rows)
+    columns = [
+        [row[index].strip() for row in rows if len(row) >= table_width] for index in range(table_width)
+    ]
+    if table_width <= 2:  # These may be the words of a glossary.
+        return [index for index, cells in enumerate(columns) if not all(map(_NUMBER.fullmatch, cells))]
+    return [index for index, cells in enumerate(columns) if not _are_labels(cells)]
+
+
+def _are_labels(cells: Sequence[str]) -> bool:
+    is_category = 4 * len(set(cells)) <= len(cells) and all(map(could_be_name, cells))
+    return is_category or all(map(_NOT_A_SENTENCE.fullmatch, cells))
+
+
+def _looks_like_header(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row has one of the usual names, or has identifiers where the others have phrases."""
+    first, *below = rows
+    if any(
+        field_key(cell) in (*SOURCE, *TARGET, *SYSTEM, "docid") and not ends_sentence(cell) for cell in first
+    ):
+        return True
+    openings = [re.split(r"[\W_]", cell.strip().lower())[0] for cell in first if could_be_name(cell)]
+    if (
+        sum(word in (*SOURCE, *TARGET) or (len(word) > 3 and bool(language_code(word))) for word in openings)
+        > 1
+    ):
+        return True  # Such as "Source (EN)" or "French sentences".
+    are_identifiers = all(re.fullmatch(r"[a-z\d_.]*", cell.strip()) for cell in first)
+    return are_identifiers and mostly([" " in "".join(row) for row in below])
+
+
+def _language_columns(names: Sequence[str]) -> dict[str, int]:
+    inside = {
+        language_code(name[12:], rare=True) or name[12:].lower(): index
+        for index, name in enumerate(names)
+        if name.lower().startswith("translation.")
+    }
+    codes = {
+        code: index for index, name in enumerate(names) if (code := language_code(name.partition(" (")[0]))
+    }
+    if len(codes) > 2:
+        codes.pop("id", None)  # Far more often a row's number than Indonesian.
+    if len(inside) > 2:
+        inside = {code: index for code, index in inside.items() if language_code(code, rare=True)} or inside
+    return inside or codes
+
+
+def _only_agreeing(code: str, codes: Iterable[str]) -> str:
+    agreeing = [other for other in codes if code and agree(code, other)]
+    return agreeing[0] if len(agreeing) == 1 else ""
