@@ -20,7 +20,7 @@ from longloom.data_shards.sources.parallel_files import ParallelFile, assign_ids
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.spread import in_chunks
 from longloom.data_shards.text.accents import has_split_accents, warn_of_split_accents
-from longloom.data_shards.text.languages import Languages, agree
+from longloom.data_shards.text.languages import Languages, agree, base_language
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +154,9 @@ def _direction(found: Sequence[tuple[ParallelFile, Bitext]], reading: Reading) -
                 f"The text of {file} is {_shown(guessed)}, but {witness} is {_shown(direction)}. Give the "
                 "source first, or turn a table round with --columns.",
             )
-        if bitext.is_monolingual and not all(map(agree, guessed, direction)):
+        # A language with no code of two letters is taken for its nearest relative.
+        are_common = all(len(base_language(language)) == 2 for language in direction if language)
+        if bitext.is_monolingual and are_common and not all(map(agree, guessed, direction)):
             reading.stop_unless_allowed(
                 "misalignment",
                 f"Both sides of {file} are in {guessed[0]}, but {witness} is {_shown(direction)}. Give each "

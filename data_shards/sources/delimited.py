@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
+from longloom.data_shards.sources.formats import mostly
 
 DELIMITERS = "\t,;|"
 
@@ -15,7 +16,7 @@ Cells = tuple[int, list[str]]
 """A row, with the number of its first line."""
 
 _QUOTED_CELL = re.compile(r'(?<![^\t]) *"((?:[^"]|"")*+)"(?![^\t])')
-_COLUMN_NAMES = re.compile(r"[\w.]*(?:,[\w.]+)*", re.ASCII)
+_COLUMN_NAMES = re.compile(r",?[\w.]+(?:,[\w.]+)*", re.ASCII)
 _SHORT_ROW_AND_CR = re.compile(r"[^\r.?!]*[\t,;|][^\r.?!]*\r")
 
 
@@ -41,7 +42,7 @@ def first_cells(file: File, delimiter: str) -> list[Cells]:
 def is_written_as_csv(file: File) -> bool:
     """Whether text with no suffix to show it, as from a pipe, has a line of names and CSV's rows below."""
     names, *below = file.head or [""]
-    if not names or not _COLUMN_NAMES.fullmatch(names):
+    if not _COLUMN_NAMES.fullmatch(names) or mostly([bool(_COLUMN_NAMES.fullmatch(line)) for line in below]):
         return False
     try:
         widths = [len(cells) for _, cells in islice(read_cells(file, ","), 50) if cells]

@@ -61,9 +61,7 @@ class PairSchema(Schema):
         self.has_guessed_ids = False
         self._has_objects = detect_format(file) in OBJECTS
         if self.parts == ["translation"]:
-            self.remedy = (
-                "Call the output 'translation', or give --columns NAME. A file of targets is for --ref."
-            )
+            self.remedy = "Name the output's column with --columns NAME. A file of targets is for --ref."
         self.has_both = False
         """Whether the last row has a target beside a system's translation."""
 
@@ -88,7 +86,7 @@ class PairSchema(Schema):
         self.has_both = bool((target or lists) and (system or alone))
         found = {
             "source": source or alone,
-            "target": target or lists or system or alone,
+            "target": target or (system or lists if len(self.parts) > 1 else lists or system) or alone,
             "translation": system or alone or (() if is_only_reference else target),
         }
         columns = {part: found[part] for part in self.parts}
@@ -134,13 +132,11 @@ class PairSchema(Schema):
         are_words = is_below_pair and any(len(cells[index]) < 4 for index in codes.values())
         return len(codes) > 1 and not are_words
 
-    def versions(self, fields: Fields) -> list[object]:
-        """A row's output and its reference, which `score` reads one at a time."""
-        if "source" in self.parts:
-            return []
-        chosen = (*self.chosen.get("target", ()), *self.chosen.get("translation", ()))
-        wanted = {*TARGET, *SYSTEM, *_GENERATED, "output", *map(field_key, chosen)}
-        return [fields.values[index] for index, name in enumerate(fields.names) if field_key(name) in wanted]
+    def reference_beside(self, fields: Fields) -> object:
+        """Where only a system's output is read, the reference in its row, if there is one."""
+        names = map(field_key, self.chosen.get("target", TARGET))
+        places = first_of(names, [*map(field_key, fields.names)], fields.columns)
+        return fields.values[places[0]] if places and self.parts == ["translation"] else None
 
     def is_title(self, cells: Sequence[str], table_width: int) -> bool:
         return len(cells) == 1 < table_width and not tag_of(cells[0].strip())

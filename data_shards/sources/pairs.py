@@ -60,8 +60,9 @@ def _sentences(fields: Fields, values: Sequence[object], schema: PairSchema) -> 
     """Line breaks end sentences if all the row's texts have equally many."""
     texts = [fields.text(value, "text") for value in values]
     sides = [[*map(one_line, text if isinstance(text, list) else text.strip().split("\n"))] for text in texts]
-    beside = schema.versions(fields) if len(sides[0]) > 1 else []
-    lengths = {*map(len, sides), *(text.strip().count("\n") + 1 for text in beside if isinstance(text, str))}
+    lengths = set(map(len, sides))
+    if len(sides[0]) > 1 and isinstance(reference := schema.reference_beside(fields), str):
+        lengths.add(reference.strip().count("\n") + 1)
     if len(lengths) > 1 and not any(isinstance(text, list) for text in texts):
         return [[" ".join(filter(None, side))] for side in sides]
     if len(set(map(len, sides))) == 1:

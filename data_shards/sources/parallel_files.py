@@ -12,7 +12,7 @@ from longloom.data_shards.sources.formats import CELLS
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.pairs import pair_format
 from longloom.data_shards.sources.xml import read_xml
-from longloom.data_shards.text.languages import agree, language_code
+from longloom.data_shards.text.languages import agree, detect_language
 
 log = logging.getLogger(__name__)
 
@@ -63,18 +63,22 @@ def pair_up(files: Sequence[File]) -> list[ParallelFile]:
 
 
 def _across_folders(files: Sequence[File]) -> Sequence[File]:
-    """In two folders that are named after their languages, each file's partner is its namesake."""
+    """Where two folders each hold one language, a file's partner is its namesake and not its neighbour."""
     folders: dict[str, list[File]] = {}
     for file in files:
-        folders.setdefault(language_code(file.place.parent.name), []).append(file)
-    if len(folders) != 2 or "" in folders or any(_holds_both(file, pair_format(file)) for file in files):
+        folders.setdefault(str(file.place.parent), []).append(file)
+    if len(folders) != 2 or files[0].place.parent != files[1].place.parent:
         return files
-    if not all(agree(file.language, language) for language in folders for file in folders[language]):
+    sides = [sorted(own, key=_unmarked_name) for own in folders.values()]
+    sampled = (*sides[0][:2], sides[1][0])
+    if any(pair_format(file) not in ("text", "sgml") for file in sampled):
         return files
-    languages = list(folders)
-    if not all(map(agree, languages, files[0].reading.languages)):
-        languages.reverse()
-    sides = [sorted(folders[language], key=_unmarked_name) for language in languages]
+    first, neighbour, other = (file.language or detect_language(file.head) for file in sampled)
+    if not first or first != neighbour or agree(first, other):
+        return files
+    wanted = files[0].reading.languages
+    if any(wanted) and all(map(agree, (other, first), wanted)):
+        sides.reverse()
     paired = list[File]()
     for source, target in zip_longest(*sides):
         if not (source and target and _unmarked_name(source) == _unmarked_name(target)):

@@ -19,7 +19,7 @@ _SPECIAL_TOKEN = (
     r"|(?<!>)(?<!> )(?: ?<(?:pad|/s|eos)>)++$|(?<=[.!?\"”])(?: <(?:/?s|eos)>)++(?= )"
 )
 _CHAT_TEMPLATE = r"<\|(?:im_start|start_header_id)\|>|<start_of_turn>|\[/INST\]|### (?:Assistant|Response):"
-_REASONING = r"^\s*<think>[\s\S]*?</think>\s*"
+_REASONING = r"^\s*<think>[\s\S]*?(?:</think>\s*|\Z)"
 _MARKED_WORDS = r"^▁|\s▁|(?: Ġ\w+){2}"  # A Maltese word may start with Ġ.
 _AS_WINDOWS_1252 = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore") + "\x80-\x9f"
 

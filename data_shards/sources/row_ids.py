@@ -1,8 +1,8 @@
 """Rows of several files are paired by position. Their ids show whether that is right."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
+from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import field_key
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, OBJECTS, detect_format
@@ -13,7 +13,7 @@ _ID = ("id", "idx", "segid", "segmentid", "sentid", "sentenceid", "storyid")
 
 
 def check_row_ids(files: Sequence[File]) -> None:
-    """Files that share no id number their rows each in its own way, and pass."""
+    """Files with other ids number their rows each in its own way, and pass."""
     formats = {file.identity: (file, detect_format(file)) for file in files}.values()
     tables = [(file, format) for file, format in formats if format in (*CELLS, *OBJECTS)]
     if len(tables) < 2:
@@ -21,8 +21,8 @@ def check_row_ids(files: Sequence[File]) -> None:
     found = [(file, ids) for file, format in tables if (ids := _row_ids(file, format))]
     for file, ids in found[1:]:
         first, expected = found[0]
-        if ids != expected and not set(ids).isdisjoint(expected):
-            rows = enumerate(zip_longest(expected, ids), 1)
+        if ids != expected and sorted(ids) == sorted(expected):
+            rows = enumerate(zip(expected, ids, strict=True), 1)
             number, (ours, theirs) = next(row for row in rows if row[1][0] != row[1][1])
             file.reading.stop_unless_allowed(
                 "misalignment",
@@ -33,7 +33,11 @@ def check_row_ids(files: Sequence[File]) -> None:
 
 def _row_ids(file: File, format: str) -> list[str]:
     ids, names, place = [], None, 0
-    for row in read_rows(file, format, lambda cells, _: _place_of_id(cells) >= 0, Ledger()):
+    try:
+        rows = read_rows(file, format, lambda cells, _: _place_of_id(cells) >= 0, Ledger())
+    except InputError:  # Of a workbook's several sheets, none has ids.
+        return []
+    for row in rows:
         if row.names != names:
             names, place = row.names, _place_of_id(row.names)
         if place < 0:

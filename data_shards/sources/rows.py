@@ -186,9 +186,10 @@ def _records_inside(whole: dict[str, Any], is_header: IsHeader) -> list[Any]:
     inner = list(whole.values())
     if inner and all(isinstance(each, dict) and each for each in inner):
         if all(key.isdecimal() for each in inner for key in each):  # pandas' to_json: columns, by row number.
-            return [{name: column.get(row) for name, column in whole.items()} for row in inner[0]]
-        if len(inner) > 1 and not is_header(list(whole), ()) and is_header(list(inner[0]), ()):
-            return inner  # Each under its id.
+            return [{"id": row} | {name: whole[name].get(row) for name in whole} for row in inner[0]]
+        has_ids = len(whole) > 1 and not {"train", "test"} & set(whole)
+        if has_ids and not is_header(list(whole), ()) and is_header(["id", *inner[0]], ()):
+            return [{"id": key} | record for key, record in whole.items()]
     if is_header(list(whole), ()):
         return [whole]
     lists = [  # As `translate --json` and many APIs write.

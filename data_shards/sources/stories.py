@@ -90,14 +90,15 @@ class StorySchema(Schema):
         wanted = (*_STORY, *answers, *_OTHER_TEXT, *_GENERATED)
         if self.purpose in ("corpus", "prompts"):
             return first_of(wanted, keys, taken)
-        if self.purpose == "reference" and not {"text", "sentences"} & set(keys):
-            return first_of(("reference", *wanted), keys, taken)
+        text = first_of(("text", "sentences"), keys, taken)
+        if self.purpose == "reference":
+            return first_of((*answers, "text", "sentences") if text else ("reference", *wanted), keys, taken)
         # Of a story and a completion, either may be the one to score.
-        free = [key for key in keys if first_of([key], keys, taken)]
+        free = set(keys) - {keys[index] for own in taken.values() for index in own}
         rivals = {key for key in free if _LIKE_AN_OUTPUT.fullmatch(key) or key in answers}
-        if found := first_of(("text", "sentences"), keys, taken):
-            return () if rivals else found
-        return first_of(wanted, keys, taken) if len(rivals.union(set(wanted) & set(free))) < 2 else ()
+        if text:
+            return () if rivals else text
+        return first_of(wanted, keys, taken) if len(rivals | free.intersection(wanted)) < 2 else ()
 
     def guess(self, rows: Sequence[Sequence[str]]) -> Columns | None:
         """A story, a prompt and a story, or a sentence in each column. None may hold ids or titles."""

@@ -8,6 +8,8 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
 from longloom.data_shards.sources.formats import has_data_suffix, mostly
 from longloom.data_shards.sources.reading import Reading
+from longloom.data_shards.sources.story_markers import find_marker
+from longloom.data_shards.sources.story_text import SEPARATOR
 
 _MANY_FILES, _PARAGRAPHS_OF_A_STORY = 10, 100
 _PARTNERS = {
@@ -44,6 +46,8 @@ def _refuse_a_story_a_file(files: Sequence[File]) -> None:
     """Each paragraph would become a story."""
     plain = [file for file in files if file.suffix == ".txt"][:_MANY_FILES]
     if len(plain) < _MANY_FILES or plain[0].reading.format or plain[0].reading.separator:
+        return
+    if SEPARATOR in "".join(plain[0].head) or find_marker(plain[0], "stories"):
         return
     lengths = (sum(bool(line.strip()) for line in file.head) for file in plain)
     if mostly([1 < length <= _PARAGRAPHS_OF_A_STORY for length in lengths]):

@@ -70,7 +70,8 @@ def _refuse_tokens_inside_lines(
     parts = [re.split(pattern, line) for line in lines]
     counts = [sum(bool(text.strip()) for text in own[::2]) for own in parts]
     marked = [len(own) > 1 for own in parts]
-    ends_most_lines = all(counts) and mostly(marked) and not all(marked[:-1])
+    opens_lines = any(len(own) > 1 and not own[0].strip() for own in parts)
+    ends_most_lines = not opens_lines and mostly(marked) and not all(marked[:-1])
     if len(lines) > 2 and (ends_most_lines or mostly([count > 1 for count in counts])):
         raise InputError(
             f"{file} has {' and '.join(tokens)} in most lines, but not once for each. If each line is a "
@@ -80,15 +81,16 @@ def _refuse_tokens_inside_lines(
 
 
 def _ornament(file: File, lines: Sequence[str], is_output: bool) -> str:
-    """In an output, whose every line may be a text, only frequent rules count."""
+    """In an output, whose every line may be a text, a rule counts if it is numbered or every other line."""
     found = [line for line in lines if _ORNAMENT.fullmatch(line) and not (is_output and line[0].isalpha())]
     counts = Counter(map(_any_number, found))
     recurring = {_any_number(line): line for line in found[::-1] if counts[_any_number(line)] > 1}
     if not recurring or not 1.5 * len(found) <= len(lines) <= _LINES_OF_A_GROUP * len(found):
         return ""
+    if is_output:
+        is_regular = re.search(r"\d", found[0]) or len(lines) <= 2 * len(found) + 1
+        return found[0] if is_regular and len(counts) == 1 else ""
     if len(recurring) > 1 or len(lines) > _LINES_OF_A_STORY * (len(found) + 1):
-        if is_output:
-            return ""
         raise InputError(
             f"{file} has lines such as {' and '.join(map(repr, recurring.values()))}. If one of them parts "
             "the stories, name it with --separator=TEXT. If each line is a story, give --format lines."

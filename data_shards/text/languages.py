@@ -109,14 +109,16 @@ def language_in_name(name: str) -> str:
     parts = name.lower().split(".")[1:]
     while parts and parts[-1] in ("txt", "sgm", "sgml", "xml"):
         parts.pop()
-    return language_code(parts[-1]) if parts and not any(languages_in_name(parts[-1])) else ""
+    if not parts or any(languages_in_name(parts[-1])) or re.fullmatch("[a-z]{3}-[a-z]{3}", parts[-1]):
+        return ""  # It may name two.
+    return language_code(parts[-1])
 
 
 def languages_in_name(name: str) -> Languages:
     """The languages in a name such as europarl-v10.de-en.tsv."""
-    for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2,3})-([a-z]{2,3})(?![a-z]))", name.lower()):
-        if first != second and len(first) == len(second) and first in _common() and second in _common():
-            return language_code(first), language_code(second)
+    for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2})-([a-z]{2})(?![a-z]))", name.lower()):
+        if first != second and first in _common() and second in _common():
+            return first, second
     return UNKNOWN
 
 

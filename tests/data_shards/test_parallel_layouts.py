@@ -1,5 +1,7 @@
 """Parallel text as it is published gives the right pairs and sacreBLEU's scores, or is refused."""
 
+import json
+
 import pytest
 import sacrebleu
 
@@ -18,29 +20,41 @@ def bleu(cli):
     return lambda *arguments: cli("score", *arguments, "--metrics=bleu", "--json").json["metrics"]["bleu"]
 
 
-def in_folders(root, names, copies=1):
+def in_folders(root, names):
     for name, lines in zip(names, (ENGLISH, GERMAN), strict=True):
         (root / name).mkdir(parents=True)
         for start in (0, 6):
-            write(
-                root / name / f"{start}.txt",
-                *(f"{n} " * n + x for n in range(copies) for x in lines[start:][:6]),
-            )
+            write(root / name / f"{start}.txt", *lines[start : start + 6])
     return [root / name for name in names]
 
 
-def test_a_folder_for_each_language_is_paired_by_name(prepared, refused, tmp_path):
-    folders = in_folders(tmp_path / "talks", ("en", "de"))
+@pytest.mark.parametrize("names", [("en", "de"), ("originals", "copies")])
+def test_a_folder_for_each_language_is_paired_by_name(prepared, refused, tmp_path, names):
+    folders = in_folders(tmp_path / "talks", names)
     assert pairs(prepared("parallel", *folders)) == PAIRS
+    assert pairs(prepared("parallel", *folders, "--languages=en-gsw")) == PAIRS
     assert pairs(prepared("parallel", tmp_path / "talks", "--languages=en-de")) == PAIRS
     (folders[1] / "0.txt").unlink()
     assert "0.txt has no namesake" in refused("parallel", *folders)
+    renamed = (folders[1] / "6.txt").rename(folders[1] / "target.txt")
+    assert len(pairs(prepared("parallel", folders[0] / "6.txt", renamed))) == 6
 
 
-def test_a_language_is_not_paired_with_itself(refused, tmp_path):
-    folders = in_folders(tmp_path, ("originals", "translations"), copies=3)
-    assert "Both sides of" in refused("parallel", *folders)
-    assert "Both sides of" in refused("parallel", *folders, "--languages=en-de")
+def test_folders_that_each_hold_a_pair_are_left_as_given(prepared, tmp_path):
+    files = []
+    for folder, start in (("de", 0), ("at", 6)):
+        (tmp_path / folder).mkdir()
+        files += [
+            write(tmp_path / folder / name, *lines[start : start + 6])
+            for name, lines in (("a.src", ENGLISH), ("a.tgt", GERMAN))
+        ]
+    assert pairs(prepared("parallel", *files)) == PAIRS
+
+
+def test_a_language_is_not_paired_with_itself(prepared, refused, tmp_path):
+    files = [write(tmp_path / name, *(f"{n} {x}" for n in (name, 3) for x in GERMAN)) for name in "12"]
+    assert "Both sides of" in refused("parallel", *files, "--languages=en-de")
+    assert len(pairs(prepared("parallel", *files, "--languages=de-nds"))) == 24
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])
@@ -53,7 +67,7 @@ def test_rows_in_another_order_are_refused_by_their_ids(cli, bleu, refused, tmp_
     assert (
         "has the id '1' in" in cli("score", rows("a", "translation", OUTPUT, swapped), "--ref", reference).err
     )
-    for ids in (range(12), [f"output {number}" for number in swapped]):
+    for ids in (range(12), range(1, 13), [f"output {number}" for number in swapped]):
         assert bleu(rows("b", "translation", OUTPUT, ids), "--ref", reference) == BLEU
     sides = rows("c", "text", ENGLISH, range(12)), rows("d", "text", GERMAN, swapped)
     assert "sort the files alike" in refused("parallel", *sides, "--columns=text")
@@ -70,6 +84,16 @@ def test_a_prediction_is_not_its_own_reference(cli, bleu, tmp_path):
     gold = save(tmp_path / "c.jsonl", columns | {"translation": GERMAN})
     assert "--columns" in cli("score", gold, "--ref", listed).err
     assert bleu(gold, "--columns=prediction,translation") == BLEU
+
+
+def test_a_translation_is_trained_on_before_further_references(prepared, tmp_path):
+    columns = {"source": ENGLISH, "translation": GERMAN, "references": [[text] for text in OUTPUT]}
+    assert pairs(prepared("parallel", save(tmp_path / "a.jsonl", columns))) == PAIRS
+
+
+def test_splits_in_one_object_are_not_pooled(refused, tmp_path):
+    splits = {name: {"source": ENGLISH, "target": GERMAN} for name in ("train", "test")}
+    assert "train.source" in refused("parallel", write(tmp_path / "a.json", json.dumps(splits)))
 
 
 def test_a_line_break_in_an_output_starts_no_segment(bleu, tmp_path):
@@ -111,7 +135,8 @@ def test_the_name_of_an_outlet_is_not_translated(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "before"), [("a.txt", "site{0}.example\twww.{0}.example\t0.7\t"), ("ted.eng-deu.txt", "")]
+    ("name", "before"),
+    [("a.txt", "site{0}.example\twww.{0}.example\t0.7\t"), ("ted.eng-deu.txt", ""), ("deu-eng.txt", "")],
 )
 def test_pairs_without_a_header(prepared, tmp_path, name, before):
     lines = (before.format(chr(97 + number)) + "\t".join(pair) for number, pair in enumerate(PAIRS))

@@ -7,7 +7,7 @@ import pytest
 from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.scored_stories import read_entries
+from longloom.data_shards.sources.scored_stories import read_entries, read_prompts
 from tests.data_shards.test_formats import PROMPTS, TEXTS, save, write
 from tests.data_shards.test_inputs import TALES, stories
 
@@ -37,6 +37,34 @@ def test_the_gold_text_is_not_scored_in_place_of_the_output(tmp_path, gold, name
     with pytest.raises(InputError, match="--columns"):
         texts(file)
     assert texts(file, columns={"story": (name,)}) == WRITTEN
+
+
+def test_a_reference_is_the_answer_and_not_its_template(tmp_path):
+    file = save(tmp_path / "a.jsonl", {"instruction": PROMPTS, "output": TEXTS, "text": WHOLE})
+    assert [entry.text for entry in read_entries(File(file), "reference")] == TEXTS
+
+
+def test_the_keys_of_one_object_are_ids(cli, tmp_path):
+    records = [(f"s{number}", {"text": text}) for number, text in enumerate(TEXTS)]
+    first, second = (write(tmp_path / f"{step}.json", json.dumps(dict(records[::step]))) for step in (1, -1))
+    assert "sort the files alike" in cli("score", first, "--ref", second).err
+
+
+def test_keywords_with_commas_are_no_table(tmp_path):
+    keywords = ["dog,frisbee,catch", "apple,bag,put", "rain,bus,coat"]
+    assert read_prompts(File(write(tmp_path / "a.txt", *keywords))) == keywords
+
+
+def test_an_opening_token_leaves_no_doubt(prepared, tmp_path):
+    lines = [f"<|startoftext|>{text}<|endoftext|>" for text in (WHOLE[0].replace(". ", ".\n", 2), *WHOLE[1:])]
+    assert stories(prepared("stories", write(tmp_path / "a.txt", *lines))) == sorted(TALES)
+
+
+@pytest.mark.parametrize("layout", ["{}|||{}", "{} {}\n<|endoftext|>"])
+def test_small_shards_that_show_their_layout_are_read(prepared, tmp_path, layout):
+    for number in range(10):
+        write(tmp_path / f"{number}.txt", *map(layout.format, PROMPTS, TEXTS))
+    assert stories(prepared("stories", tmp_path, "--allow=losses")) == sorted(TALES)
 
 
 def test_figures_about_an_output_are_no_rivals_to_it(tmp_path):
@@ -138,6 +166,7 @@ def test_rules_between_samples_are_not_scored(tmp_path, rule):
     lines = (line for number, text in enumerate(TEXTS) for line in (rule.format(number), text))
     assert texts(write(tmp_path / "a.txt", *lines)) == TEXTS
     assert len(texts(write(tmp_path / "b.txt", "The end", *TEXTS, "The end"))) == 6
+    assert len(texts(write(tmp_path / "c.txt", *TEXTS, "* * *", *TEXTS, "* * *", *TEXTS))) == 14
 
 
 @pytest.mark.parametrize(
@@ -159,6 +188,10 @@ def test_reasoning_is_no_part_of_a_story(prepared, refused, tmp_path):
     file = save(tmp_path / "a.jsonl", {"prompt": PROMPTS, "response": answers})
     assert "--undo" in refused("stories", file)
     assert stories(prepared("stories", file, "--undo")) == sorted(TALES)
+    assert texts(save(tmp_path / "b.jsonl", {"text": ["<think>A plan", "<think>A tw"]}), undo=True) == [
+        "",
+        "",
+    ]
 
 
 def test_chats_whose_stories_come_later_are_refused(refused, tmp_path):
