@@ -85,9 +85,12 @@ class StorySchema(Schema):
         )
         if numbered:
             return tuple(index for _, index in numbered if index not in taken.get("prompt", ()))
-        # Beside a prompt and its answer, `text` is the two of them in a model's template.
-        answers = _ANSWER if "instruction" in keys else ("completion", "response") if "prompt" in keys else ()
+        # Beside an instruction, `text` is the whole of it in a model's template. Beside a prompt, it may be.
+        answers = _ANSWER if "instruction" in keys else ()
         wanted = (*_STORY, *answers, *_OTHER_TEXT, *_GENERATED)
+        could_be_template = {"prompt", "text"} <= set(keys) and {"completion", "response"} & set(keys)
+        if could_be_template and not first_of((*_STORY, *answers), keys, taken):
+            return ()
         if self.purpose in ("corpus", "prompts"):
             return first_of(wanted, keys, taken)
         text = first_of(("text", "sentences"), keys, taken)

@@ -76,12 +76,18 @@ def test_figures_about_an_output_are_no_rivals_to_it(tmp_path):
     "columns",
     [
         {"instruction": PROMPTS, "story": TEXTS, "answer": ["42"] * 4},
-        {"prompt": PROMPTS, "completion": TEXTS, "text": WHOLE},
+        {"instruction": PROMPTS, "output": TEXTS, "text": WHOLE},
         {"prompt": PROMPTS, "text": TEXTS, "answer": ["42"] * 4},
     ],
 )
 def test_the_story_is_found_beside_an_answer_or_a_template(prepared, tmp_path, columns):
     assert stories(prepared("stories", save(tmp_path / "a.jsonl", columns))) == sorted(TALES)
+
+
+def test_a_text_beside_a_prompt_and_its_completion_is_ambiguous(prepared, refused, tmp_path):
+    file = save(tmp_path / "a.jsonl", {"prompt": PROMPTS, "completion": TEXTS, "text": WHOLE})
+    assert "--columns" in refused("stories", file)
+    assert stories(prepared("stories", file, "--columns=completion")) == sorted(TALES)
 
 
 @pytest.mark.parametrize(("prompt", "story"), [("कहना", "कहानी"), ("_text", "text")])
