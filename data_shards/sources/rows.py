@@ -186,7 +186,8 @@ def _records_inside(whole: dict[str, Any], is_header: IsHeader) -> list[Any]:
     inner = list(whole.values())
     if inner and all(isinstance(each, dict) and each for each in inner):
         if all(key.isdecimal() for each in inner for key in each):  # pandas' to_json: columns, by row number.
-            return [{"id": row} | {name: whole[name].get(row) for name in whole} for row in inner[0]]
+            rows = dict.fromkeys(chain(*inner))
+            return [{"id": row} | {name: whole[name].get(row) for name in whole} for row in rows]
         has_ids = len(whole) > 1 and not {"train", "test"} & set(whole)
         if has_ids and not is_header(list(whole), ()) and is_header(["id", *inner[0]], ()):
             return [{"id": key} | record for key, record in whole.items()]
