@@ -88,10 +88,14 @@ def test_code_pages_are_found(read, lines, encoding):
     assert read("\n".join(lines).encode(encoding)) == lines
 
 
-def test_a_text_too_short_to_tell_is_refused_until_its_encoding_is_named(read):
+@pytest.mark.parametrize(
+    ("line", "encoding"),
+    [("Zoë’s.", "mac_roman"), ("Il va à la gare avec son chien.", "cp1252"), ("Ő hazament.", "cp1250")],
+)
+def test_a_text_too_short_to_tell_is_refused_until_its_encoding_is_named(read, line, encoding):
     with pytest.raises(InputError, match=r"too short to be sure.*--encoding"):
-        read("Zoë’s.".encode("mac_roman"))
-    assert read("Zoë’s.".encode("mac_roman"), "mac_roman") == ["Zoë’s."]
+        read(line.encode(encoding))
+    assert read(line.encode(encoding), encoding) == [line]
 
 
 def test_a_named_encoding_leaves_unicode_alone(read):
