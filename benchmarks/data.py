@@ -14,7 +14,7 @@ import torch
 from longloom.benchmarks import texts
 from longloom.benchmarks.race import OURS, STOCK, Lap, Race, Report, Track, check_cases, figures, share_of
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.trainer.plan import resolved
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe

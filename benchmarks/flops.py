@@ -5,7 +5,7 @@ A multiplication and an addition count as two. Attention counts in full, whether
 
 from collections.abc import Sequence
 
-from longloom.trainer.models.architecture import Architecture
+from longloom.trainer.backbones.architecture import Architecture
 
 TRAINING = 3
 """The backward pass takes two products for each of the forward pass."""

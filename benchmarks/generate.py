@@ -12,12 +12,12 @@ from typing import Any
 from longloom.benchmarks import texts, writers
 from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cases, share_of
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.card import StoryCard, find_model
-from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.errors import InputError
+from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import INT8, Sampling
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.record.card import StoryCard, find_model
+from longloom.trainer.tasks.hint.layout import StoryLayout
 
 CASES: dict[str, type[writers.Writer]] = {
     "transformers": writers.Transformers,

@@ -10,14 +10,14 @@ from longloom.benchmarks import texts
 from longloom.benchmarks.insertion_sides import Decoder, Parts, Trainer
 from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cases, share_of
 from longloom.data_shards.corpus import PARALLEL, Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN
-from longloom.trainer.models.packing import within_budget
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN
+from longloom.errors import InputError
+from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.recipe import BIG_BIRD, Recipe
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.task import training_stream
-from longloom.trainer.tasks.translation import TranslationTask
-from longloom.trainer.tasks.translation_examples import Example, Passage, insertion_example
+from longloom.trainer.tasks.translation.examples import Example, Passage, insertion_example
+from longloom.trainer.tasks.translation.task import TranslationTask
 
 CASES = ("train", "decode")
 _BATCH = {"cpu": 16, "cuda": 512}

@@ -9,16 +9,21 @@ from longloom.benchmarks import flops
 from longloom.benchmarks.race import Lap
 from longloom.benchmarks.stepping import BareLoop
 from longloom.benchmarks.stock_insertion import StockInsertion
-from longloom.data_shards.pieces import END_OF_SLOT, SEPARATOR
+from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
+from longloom.trainer.backbones.packing import to_device, within_budget
 from longloom.trainer.decoding.cache import CachedDecoder
-from longloom.trainer.decoding.insertion import ModelChooser
 from longloom.trainer.hardware import choose_device, computing_in
-from longloom.trainer.models.card import Design
-from longloom.trainer.models.packing import to_device, within_budget
-from longloom.trainer.models.translation import InsertionModel, TranslationBatch, TranslationModel, make_model
 from longloom.trainer.recipe import BIG_BIRD, LEFT_TO_RIGHT, Recipe
-from longloom.trainer.tasks.canvas import Tokens, pack_sources, with_separators
-from longloom.trainer.tasks.translation_examples import Example, Passage, collate
+from longloom.trainer.record.card import Design
+from longloom.trainer.tasks.translation.canvas import Tokens, pack_sources, with_separators
+from longloom.trainer.tasks.translation.examples import Example, Passage, collate
+from longloom.trainer.tasks.translation.insertion import ModelChooser
+from longloom.trainer.tasks.translation.model import (
+    InsertionModel,
+    TranslationBatch,
+    TranslationModel,
+    make_model,
+)
 
 Parts = Sequence[Sequence[Example]]
 """A batch's documents, and its sentences."""

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 import psutil
 import torch
 
-from longloom.data_shards.errors import InputError, RunError, suggest
+from longloom.errors import InputError, RunError, suggest
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
 from longloom.trainer.recipe import INT8

@@ -10,12 +10,12 @@ from longloom.benchmarks import flops
 from longloom.benchmarks.race import Lap, call, host, peak_bytes
 from longloom.benchmarks.stepping import BareLoop
 from longloom.benchmarks.stock import StockHint
-from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.bart_files import read_body
-from longloom.trainer.models.hint import HintModel
+from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.bart_files import read_body
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.hint import hint_terms
-from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.model import HintModel
+from longloom.trainer.tasks.hint.task import hint_terms
 
 # `call`, `start`, `Side.timed_step` and `Side.peak_bytes` are released, and stay for callers outside.
 __all__ = ["Side", "call", "start"]

@@ -18,7 +18,7 @@ from longloom.benchmarks import texts
 from longloom.benchmarks.race import OURS, STOCK, Lap, Race, Report, Track, resident_peak
 from longloom.benchmarks.stepping import BareLoop
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import RunError
+from longloom.errors import RunError
 from longloom.trainer.plan import plan_run, shards_reached
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.hardware import choose_device, computing_in
-from longloom.trainer.models.packing import to_device
 from longloom.trainer.optimizers import learning_rate, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import Batch

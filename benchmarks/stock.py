@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.models.hint import Heads, HintBatch
-from longloom.trainer.models.packing import Packed
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.tasks.hint.model import Heads, HintBatch
 
 _IGNORED = -100
 

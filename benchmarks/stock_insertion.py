@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.models.encoder_decoder import Attention, Layer, Stack, sinusoids
-from longloom.trainer.models.packing import Packed
-from longloom.trainer.models.translation import InsertionModel, TranslationBatch
+from longloom.trainer.backbones.encoder_decoder import Attention, Layer, Stack, sinusoids
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.tasks.translation.model import InsertionModel, TranslationBatch
 
 
 class StockInsertion(nn.Module):

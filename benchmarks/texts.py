@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from longloom.data_shards.corpus import Corpus, Shard, write_corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import Draw, Entry
+from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.teacher import DEFAULT_TEACHER
-from longloom.trainer.models.architecture import BART_BASE
-from longloom.trainer.models.bart_files import write_bart
-from longloom.trainer.models.encoder_decoder import EncoderDecoder
-from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.errors import InputError
+from longloom.trainer.backbones.architecture import BART_BASE
+from longloom.trainer.backbones.bart_files import write_bart
+from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.hint_examples import Example, examples_of
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.tasks.hint.examples import Example, examples_of
+from longloom.trainer.tasks.hint.layout import StoryLayout
 
 RANDOM_BART_BASE = "BART-base's shape, with random weights"
 _TEACHER_WIDTH = 384

@@ -10,13 +10,13 @@ from longloom.benchmarks import texts
 from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cases, share_of
 from longloom.benchmarks.sides import Side
 from longloom.data_shards.corpus import Corpus
-from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.bart_files import check_weights, find_backbone
-from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.bart_files import check_weights, find_backbone
+from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint_examples import Example
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.tasks.hint.examples import Example
+from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.task import training_stream
 
 LARGE_BATCH = "large-batch"

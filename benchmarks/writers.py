@@ -12,16 +12,16 @@ from torch.nn.utils.rnn import pad_sequence
 from longloom.benchmarks import flops
 from longloom.benchmarks.race import Lap, Track
 from longloom.benchmarks.stock import load_stock_bart
-from longloom.data_shards.order import Purpose, random_stream
-from longloom.trainer.decoding.stories import sample_stories
+from longloom.data_shards.corpus.order import Purpose, random_stream
+from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.bart_files import read_body
+from longloom.trainer.backbones.int8 import round_to_int8
+from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.hardware import computing_in
-from longloom.trainer.models.architecture import Architecture
-from longloom.trainer.models.bart_files import read_body
-from longloom.trainer.models.int8 import round_to_int8
-from longloom.trainer.models.packing import Packed, to_device
-from longloom.trainer.models.vocabulary import Vocabulary
 from longloom.trainer.recipe import INT8, Sampling
-from longloom.trainer.tasks.story_layout import Story, StoryLayout
+from longloom.trainer.tasks.hint.layout import Story, StoryLayout
+from longloom.trainer.tasks.hint.sampling import sample_stories
 
 Sources = Sequence[list[int]]
 

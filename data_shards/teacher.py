@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.errors import InputError, first_line
-from longloom.data_shards.hub import TEACHER_FILES, cached_folder, split_revision, why_not_fetched
-from longloom.data_shards.identity import is_folder_identity, model_identity
 from longloom.data_shards.text.languages import is_english
+from longloom.errors import InputError, first_line
+from longloom.storage.hub import TEACHER_FILES, cached_folder, split_revision, why_not_fetched
+from longloom.storage.identity import is_folder_identity, model_identity
 
 DEFAULT_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_TEACHER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

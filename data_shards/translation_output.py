@@ -8,10 +8,10 @@ from dataclasses import replace
 from html import escape
 from itertools import accumulate, chain, pairwise
 
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.documents import Document
 from longloom.data_shards.sources.translation_input import TranslationInput
 from longloom.data_shards.text.sentences import join_sentences
+from longloom.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.lease import check_leases
-from longloom.data_shards.stored import write_text
+from longloom.errors import InputError
+from longloom.storage.formats import write_text
+from longloom.storage.lease import check_leases
 from longloom.trainer.run_folder import ANALYSIS_FORMAT, RunFolder
 
 PROBE, REPRESENTATIONS, TEXT, HUMAN = "probe", "representations", "text", "human"

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.lease import check_leases
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import write_text
+from longloom.errors import InputError
 from longloom.eval.metrics.families import Rows
 from longloom.eval.rescoring import recover_scores, upgrade_scores
 from longloom.eval.scoring import Scores
+from longloom.storage.formats import write_text
+from longloom.storage.lease import check_leases
+from longloom.storage.locations import Location
 from longloom.trainer.recipe import ASPECTS
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import torch
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location, absolute
-from longloom.data_shards.stored import file_sha256
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import agree, detect_language, language_name, parse_language
 from longloom.data_shards.text.sentences import split_sentences
+from longloom.errors import InputError
 from longloom.eval.metrics.judged import Verdict, read_whole
+from longloom.storage.formats import file_sha256
+from longloom.storage.locations import Location, absolute
+from longloom.trainer.backbones.bart_files import WEIGHTS
 from longloom.trainer.hardware import choose_device, computing_in
-from longloom.trainer.models.bart_files import WEIGHTS
-from longloom.trainer.models.card import CARD, JudgeCard, find_model, locate_model
-from longloom.trainer.models.judge import HUMAN, padded
-from longloom.trainer.tasks.judge_examples import JudgeLayout, Reading
+from longloom.trainer.record.card import CARD, JudgeCard, find_model, locate_model
+from longloom.trainer.tasks.judge.examples import JudgeLayout, Reading
+from longloom.trainer.tasks.judge.model import HUMAN, padded
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Classifier:
     def __init__(
         self, folder: Path, device: torch.device, conventions: Conventions, max_tokens: int | None = None
     ) -> None:
-        from longloom.trainer.models.judge_files import JudgeFiles  # It imports transformers, which is slow.
+        from longloom.trainer.tasks.judge.files import JudgeFiles  # It imports transformers, which is slow.
 
         files = JudgeFiles.read(folder)
         self.device, self.labels = device, files.stored_labels

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.languages import ENGLISH
+from longloom.errors import InputError
 from longloom.eval.metrics.families import Rows, measured_texts
 from longloom.eval.metrics.lexical_repetition import ORDER
 from longloom.eval.metrics.tally import add_rows

@@ -7,13 +7,12 @@ from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import default_teacher, load_teacher, teacher_identity
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import chosen_language
 from longloom.data_shards.text.sentences import split_sentences, splitter_name
+from longloom.errors import InputError
 from longloom.eval import styles
-from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics import bleu, distinct, lexical_repetition, semantic_repetition
 from longloom.eval.metrics.families import Rows, family_of, measured_texts, why_missing
 from longloom.eval.metrics.judged import (
@@ -26,6 +25,7 @@ from longloom.eval.metrics.judged import (
 )
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.metrics.tokens import count_ngrams, tokenize, tokenizer_name
+from longloom.eval.statistics.jackknife import interval_between_texts
 from longloom.trainer.recipe import ASPECTS, Judges
 
 PAPER_METRICS = ("b-1", "b-2", "lr-2", "lr-5", "sr-1", "sr-10", "d-4")

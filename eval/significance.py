@@ -8,12 +8,12 @@ from statistics import fmean, stdev, variance
 
 from scipy.special import stdtr
 
-from longloom.data_shards.errors import InputError
-from longloom.eval.bootstrap import ROUNDING, Gap, least_p
+from longloom.errors import InputError
 from longloom.eval.findings import Findings
-from longloom.eval.jackknife import Jackknife, critical_t, interval_between_texts
 from longloom.eval.metrics.families import Rows, distinct_order, family_of, measured_texts
-from longloom.eval.permutation import permutation_variance
+from longloom.eval.statistics.bootstrap import ROUNDING, Gap, least_p
+from longloom.eval.statistics.jackknife import Jackknife, critical_t, interval_between_texts
+from longloom.eval.statistics.permutation import permutation_variance
 
 
 @dataclass(frozen=True)

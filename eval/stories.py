@@ -7,14 +7,14 @@ from typing import Any, Self
 import torch
 
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.identity import model_identity
-from longloom.data_shards.locations import absolute
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.teacher import fetch_teacher
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import parse_language
 from longloom.data_shards.text.sentences import join_sentences
+from longloom.errors import InputError
+from longloom.eval.evaluators.model_metrics import Measured, model_scores, read_references
+from longloom.eval.evaluators.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.metrics.judged import (
     Verdict,
@@ -23,17 +23,13 @@ from longloom.eval.metrics.judged import (
     judge_signatures,
     judge_texts,
 )
-from longloom.eval.model_metrics import Measured, model_scores, read_references
-from longloom.eval.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
 from longloom.eval.styles import style_name, style_of
-from longloom.trainer.decoding.storyteller import Storyteller
+from longloom.storage.identity import model_identity
+from longloom.storage.locations import absolute
+from longloom.trainer.backbones.backbone import open_backbone
+from longloom.trainer.backbones.int8 import check_int8
 from longloom.trainer.hardware import choose_device
-from longloom.trainer.models.backbone import open_backbone
-from longloom.trainer.models.card import StoryCard, find_model, locate_model
-from longloom.trainer.models.hint_files import check_hint
-from longloom.trainer.models.int8 import check_int8
-from longloom.trainer.overlap import check_held_out
 from longloom.trainer.recipe import (
     ASPECTS,
     HINT,
@@ -44,6 +40,10 @@ from longloom.trainer.recipe import (
     Sampling,
     check_bounds,
 )
+from longloom.trainer.record.card import StoryCard, find_model, locate_model
+from longloom.trainer.record.overlap import check_held_out
+from longloom.trainer.tasks.hint.files import check_hint
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 
 
 @dataclass(frozen=True, kw_only=True)

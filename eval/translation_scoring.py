@@ -6,15 +6,15 @@ from difflib import get_close_matches
 from functools import cache
 from itertools import chain
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.accents import has_split_accents, join_accents
 from longloom.data_shards.text.languages import parse_language
-from longloom.eval.bootstrap import Gap, paired_gap
+from longloom.errors import InputError
 from longloom.eval.metrics import sacre
 from longloom.eval.metrics.families import measured_texts
 from longloom.eval.metrics.repeated_ngrams import repeated_ngrams
 from longloom.eval.metrics.tally import Sentences, Tally
 from longloom.eval.scoring import Scores, is_story_metric, metric_names
+from longloom.eval.statistics.bootstrap import Gap, paired_gap
 
 TRANSLATION_METRICS = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams")
 DECODER_METRICS = ("iterations",)

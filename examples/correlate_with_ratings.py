@@ -16,12 +16,12 @@ from scipy.stats import bootstrap, pearsonr, spearmanr
 
 from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.text.sentences import split_sentences
-from longloom.eval.kinds import make_request
+from longloom.eval.evaluators.kinds import make_request
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.metrics.families import family_of
-from longloom.eval.request import evaluate_here
 from longloom.eval.scoring import score_texts
-from longloom.trainer.models.card import StoryCard, find_model
 from longloom.trainer.recipe import Judges
+from longloom.trainer.record.card import StoryCard, find_model
 
 file, relatedness, order, model = sys.argv[1:]
 items = list(json.loads(Path(file).read_text(encoding="utf-8")).values())

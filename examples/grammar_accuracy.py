@@ -6,9 +6,9 @@ python examples/grammar_accuracy.py CORPUS FILTER...
 import sys
 
 from longloom.data_shards.corpus import Corpus
-from longloom.eval.bootstrap import interval
-from longloom.eval.grammar_accuracy import grammar_tallies
+from longloom.eval.evaluators.grammar import grammar_tallies
 from longloom.eval.probes.grammar import load_filter
+from longloom.eval.statistics.bootstrap import interval
 from longloom.trainer.hardware import choose_device
 
 records = list(Corpus(sys.argv[1]).records("test"))

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import task_class

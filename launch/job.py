@@ -7,22 +7,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import longloom
-from longloom.data_shards.corpus_readers import reading
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import absolute, remove_folder
-from longloom.data_shards.ownership import RUN, check_output
-from longloom.data_shards.retries import Unreachable, without_waiting
-from longloom.data_shards.spread import Spread
-from longloom.data_shards.stored import check_writable
+from longloom import version
+from longloom.background import repeating
+from longloom.data_shards.corpus.in_use import reading
+from longloom.data_shards.parallel_map import ParallelMap
+from longloom.errors import InputError, RunError
+from longloom.eval.evaluators.kinds import request_of_run
+from longloom.eval.evaluators.request import Request
 from longloom.eval.findings import Findings
-from longloom.eval.kinds import request_of_run
-from longloom.eval.request import Request
-from longloom.launch.background import repeating
-from longloom.launch.cluster import refuse_temporary
-from longloom.launch.output import progress
-from longloom.launch.spinner import waiting
+from longloom.launch.ray.cluster import refuse_temporary
 from longloom.launch.tracking import Mirror
+from longloom.progress import progress, waiting
+from longloom.storage.formats import check_writable
+from longloom.storage.locations import absolute, remove_folder
+from longloom.storage.outputs import RUN, check_output
+from longloom.storage.retries import Unreachable, without_waiting
 from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -91,9 +90,9 @@ def check_evaluation(plan: Run) -> None:
         plan.recipe.evaluation.metrics = request.changed({}).metrics
 
 
-def fill_caches(plan: Plan, spread: Spread | None = None) -> None:
+def fill_caches(plan: Plan, parallel_map: ParallelMap | None = None) -> None:
     with progress("Filling the caches") as update:
-        plan.prepare_data(update, spread)
+        plan.prepare_data(update, parallel_map)
     if plan.start.step < plan.recipe.last_step:
         survey_run(plan.recipe, plan.corpus, plan.task, plan.start.step)
 
@@ -175,10 +174,10 @@ def summary(run: RunFolder, tuned: Mapping[str, float | None], mirror: Mirror | 
 
 def code_version() -> str:
     """The release and, in a checkout, its commit."""
-    root = Path(longloom.__file__).resolve().parent.parent
+    root = Path(version.__file__).resolve().parent.parent
     if (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*"]
             commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-            return f"{longloom.__version__}+{commit}"
-    return longloom.__version__
+            return f"{version.VERSION}+{commit}"
+    return version.VERSION

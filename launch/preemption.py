@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from longloom.data_shards.errors import Preempted
+from longloom.errors import Preempted
 
 _SECONDS_BETWEEN_QUESTIONS = 10.0
 

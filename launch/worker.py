@@ -7,13 +7,13 @@ from contextlib import ExitStack
 import torch
 import torch.distributed as dist
 
-from longloom.data_shards.retries import expect_answers
+from longloom.storage.retries import expect_answers
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import choose_device
-from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
-from longloom.trainer.peers import together
+from longloom.trainer.ranks import all_ranks
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.journal import open_journal
 from longloom.trainer.run_folder import SECONDS_FOR_ORPHANS_TO_END, RunFolder
 
 log = logging.getLogger(__name__)
@@ -31,10 +31,10 @@ def run_worker(
     expect_answers()
     run, journal = RunFolder(recipe.out), None
     with ExitStack() as stack:
-        with together():
+        with all_ranks():
             if mark:
                 run.require_mark(mark)
-        with together():
+        with all_ranks():
             if dist.get_rank() == 0:
                 stack.enter_context(run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END))
                 journal = open_journal(run)

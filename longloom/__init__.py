@@ -1,30 +1,43 @@
-"""Longloom: train and judge long-text generation models."""
+"""Longloom: train and judge long-text generation models.
 
-from __future__ import annotations
+The names below are the public API. Each is imported on first use, so `import longloom` is instant.
+"""
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError, RunError
+from longloom.version import VERSION
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
-    from longloom.trainer.decoding.storyteller import Storyteller
-    from longloom.trainer.decoding.translator import Translator
+    from longloom.data_shards.corpus import Corpus
+    from longloom.launch.api.load import load
 
 # With its telemetry on, the hub's client calls its server even to load a model that is cached.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "__version__", "load"]
+__version__ = VERSION
+
+_HOMES = {
+    "prepare": "launch.api.prepare",
+    "train": "launch.api.train",
+    "evaluate": "launch.api.evaluate",
+    "score": "launch.api.score",
+    "compare": "launch.api.compare",
+    "load": "launch.api.load",
+    "Corpus": "data_shards.corpus",
+    "Metric": "eval.metrics.custom",
+    "Sample": "eval.metrics.custom",
+}
+__all__ = ["Corpus", "InputError", "RunError", "__version__", "load"]
 
 
-def load(path: str | Path, *, device: str = "auto", precision: str = "auto") -> Storyteller | Translator:
-    """Open a run folder, an exported model or a checkpoint, ready to `.generate` or `.translate`."""
-    from longloom.trainer.decoding.storyteller import Storyteller
-    from longloom.trainer.decoding.translator import Translator
-    from longloom.trainer.models.card import Card, StoryCard, find_model
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'longloom' has no attribute {name!r}")
+    return getattr(import_module(f"longloom.{_HOMES[name]}"), name)
 
-    kind = Storyteller if isinstance(Card.read(find_model(path)), StoryCard) else Translator
-    return kind.load(path, device=device, precision=precision)
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

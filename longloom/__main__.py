@@ -1,4 +1,4 @@
-from longloom.launch.cli import main
+from longloom.launch.cli.main import main
 
 if __name__ == "__main__":
     main()

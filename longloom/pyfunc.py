@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.eval.judges import load_judge
-from longloom.trainer.decoding.storyteller import Storyteller
-from longloom.trainer.decoding.translator import Translator
-from longloom.trainer.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
-from longloom.trainer.models.card import Card, JudgeCard, StoryCard, find_model
+from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.translation.translator import Translator
+from longloom.trainer.record.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
+from longloom.trainer.record.card import Card, JudgeCard, StoryCard, find_model
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import random
 
-from longloom.eval.comparison import Entry
-from longloom.eval.request import Findings, digest_of_texts
+from longloom.eval.compare.systems import Entry
+from longloom.eval.evaluators.request import Findings, digest_of_texts
 from longloom.eval.scoring import score_texts
 from longloom.eval.translation_scoring import score_translations
 from longloom.trainer.run_folder import RunFolder

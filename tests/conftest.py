@@ -40,7 +40,7 @@ class Outcome:
 @pytest.fixture
 def cli(capsys):
     """Run a `longloom` command in this process."""
-    from longloom.launch.cli import main
+    from longloom.launch.cli.main import main
 
     def run(*arguments):
         capsys.readouterr()
@@ -77,7 +77,7 @@ def _one_thread():
 
 @pytest.fixture(scope="session")
 def shared_ray():
-    from longloom.launch.cluster import ray_cluster
+    from longloom.launch.ray.cluster import ray_cluster
 
     with ray_cluster(), pytest.MonkeyPatch.context() as patch:
         # Ray tells of a killed actor seconds later, which would land in the output of some other test.
@@ -104,7 +104,7 @@ def s3(s3_server, node_cache):
 @pytest.fixture
 def node_cache(tmp_path_factory, monkeypatch):
     """A temporary folder of this test's own, and so the place of its node cache."""
-    from longloom.data_shards.node_cache import _opened
+    from longloom.storage.node_cache import _opened
 
     folder = tmp_path_factory.mktemp("node-cache")
     monkeypatch.setattr("tempfile.tempdir", str(folder))
@@ -116,7 +116,7 @@ def node_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """23 training stories of 1 to 5 sentences in 4 shards, with the teacher's embeddings cached."""
-    from longloom.data_shards.teacher_cache import TeacherCache
+    from longloom.data_shards.corpus.teacher_cache import TeacherCache
     from tests.samples import make_corpus, stories
 
     made = make_corpus(

@@ -18,7 +18,7 @@ from urllib.parse import unquote, urlsplit
 import fsspec
 import pytest
 
-from longloom.data_shards.locations import copy_file, locate
+from longloom.storage.locations import copy_file, locate
 
 SECRET = "top-secret-5f1c9a"
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError, suggest
 from longloom.trainer.deepspeed_rules import AUTO, Fault, rules_for
 from longloom.trainer.recipe import Recipe
 

@@ -20,11 +20,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from longloom.trainer.allocator import return_freed_memory
-from longloom.trainer.models.packing import to_device
+from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.tensor_file import write_tensors
 from longloom.trainer.tasks.task import Batch
-from longloom.trainer.tensor_file import write_tensors
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from longloom.data_shards.errors import InputError, suggest
+from longloom.errors import InputError, suggest
 from longloom.trainer.recipe import DEVICES, INT8, PRECISIONS
 
 

@@ -14,22 +14,22 @@ import torch.distributed as dist
 from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.digests import Digests
-from longloom.data_shards.errors import RunError
-from longloom.data_shards.locations import Location, read_from
-from longloom.data_shards.order import Purpose, random_stream
-from longloom.data_shards.stream import prefetched
-from longloom.trainer.checkpoint import OPTIMIZER, Progress
+from longloom.data_shards.corpus.order import Purpose, random_stream
+from longloom.data_shards.corpus.stream import prefetched
+from longloom.data_shards.leaks.digests import Digests
+from longloom.errors import RunError
+from longloom.storage.locations import Location, read_from
+from longloom.trainer.backbones.bart_files import open_tensors
 from longloom.trainer.engine import Engine
-from longloom.trainer.journal import Journal, open_journal
-from longloom.trainer.models.bart_files import open_tensors
 from longloom.trainer.optimizers import learning_rate
-from longloom.trainer.overlap import origin_of
-from longloom.trainer.peers import FAULTS, of_rank_zero, raise_first, together
+from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero, raise_first
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.checkpoint import OPTIMIZER, Progress
+from longloom.trainer.record.journal import Journal, open_journal
+from longloom.trainer.record.overlap import origin_of
+from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
-from longloom.trainer.trained_on import Digester, TrainedOn, TrainingRecord
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,11 @@ class Loop:
         self._journal = (journal or open_journal(self.run)) if is_first else None
         self._fault: Exception | None = None
         self._wants_to_stop = self._is_stopping = False
-        with together():
+        with all_ranks():
             latest = self.run.checkpoints.latest() if is_first else Progress()
-        self.progress = of_rank_zero(latest)
+        self.progress = from_rank_zero(latest)
         self._announce("loading")
-        with together():
+        with all_ranks():
             self._corpus = corpus = Corpus(recipe.data)
             step = self.progress.step
             checkpoint = self.run.checkpoints.local_folder(step) if step else None
@@ -60,7 +60,7 @@ class Loop:
             origin = checkpoint or origin_of(recipe)
             self._record = TrainingRecord(corpus, origin) if is_first else None
             seen = self._seen_before(origin) if origin and is_first else set()
-        seen = of_rank_zero(seen)
+        seen = from_rank_zero(seen)
         self._unseen = [index for index in range(len(self.held_out)) if index not in seen]
         self._unrecorded: list[Digests] = []
         self.engine = Engine(model, recipe, device, settings)
@@ -133,10 +133,10 @@ class Loop:
 
     def validate(self) -> dict[str, float]:
         share = self._unseen[self.engine.rank :: self.engine.ranks]
-        with together():
+        with all_ranks():
             if self.engine.rank == 0:  # A short run has not waited for this before its first step.
                 self.task.fill_caches(self.held_out.shards_reached(), lambda done, total: None)
-        with together():
+        with all_ranks():
             own = self.task.micro_batches([self.held_out[index] for index in share])
         batches, counts = self._agree(own)
         return self._means([self.engine.measure(batch) for batch in batches], counts)
@@ -164,7 +164,7 @@ class Loop:
         self._announce("saving")
         self._gather_digests()
         weights = self.engine.weights()
-        with together():
+        with all_ranks():
             if self._journal:
                 self._commit(weights, self._journal)
                 if self.progress.best_step == self.progress.step:
@@ -266,7 +266,7 @@ class Loop:
     def _require_finite(self, what: str, finite: bool, step: int) -> None:
         """Of a figure that is the same on every rank."""
         if not finite:
-            with together():
+            with all_ranks():
                 raise self._not_finite(what, step)
 
     def _not_finite(self, what: str, step: int) -> RunError:

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from longloom.data_shards.corpus import Corpus, Shard
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.identity import is_folder
-from longloom.data_shards.lease import check_leases
-from longloom.data_shards.locations import absolute, is_writable, with_credentials
-from longloom.data_shards.node_cache import local_folder
-from longloom.data_shards.spread import Spread
-from longloom.data_shards.stored import write_text
-from longloom.trainer.checkpoint import Progress
+from longloom.data_shards.parallel_map import ParallelMap
+from longloom.errors import InputError
+from longloom.storage.formats import write_text
+from longloom.storage.identity import is_folder
+from longloom.storage.lease import check_leases
+from longloom.storage.locations import absolute, is_writable, with_credentials
+from longloom.storage.node_cache import local_folder
 from longloom.trainer.deepspeed_settings import read_settings
-from longloom.trainer.models.card import CARD, Card, locate_model
-from longloom.trainer.overlap import check_origin
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import load_recipe, recorded_recipe, save_recipe, storable_keys
+from longloom.trainer.record.card import CARD, Card, locate_model
+from longloom.trainer.record.checkpoint import Progress
+from longloom.trainer.record.overlap import check_origin
 from longloom.trainer.resuming import STARTING_WEIGHTS, model_identities, resumed, with_commits
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
 from longloom.trainer.tasks.task import Task, make_task, training_stream, validation_set
@@ -42,7 +42,9 @@ class Plan(Run):
     start: Progress
     deepspeed: dict[str, Any] = field(default_factory=dict)
 
-    def prepare_data(self, report: Callable[[float, float], None], spread: Spread | None = None) -> None:
+    def prepare_data(
+        self, report: Callable[[float, float], None], parallel_map: ParallelMap | None = None
+    ) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
         recipe = self.recipe
         if self.start.step == recipe.last_step:
@@ -53,7 +55,7 @@ class Plan(Run):
         if len(held_out) > recipe.last_step * recipe.batch:
             # A short run should not wait for these. The loop has them filled when it first validates.
             shards = [shard for shard in shards if shard not in held_out.shards_reached()]
-        self.task.fill_caches(shards, report, spread)
+        self.task.fill_caches(shards, report, parallel_map)
 
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""

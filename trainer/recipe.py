@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stored import Format
+from longloom.errors import InputError
+from longloom.storage.formats import Format
 
 Section = TypeVar("Section")
 

@@ -14,11 +14,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
-from longloom.data_shards.credentials import public_values
-from longloom.data_shards.errors import InputError, first_line, suggest
-from longloom.data_shards.locations import Location, absolute, copy_file, is_writable, locate
 from longloom.data_shards.sources.yaml_files import file_named, read_yaml
-from longloom.data_shards.stored import write_text
+from longloom.errors import InputError, first_line, suggest
+from longloom.storage.credentials import public_values
+from longloom.storage.formats import write_text
+from longloom.storage.locations import Location, absolute, copy_file, is_writable, locate
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.hub import pinned, split_revision
-from longloom.data_shards.identity import UNKNOWN_FOLDER, is_folder_identity, mark_of, model_identity
-from longloom.trainer.models.card import stored_identity
+from longloom.errors import InputError
+from longloom.storage.hub import pinned, split_revision
+from longloom.storage.identity import UNKNOWN_FOLDER, is_folder_identity, mark_of, model_identity
 from longloom.trainer.recipe import Recipe, fixed_differences, keys
 from longloom.trainer.recipe_files import recorded_recipe
+from longloom.trainer.record.card import stored_identity
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
 log = logging.getLogger(__name__)

@@ -12,16 +12,16 @@ from typing import Any
 
 import yaml
 
-from longloom.data_shards.errors import InputError, RunError, reason_of
-from longloom.data_shards.lease import check_leases, lease
-from longloom.data_shards.locations import Location, copy_file, locate, read_from, remove_folder
-from longloom.data_shards.retries import without_waiting
-from longloom.data_shards.stored import Format, file_sha256, filling, write_text
-from longloom.trainer.checkpoint import OPTIMIZER, Checkpoints, Progress
-from longloom.trainer.export_description import Figure, describe_export
-from longloom.trainer.metrics_log import MetricsLog
-from longloom.trainer.models.card import CARD, Card
+from longloom.errors import InputError, RunError, reason_of
+from longloom.storage.formats import Format, file_sha256, filling, write_text
+from longloom.storage.lease import check_leases, lease
+from longloom.storage.locations import Location, copy_file, locate, read_from, remove_folder
+from longloom.storage.retries import without_waiting
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import CARD, Card
+from longloom.trainer.record.checkpoint import OPTIMIZER, Checkpoints, Progress
+from longloom.trainer.record.metrics_log import MetricsLog
+from longloom.trainer.record.model_readme import Figure, describe_export
 
 log = logging.getLogger(__name__)
 

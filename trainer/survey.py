@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import TrainingStream
+from longloom.data_shards.corpus.stream import TrainingStream
+from longloom.errors import InputError
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.task import Task, training_stream

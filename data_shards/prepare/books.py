@@ -7,8 +7,7 @@ from itertools import chain, groupby, islice
 from typing import Unpack
 
 from longloom.data_shards.corpus import SPLITS, Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
+from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Options, story_entry
 from longloom.data_shards.prepare.language import in_language
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, shares_to_draw
@@ -17,8 +16,9 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading, check_choice
-from longloom.data_shards.spread import in_chunks
 from longloom.data_shards.text.conventions import Conventions
+from longloom.errors import InputError
+from longloom.storage.locations import Location
 
 logger = logging.getLogger(__name__)
 
@@ -49,9 +49,9 @@ def prepare_books(
     splits, every = [name for name in SPLITS for _ in sources[name]], list(chain(*sources.values()))
     style = in_language(style, language, [(file, file) for file in every], _first_lines)
     with Build.start(out, every, reading, Pool, style, **options) as build:
-        passages = in_chunks(build.spread, Passage.sentences, _passages(build, every))
+        passages = in_chunks(build.parallel_map, Passage.sentences, _passages(build, every))
         entries = in_chunks(
-            build.spread, partial(story_entry, style), _windows(build, every, passages, sentences)
+            build.parallel_map, partial(story_entry, style), _windows(build, every, passages, sentences)
         )
         for (file, _), run in groupby(entries, lambda row: row[0]):
             build.pool.add_entries(splits[file], build.counting(row[1] for row in run), is_book=True)

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Record, write_corpus
-from longloom.data_shards.destination import staged
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.identity import teacher_entries
-from longloom.data_shards.locations import Location, locate
+from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.prepare import plausibility
+from longloom.data_shards.prepare.destination import staged
 from longloom.data_shards.prepare.pool import Entry, Pool, Shares
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.spread import Spread
 from longloom.data_shards.text.accents import join_accents
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.data_shards.text.size import text_size
+from longloom.errors import InputError, RunError
+from longloom.storage.identity import teacher_entries
+from longloom.storage.locations import Location, locate
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Options(TypedDict, total=False):
     overwrite: bool
     keep_near_copies: bool
     progress: Progress
-    spread: Spread
+    parallel_map: ParallelMap
 
 
 Made = tuple[Entry, dict[str, int], dict[str, int]]
@@ -113,8 +113,8 @@ class Build(Generic[AnyPool]):
             raise RunError(f"Cannot write scratch data in {out} or in TMPDIR: {error}.") from None
 
     @property
-    def spread(self) -> Spread:
-        return self.options.get("spread", map)
+    def parallel_map(self) -> ParallelMap:
+        return self.options.get("parallel_map", map)
 
     def progress(self, done: float, total: float, note: str) -> None:
         if "progress" in self.options:
@@ -210,7 +210,7 @@ class Build(Generic[AnyPool]):
             changed=dict(sorted((+ledger.changed).items())),
             text={"read": ledger.read, "in_records": in_records, "left_out": left_out},
             shard_size=self.options["shard_size"],
-            spread=self.spread,
+            parallel_map=self.parallel_map,
             splits_are_apart=not self.options.get("keep_near_copies"),
             **facts,
         )

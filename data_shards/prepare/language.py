@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import (
@@ -16,6 +15,7 @@ from longloom.data_shards.text.languages import (
     language_name,
     parse_language,
 )
+from longloom.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ def in_language(
     if given is not None:
         style = replace(style, language=parse_language(given))
     elif is_english(style.language):
-        spread = inputs[:: max(1, len(inputs) // _SAMPLED_FILES)]
-        style = replace(style, language=_found({file: list(first_texts(each)) for file, each in spread}))
+        sampled = inputs[:: max(1, len(inputs) // _SAMPLED_FILES)]
+        style = replace(style, language=_found({file: list(first_texts(each)) for file, each in sampled}))
     style.check()
     return style
 

@@ -6,7 +6,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 
 from longloom.data_shards.corpus import DOCUMENTS, SENTENCES, Record
-from longloom.data_shards.grams import Text
+from longloom.data_shards.leaks.grams import Text
 from longloom.data_shards.prepare.pool import Pool, Shares, allot, text_key
 from longloom.data_shards.text.size import text_size
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, SPLITS, Corpus, Record
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
+from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Options
 from longloom.data_shards.prepare.pair_pool import PairPool
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, shares_to_draw
@@ -18,9 +17,10 @@ from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.parallel import Bitext, read_parallel
 from longloom.data_shards.sources.parallel_files import ParallelFile, assign_ids, pair_up
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.spread import in_chunks
 from longloom.data_shards.text.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.text.languages import Languages, agree, base_language
+from longloom.errors import InputError
+from longloom.storage.locations import Location
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,9 @@ def _read(build: Build[PairPool], sources: Mapping[str, Sequence[ParallelFile]])
             opened.append((name, file, read_parallel(file, build.ledger)))
     direction = _direction([(file, bitext) for _, file, bitext in opened], build.reading)
     records = chain.from_iterable(_records(build, *each) for each in opened)
-    for (name, part), run in groupby(in_chunks(build.spread, PairPool.entry, records), lambda row: row[0]):
+    for (name, part), run in groupby(
+        in_chunks(build.parallel_map, PairPool.entry, records), lambda row: row[0]
+    ):
         build.pool.add_entries(name, (entry for _, entry in run), part=part)
     return direction
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from longloom.data_shards.corpus import SPLITS, Record
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.grams import Text
-from longloom.data_shards.shards import parse_record, stored_json
+from longloom.data_shards.corpus.shards import parse_record, stored_json
+from longloom.data_shards.leaks.grams import Text
 from longloom.data_shards.text.accents import join_accents
 from longloom.data_shards.text.size import text_size
+from longloom.errors import InputError
 
 Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
@@ -153,7 +153,7 @@ class Pool:
 
     def drop_near_copies(self, report: Callable[[int], None]) -> int:
         """Drop the training records that are near-copies of one in val or test, once those are drawn."""
-        from longloom.data_shards.near_copies import NearCopySearch  # It brings numpy with it.
+        from longloom.data_shards.leaks.near_copies import NearCopySearch  # It brings numpy with it.
 
         if not (self.count("val") or self.count("test")):
             return 0

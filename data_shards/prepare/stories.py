@@ -8,8 +8,7 @@ from itertools import chain, groupby, islice
 from typing import Unpack
 
 from longloom.data_shards.corpus import SPLITS, Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
+from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Made, Options, story_entry
 from longloom.data_shards.prepare.language import in_language
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, counts_to_draw, shares_to_draw
@@ -19,10 +18,11 @@ from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.sources.stories import read_stories
 from longloom.data_shards.sources.story_files import StoryFile, find_story_files
 from longloom.data_shards.sources.story_text import Story
-from longloom.data_shards.spread import in_chunks
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.data_shards.text.size import text_size
+from longloom.errors import InputError
+from longloom.storage.locations import Location
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,9 @@ def prepare_stories(
         items = chain.from_iterable(
             _items(build, name, source, max_sentences) for name in SPLITS for source in sources[name]
         )
-        for name, run in groupby(in_chunks(build.spread, partial(_entry, style), items), lambda row: row[0]):
+        for name, run in groupby(
+            in_chunks(build.parallel_map, partial(_entry, style), items), lambda row: row[0]
+        ):
             build.pool.add_entries(name, build.counting(row[1] for row in run))
         build.drop_repeats()
         if counts:

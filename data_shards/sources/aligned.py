@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError
 
 
 def read_aligned(source: File, target: File) -> Iterator[tuple[int, str, str]]:

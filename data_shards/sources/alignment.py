@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document, Side
 from longloom.data_shards.sources.marks import is_d
+from longloom.errors import InputError
 
 
 def align(side: Side, frame: Side, *, partial: bool = False) -> list[list[str]]:

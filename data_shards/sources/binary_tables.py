@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from longloom.data_shards.errors import InputError, first_line, suggest
 from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import MAX_DEPTH, File
+from longloom.errors import InputError, first_line, suggest
 
 _BATCH_ROWS = 64
 # In an Arrow file, each compressed buffer opens with its size and then the mark of Zstandard or LZ4.

@@ -3,9 +3,9 @@
 from itertools import cycle
 from typing import Any
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import Fields, field_key, flattened, nested_size
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import regex
 
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
 from longloom.data_shards.sources.formats import CELLS, mostly
@@ -16,6 +15,7 @@ from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.rows import Row, read_rows, usual_width, width
 from longloom.data_shards.text.sentences import ends_sentence
 from longloom.data_shards.text.size import text_size
+from longloom.errors import InputError, suggest
 
 Columns = dict[str, tuple[int, ...]]
 """For each part of a record, the places of its columns."""

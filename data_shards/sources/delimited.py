@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
 from longloom.data_shards.sources.formats import mostly
+from longloom.errors import InputError
 
 DELIMITERS = "\t,;|"
 

@@ -16,10 +16,10 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from longloom.data_shards.errors import InputError, first_line, reason_of
-from longloom.data_shards.locations import Location, copy_file, locate
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.text.languages import detect_language, language_in_name
+from longloom.errors import InputError, first_line, reason_of
+from longloom.storage.locations import Location, copy_file, locate
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import re
 import zipfile
 from collections.abc import Sequence
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError
 
 CELLS = ("table", "xlsx")
 """The formats whose rows are cells of text, under a header or none."""

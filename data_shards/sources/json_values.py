@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
+from longloom.errors import InputError
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import Columns, Schema, field_key, first_of, read_fields
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import detect_format
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.rows import usual_width, width
 from longloom.data_shards.text.accents import join_accents
+from longloom.errors import InputError
 
 _LABELS = {
     **dict.fromkeys(("1", "1.0", "1e+00", "true", "yes", "acceptable"), True),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 
 OPENING, CLOSING = "<d>", "</d>"
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError
 
 
 def read_names(path: Path) -> tuple[str, ...]:

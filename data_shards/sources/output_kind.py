@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import field_key
 from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import File
@@ -19,6 +18,7 @@ from longloom.data_shards.sources.story_text import SEPARATOR
 from longloom.data_shards.text.languages import detect_language
 from longloom.data_shards.text.names import PLACEHOLDER
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
+from longloom.errors import InputError
 
 _SAMPLED_LINES, _SAMPLED_CHARACTERS = 200, 1000
 # See `_closeness`. Two translations of a news text have about 0.6, and two endings of a story 0.04.

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import (
     Columns,
     Fields,
@@ -21,6 +20,7 @@ from longloom.data_shards.sources.marks import tag_of
 from longloom.data_shards.sources.rows import BARE, Row, usual_width
 from longloom.data_shards.text.languages import UNKNOWN, agree, language_code, languages_in_name
 from longloom.data_shards.text.sentences import ends_sentence
+from longloom.errors import InputError
 
 BOTH: tuple[Role, ...] = ("source", "reference")
 

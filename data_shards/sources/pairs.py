@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import Fields, read_fields
 from longloom.data_shards.sources.documents import one_line
 from longloom.data_shards.sources.files import File
@@ -13,6 +12,7 @@ from longloom.data_shards.sources.marks import Segment
 from longloom.data_shards.sources.pair_columns import PairSchema, refuse_labels
 from longloom.data_shards.sources.reading import check_choice
 from longloom.data_shards.sources.rows import has_header, has_tabs, width
+from longloom.errors import InputError
 
 FORMATS = ("lines", *NAMED)
 

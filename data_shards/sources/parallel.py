@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.shards import Record
+from longloom.data_shards.corpus.shards import Record
 from longloom.data_shards.sources.aligned import read_aligned
 from longloom.data_shards.sources.alignment import align
 from longloom.data_shards.sources.documents import Side, one_line
@@ -30,6 +29,7 @@ from longloom.data_shards.text.languages import (
     languages_in_name,
 )
 from longloom.data_shards.text.size import text_size
+from longloom.errors import InputError
 
 log = logging.getLogger(__name__)
 

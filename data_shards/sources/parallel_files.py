@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.pairs import pair_format
 from longloom.data_shards.sources.xml import read_xml
 from longloom.data_shards.text.languages import agree, detect_language
+from longloom.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.text.languages import UNKNOWN, Languages
+from longloom.errors import InputError, suggest
 
 MARKS = ("auto", "empty", "d", "none")
 CHECKS = ("pieces", "escapes", "mojibake", "misalignment", "losses", "small-train")

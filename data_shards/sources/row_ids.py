@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.columns import field_key
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, OBJECTS, detect_format
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.rows import read_rows
+from longloom.errors import InputError
 
 _ID = ("id", "idx", "segid", "segmentid", "sentid", "sentenceid", "storyid")
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.binary_tables import read_columnar, read_sheet, sheet_names
 from longloom.data_shards.sources.delimited import DELIMITERS, Cells, first_cells, read_cells
 from longloom.data_shards.sources.files import MAX_DEPTH, File
@@ -16,6 +15,7 @@ from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.sgml import read_sgml
 from longloom.data_shards.sources.xml import read_tmx, read_xml
 from longloom.data_shards.text.sentences import ends_sentence
+from longloom.errors import InputError
 
 IsHeader = Callable[[Sequence[str], Sequence[Cells]], bool]
 """Whether some cells are a header, given the rows above them."""

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.row_ids import check_row_ids
@@ -14,6 +13,7 @@ from longloom.data_shards.sources.story_text import has_title
 from longloom.data_shards.text.accents import join_accents
 from longloom.data_shards.text.scripts import unwrap
 from longloom.data_shards.text.sentences import join_sentences
+from longloom.errors import InputError
 
 log = logging.getLogger(__name__)
 

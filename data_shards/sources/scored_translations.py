@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.alignment import align, union
 from longloom.data_shards.sources.columns import read_fields
 from longloom.data_shards.sources.documents import Document, Role, Side
@@ -18,6 +17,7 @@ from longloom.data_shards.sources.pairs import pair_format
 from longloom.data_shards.sources.row_ids import check_row_ids
 from longloom.data_shards.sources.sides import read_sides
 from longloom.data_shards.text.languages import detect_language, language_code
+from longloom.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 

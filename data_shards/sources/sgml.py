@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document, Role, Side, count_paragraphs, one_line
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 
 SETS: dict[str, Role] = {"srcset": "source", "refset": "reference", "tstset": "system"}
 

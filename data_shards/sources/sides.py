@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document, Role, Side, one_line
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import CELLS, DOCUMENT_MARKUP
@@ -14,6 +13,7 @@ from longloom.data_shards.sources.pairs import read_segments
 from longloom.data_shards.sources.residue import Residue
 from longloom.data_shards.sources.sgml import read_sgml
 from longloom.data_shards.sources.xml import TAGS, read_xml
+from longloom.errors import InputError
 
 
 def read_sides(

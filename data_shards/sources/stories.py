@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.aligned import read_aligned
 from longloom.data_shards.sources.chats import first_exchange
 from longloom.data_shards.sources.columns import (
@@ -28,6 +27,7 @@ from longloom.data_shards.sources.rows import BARE, Row, has_header, has_tabs, u
 from longloom.data_shards.sources.story_text import LAYOUTS, Story, is_one_quoted_column, read_story_text
 from longloom.data_shards.text.languages import detect_language
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
+from longloom.errors import InputError
 
 FORMATS = (*NAMED, *LAYOUTS)
 Purpose = Literal["corpus", "output", "reference", "prompts"]

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
 from longloom.data_shards.sources.formats import has_data_suffix, mostly
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.sources.story_markers import find_marker
 from longloom.data_shards.sources.story_text import SEPARATOR
+from longloom.errors import InputError
 
 _MANY_FILES, _PARAGRAPHS_OF_A_STORY = 10, 100
 _PARTNERS = {

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Literal
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import mostly
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 
 _NAME = (
     r"(?i:(?:end|start|begin)[ _]?(?:of[ _]?)?(?:text|story|doc\w{0,9}|turn)?|[eb]o[stdf]|eot_id|s|story|doc)"

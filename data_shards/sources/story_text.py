@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
 from longloom.data_shards.sources.formats import mostly
 from longloom.data_shards.sources.ledger import Ledger
@@ -13,6 +12,7 @@ from longloom.data_shards.sources.story_markers import between_markers, find_mar
 from longloom.data_shards.text.languages import detect_language
 from longloom.data_shards.text.scripts import has_stops
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
+from longloom.errors import InputError
 
 LAYOUTS = ("lines", "paragraphs", "whole", "prompted", "pairs")
 SEPARATOR = "|||"

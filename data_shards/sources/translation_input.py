@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.formats import refuse_formatted_prose
@@ -17,6 +16,7 @@ from longloom.data_shards.sources.rows import has_tabs
 from longloom.data_shards.sources.sides import read_sides
 from longloom.data_shards.text.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.text.languages import agree, detect_language
+from longloom.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from xml.parsers import expat
 
 import regex
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.documents import Document, Role, Side, count_paragraphs, one_line
 from longloom.data_shards.sources.files import MAX_DEPTH, MAX_LINE_CHARACTERS, File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.text.languages import agree
 from longloom.data_shards.text.scripts import UNSPACED_LETTER
+from longloom.errors import InputError
 
 TAGS: dict[str, Role] = {"src": "source", "ref": "reference", "hyp": "system"}
 

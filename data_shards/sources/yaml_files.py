@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError
 
 MAX_CHARACTERS = 200_000
 MAX_NODES = 50_000

@@ -8,7 +8,6 @@ from typing import Any
 
 import regex
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.languages import (
     ENGLISH,
     UNSPACED,
@@ -25,6 +24,7 @@ from longloom.data_shards.text.spacing import (
     remove_spaces,
     set_punctuation_apart,
 )
+from longloom.errors import InputError
 
 _FINAL_STOP = re.compile(r"""( ?)[.?!]+[ "'”’`)]*$""")
 _FIRST_LETTER = re.compile(r"""(?:^[\W_]*|(?<=[,:] )["“]|(?<!\.\.)(?<!\.\w)[.?!] ["“]?)[^\W\d_]""")

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from longloom.data_shards.errors import InputError, suggest
+from longloom.errors import InputError, suggest
 
 Languages = tuple[str, str]
 UNKNOWN: Languages = ("", "")

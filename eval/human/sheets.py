@@ -11,11 +11,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format, write_text
 from longloom.eval.findings import digest
 from longloom.eval.human.study import QUESTIONS, Task
 from longloom.eval.report.spreadsheet import escape
+from longloom.storage.formats import Format, write_text
+from longloom.storage.locations import Location
 
 ANSWERS = tuple(
     name for n in (1, 2) for name in (*(f"{q}_{n}" for q in QUESTIONS), f"errors_{n}a", f"errors_{n}b")

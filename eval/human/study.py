@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
 from longloom.data_shards.prepare.pool import text_key
-from longloom.data_shards.stored import Format
 from longloom.data_shards.text.languages import chosen_language
 from longloom.data_shards.text.sentences import join_sentences, split_sentences
+from longloom.errors import InputError
 from longloom.eval.findings import digest_of_texts
 from longloom.eval.human.one_style import in_one_style
+from longloom.storage.formats import Format
+from longloom.storage.locations import Location
 
 KEY_FORMAT = Format("longloom-human-key", 1)
 QUESTIONS = ("fluency", "coherence")

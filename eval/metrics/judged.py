@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
-from longloom.data_shards.errors import InputError, RunError
 from longloom.data_shards.text.sentences import join_sentences, split_sentences
+from longloom.errors import InputError, RunError
 from longloom.eval.metrics.families import Rows
 from longloom.trainer.recipe import ASPECTS, Judges
 
@@ -70,8 +70,8 @@ def known_texts(
     paths = check_judges(metrics, judges)
     if not paths:
         return {}
-    from longloom.trainer.models.card import locate_model
-    from longloom.trainer.trained_on import TrainedOn
+    from longloom.trainer.record.card import locate_model
+    from longloom.trainer.record.trained_on import TrainedOn
 
     records = [{"prompt": prompt, "sentences": [text]} for prompt, text in zip(prompts, texts, strict=True)]
     return {name: TrainedOn.read(locate_model(path)).find(records) for name, path in paths.items()}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from longloom.trainer.models.output_layer import OutputLayer
-from longloom.trainer.tasks.story_layout import Story, StoryLayout
+from longloom.trainer.backbones.output_layer import OutputLayer
+from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 
 
 def story_loss(output: OutputLayer, states: Tensor, story: Story) -> tuple[float, int]:

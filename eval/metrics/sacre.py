@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import regex
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.languages import CHINESE, UNSPACED, base_language
+from longloom.errors import InputError
 from longloom.eval.metrics.tally import Sentences, Tally, add_rows, ratio
 
 if TYPE_CHECKING:

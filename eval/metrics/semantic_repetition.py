@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.order import Purpose, random_stream
+from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.data_shards.text.languages import is_english, language_name
+from longloom.errors import InputError, suggest
+from longloom.eval.evaluators.request import check_split
 from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
@@ -24,8 +25,7 @@ from longloom.eval.probes.probe_set import ASPECTS, COHERENT, Example, ProbeSet
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
-from longloom.eval.request import check_split
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.trainer.backbones.bart_files import find_backbone
 
 DEFAULT_FILTER = "google-t5/t5-base"
 DEFAULT_PARAPHRASER = ("google/flan-t5-base::Paraphrase:",)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from longloom.data_shards.hub import weight_files
-from longloom.data_shards.identity import folder_identity, model_identity
-from longloom.data_shards.stored import file_sha256
-from longloom.trainer.models.card import CARD, find_model
+from longloom.storage.formats import file_sha256
+from longloom.storage.hub import weight_files
+from longloom.storage.identity import folder_identity, model_identity
+from longloom.trainer.record.card import CARD, find_model
 
 
 def is_ours(name: str) -> bool:

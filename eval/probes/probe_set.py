@@ -5,10 +5,10 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from longloom.data_shards.errors import InputError, reason_of
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format, write_text
+from longloom.errors import InputError, reason_of
 from longloom.eval.findings import digest_of_texts
+from longloom.storage.formats import Format, write_text
+from longloom.storage.locations import Location
 
 FORMAT = Format("longloom-probes", 1)
 ASPECTS = ("repetition", "relatedness", "negation", "cause", "time")

@@ -13,7 +13,7 @@ from longloom.data_shards.text.names import DEFAULT_NAMES
 from longloom.eval.probes.english import Sentence
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text
-from longloom.trainer.decoding.translator import Translator
+from longloom.trainer.tasks.translation.translator import Translator
 
 LEAST_COSINE = 0.8
 _SENTENCES_TRIED = 2

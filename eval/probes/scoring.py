@@ -12,7 +12,7 @@ from longloom.eval.metrics.perplexity import story_loss
 from longloom.eval.metrics.tally import add_rows
 from longloom.eval.probes.probe_set import COHERENT, Example, ProbeSet
 from longloom.eval.significance import estimate, paired_test
-from longloom.trainer.decoding.storyteller import Storyteller
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 
 METRICS = {"coherent": "ppl", "incoherent": "ppl", "original": "ppl", "preference": "preference"}
 """What a model's rows measure on each aspect, and the metric whose statistics they are."""

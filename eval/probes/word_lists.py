@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from longloom import configs
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError, suggest
 from longloom.eval.probes.english import Phrase, Sentence
 
 BUNDLED = Path(configs.__file__).parent / "probes"

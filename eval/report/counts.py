@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from longloom.eval.compare.score_table import Comparison, System
 from longloom.eval.findings import Findings
 from longloom.eval.report.section import ABSENT, Table
 from longloom.eval.report.wording import listed
-from longloom.eval.score_table import Comparison, System
 from longloom.trainer.recipe import ASPECTS
 
 _UNKNOWN = "unknown"

@@ -2,8 +2,8 @@
 
 import re
 
+from longloom.eval.compare.score_table import Column, Comparison
 from longloom.eval.report.wording import heading
-from longloom.eval.score_table import Column, Comparison
 
 _MEANINGS = {
     "ppl": "Perplexity of the human texts under the model",

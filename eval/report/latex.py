@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import wording
 from longloom.eval.report.glossary import glossary
 from longloom.eval.report.section import BETTER
-from longloom.eval.score_table import Comparison
 
 _CHARACTERS = {
     **{character: "\\" + character for character in "&%$#_{}"},

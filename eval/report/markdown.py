@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, wording
 from longloom.eval.report.glossary import glossary
 from longloom.eval.report.section import BETTER
-from longloom.eval.score_table import Comparison
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}  # Some renderers take no backslash before these.
 

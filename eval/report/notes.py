@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from longloom.eval.papers import PaperTable
+from longloom.eval.compare.papers import PaperTable
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report.counts import count_notes
 from longloom.eval.report.section import ABSENT, LEVELS, NOT_COMPARABLE
 from longloom.eval.report.wording import OTHER_SCALE, label, listed, number, placeholder, why_missing
-from longloom.eval.score_table import Comparison
 
 
 def notes(comparison: Comparison) -> list[str]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, plots, wording
 from longloom.eval.report.glossary import glossary
 from longloom.eval.report.passages import passages, unmarked
-from longloom.eval.score_table import Comparison
 
 
 def render(comparison: Comparison) -> str:

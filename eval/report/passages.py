@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any
 
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.metrics.lexical_repetition import ORDER
 from longloom.eval.metrics.tokens import count_ngrams, tokenize
-from longloom.eval.score_table import Comparison
 
 RECORDS, SENTENCES = 20, 12
 _ANY_LANGUAGE = "und"  # Its tokens follow the script, which differs between a source and its translation.

@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from longloom.eval.comparability import settings_of
+from longloom.eval.compare.comparability import settings_of
+from longloom.eval.compare.score_table import Column, Comparison, Entry, System
 from longloom.eval.report import wording
-from longloom.eval.score_table import Column, Comparison, Entry, System
 
 _COLOURS = (
     *("#2f6fbf", "#e07b1a", "#2a9663", "#cf3f48", "#8458bd", "#8a5a44"),

@@ -3,10 +3,10 @@
 import csv
 import io
 
+from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, wording
 from longloom.eval.report.glossary import meaning
 from longloom.eval.report.section import MISSING
-from longloom.eval.score_table import Comparison
 
 
 def escape(value: object) -> object:

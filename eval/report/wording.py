@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from longloom.eval.compare.score_table import Cell, Column, Comparison
 from longloom.eval.report.section import ABSENT, MISSING, NOT_COMPARABLE, p_value, stars, verdict
-from longloom.eval.score_table import Cell, Column, Comparison
 
 OTHER_SCALE = "†"
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.identity import mark_of
 from longloom.data_shards.teacher import load_teacher, teacher_identity
+from longloom.errors import InputError
 from longloom.eval.analyses import REPRESENTATIONS, TEXT, Analysis, flattened
 from longloom.eval.findings import digest, digest_of_texts
 from longloom.eval.representations.figures import Norms, of_split, of_text
 from longloom.eval.representations.measuring import Measured, measure
-from longloom.trainer.decoding.storyteller import Storyteller
+from longloom.storage.identity import mark_of
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 
 
 def analyse_split(

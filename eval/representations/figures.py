@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.eval.jackknife import interval_between_texts
 from longloom.eval.metrics.families import Rows, measured_texts
 from longloom.eval.metrics.heads import correlation_rows
 from longloom.eval.metrics.tally import add_rows, ratio
 from longloom.eval.representations.measuring import Measured, Values
+from longloom.eval.statistics.jackknife import interval_between_texts
 
 _EXAMPLES = 3
 _NO_CORRELATION = "A correlation needs pairs of sentences that differ in both of its measures."

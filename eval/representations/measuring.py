@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from longloom.data_shards.text.languages import ENGLISH
 from longloom.eval.metrics.bleu import corpus_bleu, overlap
 from longloom.eval.metrics.tokens import tokenize
-from longloom.trainer.decoding.storyteller import Storyteller
-from longloom.trainer.tasks.story_layout import Story
+from longloom.trainer.tasks.hint.layout import Story
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 
 Values = dict[str, NDArray[np.float64]]
 """By measure: `state`, `mean` (pooling), and for sentences `overlap`."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 
-from longloom.data_shards.errors import first_line
+from longloom.errors import first_line
 from longloom.launch.doctor import libraries, machine, models, nodes, store
 from longloom.launch.doctor.findings import Finding, failed
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-import longloom
+from longloom import version as release
 from longloom.launch.doctor.findings import Finding, failed, ok, warning
 
 _WAYS_AROUND = {
@@ -18,7 +18,7 @@ _WAYS_AROUND = {
 
 def _declared() -> tuple[str, list[str]]:
     """Python's range and the requirements. A checkout's own come first: its metadata may be old or absent."""
-    file = Path(longloom.__file__).parents[1] / "pyproject.toml"
+    file = Path(release.__file__).parents[1] / "pyproject.toml"
     project = tomllib.loads(file.read_text("utf-8")).get("project", {}) if file.is_file() else {}
     if project.get("name") == "longloom":
         return project["requires-python"], project["dependencies"]
@@ -30,7 +30,7 @@ def libraries() -> Iterator[Finding]:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-    yield ok("longloom", longloom.__version__)
+    yield ok("longloom", release.VERSION)
     pythons, requirements = _declared()
     python = platform.python_version()
     if SpecifierSet(pythons).contains(python.rstrip("+"), prereleases=True):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from longloom.data_shards.errors import first_line
+from longloom.errors import first_line
 from longloom.launch.doctor.findings import Finding, failed, ok, warning
 
 GIB = 2**30
@@ -24,7 +24,7 @@ def devices() -> Iterator[Finding]:
     except Exception as error:  # A broken build raises whatever its loader met.
         yield failed("devices", f"torch cannot be imported: {first_line(error)}", "Install torch again.")
         return
-    from longloom.launch.cluster import cores
+    from longloom.launch.ray.cluster import cores
     from longloom.trainer.hardware import choose_precision, gpu_count
 
     yield ok("processor", f"{cores()} cores, {choose_precision('auto', torch.device('cpu'))}")
@@ -52,7 +52,7 @@ def _gpu(index: int) -> Finding:
     import torch
 
     from longloom.trainer.hardware import choose_precision
-    from longloom.trainer.peers import is_out_of_gpu_memory
+    from longloom.trainer.ranks import is_out_of_gpu_memory
 
     name, device = f"gpu {index}", torch.device("cuda", index)
     card = torch.cuda.get_device_properties(index)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from longloom.data_shards.hub import BACKBONE_FILES, TEACHER_FILES, cached_folder
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.launch.doctor.findings import Finding, ok, warning
+from longloom.storage.hub import BACKBONE_FILES, TEACHER_FILES, cached_folder
 from longloom.trainer.recipe import Recipe
 
 

@@ -9,10 +9,10 @@ from dataclasses import astuple
 from importlib.util import find_spec
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, first_line
+from longloom.errors import InputError, first_line
 from longloom.launch.doctor.findings import Finding, Status, failed, ok, warning
 from longloom.launch.doctor.machine import GIB
+from longloom.storage.credentials import public
 
 _JOIN_SECONDS = 60
 _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
@@ -20,7 +20,7 @@ _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
 
 def cluster(named: str | None, seconds: int) -> Iterator[Finding]:
     """Joins in another process, because nothing interrupts Ray while it waits for a head that is silent."""
-    from longloom.launch.cluster import cluster_address
+    from longloom.launch.ray.cluster import cluster_address
 
     if (address := cluster_address(named)) is None:
         return
@@ -113,7 +113,7 @@ def _compared(name: str, has: str, there: Mapping[str, str], here: Mapping[str, 
 
 
 def _main(address: str, seconds: str) -> None:
-    from longloom.launch.cluster import ray_cluster
+    from longloom.launch.ray.cluster import ray_cluster
 
     with os.fdopen(os.dup(1), "w") as result:
         os.dup2(2, 1)  # Ray's native code prints to standard output too.

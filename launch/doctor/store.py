@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import first_line
+from longloom.errors import first_line
 from longloom.launch.doctor.findings import Finding, failed, ok, warning
 from longloom.launch.doctor.machine import nearest_existing
+from longloom.storage.credentials import public
 
 _NAME = "tracking"
 _SECONDS = 5

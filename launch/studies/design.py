@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from longloom.data_shards.corpus import SPLITS
-from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.locations import Location, absolute
-from longloom.eval.papers import paper_table
+from longloom.errors import InputError, suggest
+from longloom.eval.compare.papers import paper_table
 from longloom.eval.scoring import metric_names
 from longloom.launch.studies.recipes import Recipes, Setting
 from longloom.launch.studies.study import JUDGE_PHASE, Study, slug
+from longloom.storage.locations import Location, absolute
 from longloom.trainer.recipe import ASPECTS, Recipe
 from longloom.trainer.recipe_files import split_override
 

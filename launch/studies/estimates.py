@@ -9,8 +9,8 @@ from statistics import fmean
 import torch
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.hub import cached_folder
 from longloom.launch.studies.study import Source
+from longloom.storage.hub import cached_folder
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
 from longloom.trainer.recipe import HINT, JUDGE, MULTI_TASK, PLAN_AND_WRITE, TRANSLATION_TASKS, Recipe
 

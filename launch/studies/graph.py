@@ -5,8 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import absolute, is_writable
+from longloom.errors import InputError
 from longloom.eval.judges import check_judge
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
 from longloom.launch.studies.design import Design
@@ -17,8 +16,9 @@ from longloom.launch.studies.preparing import Prepare, Teach, address
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import JUDGE_PHASE, slug
-from longloom.trainer.models.card import find_model
+from longloom.storage.locations import absolute, is_writable
 from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe
+from longloom.trainer.record.card import find_model
 
 
 def _folders(recipe: Recipe) -> dict[str, Any]:

@@ -4,12 +4,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.hub import pinned
-from longloom.data_shards.identity import is_folder_identity, mark_of, model_identity
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format, file_sha256
 from longloom.data_shards.teacher import fetch_teacher
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.storage.formats import Format, file_sha256
+from longloom.storage.hub import pinned
+from longloom.storage.identity import is_folder_identity, mark_of, model_identity
+from longloom.storage.locations import Location
+from longloom.trainer.backbones.bart_files import find_backbone
 
 MODELS_FORMAT = Format("longloom-study-models", 1)
 

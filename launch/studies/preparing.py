@@ -11,11 +11,9 @@ from typing import Any
 import typer
 
 from longloom.data_shards.corpus import MANIFEST, Corpus
-from longloom.data_shards.errors import InputError, suggest
-from longloom.data_shards.locations import Location, absolute, locate, with_credentials
-from longloom.data_shards.stored import file_sha256
-from longloom.data_shards.teacher_cache import TeacherCache
-from longloom.launch.commands.corpora import prepare
+from longloom.data_shards.corpus.teacher_cache import TeacherCache
+from longloom.errors import InputError, suggest
+from longloom.launch.cli.corpora import prepare
 from longloom.launch.studies import estimates
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
@@ -23,6 +21,8 @@ from longloom.launch.studies.fingerprints import fingerprint_of
 from longloom.launch.studies.recipes import Setting
 from longloom.launch.studies.stage import Place, Stage
 from longloom.launch.studies.study import Source
+from longloom.storage.formats import file_sha256
+from longloom.storage.locations import Location, absolute, locate, with_credentials
 from longloom.trainer.plan import resolved, shards_reached
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.task import rows_read

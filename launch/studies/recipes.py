@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, suggest
+from longloom.errors import InputError, suggest
 from longloom.launch.studies.study import JUDGE_PHASE, Study, slug
+from longloom.storage.credentials import public
 from longloom.trainer.recipe import ASPECTS, Recipe, keys
 from longloom.trainer.recipe_files import load_recipe, with_settings
 

@@ -2,14 +2,14 @@
 
 from contextlib import AbstractContextManager, suppress
 
-from longloom.data_shards.errors import Preempted, RunError
-from longloom.data_shards.locations import Location
-from longloom.data_shards.retries import without_waiting
+from longloom.errors import Preempted, RunError
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
 from longloom.launch.tracking import Mirror, ParentRun
+from longloom.storage.locations import Location
+from longloom.storage.retries import without_waiting
 
 
 class StudyRecord(AbstractContextManager["StudyRecord"]):

@@ -7,20 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.corpus_readers import reading
-from longloom.data_shards.errors import InputError, reason_of
-from longloom.data_shards.lease import lease
-from longloom.data_shards.ownership import Output, check_output
-from longloom.data_shards.stored import check_writable
-from longloom.eval.comparison import Comparison, compare
-from longloom.launch.cluster import (
-    Cluster,
-    check_local_request,
-    cluster_address,
-    ray_cluster,
-    refuse_temporary,
-)
-from longloom.launch.comparing import (
+from longloom.data_shards.corpus.in_use import reading
+from longloom.errors import InputError, reason_of
+from longloom.eval.compare.systems import Comparison, compare
+from longloom.launch.compare.reports import (
     REPORTS,
     RESULTS,
     RESULTS_FORMAT,
@@ -30,7 +20,13 @@ from longloom.launch.comparing import (
     write_reports,
 )
 from longloom.launch.preemption import Preemption
-from longloom.launch.spinner import waiting
+from longloom.launch.ray.cluster import (
+    Cluster,
+    check_local_request,
+    cluster_address,
+    ray_cluster,
+    refuse_temporary,
+)
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph
@@ -40,6 +36,10 @@ from longloom.launch.studies.room import find_room
 from longloom.launch.studies.scheduler import Scheduler, Tell, longest_way_first
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study import slug
+from longloom.progress import waiting
+from longloom.storage.formats import check_writable
+from longloom.storage.lease import lease
+from longloom.storage.outputs import Output, check_output
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -5,23 +5,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import Location
+from longloom.errors import InputError
+from longloom.eval.evaluators.kinds import make_request
+from longloom.eval.evaluators.request import Request, evaluate_here
 from longloom.eval.findings import Findings
-from longloom.eval.kinds import make_request
-from longloom.eval.request import Request, evaluate_here
 from longloom.eval.stories import score_references
-from longloom.launch import job, launched, training
-from longloom.launch.actors import Actors
+from longloom.launch import job
+from longloom.launch.distributed import launched
 from longloom.launch.preemption import stopped_at
+from longloom.launch.ray import training
+from longloom.launch.ray.actors import Actors
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
 from longloom.launch.studies.fingerprints import tuning_mark
 from longloom.launch.studies.stage import Place, Stage
+from longloom.storage.locations import Location
 from longloom.trainer.deepspeed_settings import read_settings
-from longloom.trainer.models.card import CARD, Card, StoryCard
 from longloom.trainer.plan import Run, resolved
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.record.card import CARD, Card, StoryCard
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from longloom.data_shards.errors import InputError, Preempted, RunError, first_line
-from longloom.data_shards.lease import is_held
-from longloom.data_shards.retries import Unreachable, without_waiting
-from longloom.launch.output import progress
+from longloom.errors import InputError, Preempted, RunError, first_line
 from longloom.launch.preemption import Preemption
 from longloom.launch.studies.preparing import Prepare
 from longloom.launch.studies.room import Room
 from longloom.launch.studies.runs import Train
 from longloom.launch.studies.stage import Place, Stage
+from longloom.progress import progress
+from longloom.storage.lease import is_held
+from longloom.storage.retries import Unreachable, without_waiting
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.run_folder import RunFolder
 

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format
 from longloom.launch.studies.estimates import Cost, Machine
+from longloom.storage.formats import Format
+from longloom.storage.locations import Location
 
 STAGE_FORMAT = Format("longloom-stage", 1)
 

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from longloom import configs
-from longloom.data_shards.errors import InputError, suggest
 from longloom.data_shards.sources.yaml_files import file_named, read_yaml
-from longloom.data_shards.stored import Format
+from longloom.errors import InputError, suggest
+from longloom.storage.formats import Format
 
 STUDY_FORMAT = Format("longloom-study", 1)
 JUDGE_PHASE = "judge"

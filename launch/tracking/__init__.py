@@ -1,6 +1,5 @@
 """MLflow as a mirror of run folders. Nothing outside this package knows MLflow."""
 
-from longloom.data_shards.credentials import public
 from longloom.launch.tracking.download import download_run
 from longloom.launch.tracking.mirror import Mirror
 from longloom.launch.tracking.parent import ParentRun
@@ -12,6 +11,7 @@ from longloom.launch.tracking.store import (
     serve,
     tracking_uri,
 )
+from longloom.storage.credentials import public
 
 __all__ = [
     "TRACKING_FORMAT",

@@ -6,10 +6,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, first_line
+from longloom.errors import InputError, first_line
 from longloom.launch.tracking.store import check_address, find_run, library, sqlite_file, tracking_uri
-from longloom.trainer.metrics_log import as_line
+from longloom.storage.credentials import public
+from longloom.trainer.record.metrics_log import as_line
 from longloom.trainer.run_folder import RunFolder
 
 

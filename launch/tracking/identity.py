@@ -4,10 +4,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.retries import Unreachable
+from longloom.errors import InputError
 from longloom.launch.tracking.store import TRACKING_FORMAT, find_run, known_runs, open_store
+from longloom.storage.credentials import public
+from longloom.storage.retries import Unreachable
 from longloom.trainer.run_folder import RunFolder
 
 _FOLDER = "run_folder"

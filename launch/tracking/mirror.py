@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, Preempted, RunError
-from longloom.data_shards.lease import check_leases
-from longloom.data_shards.retries import without_waiting
-from longloom.launch.background import repeating
-from longloom.launch.spinner import waiting
+from longloom.background import repeating
+from longloom.errors import InputError, Preempted, RunError
 from longloom.launch.tracking.identity import open_run
 from longloom.launch.tracking.parent import ParentRun
 from longloom.launch.tracking.store import check_address, library, tracking_uri, upload, why_unwritable
+from longloom.progress import waiting
+from longloom.storage.credentials import public
+from longloom.storage.lease import check_leases
+from longloom.storage.retries import without_waiting
 from longloom.trainer.recipe import keys
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder

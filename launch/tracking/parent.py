@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.locations import Location
 from longloom.launch.tracking.identity import open_run
 from longloom.launch.tracking.store import check_address, tracking_uri, upload, why_unwritable
+from longloom.storage.credentials import public
+from longloom.storage.locations import Location
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

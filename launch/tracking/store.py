@@ -10,12 +10,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, first_line
-from longloom.data_shards.lease import lease
-from longloom.data_shards.locations import Location
-from longloom.data_shards.stored import Format
-from longloom.launch.cluster import refuse_temporary
+from longloom.errors import InputError, first_line
+from longloom.launch.ray.cluster import refuse_temporary
+from longloom.storage.credentials import public
+from longloom.storage.formats import Format
+from longloom.storage.lease import lease
+from longloom.storage.locations import Location
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

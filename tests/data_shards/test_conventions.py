@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.name_lists import read_names
 from longloom.data_shards.text.conventions import Conventions
+from longloom.errors import InputError
 
 PAPER = Conventions(lower_case=True, placeholders=True, spaced_punctuation=True)
 LISTED = Conventions(

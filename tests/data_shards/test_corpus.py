@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from longloom.data_shards.corpus import Corpus, write_corpus
-from longloom.data_shards.destination import staged
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.shards import EncodedShard
+from longloom.data_shards.corpus.shards import EncodedShard
+from longloom.data_shards.prepare.destination import staged
+from longloom.errors import InputError
 
 RECORDS = [{"source": ["é" * 100 * index], "target": [str(index)]} for index in range(7)]
 

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.prepare.stories import prepare_stories
+from longloom.errors import InputError
 
 
 def write(path, numbers):

@@ -8,9 +8,9 @@ import random
 
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.hub import weight_files
+from longloom.errors import InputError
 from longloom.launch.studies.study import load_study
+from longloom.storage.hub import weight_files
 from longloom.trainer.recipe_files import load_recipe
 from tests.sources import lines_of
 
@@ -165,8 +165,8 @@ def test_an_index_of_weights_names_nothing_outside_its_folder(tmp_path, name):
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "special_tokens_map.json"])
 @pytest.mark.parametrize("key", ["fast_tokenizer_files", "vocab", "merges_file"])
 def test_a_tokenizer_names_nothing_outside_its_folder(tmp_path, file, key):
-    from longloom.trainer.models.stock_files import read_tokenizer
-    from longloom.trainer.models.vocabulary import Vocabulary
+    from longloom.trainer.backbones.stock_files import read_tokenizer
+    from longloom.trainer.backbones.vocabulary import Vocabulary
 
     (folder := tmp_path / "model").mkdir()
     Vocabulary.of_bytes().save(folder, 8)

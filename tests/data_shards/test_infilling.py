@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import poisson
 
-from longloom.data_shards.infilling import infilled
+from longloom.data_shards.text.infilling import infilled
 
 MASK = -7
 

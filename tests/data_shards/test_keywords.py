@@ -1,6 +1,6 @@
 import pytest
 
-from longloom.data_shards.keywords import keywords
+from longloom.data_shards.text.keywords import keywords
 
 
 def test_scores_are_degree_over_frequency_in_the_whole_story():

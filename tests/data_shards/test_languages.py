@@ -7,7 +7,6 @@ import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import chosen_language, detect_language, parse_language
 from longloom.data_shards.text.sentences import (
@@ -17,6 +16,7 @@ from longloom.data_shards.text.sentences import (
     splitter_name,
     words,
 )
+from longloom.errors import InputError
 from tests.languages import stories_in
 from tests.samples import stories
 

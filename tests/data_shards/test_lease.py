@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from longloom.data_shards import lease
-from longloom.data_shards.errors import InputError, RunError
-from longloom.trainer.checkpoint import Progress
+from longloom.errors import InputError, RunError
+from longloom.storage import lease
+from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, tiny_recipe
 
@@ -52,7 +52,7 @@ def test_of_jobs_that_start_at_once_exactly_one_gets_in(run):
 
 def test_a_killed_job_loses_its_lease(run):
     code = f"""
-from longloom.data_shards.locations import locate
+from longloom.storage.locations import locate
 from longloom.data_shards import lease
 lease._BEAT_SECONDS = 0.1
 lease._NODE_LOCAL_LOCKS = {lease._NODE_LOCAL_LOCKS}

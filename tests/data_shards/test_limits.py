@@ -20,7 +20,7 @@ from tests.data_shards.test_formats import STORY_COLUMNS, save
 PROGRAM = """
 import json, resource, sys
 import pyarrow.parquet, openpyxl
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.stories import read_stories

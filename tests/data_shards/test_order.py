@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.order import Order
-from longloom.data_shards.perturbations import draw_negative
-from longloom.data_shards.stream import TrainingStream, prefetched
+from longloom.data_shards.corpus.order import Order
+from longloom.data_shards.corpus.stream import TrainingStream, prefetched
+from longloom.data_shards.text.perturbations import draw_negative
+from longloom.errors import InputError
 from tests.samples import make_corpus, stories
 
 SIZES = st.lists(st.integers(1, 12), min_size=1, max_size=8)

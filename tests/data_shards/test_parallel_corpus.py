@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.prepare.parallel import prepare_parallel
 from longloom.data_shards.sources.reading import Reading
+from longloom.errors import InputError
 from tests.data_shards.test_parallel_readers import XML
 
 

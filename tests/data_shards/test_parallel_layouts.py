@@ -5,9 +5,9 @@ import json
 import pytest
 import sacrebleu
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.translation_input import read_translation_input
+from longloom.errors import InputError
 from tests.data_shards.test_formats import PAIRS, TEXTS, save, write
 from tests.data_shards.test_inputs import ENGLISH, GERMAN, INPUTS, pairs
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.pairs import FORMATS, pair_format
+from longloom.errors import InputError
 from tests.sources import sides_of
 
 SGML = """<refset setid="toy" srclang="any" trglang="de">

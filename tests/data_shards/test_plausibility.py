@@ -71,7 +71,7 @@ PIECES = [
     st.booleans(),
 )
 def test_every_character_is_accounted_for(tmp_path_factory, pieces, format, undo):
-    from longloom.data_shards.errors import InputError
+    from longloom.errors import InputError
 
     folder, text = tmp_path_factory.mktemp("account"), "We sat. We ate.\n" + "".join(pieces)
     try:

@@ -3,12 +3,12 @@ import textwrap
 
 import pytest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.prepare import pool
 from longloom.data_shards.prepare.books import prepare_books
 from longloom.data_shards.sources.books import read_passages
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 
 NOVEL = """The Project Gutenberg eBook of The Ferry
 

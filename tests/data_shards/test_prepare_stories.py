@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.prepare.pool import allot
 from longloom.data_shards.prepare.stories import prepare_stories
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.english import SPLITTER
+from longloom.errors import InputError
 
 
 def story(number):

@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.credentials import public
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import locate, with_credentials
-from longloom.data_shards.node_cache import NodeCache
-from longloom.data_shards.remote import _filesystem
-from longloom.data_shards.stream import TrainingStream, prefetched
-from longloom.data_shards.teacher_cache import TeacherCache
+from longloom.data_shards.corpus.stream import TrainingStream, prefetched
+from longloom.data_shards.corpus.teacher_cache import TeacherCache
+from longloom.errors import InputError, RunError
+from longloom.storage.credentials import public
+from longloom.storage.locations import locate, with_credentials
+from longloom.storage.node_cache import NodeCache
+from longloom.storage.remote import _filesystem
 from tests.samples import make_corpus, stories
 from tests.servers import WebServer, upload
 
@@ -227,7 +227,7 @@ def test_bad_addresses_and_settings_are_refused(web, s3, monkeypatch):
 
 def test_a_server_that_never_answered_is_bad_input(monkeypatch):
     monkeypatch.setenv("LONGLOOM_STORAGE_PATIENCE", "0")
-    monkeypatch.setattr("longloom.data_shards.retries._answered", set())
+    monkeypatch.setattr("longloom.storage.retries._answered", set())
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="Cannot reach"):

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.scored_stories import read_entries
 from longloom.data_shards.sources.stories import read_stories
+from longloom.errors import InputError
 from tests.sources import sides_of
 
 PAIRS = [("José left.", "José ging."), ("It’s a café.", "Es ist ein Café.")]

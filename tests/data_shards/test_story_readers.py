@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.prepare.stories import prepare_stories
 from longloom.data_shards.sources.reading import Reading
+from longloom.errors import InputError
 
 STORIES = [
     ["Zoë opened the café.", "Nobody came, so she read.", '"Why?" she asked.'],

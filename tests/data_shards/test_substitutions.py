@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.substitutions import reordered, substituted
+from longloom.data_shards.text.substitutions import reordered, substituted
 
 PROMPT = "Tom wanted a pet."
 OWN = [

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.sources.scored_stories import read_system_output
+from longloom.errors import InputError
 
 
 @pytest.fixture

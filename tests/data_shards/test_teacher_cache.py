@@ -3,12 +3,12 @@ import pytest
 import torch
 from safetensors.numpy import load_file, save_file
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.locations import copy_file
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.teacher import Teacher, load_teacher
-from longloom.data_shards.teacher_cache import TeacherCache
-from longloom.launch.ray_data import spreading
+from longloom.errors import InputError
+from longloom.launch.ray.data import ray_map
+from longloom.storage.locations import copy_file
 
 
 def test_cached_vectors_are_the_teachers(corpus):
@@ -97,7 +97,7 @@ def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
 
 
 def test_ray_data_fills_it_with_the_same_vectors(shared_ray, corpus, tmp_path):
-    spread = TeacherCache(corpus, corpus.teacher, tmp_path)
-    with spreading(workers=1) as on_ray:
-        spread.fill(corpus.shards("train"), lambda done, total: None, on_ray)
-    assert_is_the_corpus_cache_within_one_step_of_fp16(spread, corpus)
+    on_cluster = TeacherCache(corpus, corpus.teacher, tmp_path)
+    with ray_map(workers=1) as on_ray:
+        on_cluster.fill(corpus.shards("train"), lambda done, total: None, on_ray)
+    assert_is_the_corpus_cache_within_one_step_of_fp16(on_cluster, corpus)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources import files
 from longloom.data_shards.sources.aligned import read_aligned
 from longloom.data_shards.sources.files import File
+from longloom.errors import InputError
 from tests.sources import lines_of
 
 LINES = ["Zoë’s café shut.", "", "“Why?” he asked — twice."]

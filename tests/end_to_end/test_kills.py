@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from longloom.trainer.checkpoint import MANIFEST
+from longloom.trainer.record.checkpoint import MANIFEST
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
 from tests.processes import running, titled

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from longloom import configs
-from longloom.launch.cli import main
+from longloom.launch.cli.main import main
 from tests.data_shards.test_formats import save
 from tests.manual import PAGES, commands_of, programs_of
 from tests.samples import toy_documents

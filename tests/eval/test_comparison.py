@@ -4,9 +4,9 @@ from statistics import fmean, stdev
 
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.eval.comparison import Entry, compare
-from longloom.eval.papers import TABLES
+from longloom.errors import InputError
+from longloom.eval.compare.papers import TABLES
+from longloom.eval.compare.systems import Entry, compare
 from longloom.eval.significance import paired_test
 from tests.compared import BART, entry, story_findings, translation_findings
 
@@ -161,7 +161,7 @@ def test_translations_compare_and_a_tuned_setting_is_no_metric():
 def test_the_papers_vocabulary_is_that_of_bart_base():
     from huggingface_hub import hf_hub_download
 
-    from longloom.trainer.models.vocabulary import Vocabulary
+    from longloom.trainer.backbones.vocabulary import Vocabulary
 
     folder = Path(hf_hub_download("facebook/bart-base", "tokenizer.json")).parent
     assert not TABLES["hint/table-2"].objection("ppl", {"vocabulary": Vocabulary.read(folder).name})

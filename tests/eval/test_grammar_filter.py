@@ -8,13 +8,13 @@ import transformers
 from sklearn.metrics import matthews_corrcoef
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.labelled import read_judgements
 from longloom.data_shards.sources.ledger import Ledger
+from longloom.errors import InputError
 from longloom.eval.probes.grammar import load_filter
 from longloom.eval.probes.repetition import load_step
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.trainer.backbones.bart_files import find_backbone
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.judges import judge_recipe
 from tests.samples import save_model, translation_task

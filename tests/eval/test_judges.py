@@ -9,16 +9,16 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import longloom
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import copy_file
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.text.conventions import Conventions
+from longloom.errors import InputError, RunError
 from longloom.eval.findings import Findings
 from longloom.eval.judges import check_judge, load_judge
 from longloom.eval.metrics.judged import judge_texts
 from longloom.eval.scoring import score_texts
-from longloom.trainer.models.card import JudgeCard
+from longloom.storage.locations import copy_file
 from longloom.trainer.recipe import Judges
+from longloom.trainer.record.card import JudgeCard
 from tests.judges import lively_judge
 from tests.samples import make_corpus, stories
 

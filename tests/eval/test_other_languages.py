@@ -9,21 +9,21 @@ import sacrebleu
 from nltk.translate.bleu_score import corpus_bleu
 
 import longloom
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.substitutions import substituted
 from longloom.data_shards.teacher import DEFAULT_TEACHER, MULTILINGUAL_TEACHER
+from longloom.data_shards.text.substitutions import substituted
+from longloom.errors import InputError
+from longloom.eval.evaluators.kinds import make_request
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.human.study import draw_study
 from longloom.eval.judges import load_judge
-from longloom.eval.kinds import make_request
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.probes.building import Design
 from longloom.eval.report.passages import mark_repeats
-from longloom.eval.request import evaluate_here
 from longloom.eval.scoring import score_texts
 from longloom.eval.stories import score_references
 from longloom.eval.translation_scoring import score_translations
-from longloom.trainer.models.card import Card
 from longloom.trainer.recipe import Judges
+from longloom.trainer.record.card import Card
 from longloom.trainer.tasks.task import make_task
 from tests.judges import lively_judge
 from tests.languages import corpus_in, stories_in

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
 from longloom.data_shards.text.conventions import Conventions
+from longloom.errors import InputError
 from longloom.eval.probes.english import Sentence
 from longloom.eval.probes.links import Links
 from longloom.eval.probes.movers import greatest_similarity, movers_distance, story_similarities

@@ -10,7 +10,7 @@ import pytest
 from lxml import html
 from markdown_it import MarkdownIt
 
-from longloom.eval.comparison import Entry, compare
+from longloom.eval.compare.systems import Entry, compare
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.report.passages import mark_repeats
 from tests.compared import HOSTILE, curve, entry, translation_findings

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.teacher import DEFAULT_TEACHER, teacher_identity
 from longloom.data_shards.text.english import SPLITTER
+from longloom.errors import InputError
 from longloom.eval.scoring import check_metrics, score_texts
 
 LEXICAL = ["b-1", "b-2", "lr-2", "d-4"]

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.eval.findings import Findings
-from longloom.eval.jackknife import Jackknife, interval_between_texts
 from longloom.eval.metrics import heads
-from longloom.eval.permutation import permutation_variance
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import Estimate, estimate, holm, lower_is_better, paired_test
+from longloom.eval.statistics.jackknife import Jackknife, interval_between_texts
+from longloom.eval.statistics.permutation import permutation_variance
 from longloom.eval.translation_scoring import TRANSLATION_METRICS, score_translations
 from longloom.trainer.run_folder import RunFolder
 

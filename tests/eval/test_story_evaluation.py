@@ -10,15 +10,15 @@ from scipy.stats import pearsonr
 from transformers import BartForConditionalGeneration
 
 import longloom
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.perturbations import shuffled
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.text.perturbations import shuffled
+from longloom.errors import InputError, RunError
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.metrics import heads
-from longloom.eval.request import evaluate_here
 from longloom.eval.stories import StoryRequest
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.samples import make_corpus, save_model, tiny_recipe
 

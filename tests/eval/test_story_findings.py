@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import pytest
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
+from longloom.eval.evaluators.kinds import make_request
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.findings import Findings, digest
 from longloom.eval.judges import load_judge
-from longloom.eval.kinds import make_request
-from longloom.eval.request import evaluate_here
 from longloom.eval.stories import score_references
-from longloom.launch.evaluating import _label
-from longloom.trainer.models.card import StoryCard
-from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.launch.evaluation.stored_model import _label
+from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import ASPECTS, Judges, Sampling
 from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.record.card import StoryCard
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task
 from tests.samples import make_corpus, save_model, stories, tiny_recipe

@@ -6,7 +6,7 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.eval.translation_scoring import (
     TRANSLATION_METRICS,
     check_translation_metrics,

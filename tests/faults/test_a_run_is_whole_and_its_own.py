@@ -9,7 +9,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 
 import longloom
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
@@ -144,7 +144,7 @@ def test_a_copy_trains_itself_and_not_the_original(cli, finished, tmp_path):
 
 @pytest.mark.parametrize("place", ["tmp_path", "s3"])
 def test_a_moved_run_is_not_made_anew_where_it_was(corpus, tmp_path, place, request):
-    from longloom.data_shards.locations import copy_file
+    from longloom.storage.locations import copy_file
 
     old = begun(tiny_recipe(corpus, tmp_path / "old", cache=tmp_path / "old" / "cache", steps=1)).run.path
     new = request.getfixturevalue(place) / "new"

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from longloom.data_shards.errors import RunError
-from longloom.launch import actors, training
-from longloom.launch.cluster import Cluster
-from longloom.launch.ray_training import Placement
-from longloom.trainer.checkpoint import Progress
+from longloom.errors import RunError
+from longloom.launch.ray import actors, training
+from longloom.launch.ray.cluster import Cluster
+from longloom.launch.ray.workers import Placement
+from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 
 

@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from longloom.eval.findings import Findings
-from longloom.launch.following import Follower
-from longloom.trainer.checkpoint import Progress
+from longloom.launch.evaluation.follower import Follower
+from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 
 

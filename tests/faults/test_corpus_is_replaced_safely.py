@@ -11,8 +11,8 @@ from longloom.data_shards.corpus import Corpus
 
 READER = """
 import sys
-from longloom.data_shards.corpus_readers import reading
-from longloom.data_shards.locations import locate
+from longloom.data_shards.corpus.in_use import reading
+from longloom.storage.locations import locate
 with reading(locate(sys.argv[1])):
     print("reading", flush=True)
     sys.stdin.read()
@@ -34,7 +34,7 @@ def out(request, tmp_path):
 
 @pytest.fixture
 def quick_leases(monkeypatch):
-    monkeypatch.setattr("longloom.data_shards.lease._BEAT_SECONDS", 0.2)
+    monkeypatch.setattr("longloom.storage.lease._BEAT_SECONDS", 0.2)
 
 
 def put(file):
@@ -65,7 +65,7 @@ def test_a_file_that_has_a_new_shards_name_is_kept(prepare, out):
 
 
 def test_the_caches_of_the_old_corpus_go_with_it(prepare, tmp_path):
-    from longloom.data_shards.teacher_cache import TeacherCache
+    from longloom.data_shards.corpus.teacher_cache import TeacherCache
 
     assert prepare(tmp_path / "c").code == 0
     old = Corpus(tmp_path / "c")
@@ -93,7 +93,7 @@ def test_a_replacement_that_broke_off_is_finished_by_the_same_command(prepare, t
 
 
 def test_a_corpus_is_replaced_only_once_its_last_reader_has_ended(prepare, out, quick_leases):
-    from longloom.data_shards.corpus_readers import reading
+    from longloom.data_shards.corpus.in_use import reading
 
     assert prepare(out).code == 0
     before = Corpus(out).fingerprint
@@ -110,9 +110,9 @@ def test_a_corpus_is_replaced_only_once_its_last_reader_has_ended(prepare, out, 
 def test_a_job_that_starts_while_the_new_corpus_is_built_is_seen(prepare, out, quick_leases, tmp_path):
     from contextlib import ExitStack
 
-    from longloom.data_shards.corpus_readers import reading
-    from longloom.data_shards.errors import InputError
+    from longloom.data_shards.corpus.in_use import reading
     from longloom.data_shards.prepare.stories import prepare_stories
+    from longloom.errors import InputError
 
     assert prepare(out).code == 0
     before = Corpus(out).fingerprint
@@ -140,7 +140,7 @@ def test_a_killed_job_does_not_block(prepare, out, request):
 
 
 def test_reading_writes_nothing_into_a_corpus_that_may_be_read_only(prepare, tmp_path):
-    from longloom.data_shards.corpus_readers import reading
+    from longloom.data_shards.corpus.in_use import reading
 
     out = tmp_path / "c"
     assert prepare(out).code == 0
@@ -150,7 +150,7 @@ def test_reading_writes_nothing_into_a_corpus_that_may_be_read_only(prepare, tmp
 
 
 def test_a_file_system_without_locks_is_guarded_by_leases(prepare, tmp_path, quick_leases, monkeypatch):
-    from longloom.data_shards.corpus_readers import reading
+    from longloom.data_shards.corpus.in_use import reading
 
     def no_locks(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
@@ -164,8 +164,8 @@ def test_a_file_system_without_locks_is_guarded_by_leases(prepare, tmp_path, qui
 
 
 def test_train_keeps_its_corpus_from_being_replaced(cli, prepare, tmp_path, monkeypatch):
-    from longloom.data_shards.errors import InputError, RunError
     from longloom.data_shards.prepare.stories import prepare_stories
+    from longloom.errors import InputError, RunError
 
     out, refusals = tmp_path / "c", []
     assert prepare(out, "--split=8/1/1").code == 0
@@ -182,7 +182,7 @@ def test_train_keeps_its_corpus_from_being_replaced(cli, prepare, tmp_path, monk
 
 
 def test_a_run_goes_on_when_its_replaced_corpus_is_prepared_again(prepare, tmp_path):
-    from longloom.data_shards.errors import InputError
+    from longloom.errors import InputError
     from longloom.trainer.plan import plan_run
     from tests.samples import begun, tiny_recipe
 
@@ -199,11 +199,11 @@ def test_a_run_goes_on_when_its_replaced_corpus_is_prepared_again(prepare, tmp_p
 
 
 def test_evaluate_keeps_its_corpus_from_being_replaced(cli, prepare, exported, tmp_path, monkeypatch):
-    from longloom.data_shards.errors import InputError
     from longloom.data_shards.prepare.stories import prepare_stories
-    from longloom.launch import evaluating
+    from longloom.errors import InputError
+    from longloom.launch.evaluation import stored_model
 
-    out, evaluate_here, refusals = tmp_path / "c", evaluating.evaluate_here, []
+    out, evaluate_here, refusals = tmp_path / "c", stored_model.evaluate_here, []
     assert prepare(out, "--split=8/1/1").code == 0
 
     def replace_meanwhile(*arguments):
@@ -213,5 +213,5 @@ def test_evaluate_keeps_its_corpus_from_being_replaced(cli, prepare, exported, t
             refusals.append(error)
         return evaluate_here(*arguments)
 
-    monkeypatch.setattr(evaluating, "evaluate_here", replace_meanwhile)
+    monkeypatch.setattr(stored_model, "evaluate_here", replace_meanwhile)
     assert cli("evaluate", exported, out, "--actors=0", "--metrics=ppl").code == 0 and refusals

@@ -10,8 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from longloom.data_shards.errors import RunError
-from longloom.launch.ray_training import Placement, run_workers
+from longloom.errors import RunError
+from longloom.launch.ray.workers import Placement, run_workers
 from longloom.trainer import engine
 from longloom.trainer.recipe import Recipe
 

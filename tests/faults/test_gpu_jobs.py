@@ -39,7 +39,7 @@ TranslationRequest.evaluator = _evaluator
 BESIDE_ANOTHER_JOB = """
 import sys
 from longloom.launch import cluster
-from longloom.launch.cli import main
+from longloom.launch.cli.main import main
 
 cluster.gpu_count = lambda: 2
 with cluster.ray_cluster():
@@ -59,7 +59,7 @@ def test_actors_share_their_own_workers_gpu_and_reserve_it_to_tune(parallel, tmp
     for name, hook in {
         "trainer/hardware.py": ON_THE_CPU,
         "trainer/loop.py": witness + TRAINING_OUTLASTS_AN_EVALUATION,
-        "eval/translations.py": witness + EVALUATORS_TESTIFY,
+        "eval/evaluators/translations.py": witness + EVALUATORS_TESTIFY,
     }.items():
         with (source / name).open("a") as file:
             file.write(hook)
@@ -77,7 +77,7 @@ RANK = """
 import os, pathlib, sys, time
 import psutil, torch
 from longloom.launch import job, launched
-from longloom.launch.cli import main
+from longloom.launch.cli.main import main
 
 case, peer = sys.argv[1], pathlib.Path("../peer")
 if os.environ["RANK"] == "1":

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from longloom.data_shards.errors import InputError
-from longloom.launch import job, training
-from longloom.trainer.checkpoint import Progress
+from longloom.errors import InputError
+from longloom.launch import job
+from longloom.launch.ray import training
 from longloom.trainer.plan import plan_run
+from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.tasks.task import training_stream
 from tests.samples import make_corpus, stories, tiny_recipe
 

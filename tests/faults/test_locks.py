@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.node_cache import NodeCache
+from longloom.errors import InputError
+from longloom.storage.node_cache import NodeCache
 from longloom.trainer import run_folder
 from longloom.trainer.run_folder import RunFolder
 

@@ -7,15 +7,15 @@ import pytest
 from tokenizers import Tokenizer
 
 import longloom
-from longloom.data_shards.pieces import Pieces
-from longloom.data_shards.stream import Draw, Entry
+from longloom.data_shards.corpus.pieces import Pieces
+from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.judges import load_judge
-from longloom.trainer.models.backbone import open_backbone
-from longloom.trainer.models.bart_files import find_backbone
-from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.tasks.judge_examples import JudgeLayout
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.trainer.backbones.backbone import open_backbone
+from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.tasks.hint.layout import StoryLayout
+from longloom.trainer.tasks.judge.examples import JudgeLayout
 from longloom.trainer.tasks.task import make_task
 from tests.backbones import MAIN_KINDS, make_backbone
 from tests.judges import lively_judge

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from longloom.data_shards import buckets, near_copies
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.gram_arrays import quick_digests
-from longloom.data_shards.grams import Text, gram_digests, words
-from longloom.data_shards.near_copies import NearCopySearch
+from longloom.data_shards.leaks import buckets, near_copies
+from longloom.data_shards.leaks.gram_arrays import quick_digests
+from longloom.data_shards.leaks.grams import Text, gram_digests, words
+from longloom.data_shards.leaks.near_copies import NearCopySearch
 
 WORDS = [a + b + c for a in "bdfgklmnprt" for b in ("a", "e", "o", "u") for c in ("ble", "rk", "mp", "sh")]
 

@@ -9,11 +9,11 @@ import transformers
 from torch.nn import functional as F
 
 import longloom
-from longloom.eval.request import evaluate_here
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.trainer.backbones.bart_files import find_backbone
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.task import make_task
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import make_corpus, save_model, tiny_recipe
@@ -132,7 +132,7 @@ def test_a_few_steps_teach_the_markers_and_the_samples_are_prose(untrained):
 def test_the_markers_are_fitted_to_the_backbone_and_nothing_else_changes(
     stories, tmp_path, monkeypatch, kind
 ):
-    from longloom.trainer.models import new_rows
+    from longloom.trainer.backbones import new_rows
 
     task = task_of(stories, make_backbone(kind, tmp_path), max_tokens=64, dropout=0)
     texts = (text.split("|") for text in new_rows._STORIES)

@@ -11,7 +11,7 @@ from typing import get_type_hints
 import pytest
 import typer
 
-from longloom.data_shards.pieces import END_OF_SLOT
+from longloom.data_shards.corpus.pieces import END_OF_SLOT
 from tests.analysed import probed_corpus, story_run
 from tests.compared import run_folder
 from tests.samples import lively_model, save_model, translation_task
@@ -202,7 +202,7 @@ def test_an_address_that_cannot_be_written_makes_no_local_folder(cli, address):
 
 @pytest.mark.parametrize("mask", [0o077, 0o027, 0o002])
 def test_new_files_follow_the_umask(cli, translate, task, umask, mask):
-    from longloom.data_shards.stored import filling
+    from longloom.storage.formats import filling
 
     Path().chmod(0o755)
     before = set(contents("."))
@@ -259,7 +259,7 @@ def commands(group, prefix=""):
 
 
 def test_every_option_that_names_a_path_is_known_to_read_or_to_write():
-    from longloom.launch.cli import app
+    from longloom.launch.cli.main import app
 
     outputs = {writer for writer in WRITERS if not writer[1].startswith("--")}
     for name, command in commands(typer.main.get_command(app)):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from selenium.webdriver.support.ui import WebDriverWait
 
-from longloom.eval.comparison import compare
+from longloom.eval.compare.systems import compare
 from longloom.eval.human.study import Study
 from longloom.eval.report import page as report_page
 from tests.compared import HOSTILE, entry

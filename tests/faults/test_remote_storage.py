@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from longloom.data_shards import remote
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError, RunError
-from longloom.data_shards.locations import copy_file, locate
-from longloom.data_shards.retries import Unreachable, without_waiting
+from longloom.errors import InputError, RunError
+from longloom.storage import remote
+from longloom.storage.locations import copy_file, locate
+from longloom.storage.retries import Unreachable, without_waiting
 from tests.s3_proxy import S3Proxy
 from tests.servers import WebServer
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from lxml import html
 
-from longloom.eval.comparison import Entry, compare
+from longloom.eval.compare.systems import Entry, compare
 from longloom.eval.metrics.families import _FAMILIES
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.scoring import score_texts
@@ -52,8 +52,8 @@ def test_a_metric_without_a_direction_is_neither_better_nor_worse():
 
 @pytest.mark.parametrize("family", _FAMILIES)
 def test_every_metric_has_a_meaning(family):
+    from longloom.eval.compare.score_table import Column
     from longloom.eval.report.glossary import meaning
-    from longloom.eval.score_table import Column
 
     assert "signature" not in meaning(Column(family.replace("-N", "-3"), "", None, {}))
 

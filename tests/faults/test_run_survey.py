@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import TrainingStream
+from longloom.data_shards.corpus.stream import TrainingStream
+from longloom.errors import InputError
 from longloom.launch import job
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint import hint_terms
+from longloom.trainer.tasks.hint.task import hint_terms
 from tests.judges import judge_recipe
 from tests.manual import commands_of
 from tests.samples import make_corpus, make_parallel, stories, tiny_recipe

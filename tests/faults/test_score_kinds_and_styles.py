@@ -12,13 +12,13 @@ from nltk.translate.bleu_score import corpus_bleu
 from scipy import stats
 
 from longloom.data_shards.text.conventions import Conventions
-from longloom.eval.request import evaluate_here
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.scoring import score_texts
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translation_scoring import compare_translations, score_translations
-from longloom.trainer.decoding.storyteller import Storyteller
-from longloom.trainer.models.card import StoryCard
 from longloom.trainer.recipe import Sampling
+from longloom.trainer.record.card import StoryCard
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 from tests.samples import make_corpus, save_model
 
 WORDS = ["boat", "rain", "apple", "window", "garden", "letter", "horse", "candle", "river", "stone", "music"]

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.eval import scoring
 from longloom.eval.judges import load_judge
 from longloom.eval.metrics import semantic_repetition

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from longloom.launch import evaluating, training
+from longloom.launch.evaluation import stored_model
+from longloom.launch.ray import training
 from longloom.trainer.recipe import Recipe, keys
 from tests.end_to_end.records import training as training_command
 from tests.processes import running
@@ -26,7 +27,7 @@ def address(tmp_path, node_cache, monkeypatch):
         raise SystemExit(3)
 
     monkeypatch.setattr(training, "ray_cluster", no_cluster)
-    monkeypatch.setattr(evaluating, "ray_cluster", no_cluster)
+    monkeypatch.setattr(stored_model, "ray_cluster", no_cluster)
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     with WebServer(tmp_path / "nothing") as web:
@@ -116,8 +117,8 @@ def test_two_addresses_that_differ_only_in_their_queries_are_not_taken_for_one(c
 
 def test_a_crash_shows_no_secret():
     program = """
-from longloom.launch import cli
-from longloom.launch.commands import tracking
+from longloom.launch.cli import main as cli
+from longloom.launch.cli import tracking
 def sync(): raise KeyError("postgresql://me:" + "hush@host/db")
 tracking.sync = sync
 cli.main(["sync"])

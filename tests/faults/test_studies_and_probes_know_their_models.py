@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from longloom.data_shards.hub import cached_folder
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.launch.studies.design import design_study
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.preparing import prepare_stage
 from longloom.launch.studies.study import load_study
+from longloom.storage.hub import cached_folder
 from tests.analysed import probed_corpus
 from tests.samples import lively_model, make_corpus, save_model, tiny_recipe
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.hub import TEACHER_FILES, cached_folder
 from longloom.data_shards.teacher import DEFAULT_TEACHER
-from longloom.eval.comparison import compare
+from longloom.errors import InputError
+from longloom.eval.compare.systems import compare
 from longloom.eval.stories import score_references
+from longloom.storage.hub import TEACHER_FILES, cached_folder
 from longloom.trainer.recipe import Judges
 from tests.compared import entry
 

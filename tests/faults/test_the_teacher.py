@@ -10,12 +10,12 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.hub import TEACHER_FILES, cached_folder
-from longloom.data_shards.stream import HeldOut
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.teacher import DEFAULT_TEACHER, Teacher, fetch_teacher
-from longloom.data_shards.teacher_cache import TeacherCache
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.errors import InputError
+from longloom.storage.hub import TEACHER_FILES, cached_folder
+from longloom.trainer.backbones.bart_files import find_backbone
 from longloom.trainer.plan import plan_run
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import training_stream

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
-from longloom.launch.following import Follower
+from longloom.launch.evaluation.follower import Follower
 from longloom.launch.tracking import Mirror, ParentRun, open_store
-from longloom.trainer.checkpoint import Progress
+from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 from tests.mlflow_server import MlflowServer
 from tests.samples import begun, tiny_recipe

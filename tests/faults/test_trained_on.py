@@ -11,10 +11,10 @@ from zlib import crc32
 import pytest
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.conventions import Conventions
-from longloom.eval.kinds import request_of_run
-from longloom.launch.actors import Actors
+from longloom.errors import InputError
+from longloom.eval.evaluators.kinds import request_of_run
+from longloom.launch.ray.actors import Actors
 from longloom.trainer.plan import Run
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
@@ -188,7 +188,7 @@ def test_the_card_says_what_is_known_of_the_training_texts(runs):
 
 
 def test_digests_in_any_order_and_grouping_give_one_set(monkeypatch):
-    from longloom.data_shards import digests
+    from longloom.data_shards.leaks import digests
 
     monkeypatch.setattr(digests, "_STORIES_TOGETHER", 7)
     chance = random.Random(0)
@@ -203,7 +203,7 @@ def test_digests_in_any_order_and_grouping_give_one_set(monkeypatch):
 
 
 def test_the_stored_digests_keep_their_definition_in_every_style():
-    from longloom.data_shards.digests import Digests
+    from longloom.data_shards.leaks.digests import Digests
 
     prose = Digests.of([record(["Tom didn’t go.", "“It's late,” he said."])])
     styled = Digests.of([record(["[MALE] did n't go .", '" it \'s late , " he said .'])])
@@ -214,7 +214,7 @@ def test_the_stored_digests_keep_their_definition_in_every_style():
 
 
 def test_a_run_with_nothing_left_to_measure_is_refused_before_training(runs, tmp_path):
-    from longloom.trainer.overlap import check_origin
+    from longloom.trainer.record.overlap import check_origin
 
     corpus = make_corpus(tmp_path / "c", new_stories(4, 8), runs.seen[:3])
     for origin in (
@@ -237,8 +237,8 @@ def test_a_released_model_and_its_heirs_say_unknown(cli, evaluate, tmp_path):
 
 def test_a_released_corpus_is_checked_against_its_own_model(cli, runs, tmp_path):
     """Its splits were not searched for near-copies, so the fingerprint alone does not clear it."""
-    from longloom.data_shards.digests import Digests
-    from longloom.trainer.trained_on import TrainingRecord
+    from longloom.data_shards.leaks.digests import Digests
+    from longloom.trainer.record.trained_on import TrainingRecord
 
     corpus = make_corpus(tmp_path / "c", runs.seen, test=runs.seen[:2])
     model = shutil.copytree(runs.root / "story" / "model", tmp_path / "model")

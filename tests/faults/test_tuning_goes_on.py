@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.findings import Findings
-from longloom.eval.kinds import request_of_run
-from longloom.trainer.models.card import TranslationCard
+from longloom.trainer.record.card import TranslationCard
 from tests.samples import begun, save_model, tiny_recipe
 
 BLEU = {0: 1.0, 1: 2.0, 2: 5.0, 3: 4.0}

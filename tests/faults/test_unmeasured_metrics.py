@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.findings import Findings
-from longloom.eval.jackknife import interval_between_texts
-from longloom.eval.request import evaluate_here
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import paired_test
+from longloom.eval.statistics.jackknife import interval_between_texts
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translation_scoring import compare_translations, score_translations
 from longloom.trainer.recipe import Judges, Sampling
@@ -157,7 +157,7 @@ def test_an_older_evaluation_opens_without_its_empty_texts_in_lexical_repetition
 
 
 def test_an_older_verdict_on_the_start_of_texts_is_not_set_beside_a_whole_one(tmp_path):
-    from longloom.eval.comparability import same_signature
+    from longloom.eval.compare.comparability import same_signature
 
     texts, figures = ["It rained all day."] * 2, ({"order": 0.7}, {"order": [[0.6, 1], [0.8, 1]]})
     whole, cut = (version_1(tmp_path / str(n), texts, *figures, {"cut_for_order": n}) for n in (0, 1))
@@ -173,8 +173,8 @@ def test_the_interval_of_an_unknown_figure_has_no_bounds():
 
 
 def test_a_judge_gives_no_verdict_on_a_text_that_it_was_trained_on(tmp_path):
-    from longloom.data_shards.digests import Digests
-    from longloom.trainer.trained_on import TrainingRecord
+    from longloom.data_shards.leaks.digests import Digests
+    from longloom.trainer.record.trained_on import TrainingRecord
 
     corpus, folder = make_corpus(tmp_path / "corpus", counted_stories(8)), tmp_path / "judge"
     lively_judge(corpus, folder, aspect="order")

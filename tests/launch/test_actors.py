@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from longloom.data_shards.errors import InputError, RunError
-from longloom.eval.request import evaluate_here
+from longloom.errors import InputError, RunError
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
-from longloom.launch.actors import Actors
-from longloom.launch.following import Follower
-from longloom.trainer.checkpoint import Progress
+from longloom.launch.evaluation.follower import Follower
+from longloom.launch.ray.actors import Actors
 from longloom.trainer.recipe import Sampling
+from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 
 

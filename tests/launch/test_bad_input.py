@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from longloom.launch import evaluating, training
+from longloom.launch.evaluation import stored_model
+from longloom.launch.ray import training
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, tiny_recipe
 
@@ -18,7 +19,7 @@ def here(tmp_path, monkeypatch):
         pytest.fail("A cluster was started.")
 
     monkeypatch.setattr(training, "ray_cluster", no_cluster)
-    monkeypatch.setattr(evaluating, "ray_cluster", no_cluster)
+    monkeypatch.setattr(stored_model, "ray_cluster", no_cluster)
     monkeypatch.chdir(tmp_path)
 
 
@@ -141,6 +142,6 @@ def test_ui_sync_and_bench(cli, tmp_path):
 def test_help_lists_the_commands_and_imports_no_heavy_library(code, also_heavy):
     heavy = {"torch", "ray", "mlflow", "nltk", "transformers", *also_heavy}
     setup = f"import atexit, sys; atexit.register(lambda: print({heavy} & set(sys.modules)))"
-    program = f"{setup}; from longloom.launch import cli; {code}"
+    program = f"{setup}; from longloom.launch.cli import main as cli; {code}"
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert said.endswith("set()\n") and all(f"  {name} " in said for name in ("prepare", "train", "bench"))

@@ -16,10 +16,10 @@ from longloom.benchmarks.insertion_sides import Decoder, Trainer, balanced_canva
 from longloom.benchmarks.race import Lap, Track, figures
 from longloom.benchmarks.sides import Side
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.pieces import SEPARATOR
+from longloom.data_shards.corpus.pieces import SEPARATOR
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.translation_examples import Passage
+from longloom.trainer.tasks.translation.examples import Passage
 from tests.processes import ROOT
 from tests.samples import lively_model, save_model, tiny_recipe
 

@@ -1,7 +1,7 @@
 import pytest
 
-from longloom.data_shards.errors import InputError, RunError
-from longloom.launch.cluster import Cluster
+from longloom.errors import InputError, RunError
+from longloom.launch.ray.cluster import Cluster
 
 
 def with_nodes(monkeypatch, *gpus):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from longloom.launch.comparing import RESULTS_FORMAT
+from longloom.launch.compare.reports import RESULTS_FORMAT
 from longloom.trainer.run_folder import RunFolder
 from tests.compared import HOSTILE, curve, run_folder, story_findings, translation_findings
 from tests.samples import begun, tiny_recipe
@@ -90,7 +90,7 @@ def test_it_takes_the_largest_shared_test_set_of_the_best_step(cli):
 
 
 def test_the_exported_model_names_the_step(cli, exported):
-    from longloom.trainer.models.card import CARD, Card
+    from longloom.trainer.record.card import CARD, Card
 
     step = Card.read(exported).step
     run = run_folder(Path("x"), own=story_findings(step=step), own_other=story_findings(1))

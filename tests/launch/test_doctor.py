@@ -100,7 +100,7 @@ def test_it_runs_without_ray_and_mlflow_and_with_a_broken_torch(tmp_path):
     program = (
         "import socket, sys; sys.modules.update(ray=None, mlflow=None); "
         "socket.gethostname = lambda: '127.0.0.1'; "
-        "from longloom.launch.cli import main; main(['doctor', '--json'])"
+        "from longloom.launch.cli.main import main; main(['doctor', '--json'])"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr

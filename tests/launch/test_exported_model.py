@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 
 import longloom
 from longloom.eval.judges import load_judge
-from longloom.trainer.checkpoint import Progress
-from longloom.trainer.export_description import describe_export
+from longloom.trainer.record.checkpoint import Progress
+from longloom.trainer.record.model_readme import describe_export
 from tests.analysed import story_run
 from tests.judges import lively_judge
 from tests.samples import save_model, translation_task

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from longloom.data_shards.errors import Preempted
+from longloom.errors import Preempted
 from longloom.launch import preemption
 from longloom.launch.preemption import Preemption
 

@@ -144,7 +144,7 @@ def test_a_runs_scores_are_reused_but_not_for_another_model_in_its_folder(cli, r
 
     first, second = (probe(run.path) for run in runs)
     assert probe(shutil.copytree(runs[1].model, runs[0].path / "other")) == second != first
-    monkeypatch.delattr("longloom.trainer.decoding.storyteller.Storyteller.states")
+    monkeypatch.delattr("longloom.trainer.tasks.hint.storyteller.Storyteller.states")
     assert probe(runs[0].model) == first
 
 

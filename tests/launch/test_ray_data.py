@@ -5,10 +5,10 @@ from itertools import count, islice
 
 import pytest
 
-from longloom.data_shards import spread
-from longloom.data_shards.errors import InputError, RunError
-from longloom.launch import ray_data
-from longloom.launch.ray_data import ray_data_map
+from longloom.data_shards import parallel_map
+from longloom.errors import InputError, RunError
+from longloom.launch.ray import data as ray_data
+from longloom.launch.ray.data import ray_data_map
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -118,10 +118,10 @@ def test_a_cluster_prepares_what_one_process_does(write_input, fingerprint, cli,
     alone = cli(*command, "../alone")
     assert alone.json["fingerprint"] == fingerprint and not tasks
 
-    monkeypatch.setattr(spread, "_CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr(parallel_map, "_CHUNK_CHARACTERS", 700)
     monkeypatch.setattr(ray_data, "_WINDOW_ITEMS", 2)
-    together = cli(*command, "../together", "--cluster", "auto")
-    assert together.json == alone.json and notices(together) == notices(alone) != []
+    on_cluster = cli(*command, "../together", "--cluster", "auto")
+    assert on_cluster.json == alone.json and notices(on_cluster) == notices(alone) != []
     files = [
         {path.name: path.read_bytes() for path in (tmp_path / out).iterdir()} for out in ("alone", "together")
     ]
@@ -135,13 +135,13 @@ def notices(outcome):
 
 def test_a_cluster_stops_at_the_first_fault_and_says_nothing_of_later_files(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(spread, "_CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr(parallel_map, "_CHUNK_CHARACTERS", 700)
     story_input(tmp_path)
     (tmp_path / "empty.jsonl").write_text('{"story": "..."}')
     command = ["prepare", "stories", "test.jsonl", "empty.jsonl", "a.jsonl", "--out", "corpus"]
-    alone, together = cli(*command), cli(*command, "--cluster", "auto")
-    assert (together.code, notices(together)) == (2, notices(alone))
-    assert "empty.jsonl holds no stories" in together.err and not (tmp_path / "corpus").exists()
+    alone, on_cluster = cli(*command), cli(*command, "--cluster", "auto")
+    assert (on_cluster.code, notices(on_cluster)) == (2, notices(alone))
+    assert "empty.jsonl holds no stories" in on_cluster.err and not (tmp_path / "corpus").exists()
 
 
 def test_a_bad_address_is_refused_before_any_input_is_read(cli, tmp_path, monkeypatch):

@@ -108,7 +108,7 @@ def test_heavy_libraries_load_only_when_needed(tmp_path, pytestconfig):
     script = """
 import sys
 from longloom.eval.scoring import check_metrics
-from longloom.launch.commands.scoring import score
+from longloom.launch.cli.score import score
 check_metrics(["b-1", "sr-1"])
 assert not {"nltk", "torch"} & set(sys.modules)
 from pathlib import Path

@@ -6,9 +6,9 @@ import time
 import pytest
 from mlflow import MlflowClient
 
-from longloom.launch import sidecar
+from longloom.launch.evaluation import sidecar
 from longloom.launch.tracking import Mirror
-from longloom.trainer.checkpoint import Progress
+from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 
 

@@ -5,9 +5,8 @@ from contextlib import contextmanager, redirect_stderr
 
 import pytest
 
-from longloom.launch import spinner
-from longloom.launch.output import notices, progress
-from longloom.launch.spinner import waiting
+from longloom import progress as spinner
+from longloom.progress import notices, progress, waiting
 
 ERASE = "\r\x1b[2K"
 
@@ -76,7 +75,7 @@ def test_a_pipe_gets_none(capsys):
 
 
 def test_generate_spins_while_the_model_loads(cli, exported, monkeypatch):
-    from longloom.trainer.decoding.storyteller import Storyteller
+    from longloom.trainer.tasks.hint.storyteller import Storyteller
 
     load = Storyteller.load
 

@@ -3,7 +3,7 @@
 import pytest
 
 from longloom.data_shards.corpus import write_corpus
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.launch.studies.design import design_study
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.preparing import prepare_stage

@@ -6,10 +6,10 @@ import logging
 import pytest
 
 from longloom.data_shards.corpus import write_corpus
-from longloom.data_shards.pieces import END_OF_SLOT
+from longloom.data_shards.corpus.pieces import END_OF_SLOT
+from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.findings import Findings
-from longloom.eval.kinds import request_of_run
-from longloom.trainer.models.card import TranslationCard
+from longloom.trainer.record.card import TranslationCard
 from tests.samples import (
     begun,
     lively_model,

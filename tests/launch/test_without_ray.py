@@ -12,7 +12,7 @@ import json, sys
 
 sys.modules.update(ray=None, deepspeed=None, mlflow=None)  # Importing any of them now fails.
 import longloom
-from longloom.launch.cli import main
+from longloom.launch.cli.main import main
 
 model, texts = sys.argv[1:]
 print(json.dumps(longloom.load(model).generate("Go.", max_tokens=20)))

@@ -9,14 +9,14 @@ from pkgutil import resolve_name
 
 from typer.main import get_command
 
-from longloom.launch import cli
+from longloom.launch.cli import main as cli
 from longloom.trainer.recipe import Recipe, keys
 
 DOCUMENTED = (
     "longloom:load",
     "longloom:InputError",
-    "longloom.trainer.decoding.storyteller:Storyteller",
-    "longloom.trainer.decoding.translator:Translator",
+    "longloom.trainer.tasks.hint.storyteller:Storyteller",
+    "longloom.trainer.tasks.translation.translator:Translator",
     "longloom.data_shards.corpus:Corpus",
     "longloom.eval.judges:load_judge",
     "longloom.eval.judges:Judge",

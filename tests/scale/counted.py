@@ -19,7 +19,7 @@ def peak_mb():
 
 
 if __name__ == "__main__":
-    from longloom.launch.cli import main
+    from longloom.launch.cli.main import main
 
     events = count()  # A call and its return are one each.
 

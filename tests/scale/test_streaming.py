@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from longloom.trainer.checkpoint import CHECKPOINT_FORMAT, MANIFEST
+from longloom.trainer.record.checkpoint import CHECKPOINT_FORMAT, MANIFEST
 from longloom.trainer.run_folder import RunFolder
 from tests.processes import running
 from tests.samples import WHAT, WHO, make_corpus
@@ -75,7 +75,7 @@ def test_resuming_late_takes_no_more_work_or_memory_in_a_larger_corpus(corpora, 
 NODE = f"""
 import sys
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.stream import TrainingStream
+from longloom.data_shards.corpus.stream import TrainingStream
 
 corpus, rank, lanes = Corpus(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 stream = TrainingStream(corpus, seed=0, batch={BATCH}, lanes=lanes, window={WINDOW})

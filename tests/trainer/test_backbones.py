@@ -16,19 +16,19 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 import longloom
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.hub import weight_files
-from longloom.eval.request import evaluate_here
+from longloom.errors import InputError
+from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
-from longloom.trainer.decoding.stories import sample_stories
+from longloom.storage.hub import weight_files
+from longloom.trainer.backbones import output_layer
+from longloom.trainer.backbones.bart_files import find_backbone
 from longloom.trainer.hardware import computing_in
-from longloom.trainer.models import output_layer
-from longloom.trainer.models.bart_files import find_backbone
-from longloom.trainer.models.hint import HintModel
-from longloom.trainer.models.hint_files import check_hint
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint import HintTask
-from longloom.trainer.tasks.hint_examples import Example, collate
+from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.files import check_hint
+from longloom.trainer.tasks.hint.model import HintModel
+from longloom.trainer.tasks.hint.sampling import sample_stories
+from longloom.trainer.tasks.hint.task import HintTask
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.backbones import KINDS, MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import save_model, tiny_recipe
@@ -352,7 +352,7 @@ def test_a_backbone_that_will_not_do_is_refused_with_the_reason(
 
 def test_a_model_whose_logits_we_cannot_reproduce_is_refused(made, monkeypatch):
     export = made("capped").export
-    monkeypatch.setattr("longloom.trainer.models.stock_probe._CAPS", ())
+    monkeypatch.setattr("longloom.trainer.backbones.stock_probe._CAPS", ())
     with pytest.raises(InputError, match="not those of a linear layer"):
         longloom.load(export)
 

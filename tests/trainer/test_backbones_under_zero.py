@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import load_file
 
 import longloom
-from longloom.launch.ray_training import Placement, run_workers
+from longloom.launch.ray.workers import Placement, run_workers
 from longloom.launch.worker import run_worker
-from longloom.trainer.models.packing import Packed
+from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.run_folder import RunFolder
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import begun, losses, tiny_recipe

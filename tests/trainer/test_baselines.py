@@ -9,11 +9,11 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from transformers import BartForConditionalGeneration
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.keywords import keywords
-from longloom.data_shards.stream import HeldOut
-from longloom.trainer.decoding.storyteller import Storyteller
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.text.keywords import keywords
+from longloom.errors import InputError
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.hint.storyteller import Storyteller
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import lively_model, losses, make_corpus, save_model, tiny_recipe

@@ -9,17 +9,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.pieces import END, END_OF_SLOT, SEPARATOR
-from longloom.trainer.models import output_layer
-from longloom.trainer.tasks.canvas import (
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR
+from longloom.trainer.backbones import output_layer
+from longloom.trainer.tasks.task import training_stream
+from longloom.trainer.tasks.translation.canvas import (
     pack_sources,
     pack_targets,
     sample_kept,
     slot_targets,
     with_separators,
 )
-from longloom.trainer.tasks.task import training_stream
-from longloom.trainer.tasks.translation_examples import (
+from longloom.trainer.tasks.translation.examples import (
     Example,
     Passage,
     collate,

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from longloom.data_shards.errors import InputError
-from longloom.trainer.checkpoint import MANIFEST, Checkpoints, Progress
-from longloom.trainer.models.bart_files import find_backbone
+from longloom.errors import InputError
+from longloom.trainer.backbones.bart_files import find_backbone
 from longloom.trainer.plan import plan_run
+from longloom.trainer.record.checkpoint import MANIFEST, Checkpoints, Progress
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, make_corpus, stories, tiny_recipe
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import longloom
-from longloom.data_shards.errors import InputError
 from longloom.data_shards.text.conventions import Conventions
-from longloom.trainer.decoding import storyteller
+from longloom.errors import InputError
+from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded
 from longloom.trainer.decoding.nucleus import sample_nucleus
-from longloom.trainer.decoding.stories import sample_stories
-from longloom.trainer.models.packing import Packed
 from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.hint import storyteller
+from longloom.trainer.tasks.hint.sampling import sample_stories
 from longloom.trainer.tasks.task import make_task
 from tests.samples import lively_model, make_corpus, save_model, stories, tiny_recipe
 

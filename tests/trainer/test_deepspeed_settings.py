@@ -7,7 +7,7 @@ from functools import reduce
 
 import pytest
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.recipe import Recipe
 

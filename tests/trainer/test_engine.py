@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import BartForConditionalGeneration
 
-from longloom.data_shards.errors import RunError
-from longloom.launch.ray_training import Placement, run_workers
+from longloom.errors import RunError
+from longloom.launch.ray.workers import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.loop import Loop
-from longloom.trainer.models.card import Card
 from longloom.trainer.plan import plan_run
+from longloom.trainer.record.card import Card
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.hint_examples import collate
+from longloom.trainer.tasks.hint.examples import collate
 from longloom.trainer.tasks.task import training_stream
 from tests.samples import begun, lively_model, losses, make_corpus, save_model, stories, tiny_recipe
 from tests.trainer.plain_loop import train_plainly

@@ -14,12 +14,12 @@ from safetensors.torch import load
 
 import longloom
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.errors import InputError
-from longloom.launch.ray_training import Placement, run_workers
+from longloom.errors import InputError
+from longloom.launch.ray.workers import Placement, run_workers
 from longloom.launch.worker import run_worker
-from longloom.trainer.checkpoint import MANIFEST
-from longloom.trainer.peers import Shared
 from longloom.trainer.plan import plan_run
+from longloom.trainer.ranks import AllRanksError
+from longloom.trainer.record.checkpoint import MANIFEST
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, losses, tiny_recipe
 from tests.servers import S3Server, WebServer, upload
@@ -49,7 +49,7 @@ def meet_every_case(recipes, root, environment):
     def case(name, **options):
         try:
             outcome = run_worker(recipes[name], 1, **options)
-        except Shared as error:
+        except AllRanksError as error:
             outcome = f"{'Bad input' if isinstance(error, InputError) else 'Failed'}: {error}"
         with (root / f"rank-{dist.get_rank()}.jsonl").open("a") as file:
             file.write(json.dumps([name, outcome]) + "\n")

@@ -7,10 +7,10 @@ import torch.distributed as dist
 import longloom
 from longloom.launch.doctor.machine import devices
 from longloom.launch.worker import run_worker
+from longloom.trainer.backbones.attention import flash_works
+from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.hardware import computing_in
-from longloom.trainer.models.attention import flash_works
-from longloom.trainer.models.packing import Packed, to_device
-from longloom.trainer.peers import OutOfGpuMemory, explaining_gpu_memory
+from longloom.trainer.ranks import OutOfGpuMemory, explaining_gpu_memory
 from longloom.trainer.tasks.task import make_task
 from tests.samples import begun, lively_model, losses, make_corpus, stories, tiny_recipe
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 from transformers import BartForConditionalGeneration
 
-from longloom.data_shards.perturbations import draw_negative
-from longloom.data_shards.stream import HeldOut
-from longloom.data_shards.teacher_cache import TeacherCache
-from longloom.trainer.models.bart_files import find_backbone
-from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.tasks.hint_examples import Example, collate
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.corpus.teacher_cache import TeacherCache
+from longloom.data_shards.text.perturbations import draw_negative
+from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.task import make_task
 from tests.samples import lively_model, save_model, tiny_recipe
 

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, RobertaConfig, RobertaForMaskedLM
 
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.stream import HeldOut
-from longloom.trainer.models.card import JudgeCard
-from longloom.trainer.models.vocabulary import Vocabulary
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.errors import InputError
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.record.card import JudgeCard
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.judges import counted_stories, judge_recipe, lively_judge

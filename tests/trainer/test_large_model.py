@@ -67,7 +67,9 @@ def test_stage_3_trains_saves_and_resumes_where_stage_0_runs_out_of_memory(corpu
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     # Every run gets new processes, which share the cost of the imports.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["deepspeed", "longloom.launch.worker", "longloom.trainer.tasks.hint"])
+    context.set_forkserver_preload(
+        ["deepspeed", "longloom.launch.worker", "longloom.trainer.tasks.hint.task"]
+    )
     (settings := tmp_path / "buffers.json").write_text(json.dumps({"zero_optimization": SMALL_BUFFERS}))
     common = {"checkpoint_every": 1, "validation_limit": 1, "max_tokens": 32, "random_model__layers": 1}
     large = {"random_model__width": WIDTH, "random_model__layers": LAYERS, "deepspeed": settings}

@@ -11,14 +11,14 @@ from torch.nn import functional as F
 from transformers import AutoTokenizer, BartForConditionalGeneration
 
 import longloom
-from longloom.data_shards.errors import InputError
-from longloom.trainer.models import attention, output_layer
-from longloom.trainer.models.architecture import BART_BASE, Architecture
-from longloom.trainer.models.bart_files import find_backbone, read_body, write_bart
-from longloom.trainer.models.dropout import dropout
-from longloom.trainer.models.packing import Packed
-from longloom.trainer.models.vocabulary import Vocabulary
-from longloom.trainer.tasks.story_layout import StoryLayout
+from longloom.errors import InputError
+from longloom.trainer.backbones import attention, output_layer
+from longloom.trainer.backbones.architecture import BART_BASE, Architecture
+from longloom.trainer.backbones.bart_files import find_backbone, read_body, write_bart
+from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.tasks.hint.layout import StoryLayout
 from tests.samples import lively_model
 
 TEXTS = [

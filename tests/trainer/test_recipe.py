@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from longloom.data_shards.errors import InputError
+from longloom.errors import InputError
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.recipe import Recipe, keys

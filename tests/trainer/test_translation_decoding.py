@@ -10,13 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import longloom
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN
-from longloom.trainer.decoding import translator as translating
-from longloom.trainer.decoding.insertion import grow
-from longloom.trainer.decoding.passages import Limits, Stop, cut
-from longloom.trainer.tasks.canvas import closed, pack_sources, pack_targets, slot_targets, with_separators
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN
+from longloom.errors import InputError
 from longloom.trainer.tasks.task import training_stream
+from longloom.trainer.tasks.translation import translator as translator_module
+from longloom.trainer.tasks.translation.canvas import (
+    closed,
+    pack_sources,
+    pack_targets,
+    slot_targets,
+    with_separators,
+)
+from longloom.trainer.tasks.translation.insertion import grow
+from longloom.trainer.tasks.translation.passages import Limits, Stop, cut
 from tests.samples import (
     make_parallel,
     save_model,
@@ -165,12 +171,12 @@ def test_a_passage_that_overflows_is_halved_and_joined(translator, monkeypatch):
         targets = [[sentence * 2 for sentence in source] for source in sources]
         fits = [len(with_separators(target)) < limits.window for target in targets]
         return [
-            translating.Decoded(tokens, np.ones_like(tokens), Stop.FINISHED if fit else Stop.OVERFLOWED)
+            translator_module.Decoded(tokens, np.ones_like(tokens), Stop.FINISHED if fit else Stop.OVERFLOWED)
             for tokens, fit in zip(map(with_separators, targets), fits, strict=True)
         ]
 
-    monkeypatch.setattr(translating, "decode_by_insertion", doubling)
-    monkeypatch.setattr(translating, "decode_left_to_right", doubling)
+    monkeypatch.setattr(translator_module, "decode_by_insertion", doubling)
+    monkeypatch.setattr(translator_module, "decode_left_to_right", doubling)
     many = [sentence for record in toy_documents(30) for sentence in record["source"]]
     short, long, lone = translator.translate_documents([["cat"], many, ["cat " * 40]])
     assert (short.sentences, long.sentences) == (["cat cat"], [f"{text} {text}" for text in many])
@@ -202,7 +208,7 @@ def test_bad_arguments_are_refused(translator, text, options):
 
 
 def test_a_trace_marks_what_each_iteration_inserted():
-    grown = translating.Translated([], [[(" Ein", 2), (" Hund", 1), ("chen", 2)], [(" Ja", 1)]], 1, 0)
+    grown = translator_module.Translated([], [[(" Ein", 2), (" Hund", 1), ("chen", 2)], [(" Ja", 1)]], 1, 0)
     assert grown.trace() == [["", ""], ["[Hund]", "[Ja]"], ["[Ein] Hund[chen]", "Ja"]]
     assert (grown.iterations, grown.fewest_iterations) == (2, 2)
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 import longloom
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.pieces import END, END_OF_SLOT, PIECES, SEPARATOR, PieceCache, sample_pairs
-from longloom.trainer.models.card import TranslationCard
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, PIECES, SEPARATOR, PieceCache, sample_pairs
+from longloom.errors import InputError
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe import fixed_differences
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.canvas import pack_sources, pack_targets
+from longloom.trainer.record.card import TranslationCard
 from longloom.trainer.tasks.task import training_stream
+from longloom.trainer.tasks.translation.canvas import pack_sources, pack_targets
 from tests.samples import (
     lively_model,
     make_parallel,

@@ -6,9 +6,9 @@ from torch import Tensor, arange, cat, tensor, zeros_like
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.models.attention import without_cudnn_attention
-from longloom.trainer.models.encoder_decoder import Attention, EncoderDecoder, Layer
-from longloom.trainer.models.packing import Packed
+from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, Layer
+from longloom.trainer.backbones.packing import Packed
 
 _FIRST_CAPACITY = 32
 

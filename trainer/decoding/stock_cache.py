@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from longloom.trainer.models.attention import without_cudnn_attention
-from longloom.trainer.models.packing import Packed
-from longloom.trainer.models.stock import StockBody
+from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.stock import StockBody
 
 
 class StockDecoder:

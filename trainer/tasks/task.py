@@ -8,9 +8,9 @@ from typing import ClassVar, Protocol, TypeVar
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Shard
-from longloom.data_shards.errors import InputError
-from longloom.data_shards.spread import Spread
-from longloom.data_shards.stream import Draw, HeldOut, Rows, TrainingStream
+from longloom.data_shards.corpus.stream import Draw, HeldOut, Rows, TrainingStream
+from longloom.data_shards.parallel_map import ParallelMap
+from longloom.errors import InputError
 from longloom.trainer.recipe import (
     BIG_BIRD,
     DENOISING,
@@ -27,14 +27,14 @@ from longloom.trainer.tasks.coverage import Coverage
 Item = TypeVar("Item")
 
 _CLASSES = {
-    HINT: "hint:HintTask",
-    MULTI_TASK: "multi_task:MultiTask",
-    DENOISING: "denoising:DenoisingTask",
-    PLAN_AND_WRITE: "plan_and_write:PlanAndWriteTask",
-    JUDGE: "judge:JudgeTask",
-    GRAMMAR: "grammar:GrammarTask",
-    BIG_BIRD: "translation:TranslationTask",
-    LEFT_TO_RIGHT: "translation:TranslationTask",
+    HINT: "hint.task:HintTask",
+    MULTI_TASK: "baselines.multi_task:MultiTask",
+    DENOISING: "baselines.denoising:DenoisingTask",
+    PLAN_AND_WRITE: "baselines.plan_and_write:PlanAndWriteTask",
+    JUDGE: "judge.task:JudgeTask",
+    GRAMMAR: "judge.grammar:GrammarTask",
+    BIG_BIRD: "translation.task:TranslationTask",
+    LEFT_TO_RIGHT: "translation.task:TranslationTask",
 }
 
 
@@ -61,7 +61,10 @@ class Task(Protocol):
         """The sums that the model returns, each with its weight in the loss. Weight 0: only logged."""
 
     def fill_caches(
-        self, shards: Sequence[Shard], report: Callable[[float, float], None], spread: Spread | None = None
+        self,
+        shards: Sequence[Shard],
+        report: Callable[[float, float], None],
+        parallel_map: ParallelMap | None = None,
     ) -> None:
         """Compute, once and ahead of them, whatever the run's batches from these shards will look up."""
 

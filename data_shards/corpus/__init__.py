@@ -1,0 +1,211 @@
+"""A corpus: a folder of shards, committed by a manifest that is written last."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import accumulate, chain, islice
+from pathlib import Path
+from typing import Any
+
+from longloom.data_shards.corpus.shards import (
+    EncodedShard,
+    Record,
+    Shard,
+    ShardReader,
+    check_in_place,
+    parse_record,
+    prefetch_shard,
+    stored_json,
+)
+from longloom.data_shards.parallel_map import ParallelMap
+from longloom.data_shards.text.conventions import Conventions
+from longloom.errors import InputError, suggest
+from longloom.storage.formats import Format
+from longloom.storage.identity import teacher_of
+from longloom.storage.locations import Location, locate
+from longloom.storage.node_cache import goes_through_cache
+
+__all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "write_corpus"]
+
+SPLITS = ("train", "val", "test")
+MANIFEST = "manifest.json"
+FORMAT = Format("longloom-corpus", 2)  # Version 2 adds the keys of parallel corpora, all optional.
+DEFAULT_SHARD_SIZE = 1000
+PARALLEL, ACCEPTABILITY = "parallel", "acceptability"
+DOCUMENTS, SENTENCES = "documents", "sentences"  # The parts of a parallel corpus.
+_SENTENCES_PER_DRAW = 10
+_BYTES_CHECKED_AHEAD = 64 * 2**20
+
+_SHARD_NAME = re.compile(r"\w[\w-]*\.tar", re.ASCII)
+_CHECKSUM = re.compile("[0-9a-f]{64}")
+
+
+class Corpus:
+    """A prepared corpus. Opening one reads the manifest alone."""
+
+    def __init__(self, path: Location | str) -> None:
+        self.path = locate(path)
+        if not (self.path / MANIFEST).is_file():
+            is_missing = isinstance(self.path, Path) and not self.path.exists()
+            fault = "it does not exist" if is_missing else f"it has no {MANIFEST}"
+            raise InputError(f"{self.path} is not a corpus: {fault}. Make one with `longloom prepare`.")
+        manifest = FORMAT.read(self.path / MANIFEST)
+        try:
+            self.kind: str = manifest["kind"]
+            self.fingerprint: str = manifest["fingerprint"]
+            self.teacher: str = teacher_of(manifest, self.path)
+            self.splitter: str = manifest["splitter"]
+            self.conventions = Conventions.from_json(manifest["conventions"])
+            self.dropped: dict[str, int] = dict(manifest["dropped"])
+            self.changed: dict[str, int] = dict(manifest["changed"])
+            # The account of the input's characters, which a corpus of the first release lacks.
+            self.text: dict[str, Any] = dict(manifest.get("text", {}))
+            self.languages: list[str] = list(manifest.get("languages", ()))
+            self.pseudo_documents: int = int(manifest.get("pseudo_documents", 0))
+            self.pairs: dict[str, dict[str, int]] = dict(manifest.get("pairs", {}))  # By split and part.
+            # Absent from a corpus that was searched for exact copies only.
+            self.splits_are_apart: bool = manifest.get("splits_are_apart") is True
+            self._shards = {name: [Shard(**entry) for entry in manifest["shards"][name]] for name in SPLITS}
+            for shard in chain(*self._shards.values()):
+                _check_entry(shard)
+            if _fingerprint(manifest) != self.fingerprint:
+                raise ValueError("its fingerprint does not match its content")
+        except (KeyError, TypeError, ValueError) as error:
+            fault = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+            raise InputError(
+                f"{self.path / MANIFEST} is damaged: {fault}. Restore it, or prepare the corpus again."
+            ) from None
+
+    @property
+    def splits(self) -> dict[str, int]:
+        return {name: sum(shard.count for shard in shards) for name, shards in self._shards.items()}
+
+    def shards(self, split: str) -> list[Shard]:
+        if split not in self._shards:
+            raise InputError(f"{self.path} has no split '{split}'. {suggest(split, SPLITS)}")
+        return list(self._shards[split])
+
+    def parts(self, split: str) -> dict[str, int]:
+        """The number of records in each part that has any. A corpus of stories has one part, with no name."""
+        counts: dict[str, int] = {}
+        for shard in self.shards(split):
+            counts[shard.part] = counts.get(shard.part, 0) + shard.count
+        return counts
+
+    def open(self, shard: Shard) -> ShardReader:
+        return ShardReader(self.path, shard)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether its shards are read from copies on this node."""
+        return goes_through_cache(self.path)
+
+    def prefetch(self, shards: Iterable[Shard]) -> None:
+        for shard in shards:
+            prefetch_shard(self.path, shard)
+
+    def check(self, shards: Sequence[Shard]) -> None:
+        """Find what damage is cheap to find at any size. `open` finds the rest, when a shard's turn comes."""
+        if isinstance(self.path, Path):
+            for shard, read in zip(shards, accumulate(shard.size for shard in shards), strict=True):
+                check_in_place(self.path, shard, whole=read - shard.size < _BYTES_CHECKED_AHEAD)
+
+    def records(self, split: str, limit: int | None = None) -> Iterator[Record]:
+        """The split's first `limit` records, or all of them, in their stored order."""
+        return islice(chain.from_iterable(map(self.open, self.shards(split))), limit)
+
+
+def _check_entry(shard: Shard) -> None:
+    if not _SHARD_NAME.fullmatch(shard.name):
+        raise ValueError(f"'{shard.name}' is not the name of a shard in this folder")
+    # Files in the node's cache and the teacher's are named by them.
+    for checksum in (shard.sha256, shard.index_sha256):
+        if not _CHECKSUM.fullmatch(checksum):
+            raise ValueError(f"'{checksum}' is not a SHA-256 sum")
+    if not all(isinstance(n, int) and n >= 0 for n in (shard.count, shard.size, shard.extra_draws)):
+        raise ValueError(f"the counts of {shard.name} are not whole numbers")
+
+
+def draws_of(record: Record) -> int:
+    """How many training samples a record gives in an epoch: a document, one for every ten sentences."""
+    return max(1, len(record.get("source", ())) // _SENTENCES_PER_DRAW)
+
+
+def write_corpus(
+    folder: Path,
+    splits: Mapping[str, Iterable[Record | str] | Mapping[str, Iterable[Record | str]]],
+    *,
+    kind: str,
+    teacher: str = "",
+    teacher_folder: str = "",
+    splits_are_apart: bool = True,
+    splitter: str = "",
+    conventions: Conventions | None = None,
+    dropped: Mapping[str, int] | None = None,
+    changed: Mapping[str, int] | None = None,
+    text: Mapping[str, Any] | None = None,
+    shard_size: int = DEFAULT_SHARD_SIZE,
+    languages: Sequence[str] = (),
+    pseudo_documents: int = 0,
+    parallel_map: ParallelMap = map,
+) -> Corpus:
+    """Write records into a folder in the order given. `dropped` and `changed` are counts by reason.
+
+    A split is its records or, to keep several kinds apart, the records of each part by its name.
+    A record may come as its `stored_json`. `splits_are_apart` vouches that train has no near-copy.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    shards: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
+    pairs = {name: Counter[str]() for name in SPLITS}
+    for name, encoded, count in parallel_map(_encode, _batches(splits, shard_size)):
+        shard = encoded.write(folder)
+        pairs[name][shard.part] += count
+        shards[name].append({key: value for key, value in asdict(shard).items() if value})
+    manifest: dict[str, Any] = {
+        "kind": kind,
+        "teacher": teacher,
+        "splitter": splitter,
+        "dropped": dict(dropped or {}),
+        "changed": dict(changed or {}),
+        "text": dict(text or {}),
+        "splits_are_apart": splits_are_apart,
+        "conventions": (conventions or Conventions()).to_json(),
+        "shards": shards,
+    }
+    if teacher_folder:
+        manifest["teacher_folder"] = teacher_folder
+    if kind == PARALLEL:
+        manifest |= {"languages": list(languages), "pseudo_documents": pseudo_documents, "pairs": pairs}
+    FORMAT.write(folder / MANIFEST, {"fingerprint": _fingerprint(manifest), **manifest})
+    return Corpus(folder)
+
+
+_Batch = tuple[str, str, int, list[Record | str]]  # A shard's split, part, number and records.
+
+
+def _batches(splits: Mapping[str, Any], size: int) -> Iterator[_Batch]:
+    for split, content in splits.items():
+        for part, records in (content if isinstance(content, Mapping) else {"": content}).items():
+            rest = iter(records)
+            for number, first in enumerate(rest):
+                yield split, part, number, [first, *islice(rest, size - 1)]
+
+
+def _encode(batch: _Batch) -> tuple[str, EncodedShard, int]:
+    """The batch's split, its shard, and its number of sentence pairs."""
+    split, part, number, given = batch
+    texts = [record if isinstance(record, str) else stored_json(record) for record in given]
+    encoded = EncodedShard.of(f"{split}-{part}".rstrip("-") + f"-{number:06d}.tar", texts)
+    # Only parallel text has counts to take, so stories need not be parsed again.
+    records = [parse_record(text) for text in texts if '"source"' in text]
+    shard = replace(encoded.shard, part=part, extra_draws=sum(map(draws_of, records)) - len(records))
+    return split, replace(encoded, shard=shard), sum(len(record.get("source", ())) for record in records)
+
+
+def _fingerprint(manifest: Mapping[str, Any]) -> str:
+    """A digest of all that a run's batches depend on, which includes the cut into shards."""
+    content = [manifest[key] for key in ("kind", "conventions", "shards")]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

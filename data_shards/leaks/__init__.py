@@ -1,0 +1,1 @@
+"""Finding copies and near-copies of texts, so that held-out text is not trained on."""

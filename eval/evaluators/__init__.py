@@ -1,0 +1,1 @@
+"""Running a stored model on a split. Each kind of model has a request and an evaluator."""

@@ -1,0 +1,174 @@
+"""Evaluating a translation model, and choosing its end penalty on validation data."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from longloom.data_shards.corpus import DOCUMENTS, Record
+from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.text.languages import agree, language_code
+from longloom.errors import InputError
+from longloom.eval.evaluators.request import Request, refuse_options
+from longloom.eval.findings import Findings, digest, digest_of_texts
+from longloom.eval.metrics import sacre
+from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
+from longloom.storage.formats import Format
+from longloom.trainer.recipe import Decoding, Recipe
+from longloom.trainer.record.card import TranslationCard, find_model
+from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.translation.files import check_translation
+from longloom.trainer.tasks.translation.translator import Translated, Translator
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_FORMAT = Format("longloom-tuning-progress", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationRequest(Request):
+    decoding: Decoding
+
+    own_keys = ("decoding",)
+
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        given = refuse_options(options, list(vars(self.decoding)), TranslationCard)
+        metrics = check_translation_metrics(self.metrics, also=DECODER_METRICS)
+        if not metrics:
+            raise InputError("No metric is named. Give some, such as bleu,chrf.")
+        if set(metrics) - {"chrf", *DECODER_METRICS}:
+            sacre.tokenizer(self.language)  # Some are extras, which may be missing.
+        return replace(self, metrics=metrics, decoding=self.decoding.changed(**given))
+
+    @property
+    def language(self) -> str:
+        """The target's. An older corpus may hold a word that is no language, and then the script decides."""
+        return language_code(self.corpus.languages[1], rare=True) if self.corpus.languages else ""
+
+    @property
+    def scored_metrics(self) -> list[str]:
+        """Without documents, doc-bleu would only be bleu under another name."""
+        skipped = (*DECODER_METRICS, *(() if DOCUMENTS in self.corpus.parts(self.split) else ("doc-bleu",)))
+        return [name for name in self.metrics if name not in skipped]
+
+    def evaluator(self) -> "TranslationEvaluator":
+        return TranslationEvaluator(self)
+
+    def check_model(self) -> None:
+        card, _ = check_translation(find_model(self.model))
+        card.check_decoding(self.decoding)
+        own, other = card.languages, self.corpus.languages
+        if own and other and not all(map(agree, own, other)):
+            raise InputError(
+                f"The model translates {'-'.join(own)}, but {self.corpus.path} is {'-'.join(other)}. "
+                f"Name another corpus, or prepare this one with --languages {'-'.join(own)}."
+            )
+
+    def check_tuning(self, recipe: Recipe) -> None:
+        if self._tunes(recipe):
+            self._for_tuning(recipe)
+
+    def _tunes(self, recipe: Recipe) -> bool:
+        return bool(recipe.tuning.end_penalties and self.corpus.splits["val"])
+
+    def _for_tuning(self, recipe: Recipe) -> Self:
+        request = replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics])
+        return request.changed({})
+
+    def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float | None]:
+        """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
+        penalties, card = sorted(set(recipe.tuning.end_penalties)), TranslationCard.read(self.model)
+        if not self._tunes(recipe):
+            log.info("The end penalty is not tuned, and stays %g.", recipe.decoding.end_penalty)
+            replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+            return {}
+        request = self._for_tuning(recipe)
+        asked = {"end_penalties": penalties, "settings": request.changed({"end_penalty": 0.0}).settings()}
+        if card.tuning and card.tuning["asked"] == asked:
+            return card.tuning["metrics"]
+        # Each penalty's BLEU is stored as it is found, so that a job which is cut short goes on from there.
+        run, task = RunFolder(recipe.out), {"step": self.step, **asked}
+        progress = run.path / ".tuning.json"
+        stored = _PROGRESS_FORMAT.read(progress) if progress.exists() else {}
+        known = stored["bleu"] if stored.get("task") == task else []
+        found = {}
+        for penalty in penalties[len(known) :]:
+            found[penalty] = evaluate(request.changed({"end_penalty": penalty}))
+            if found[penalty].metrics["bleu"] is None:
+                log.warning("The end penalty is not tuned. %s", found[penalty].missing["bleu"])
+                replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+                return {}
+            known.append(found[penalty].metrics["bleu"])
+            _PROGRESS_FORMAT.write(progress, {"task": task, "bleu": known})
+        bleu = dict(zip(penalties, known, strict=True))
+        best = max(penalties, key=bleu.__getitem__)
+        if best not in found:
+            found[best] = evaluate(request.changed({"end_penalty": best}))
+        scores = ", ".join(f"{penalty:g}: {score:.2f}" for penalty, score in bleu.items())
+        log.info("The end penalty is %g. Validation BLEU by penalty: %s.", best, scores)
+        if best == penalties[-1] != penalties[0]:
+            log.warning(
+                "That is the largest of tuning.end_penalties. Train again with larger ones to try them."
+            )
+        found[best].metrics["end-penalty"] = best
+        found[best].store(run, f"tuned-{digest(asked)}" if card.tuning else "tuned")
+        tuning = {"asked": asked, "bleu": list(bleu.values()), "metrics": found[best].metrics}
+        replace(card, decoding=self.decoding.changed(end_penalty=best), tuning=tuning).write(self.model)
+        progress.unlink()
+        return found[best].metrics
+
+
+class TranslationEvaluator:
+    def __init__(self, request: TranslationRequest) -> None:
+        self._request = request
+        self._translator = Translator.load(request.model, device=request.device, precision=request.precision)
+        request.check_step()
+        self._records = HeldOut(request.corpus, request.split, request.limit)
+
+    def measure(self, indices: Sequence[int]) -> list[tuple[Record, Translated]]:
+        records = [self._records[index].entry.record for index in indices]
+        translated = self._translator.decode([record["source"] for record in records], self._request.decoding)
+        return list(zip(records, translated, strict=True))
+
+    def summarise(self, found: Sequence[tuple[Record, Translated]]) -> Findings:
+        request, documents = self._request, [translated for _, translated in found]
+        references = [[record["target"], *record.get("references", ())] for record, _ in found]
+        scores = score_translations(
+            [document.sentences for document in documents],
+            references,
+            request.scored_metrics,
+            language=request.language,
+        )
+        if "doc-bleu" in request.metrics and "doc-bleu" not in request.scored_metrics:
+            reason = f"The {request.split} split has no documents."
+            scores.measure("doc-bleu", [], "documents:none", reason=reason)
+        if "iterations" in request.metrics:
+            unit = f"per:document|pieces:{len(self._translator.pieces)}"
+            for name, values, meaning in (
+                ("iterations", [document.iterations for document in documents], "inserting"),
+                (
+                    "log2-length",
+                    [document.fewest_iterations for document in documents],
+                    "of:longest-sentence",
+                ),
+            ):
+                scores.measure(name, [[value, 1] for value in values], f"{meaning}|{unit}")
+        counts = {
+            "passages": sum(document.passages for document in documents),
+            "stopped_at_limit": sum(document.capped for document in documents),
+        }
+        return Findings(
+            step=request.step,
+            settings=request.settings() | {"precision": self._translator.precision},
+            metrics=scores.metrics,
+            signatures=scores.signatures,
+            intervals=scores.intervals,
+            counts=scores.counts | counts,
+            samples=[
+                record | {"translation": translated.sentences, "stopped_at_limit": bool(translated.capped)}
+                for record, translated in found
+            ],
+            missing=scores.missing,
+            statistics=scores.statistics,
+            test_set=digest_of_texts(zip([record["source"] for record, _ in found], references, strict=True)),
+        )

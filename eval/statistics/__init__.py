@@ -1,0 +1,1 @@
+"""Resampling methods behind the intervals and paired tests."""

@@ -1,0 +1,126 @@
+"""The `longloom` command."""
+
+import io
+import logging
+import re
+import sys
+import traceback
+from collections.abc import Container
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.main import get_command
+
+from longloom.errors import InputError, Preempted, RunError, exit_code
+from longloom.storage.credentials import credentials_set_aside, public
+
+# Command: (its module in this folder, its line in the list of commands).
+_COMMANDS = {
+    "demo": ("demo", "Go from bundled texts to a trained model's stories."),
+    "doctor": ("doctor", "Check devices, libraries, models and cluster."),
+    "prepare": ("corpora", "Build a corpus from your files."),
+    "inspect": ("corpora", "Verify a corpus, and show its statistics or records."),
+    "train": ("train", "Train a model."),
+    "generate": ("generate", "Write a story for each prompt."),
+    "translate": ("translate", "Translate whole documents."),
+    "evaluate": ("evaluate", "Score a model on a corpus."),
+    "score": ("score", "Score any system's stories or translations."),
+    "reproduce": ("reproduce", "Run all the stages of a paper's table."),
+    "compare": ("compare", "Set runs side by side, with intervals and paired tests."),
+    "probe": ("probe", "Test a story model on coherent and perturbed stories."),
+    "analyse": ("analyse", "Show what a story model's sentence states hold."),
+    "human": ("human", "Export a blind study for raters, and import their ratings."),
+    "ui": ("tracking", "Serve MLflow's pages on loopback."),
+    "sync": ("tracking", "Send MLflow whatever it lacks of a run."),
+    "bench": ("bench", "Measure Longloom beside its peers."),
+}
+
+
+def _launchers_options(
+    local_rank: Annotated[int, typer.Option("--local_rank", "--local-rank", hidden=True)] = 0,
+) -> None:
+    # The deepspeed launcher puts this before the command, and also into LOCAL_RANK, where it is read.
+    pass
+
+
+def _make_app(wanted: Container[str]) -> typer.Typer:
+    """The other commands are only listed, which saves the time to import them."""
+    app = typer.Typer(
+        help="Train and judge long-text generation models.",
+        callback=_launchers_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, (module, summary) in _COMMANDS.items():
+        if name not in wanted:
+            app.command(name, short_help=summary)(lambda: None)
+            continue
+        command = getattr(import_module(f"longloom.launch.cli.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has every command."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = _make_app(_COMMANDS)
+    return globals()[name]
+
+
+def _refuse_addresses_as_paths(command: Any) -> None:
+    """In a command and all below it. `Path` would take s3://lab/study for a folder called `s3:`."""
+    for below in getattr(command, "commands", {}).values():
+        _refuse_addresses_as_paths(below)
+    work = command.callback
+
+    def checked(**values: Any) -> Any:
+        for parameter in command.params:
+            value = values.get(parameter.name)
+            for path in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(path, Path) and re.match(r"[A-Za-z][\w+]+:/", str(path)):
+                    raise InputError(
+                        f"'{parameter.opts[0]}' takes a path on this machine, and "
+                        f"{str(path).replace(':/', '://', 1)} is an address. Copy it to or from a path."
+                    )
+        return work(**values)
+
+    if work:
+        command.callback = checked
+
+
+def _tell(notice: str) -> None:
+    from longloom.progress import notices
+
+    notices.print(public(notice))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit: 2 for bad input, 1 for failed work, 130 after Ctrl-C, 143 after SIGTERM."""
+    logger = logging.getLogger("longloom")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A story may hold what the locale cannot.
+    # A library's error may quote an address whole.
+    sys.excepthook = lambda *error: sys.stderr.write(public("".join(traceback.format_exception(*error))))
+    try:
+        with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
+            command = get_command(_make_app(arguments))
+            _refuse_addresses_as_paths(command)
+            command(arguments, prog_name="longloom")
+    except (InputError, RunError, OSError) as error:
+        _tell(str(error) if isinstance(error, Preempted) else f"Error: {error}")
+        sys.exit(exit_code(error))

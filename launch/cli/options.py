@@ -1,0 +1,44 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from longloom.data_shards.sources.reading import CHECKS
+
+MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+Seed = Annotated[int | None, typer.Option(help="Default: the recipe's sampling.seed.")]
+TopP = Annotated[float | None, typer.Option(help="The nucleus's mass. Default: the recipe's.")]
+Temperature = Annotated[float | None, typer.Option(help="0 is greedy. Default: the recipe's.")]
+MaxTokens = Annotated[int | None, typer.Option(help="The longest story. Default: the recipe's.")]
+EndPenalty = Annotated[
+    float | None, typer.Option(help="Higher gives longer translations. Default: the model's tuned value.")
+]
+MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. Default: the recipe's.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N records.")]
+Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+StoryPrecision = Annotated[str, typer.Option(help="auto, fp32, bf16, or for stories on a CPU int8.")]
+Relatedness = Annotated[
+    str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
+]
+Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric order.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of the files that are not in Unicode. Default: detected.")
+]
+Undo = Annotated[bool, typer.Option("--undo", help="Join subword pieces, and decode escapes such as &apos;.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CHECK", help=f"Go on despite a check: {', '.join(CHECKS)}. Can be repeated."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace what is in the way, unless the command reads it.")
+]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="MODULE", help="Your module that the model may import. Can be repeated."
+    ),
+]

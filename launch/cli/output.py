@@ -1,0 +1,47 @@
+"""What commands print: results on standard output, everything else on standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from longloom.launch.api.result import format_cell
+from longloom.progress import PLAIN
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+results = Console(**PLAIN)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    sys.stdout.write(json.dumps(result, allow_nan=False) + "\n")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(format_cell, row))
+    results.print(table)
+
+
+def print_scores(
+    metrics: Mapping[str, float | None],
+    signatures: Mapping[str, str],
+    counts: Mapping[str, int],
+    intervals: Mapping[str, Sequence[float]] | None = None,
+    missing: Mapping[str, str] | None = None,
+) -> None:
+    print_table(
+        ("metric", "value", "signature"), [(name, metrics[name], signatures[name]) for name in metrics]
+    )
+    for name, (low, high) in (intervals or {}).items():
+        results.print(f"95% interval of {name}: {low:.4f} to {high:.4f}")
+    for name, reason in (missing or {}).items():
+        results.print(f"{name} is n/a. {reason}")
+    results.print(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items()))

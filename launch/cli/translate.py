@@ -1,0 +1,124 @@
+"""The `translate` command."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from longloom.data_shards.text.languages import UNKNOWN, language_code
+from longloom.errors import InputError
+from longloom.launch.cli import options
+from longloom.launch.cli.output import JsonFlag, print_json
+from longloom.progress import notices, progress, waiting
+from longloom.storage.outputs import check_output
+from longloom.trainer.allocator import keep_freed_memory
+from longloom.trainer.decoding import BATCH_TOKENS
+
+if TYPE_CHECKING:
+    from longloom.trainer.tasks.translation.translator import Translated
+
+
+def translate(
+    model: options.Model,
+    file: Annotated[
+        str,
+        typer.Argument(help="Prose, a sentence a line, or any file that prepare reads; - is standard input."),
+    ],
+    to: Annotated[
+        str, typer.Option(metavar="FORMAT", help="text (shaped like FILE), lines, jsonl, sgml or xml.")
+    ] = "text",
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Show the canvas after each iteration, on standard error.")
+    ] = False,
+    layout: Annotated[
+        str | None,
+        typer.Option("--format", help="prose, lines, sgml, xml, tmx, tsv or jsonl. Default: detected."),
+    ] = None,
+    marks: Annotated[
+        str, typer.Option(help="What parts documents in lines: auto, empty, d or none.")
+    ] = "auto",
+    document_ids: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The document of each line, as an id a line.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The source's column; also document=NAME.")
+    ] = None,
+    encoding: options.Encoding = None,
+    undo: options.Undo = False,
+    allow: options.Allow = None,
+    end_penalty: options.EndPenalty = None,
+    max_iterations: options.MaxIterations = None,
+    batch_tokens: Annotated[
+        int, typer.Option(min=1, help="Source tokens that are decoded together.")
+    ] = BATCH_TOKENS,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Translate whole documents."""
+    from longloom.data_shards.sources.files import File
+    from longloom.data_shards.sources.folders import one_file
+    from longloom.data_shards.sources.reading import Reading, parse_columns
+    from longloom.data_shards.sources.translation_input import read_translation_input
+    from longloom.data_shards.translation_output import check_output_format, format_translation
+    from longloom.trainer.record.card import TranslationCard, locate_model
+
+    check_output_format(to)
+    if as_json and to != "text" and not out:
+        raise InputError(f"--json and --to {to} both need standard output. Add --out FILE, or drop one.")
+    inputs = model, File(file).place, document_ids
+    output = None if out is None else check_output(out, "translate", inputs=inputs, overwrite=overwrite)
+    with waiting("Reading the documents"):
+        stored = [
+            language_code(code, rare=True) for code in TranslationCard.read(locate_model(model)).languages
+        ]
+        chosen = parse_columns(columns, ("source", "document"), in_order=("source",))
+        languages = (stored[0], stored[1]) if stored else UNKNOWN
+        reading = Reading(
+            layout, encoding, chosen, marks=marks, languages=languages, undo=undo, allow=allow or ()
+        )
+        source = read_translation_input(
+            one_file(file, reading), File(document_ids, reading) if document_ids else None
+        )
+
+    with waiting("Loading the model"):
+        from longloom.trainer.tasks.translation.translator import Translator
+
+        keep_freed_memory()
+        translator = Translator.load(model, device=device, precision=precision)
+    with progress("Translating", sum(map(len, source.documents))) as update:
+        translated = translator.translate_documents(
+            source.documents,
+            end_penalty=end_penalty,
+            max_iterations=max_iterations,
+            batch_tokens=batch_tokens,
+            report=update,
+        )
+    documents = [document.sentences for document in translated]
+    if trace and not as_json:
+        _show_trace(translated)
+    if out or not as_json:
+        text = format_translation(source, documents, to, languages=translator.card.languages)
+        if output:
+            output.write_text(text)
+        else:
+            sys.stdout.write(text)
+    if as_json:
+        print_json(
+            {
+                "documents": documents,
+                "iterations": [document.iterations for document in translated],
+                "passages": sum(document.passages for document in translated),
+                "stopped_at_limit": sum(document.capped for document in translated),
+                **({"trace": [document.trace() for document in translated]} if trace else {}),
+            }
+        )
+
+
+def _show_trace(translated: "list[Translated]") -> None:
+    for number, document in enumerate(translated, 1):
+        notices.print(f"Document {number}")
+        for iteration, canvas in enumerate(document.trace()):
+            notices.print(f"{iteration:>3}  " + " ".join(f"<s> {sentence}".rstrip() for sentence in canvas))

@@ -1,1 +1,0 @@
-"""The commands. Each imports its heavy libraries only when it runs."""

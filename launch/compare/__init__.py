@@ -1,0 +1,1 @@
+"""Finding the runs of a comparison, and writing its reports."""

@@ -1,0 +1,142 @@
+"""Reading runs for a comparison, and printing and storing its result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import PurePosixPath
+
+from rich.cells import cell_len
+
+from longloom.errors import InputError, NewerFormatError, reason_of
+from longloom.eval.analyses import read_analyses
+from longloom.eval.compare.systems import Comparison, Entry
+from longloom.eval.findings import Findings
+from longloom.eval.report import latex, markdown, spreadsheet, wording
+from longloom.eval.report.section import Section
+from longloom.launch.cli.output import results
+from longloom.progress import waiting
+from longloom.storage.formats import Format
+from longloom.storage.locations import Location, read_from
+from longloom.storage.outputs import Output
+from longloom.trainer.run_folder import RunFolder
+
+RESULTS_FORMAT = Format("longloom-results", 1)
+RESULTS = "results.json"
+REPORTS = {"markdown": "table.md", "csv": "table.csv", "latex": "table.tex", "html": "report.html"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run and its system's name. `evaluation` is a stored file's stem, or empty until it is chosen."""
+
+    name: str
+    run: RunFolder
+    evaluation: str = ""
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a study compared, and how."""
+
+    title: str = ""
+    baseline: str | None = None
+    paper: str | None = None
+    metrics: list[str] | None = None
+    sources: list[Source] = field(default_factory=list)
+
+
+def read_results(folder: Location) -> Results:
+    content = RESULTS_FORMAT.read(folder / RESULTS)
+    try:
+        sources = [
+            Source(entry["name"], RunFolder(_from(folder, entry["run"])), entry["evaluation"])
+            for entry in content["entries"]
+        ]
+        baseline, paper, metrics = (content[key] or None for key in ("baseline", "paper", "metrics"))
+        return Results(content["title"], baseline, paper, metrics, sources)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / RESULTS} is damaged ({error}). Run `longloom reproduce` again, which rewrites it."
+        ) from None
+
+
+def own_reports(folder: Location) -> list[str]:
+    """The files that a study's results vouch for, wherever the folder has been moved."""
+    try:
+        content = RESULTS_FORMAT.read(folder / RESULTS)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return []
+    found = report_digests(folder)
+    listed = content.get("reports", found)  # Longloom 0.1.0 kept no digests.
+    return [RESULTS, *(name for name in found if found[name] == listed.get(name))]
+
+
+def report_digests(folder: Location) -> dict[str, str]:
+    return {name: sha256(read_from(folder / name)).hexdigest() for name in REPORTS.values()}
+
+
+def _from(folder: Location, path: str) -> Location:
+    """An object store knows no `..`."""
+    for part in PurePosixPath(path).parts:
+        folder = folder.parent if part == ".." else folder / part
+    return folder
+
+
+def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
+    findings = Findings.read(run, evaluation)
+    return Entry(name, findings, run.metrics.read(), read_analyses(run, findings.step))
+
+
+@waiting("Drawing the report")
+def write_reports(comparison: Comparison, output: Output) -> dict[str, str]:
+    """Returns the path of each format's file."""
+    from longloom.eval.report import page  # matplotlib takes a second to import.
+
+    renderers = {"markdown": markdown, "csv": spreadsheet, "latex": latex, "html": page}
+    texts = {name: renderers[kind].render(comparison) for kind, name in REPORTS.items()}
+    folder = output.path
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in texts.items():
+            (output / name).write_text(text)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {reason_of(error)}. Name another folder.") from None
+    return {kind: str(folder / name) for kind, name in REPORTS.items()}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Each metric's own table, and last the overview, which is what stays on the screen."""
+    for section in comparison.sections:
+        print_section(section)
+    for column in comparison.columns:
+        _print_aligned(*wording.details(column))
+    _print_lines(wording.signatures(comparison))
+    _print_lines([wording.title(comparison)])
+    _print_aligned(
+        ["System", *map(wording.heading, comparison.columns)],
+        [[name, *(cell.marked for cell in cells)] for name, cells in wording.overview(comparison).items()],
+    )
+    _print_lines(comparison.notes)
+
+
+def print_section(section: Section) -> None:
+    for table in section.tables:
+        _print_lines([table.title])
+        _print_aligned(table.header, table.rows)
+    _print_lines(section.notes)
+
+
+def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """At its natural width. Folded to fit a narrow terminal or a pipe, a number would read as two."""
+    lines = [[wording.one_line(text) for text in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    _print_lines(
+        "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
+        for line in lines
+    )
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    results.print("".join(wording.one_line(line).rstrip() + "\n" for line in lines), soft_wrap=True)

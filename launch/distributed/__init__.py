@@ -1,0 +1,1 @@
+"""Jobs without Ray: under the `deepspeed` launcher or `torchrun`, or in the calling process."""

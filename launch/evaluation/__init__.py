@@ -1,0 +1,1 @@
+"""Evaluating a run's models, as it trains or afterwards."""

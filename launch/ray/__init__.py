@@ -1,0 +1,1 @@
+"""Jobs on Ray: the cluster, the workers and the evaluation actors."""

@@ -1,0 +1,37 @@
+"""A run's only worker, as a plain Ray actor. Ray Train would first start five helpers, one after another."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch.distributed as dist
+
+from longloom.launch.distributed import process_group
+from longloom.launch.preemption import note_sigterm
+from longloom.launch.ray.cluster import no_place_within
+from longloom.trainer.hardware import choose_device
+
+Result = TypeVar("Result")
+
+
+class LoneWorker:
+    def run(self, work: Callable[[], Result], device: str, peer_timeout: int) -> Result:
+        note_sigterm()
+        os.environ.update(process_group.loopback_only(), RANK="0", WORLD_SIZE="1", LOCAL_RANK="0")
+        process_group.join(dist.HashStore(), 0, 1, choose_device(device), peer_timeout)
+        return work()
+
+
+def run_alone(
+    work: Callable[[], Result], threads: int, device: str, start_seconds: int, peer_timeout: int
+) -> Result:
+    """One attempt, in a new process. Raises Ray's errors, or `RunError` if it gets no place."""
+    import ray
+
+    actor = ray.remote(num_cpus=threads, num_gpus=int(device == "cuda"))(LoneWorker).remote()
+    try:
+        if not ray.wait([actor.__ray_ready__.remote()], timeout=start_seconds)[0]:
+            raise no_place_within(start_seconds)
+        return ray.get(actor.run.remote(work, device, peer_timeout))
+    finally:
+        ray.kill(actor)

@@ -1,0 +1,102 @@
+"""Whether a model of the Hugging Face hub is on this machine already, and fetching one that is not."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from longloom.errors import InputError, first_line
+
+BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
+TEACHER_FILES = ("modules.json", "model.safetensors")
+WEIGHTS = "model.safetensors"
+_WEIGHTS_INDEX = f"{WEIGHTS}.index.json"
+_VOCABULARIES = (
+    *("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    *("source.spm", "target.spm"),
+)
+_TOKENIZER_SETTINGS = ("vocab.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    """A name on the hub may end in @ and a commit, a branch or a tag."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
+
+
+def is_commit(revision: str | None) -> bool:
+    return re.fullmatch("[0-9a-f]{40}", revision or "") is not None
+
+
+def pinned(name: str) -> str:
+    """The name with the commit that it stands for on this machine, if the hub's cache has the model."""
+    repository, revision = split_revision(name)
+    if is_commit(revision):
+        return name
+    folder = cached_folder(name, ["config.json"]) or cached_folder(name, ["modules.json"])
+    return f"{repository}@{folder.name}" if folder else name
+
+
+def why_not_fetched(name: str, error: BaseException) -> str:
+    """The cause and the remedy, for an error of the hub's client or of a library that calls it."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, GatedRepoError | RepositoryNotFoundError):
+        cause = cause.__cause__
+    if isinstance(cause, GatedRepoError):
+        return (
+            f"It is gated. Accept its terms at https://huggingface.co/{split_revision(name)[0]}, and set "
+            "HF_TOKEN to a token of that account, on every node."
+        )
+    if cause:
+        return "The hub knows no such model. Check its name or, if it is private, set HF_TOKEN."
+    return f"{first_line(error).rstrip('.')}. Check its name, or give a folder that holds the model."
+
+
+def cached_folder(name: str, files: Iterable[str]) -> Path | None:
+    """Its folder in the hub's cache, if that has all the files. No request is made."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision = split_revision(name)
+    try:
+        found = [try_to_load_from_cache(repository, file, revision=revision) for file in files]
+    except ValueError:  # Not a name that the hub could have.
+        return None
+    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Where a model's weights should be: in one file, or in the shards that an index names."""
+    index = folder / _WEIGHTS_INDEX
+    if (folder / WEIGHTS).exists() or not index.exists():
+        return [folder / WEIGHTS]
+    try:
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+        if outside := [name for name in names if Path(name).name != name or name == ".."]:
+            raise ValueError(f"'{outside[0]}' is not the name of a file in this folder")
+        return sorted(folder / name for name in names)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{index} is damaged ({error}). Restore it from a copy.") from None
+
+
+def cached_backbone(name: str, weights: bool = True) -> Path | None:
+    """Its folder in the hub's cache, if that has its configuration, a tokenizer and any weights wanted."""
+    folder = cached_folder(name, ["config.json"])
+    if folder is None or not any((folder / file).exists() for file in _VOCABULARIES):
+        return None
+    return folder if not weights or all(file.exists() for file in weight_files(folder)) else None
+
+
+def fetch_backbone(name: str, weights: bool = True) -> Path:
+    """Neither code nor pickled weights are fetched."""
+    from huggingface_hub import snapshot_download
+
+    repository, revision = split_revision(name)
+    # These first, so that a download which is cut short never looks whole to `cached_backbone`.
+    first = snapshot_download(
+        repository, revision=revision, allow_patterns=[*_VOCABULARIES, *_TOKENIZER_SETTINGS]
+    )
+    wanted = [WEIGHTS, _WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
+    commit = Path(first).name
+    return Path(snapshot_download(repository, revision=commit, allow_patterns=["config.json", *wanted]))

@@ -1,0 +1,1 @@
+"""The networks that tasks build on: our packed encoder-decoder, and any model of `transformers`."""

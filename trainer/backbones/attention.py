@@ -1,0 +1,107 @@
+"""Attention over packed sequences, none of which sees another."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from longloom.errors import first_line
+from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.packing import Packed, to_device
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """On H100 and B200 torch prefers cuDNN, which builds a plan for each shape, and ours seldom recur.
+
+    Unlike `sdpa_kernel`, this leaves the caller's choice among the other back ends as it is.
+    """
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
+) -> Tensor:
+    """q: [query tokens, heads, head width]; k, v: [key tokens, heads, head width]. The result is like q."""
+    fits = q.is_cuda and q.dtype == torch.bfloat16 and flash_works(q.device, q.shape[-1])
+    return (attend_flash if fits else attend_grouped)(q, k, v, queries, keys, causal, rate)
+
+
+@without_cudnn_attention()
+def attend_grouped(
+    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
+) -> Tensor:
+    """One dense attention for each group of sequences of equal lengths."""
+    groups = defaultdict(list)
+    for index, lengths in enumerate(zip(queries.lengths, keys.lengths, strict=True)):
+        groups[lengths].append(index)
+    pieces = q.split(queries.lengths), k.split(keys.lengths), v.split(keys.lengths)
+    mixed: dict[int, Tensor] = {}
+    for members in groups.values():
+        gq, gk, gv = (_stacked([piece[i] for i in members]).transpose(1, 2) for piece in pieces)
+        mixed.update(zip(members, _dense(gq, gk, gv, causal, rate).transpose(1, 2).unbind(), strict=True))
+    return torch.cat([mixed[index] for index in range(len(mixed))])
+
+
+def _stacked(sequences: list[Tensor]) -> Tensor:
+    """Most documents are alone in their group, and need no copy."""
+    return torch.stack(sequences) if len(sequences) > 1 else sequences[0][None]
+
+
+def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float) -> Tensor:
+    """[sequences, heads, length, head width]"""
+    if rate == 0 or q.is_cuda:
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=causal)
+    # The CPU's fused kernel has no dropout, and torch's fallback would draw it the slow way.
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
+    if causal:
+        scores += scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
+    return dropout(scores.softmax(-1), rate) @ v
+
+
+def attend_flash(
+    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
+) -> Tensor:
+    """Variable-length flash attention, by its private name: the public `varlen_attn` has no dropout."""
+    return torch.ops.aten._flash_attention_forward(
+        q, k, v, queries.starts, keys.starts, max(queries.lengths), max(keys.lengths), rate, causal, False
+    )[0]
+
+
+@cache
+def flash_works(device: torch.device, head_width: int) -> bool:
+    """Whether the flash kernel gives the plain one's results and gradients on this device."""
+    long, short = (to_device(Packed.of([[0] * n for n in ns]), device) for ns in ((5, 37, 1), (9, 2, 4)))
+    random = torch.Generator().manual_seed(0)
+
+    def sample(like: Packed) -> Tensor:
+        values = torch.randn(len(like.tokens), 2, head_width, generator=random)
+        return values.to(device, torch.bfloat16).requires_grad_()
+
+    try:
+        # The first call may come inside activation checkpointing, whose hooks must not see these tensors.
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
+            for keys, causal in ((long, True), (short, False)):
+                q, k, v, upstream = sample(long), sample(keys), sample(keys), sample(long).detach()
+                outputs = [
+                    kernel(q, k, v, long, keys, causal, 0.0) for kernel in (attend_flash, attend_grouped)
+                ]
+                flash, plain = ((out, *torch.autograd.grad(out, (q, k, v), upstream)) for out in outputs)
+                torch.testing.assert_close(flash, plain, atol=0.06, rtol=0.06)
+    except (AssertionError, RuntimeError) as error:
+        reason = first_line(error)
+        log.warning("Flash attention failed its check on %s, so a slower kernel is used: %s", device, reason)
+        return False
+    return True

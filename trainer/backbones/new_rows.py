@@ -1,0 +1,140 @@
+"""Embeddings for the tokens that a pre-trained model lacks, such that HINT's markers do not disturb it.
+
+A new row is a weighted sum of old ones, with the same weights in the input and the output layer. A marker
+starts as a blend of a space and a sentence's last marks, and is then fitted to the frozen model on a few
+stories. No fixed blend suits every model: the mean of all rows, for one, derails SmolLM2.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longloom.trainer.backbones.output_layer import Targets
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.stock import StockBody, StockShape
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.tasks.hint.layout import Story, StoryLayout
+
+_SEN_STARTS_FROM, _DIS_STARTS_FROM = {" ": 6, ".": 1, "!": 1, "?": 1}, {" ": 3, ".": 2, "!": 2, "?": 2}
+_ROWS_SAMPLED = 1024
+_MARKER_NOISE = 0.25
+_MARKER_WEIGHT = 0.3
+_RARE = -8.0  # A log-probability.
+_RATE = 0.25  # Adam's, for the offsets. Chosen on ROCStories, with GPT-2 and SmolLM2.
+_PASSES = 2
+# Model-written. They differ in length, so that a marker learns no one place for a story to end.
+_STORIES = (
+    "The ferry was late again.|Omar bought a coffee and waited.|An hour later it came into view.",
+    "Grace found an old map.|It showed a path behind the mill.|She followed it uphill.|Nothing was there.",
+    "My uncle repairs clocks.|His shop is never quiet.|I asked him how he sleeps.|He only smiled.|"
+    "Later I learned that he is deaf.",
+    "Snow had closed the road.|The travellers stayed at an inn.|Nobody slept much.|At dawn they set off.",
+    "Paul wrote a song.|He played it for his sister.|She did not like the ending.|So he changed it.|"
+    "Now it is her favorite.",
+    "We moved to the city last year.|At first I knew no one.|Then I joined a choir.|It felt like home.",
+    "The captain studied the sky.|A storm was coming from the west.|Should they turn back?|"
+    "The crew looked at her.|She gave the order.|They reached the harbor by night.",
+    "Jen needed a new job.|She sent out ten letters.|Only one company called.|The interview went well.|"
+    "They hired her the next day.",
+)
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """A row: its `base` blend, plus the sampled rows' deviations from their mean, weighted by `offsets`.
+
+    Standard normal offsets would give it the old rows' covariance.
+    """
+
+    base: dict[int, float]
+    sampled: Tensor
+    offsets: Tensor
+
+    def row_of(self, table: Tensor) -> Tensor:
+        sampled = table[self.sampled]
+        mean = sampled.mean(0)
+        start = sum(share * table[token] for token, share in self.base.items()) if self.base else mean
+        return start + self.offsets @ (sampled - mean) / _ROWS_SAMPLED**0.5
+
+
+def grow_tables(network: Any, shape: StockShape) -> None:
+    """In place: `resize_token_embeddings` would tie a head that the files keep apart, as Flan-T5's."""
+    extra = shape.vocab_size - shape.stored_rows
+    for table in _tables(network):
+        table.data = torch.cat([table.data, table.new_zeros(extra, *table.shape[1:])])
+    if hasattr(network, "final_logits_bias"):
+        network.final_logits_bias = torch.nn.functional.pad(network.final_logits_bias, (0, extra))
+
+
+@torch.enable_grad()
+def fill_new_rows(body: StockBody, vocabulary: Vocabulary, seed: int) -> None:
+    """No other weight changes, and the result depends on the seed alone."""
+    tables, mixtures = _tables(body.network), _mixtures(body.shape, vocabulary, seed)
+
+    def write_rows() -> list[Tensor]:
+        """Returns each table's new rows, as a function of the offsets."""
+        blocks = [torch.stack([m.row_of(table.data) for m in mixtures.values()]) for table in tables]
+        for table, block in zip(tables, blocks, strict=True):
+            table.data[list(mixtures)] = block.detach()
+        return blocks
+
+    layout = StoryLayout(vocabulary, min(128, body.shape.max_position_embeddings))
+    adam = torch.optim.Adam([mixture.offsets for mixture in mixtures.values()], _RATE, betas=(0.5, 0.9))
+    texts = _STORIES * _PASSES
+    for step, text in enumerate(texts):
+        prompt, *sentences = text.split("|")
+        story, blocks = layout.story(prompt, sentences), write_rows()
+        loss = _loss(body, layout, story)
+        gradients = torch.autograd.grad(loss, tables, materialize_grads=True)  # A table may lie unused.
+        adam.zero_grad()
+        torch.autograd.backward(blocks, [gradient[list(mixtures)] for gradient in gradients])
+        adam.param_groups[0]["lr"] = _RATE * (1 - step / len(texts))
+        adam.step()
+    write_rows()
+
+
+def _loss(body: StockBody, layout: StoryLayout, story: Story) -> Tensor:
+    """The language-model loss. The markers' own labels count less, so that the fit serves the words.
+
+    `<sen>` follows a full stop, which `<dis>` resembles. So `<sen>` is also made rare after `<dis>`, or the
+    first steps of training would teach the model to write nothing but the two in turn.
+    """
+    states = body(Packed.of([story.source]), Packed.of([story.inputs]))
+    weights = torch.ones(len(story.labels))
+    weights[[place for sen in story.sen for place in (sen, sen + 1)]] = _MARKER_WEIGHT
+    targets = Targets(torch.arange(len(weights)), torch.tensor(story.labels), weights)
+    after_dis = body.output.logits(states[torch.tensor(story.inputs) == layout.dis]).log_softmax(-1)
+    return body.output(states, targets) + _MARKER_WEIGHT * (after_dis[:, layout.sen] - _RARE).relu().sum()
+
+
+def _tables(network: Any) -> list[Tensor]:
+    """Those with a row for each token. One that is shared comes once."""
+    head, sides = network.get_output_embeddings(), [network, network.get_decoder()]
+    if network.config.is_encoder_decoder:
+        sides.append(network.get_encoder())
+    tables = [head.weight, head.bias, *(side.get_input_embeddings().weight for side in sides)]
+    return [table for table in dict.fromkeys(tables) if table is not None]
+
+
+def _mixtures(shape: StockShape, vocabulary: Vocabulary, seed: int) -> dict[int, _Mixture]:
+    """The noise matters: a plain blend could never outscore its own rows, which would be written for it."""
+    frame, random = vocabulary.frame, torch.Generator().manual_seed(seed)
+    bases = {frame.sen: _blend(vocabulary, _SEN_STARTS_FROM), frame.dis: _blend(vocabulary, _DIS_STARTS_FROM)}
+    mixtures = {}
+    for row in shape.new_rows:
+        sampled = torch.randint(shape.new_rows[0], (_ROWS_SAMPLED,), generator=random)
+        offsets = torch.randn(_ROWS_SAMPLED, generator=random) * (_MARKER_NOISE if row in bases else 1)
+        mixtures[row] = _Mixture(bases.get(row, {}), sampled, offsets.requires_grad_())
+    return mixtures
+
+
+def _blend(vocabulary: Vocabulary, weights: dict[str, int]) -> dict[int, float]:
+    """The tokens of those characters that have one, with shares that sum to 1."""
+    word, found = vocabulary.encode("a"), {}
+    for character, weight in weights.items():
+        *before, last = vocabulary.encode(f"a{character}")  # A tokenizer may put a space before a text.
+        if before == word:
+            found[last] = weight
+    return {token: weight / sum(found.values()) for token, weight in found.items()}

@@ -1,0 +1,142 @@
+"""The output layer and its cross-entropy, run only where there is a label and a chunk at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from longloom.trainer.backbones.linear import linear
+
+_LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
+_MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
+
+
+def _chunks(states: Tensor, vocabulary: int) -> list[slice]:
+    rows = max(1, min(_LOGITS_IN_A_CHUNK[states.device.type] // vocabulary, _MOST_ROWS[states.device.type]))
+    return [slice(start, start + rows) for start in range(0, len(states), rows)]
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A sparse matrix of weights, states × vocabulary. Each field is [entries], and `rows` never falls."""
+
+    rows: Tensor
+    labels: Tensor
+    weights: Tensor
+
+
+def _chunks_with_targets(
+    states: Tensor, vocabulary: int, targets: Targets
+) -> Iterator[tuple[slice, Targets]]:
+    chunks = _chunks(states, vocabulary)
+    if len(chunks) == 1:  # Spares a GPU the wait for the bounds.
+        yield chunks[0], targets
+        return
+    starts = targets.rows.new_tensor([*(rows.start for rows in chunks), len(states)])
+    for rows, bounds in zip(chunks, pairwise(torch.searchsorted(targets.rows, starts).tolist()), strict=True):
+        own = slice(*bounds)
+        yield rows, Targets(targets.rows[own] - rows.start, targets.labels[own], targets.weights[own])
+
+
+def _capped(logits: Tensor, cap: float | None) -> Tensor:
+    return cap * (logits.float() / cap).tanh() if cap else logits
+
+
+class _SummedCrossEntropy(torch.autograd.Function):
+    """Takes each chunk's gradient as soon as its loss is known, so no logits wait for the backward pass."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Targets, cap: float | None = None
+    ) -> Tensor:
+        kind = states.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+        total = weight.new_zeros(())
+        d_states, d_weight = torch.empty_like(states), torch.zeros_like(weight)
+        d_bias = torch.zeros_like(bias) if bias.requires_grad else None
+        states, weight, bias = states.to(dtype), weight.to(dtype), bias.to(dtype)
+        for rows, part in _chunks_with_targets(states, len(weight), targets):
+            logits = _capped(F.linear(states[rows], weight, bias), cap)
+            slopes = 1 - (logits / cap).square() if cap else None
+            log_p = logits.log_softmax(-1, dtype=total.dtype)
+            del logits  # It is as large as a chunk may be.
+            at_labels, shares = (part.rows, part.labels), part.weights.to(total.dtype)
+            total -= (log_p[at_labels] * shares).sum()
+            mass = shares.new_zeros(len(log_p)).index_put_((part.rows,), shares, accumulate=True)
+            d_logits = log_p.exp_().mul_(mass[:, None]).index_put_(at_labels, -shares, accumulate=True)
+            if slopes is not None:
+                d_logits *= slopes
+            if d_bias is not None:
+                d_bias += d_logits.sum(0)
+            d_logits = d_logits.to(dtype)
+            d_states[rows] = d_logits @ weight
+            if dtype == d_weight.dtype:
+                d_weight.addmm_(d_logits.T, states[rows])
+            else:
+                d_weight += d_logits.T @ states[rows]
+        ctx.gradients = d_states, d_weight, d_bias
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None, None]:
+        d_states, d_weight, d_bias = ctx.gradients
+        del ctx.gradients  # They are scaled in place, so they serve once.
+        return (
+            d_states.mul_(scale),
+            d_weight.mul_(scale),
+            None if d_bias is None else d_bias * scale,
+            None,
+            None,
+        )
+
+
+class OutputLayer(nn.Module):
+    bias: Tensor
+
+    def __init__(
+        self, embedding: nn.Embedding | nn.Linear, scale: float = 1.0, cap: float | None = None
+    ) -> None:
+        """Logits are W · (scale · state) + bias, then cap · tanh(that / cap) if there is a cap."""
+        super().__init__()
+        self.weight, self.scale, self.cap = embedding.weight, scale, cap
+        self.rounded: nn.Module | None = None
+        """Stands in for the weights and the bias, in a model that computes in int8."""
+        if isinstance(embedding, nn.Linear) and embedding.bias is not None:
+            self.bias = embedding.bias
+        else:
+            self.register_buffer("bias", torch.zeros(len(self.weight)))  # BART has one, and never trains it.
+
+    def forward(self, states: Tensor, targets: Tensor | Targets) -> Tensor:
+        """-Σ weight · log P(label). states: [rows, width]. A tensor is a label for each row, of weight 1."""
+        if isinstance(targets, Tensor):
+            rows = torch.arange(len(targets), device=targets.device)
+            targets = Targets(rows, targets, torch.ones_like(targets))
+        if torch.is_grad_enabled():
+            return _SummedCrossEntropy.apply(self._scaled(states), self.weight, self.bias, targets, self.cap)
+        total = states.new_zeros((), dtype=torch.float32)
+        for chunk, part in _chunks_with_targets(states, len(self.bias), targets):
+            total -= (self.logits(states[chunk]).log_softmax(-1)[part.rows, part.labels] * part.weights).sum()
+        return total
+
+    def best(self, states: Tensor, offsets: Tensor) -> Tensor:
+        """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
+        chunks = _chunks(states, len(self.bias))
+        return torch.cat([self.logits(states[rows]).add_(offsets).max(-1).indices for rows in chunks])
+
+    def token_losses(self, states: Tensor, labels: Tensor) -> Tensor:
+        losses = states.new_empty(len(labels), dtype=torch.float32)
+        for rows in _chunks(states, len(self.bias)):
+            losses[rows] = F.cross_entropy(self.logits(states[rows]), labels[rows], reduction="none")
+        return losses
+
+    def logits(self, states: Tensor) -> Tensor:
+        states = self._scaled(states)
+        logits = self.rounded(states) if self.rounded else linear(states, self.weight, self.bias)
+        return _capped(logits, self.cap).float()
+
+    def _scaled(self, states: Tensor) -> Tensor:
+        return states if self.scale == 1 else states * self.scale

@@ -1,0 +1,81 @@
+"""Any causal or encoder-decoder model of `transformers`, behind the interface of our own body."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longloom.errors import InputError
+from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.trainer.backbones.output_layer import OutputLayer
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class StockShape:
+    config: Any
+    """As it is exported: with rows for the markers, and with the backbone's own dropout."""
+    vocab_size: int
+    d_model: int
+    max_position_embeddings: int
+    stored_rows: int
+    """The embeddings in the files that the model comes from."""
+    new_rows: tuple[int, ...]
+    """Those that the files lack, or hold only as spares."""
+    vocabulary: Vocabulary
+    """With the markers."""
+
+
+def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
+    """Packed tokens as rows that are filled up on the right, and a mask of the real ones."""
+    real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    real = real.to(tokens.device)
+    return tokens.new_zeros(real.shape).masked_scatter(real, tokens), real.long()
+
+
+class StockBody(nn.Module):
+    def __init__(self, network: Any, shape: StockShape) -> None:
+        """The network's own head is never called, as it makes logits for every position at once."""
+        super().__init__()
+        self.network, self.shape = network, shape  # First, so that shared weights go by its names.
+        self.output = OutputLayer(network.get_output_embeddings())
+
+    @without_cudnn_attention()
+    def read(self, source: Packed) -> dict[str, Tensor]:
+        """What an encoder-decoder's decoder is told of the sources."""
+        tokens, mask = padded(source.tokens, source.lengths)
+        memory = self.network.get_encoder()(input_ids=tokens, attention_mask=mask)[0]
+        return {"encoder_hidden_states": memory, "encoder_attention_mask": mask}
+
+    @without_cudnn_attention()
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        """The states at the target's tokens, [target tokens, width]. Each module runs once, as ZeRO needs."""
+        if self.shape.config.is_encoder_decoder:
+            context, tokens, skipped = self.read(source), target.tokens, [0] * len(target.lengths)
+        else:
+            pairs = zip(source.tokens.split(source.lengths), target.tokens.split(target.lengths), strict=True)
+            context, skipped = {}, source.lengths
+            tokens = torch.cat([side for pair in pairs for side in pair])
+        tokens, mask = padded(tokens, [a + b for a, b in zip(skipped, target.lengths, strict=True)])
+        states = self.network.get_decoder()(input_ids=tokens, attention_mask=mask, use_cache=False, **context)
+        return states[0][mask.bool() & (mask.cumsum(1) > mask.new_tensor(skipped)[:, None])]
+
+    def recompute_activations(self, on: bool) -> None:
+        recompute_activations(self.network, on)
+
+
+def recompute_activations(network: Any, on: bool) -> None:
+    # transformers has renamed these methods, and warns of the old names.
+    name = "activation" if hasattr(network, "activation_checkpointing_enable") else "gradient"
+    if not on:
+        getattr(network, f"{name}_checkpointing_disable")()
+    elif network.supports_gradient_checkpointing:
+        # A layer runs again in the backward pass, where it must choose the same attention kernel.
+        settings = {"use_reentrant": False, "context_fn": lambda: (nullcontext(), without_cudnn_attention())}
+        getattr(network, f"{name}_checkpointing_enable")(settings)
+    else:
+        kind = network.config.model_type
+        raise InputError(f"A '{kind}' model cannot recompute activations. Drop activation_checkpointing.")

@@ -1,0 +1,132 @@
+"""A story model's body that runs through `transformers`: read, given rows for the markers, and written."""
+
+import json
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from longloom.storage.hub import WEIGHTS
+from longloom.trainer.backbones.new_rows import fill_new_rows, grow_tables
+from longloom.trainer.backbones.stock import StockBody, StockShape
+from longloom.trainer.backbones.stock_files import (
+    quietly,
+    random_network,
+    read_network,
+    read_writers_config,
+    refusing,
+)
+from longloom.trainer.backbones.stock_probe import fit_output
+from longloom.trainer.backbones.stock_vocabulary import add_markers
+from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
+
+_POSITION_LIMITS = (
+    "max_position_embeddings",
+    "max_seq_len",
+    "max_encoder_position_embeddings",
+    "max_decoder_position_embeddings",
+)
+_UNLIMITED = 1 << 30
+_A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
+
+
+def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
+    """A model that we exported has its markers already. Any other is given them."""
+    with refusing(folder, _A_BACKBONE):
+        config = read_writers_config(folder / "config.json")
+        limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
+        positions = min((limit for limit in limits if limit and limit > 0), default=None)
+        stored_rows, width = _head_shape(config)
+        if (folder / FRAME).exists():
+            vocabulary, markers = Vocabulary.read(folder), list[int]()
+        else:
+            vocabulary, markers = add_markers(folder, config, positions)
+        rows = max(stored_rows, len(vocabulary), *(marker + 1 for marker in markers))
+        if rows > stored_rows and not markers:
+            raise ValueError(f"it has {stored_rows} embeddings for {rows} tokens")
+    _resize(config, stored_rows, rows)
+    new_rows = tuple(sorted({*markers, *range(stored_rows, rows)}))
+    shape = StockShape(config, rows, width, positions or _UNLIMITED, stored_rows, new_rows, vocabulary)
+    return shape, vocabulary
+
+
+def read_stock_body(
+    folder: Path, shape: StockShape, *, seed: int = 0, dropout: float | None = None, fresh: bool = False
+) -> StockBody:
+    """What is not read, which is the new rows or all of a `fresh` model, is drawn from the seed alone."""
+    config = deepcopy(shape.config)
+    for part in _parts(config):
+        for key, value in part.to_dict().items():
+            if "layerdrop" in key:  # ZeRO needs every rank to run every layer.
+                setattr(part, key, 0.0)
+            elif dropout is not None and ("dropout" in key or "pdrop" in key) and type(value) in (int, float):
+                setattr(part, key, float(dropout))
+    with refusing(folder, _A_BACKBONE), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = random_network(config) if fresh else _read_with_room(folder, config, shape)
+        body = StockBody(network, shape).eval()
+        fit_output(body)
+        if shape.new_rows and not fresh:
+            fill_new_rows(body, shape.vocabulary, seed)
+    return body
+
+
+def write_stock(folder: Path, state: Mapping[str, Tensor], shape: StockShape, vocabulary: Vocabulary) -> None:
+    """Write what `from_pretrained` needs, given a `StockBody`'s parameters and buffers."""
+    with quietly(), torch.device("meta"):
+        skeleton = random_network(shape.config)
+    names = [name for name in skeleton.state_dict() if f"network.{name}" in state]  # Tied weights come once.
+    tensors = {name: state[f"network.{name}"].contiguous() for name in names}
+    save_file(tensors, folder / WEIGHTS, {"format": "pt"})
+    config, ids = deepcopy(shape.config), {"eos_token_id": vocabulary.end}
+    if config.is_encoder_decoder:
+        ids["decoder_start_token_id"] = vocabulary.frame.opening[0]
+    config.update(ids | {"architectures": [type(skeleton).__name__], "dtype": torch.float32})
+    config.to_json_file(folder / "config.json")
+    (folder / "generation_config.json").write_text(
+        json.dumps(ids | {"pad_token_id": vocabulary.pad}, indent=1)
+    )
+    vocabulary.save(folder, shape.max_position_embeddings)
+
+
+def _parts(config: Any) -> Iterator[Any]:
+    """The configuration and those nested in it, such as its decoder's."""
+    yield config
+    for value in vars(config).values():
+        if isinstance(value, transformers.PreTrainedConfig):
+            yield from _parts(value)
+
+
+def _resize(config: Any, before: int, after: int) -> None:
+    for part in _parts(config):
+        part.update(
+            {key: after for key in ("vocab_size", "decoder_vocab_size") if vars(part).get(key) == before}
+        )
+
+
+def _head_shape(config: Any) -> torch.Size:
+    with torch.device("meta"):
+        skeleton = random_network(config)
+    if not isinstance(head := skeleton.get_output_embeddings(), nn.Linear):
+        raise ValueError("it has no linear output layer")
+    experts = [part for name, part in skeleton.named_modules() if name.endswith(".experts")]
+    if any(isinstance(part, nn.ModuleList | nn.ModuleDict) for part in experts):
+        raise ValueError("each of its experts is a module that only some texts call, which ZeRO cannot train")
+    return head.weight.shape
+
+
+def _read_with_room(folder: Path, config: Any, shape: StockShape) -> Any:
+    """With a place for each new row."""
+    _resize(config, shape.vocab_size, shape.stored_rows)
+    network = read_network(folder, config)
+    for tensor in (*network.parameters(), *network.buffers()):
+        tensor.data = tensor.data.clone()  # So that the model outlives the file, which may be pruned.
+    if shape.new_rows:
+        grow_tables(network, shape)
+        _resize(network.config, shape.stored_rows, shape.vocab_size)
+    return network

@@ -1,0 +1,148 @@
+"""Text to token ids and back. Special tokens enter by id alone, so a user's `<mask>` stays text."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tokenizers import Encoding, Tokenizer, decoders, models, pre_tokenizers, processors
+
+from longloom.errors import InputError
+from longloom.storage.formats import Format
+
+log = logging.getLogger(__name__)
+
+FRAME_FORMAT = Format("longloom-frame", 1)
+FRAME = "frame.json"
+_SPECIALS = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
+_UNASSIGNED = "\U0010fffd"  # A character that no vocabulary has a piece for.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The ids that go around a model's texts. Stored with every model but BART, whose own they are."""
+
+    sen: int
+    dis: int
+    end: int
+    before_prompt: list[int]
+    after_prompt: list[int]
+    opening: list[int]
+    """The decoder's inputs before a story's first word."""
+    special_tokens: dict[str, str]
+    """By role, such as `eos`, for `transformers`."""
+    space: str = " "
+    """Before a sentence that follows other text. Empty if the tokenizer adds it, as SentencePiece does."""
+    decoder_only: bool = False
+    shared_positions: int | None = None
+    """What a prompt and its story must fit together, if they are one sequence and that has a limit."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Frame":
+        try:
+            return cls(**FRAME_FORMAT.read(path))
+        except TypeError as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def _special(tokenizer: Tokenizer, role: str) -> int:
+    if (token := tokenizer.token_to_id(_SPECIALS[role])) is None:
+        raise ValueError(f"it lacks {_SPECIALS[role]}")
+    return token
+
+
+def _bart_frame(tokenizer: Tokenizer) -> Frame:
+    start, end, _, mask = (_special(tokenizer, role) for role in ("bos", "eos", "pad", "mask"))
+    return Frame(mask, start, end, [start], [end], [end, start], _SPECIALS)
+
+
+class Vocabulary:
+    """`mask` is the id of `<sen>` and `start` that of `<dis>`, after the tokens that BART uses for them."""
+
+    def __init__(self, tokenizer: Tokenizer, frame: Frame | None = None) -> None:
+        """Without a frame, the tokenizer must be BART's."""
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True
+        self._tokenizer, self._is_bart, self.frame = tokenizer, frame is None, frame or _bart_frame(tokenizer)
+        self.start, self.end, self.mask = self.frame.dis, self.frame.end, self.frame.sen
+        pad = tokenizer.token_to_id(self.frame.special_tokens.get("pad", ""))
+        self.pad = self.end if pad is None else pad
+        self._special = {i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._unknown = self._special & {piece.id for piece in tokenizer.model.tokenize(_UNASSIGNED)}
+        self._has_warned = False
+
+    @classmethod
+    def read(cls, folder: Path) -> "Vocabulary":
+        frame = Frame.read(folder / FRAME) if (folder / FRAME).exists() else None
+        try:
+            if (folder / "vocab.json").exists() and not (folder / "tokenizer.json").exists():
+                pieces = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+                return cls._byte_level(pieces)
+            return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), frame)
+        except Exception as error:  # The tokenizers library raises nothing narrower.
+            raise InputError(
+                f"Cannot use {folder / 'tokenizer.json'}: {error}. Save the model's tokenizer there."
+            ) from None
+
+    @classmethod
+    def of_bytes(cls) -> "Vocabulary":
+        """A token for each byte: for small random models, with nothing to download."""
+        tokens = [*_SPECIALS.values(), *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        return cls._byte_level(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+
+    @classmethod
+    def _byte_level(cls, pieces: models.BPE) -> "Vocabulary":
+        tokenizer = Tokenizer(pieces)
+        tokenizer.add_special_tokens(list(_SPECIALS.values()))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        end, start = ((_SPECIALS[role], _special(tokenizer, role)) for role in ("eos", "bos"))
+        tokenizer.post_processor = processors.RobertaProcessing(end, start, add_prefix_space=False)
+        return cls(tokenizer)
+
+    def __len__(self) -> int:
+        return self._tokenizer.get_vocab_size()
+
+    @property
+    def name(self) -> str:
+        """Its size and a digest of its tokens. Perplexities compare only within one vocabulary."""
+        tokens = json.dumps(self._tokenizer.get_vocab(), sort_keys=True)
+        return f"{len(self)}-{hashlib.sha256(tokens.encode()).hexdigest()[:6]}"
+
+    def encode(self, text: str) -> list[int]:
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        return encoding.ids if self._special.isdisjoint(encoding.ids) else self._as_text(text, encoding)
+
+    def _as_text(self, text: str, encoding: Encoding) -> list[int]:
+        """A SentencePiece model has its special tokens among its pieces, and finds them in a text."""
+        ids: list[int] = []
+        for token, piece, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+            own = [token]
+            if token in self._special - self._unknown:
+                own = [part.id for letter in piece for part in self._tokenizer.model.tokenize(letter)]
+            if not self._has_warned and not self._unknown.isdisjoint(own):
+                self._has_warned = True
+                log.warning(
+                    "The model's vocabulary cannot spell %r. It reads such characters as unknown, and cannot "
+                    "write them.",
+                    text[start:end],
+                )
+            ids += own
+        return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(tokens), skip_special_tokens=True)
+
+    def save(self, folder: Path, max_length: int) -> None:
+        self._tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+        config = {f"{role}_token": token for role, token in self.frame.special_tokens.items()}
+        # A model's own class would rebuild the tokenizer from its pieces. This one takes the file as it is.
+        kind = "BartTokenizer" if self._is_bart else "PreTrainedTokenizerFast"
+        (folder / "tokenizer_config.json").write_text(
+            json.dumps({"tokenizer_class": kind, "model_max_length": max_length, **config}, indent=1)
+        )
+        if not self._is_bart:
+            FRAME_FORMAT.write(folder / FRAME, asdict(self.frame))

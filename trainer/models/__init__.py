@@ -1,1 +1,0 @@
-"""The packed encoder-decoder and its files."""

@@ -1,0 +1,1 @@
+"""The baselines of HINT's paper that have losses of their own."""

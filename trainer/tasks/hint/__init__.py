@@ -1,0 +1,1 @@
+"""HINT, and the story model that it shares with its baselines."""

@@ -1,0 +1,101 @@
+"""HINT (Guan et al., 2021): a language model with a similarity head and an order head."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from longloom.trainer.backbones.backbone import Body
+from longloom.trainer.backbones.packing import Packed
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The pairs of sentences that one head scores, over all texts of a batch."""
+
+    rows: Tensor
+    """[markers]: where the decoder's states are taken."""
+    i: Tensor
+    j: Tensor
+    """[pairs]: indices into `rows`."""
+    targets: Tensor
+    shares: Tensor
+    """[pairs]: one over the number of pairs in the pair's text."""
+
+
+@dataclass(frozen=True)
+class HintBatch:
+    source: Packed
+    target: Packed
+    """The decoder's inputs."""
+    label_rows: Tensor
+    labels: Tensor
+    similarity: Pairs
+    order: Pairs
+    counts: dict[str, int]
+
+
+class BilinearHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width, width))
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Hᵢᵀ W Hⱼ for all i and j, in fp32: [markers, width] to [markers, markers].
+
+        Dividing by √width only rescales W. Without it, Adam's first step saturates the sigmoid for good.
+        """
+        with torch.autocast(states.device.type, enabled=False):
+            states = states.to(self.weight.dtype)
+            return states @ self.weight @ states.T / states.shape[-1] ** 0.5
+
+
+class Heads(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.similarity, self.order = BilinearHead(width), BilinearHead(width)
+
+    def train_only(self, terms: Container[str]) -> None:
+        """Freeze a head whose loss is not among the terms."""
+        self.order.requires_grad_("loss_order" in terms)
+        self.similarity.requires_grad_("loss_similarity" in terms)
+
+    def sums(self, states: Tensor, batch: HintBatch, margin: float) -> dict[str, Tensor]:
+        """A frozen head is left out. Any other runs even on no pairs, as ZeRO needs."""
+        sums = {}
+        if self.order.weight.requires_grad:
+            pairs = batch.order
+            logits = self.order(states[pairs.rows])[pairs.i, pairs.j]  # Equation 10.
+            sums["loss_order"] = order_loss(logits, pairs)
+            sums["order_logit"] = logits.detach().abs().sum()
+        if self.similarity.weight.requires_grad:
+            pairs = batch.similarity
+            s = self.similarity(states[pairs.rows])  # Equation 7.
+            logits = (s + s.T)[pairs.i, pairs.j]  # Equation 6.
+            sums["loss_similarity"] = similarity_loss(logits, pairs, margin)
+            sums["similarity_logit"] = logits.detach().abs().sum()
+        return sums
+
+
+def similarity_loss(logits: Tensor, pairs: Pairs, margin: float) -> Tensor:
+    """Equation 5, summed over texts: each text's mean of max(|pᵢⱼ - tᵢⱼ|, Δ)."""
+    return ((logits.sigmoid() - pairs.targets).abs().clamp(min=margin) * pairs.shares).sum()
+
+
+def order_loss(logits: Tensor, pairs: Pairs) -> Tensor:
+    """Equations 8 and 9, summed over texts: each text's mean cross-entropy over i < j."""
+    return (F.binary_cross_entropy_with_logits(logits, pairs.targets, reduction="none") * pairs.shares).sum()
+
+
+class HintModel(nn.Module):
+    def __init__(self, body: Body, margin: float = 0.1) -> None:
+        super().__init__()
+        self.body, self.heads, self.margin = body, Heads(body.shape.d_model), margin
+
+    def forward(self, batch: HintBatch) -> dict[str, Tensor]:
+        """A sum for each term, which the loop divides by the global batch's count."""
+        states = self.body(batch.source, batch.target)
+        lm = self.body.output(states[batch.label_rows], batch.labels)
+        return {"loss_lm": lm, **self.heads.sums(states, batch, self.margin)}

@@ -1,0 +1,106 @@
+"""Sampling the tokens of stories, a batch of them at a time."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from longloom.trainer.backbones.backbone import Body
+from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.decoding.cache import CachedDecoder, Encoded
+from longloom.trainer.decoding.nucleus import sample_nucleus
+from longloom.trainer.decoding.stock_cache import StockDecoder
+from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.hint.layout import StoryLayout
+
+
+class _Story:
+    def __init__(
+        self, source: Sequence[int], layout: StoryLayout, max_tokens: int, random: np.random.Generator
+    ) -> None:
+        self.source, self.random, self._layout = source, random, layout
+        self._most = layout.target_limit(source, max_tokens) - len(layout.opening) + 1
+        self.unfed = deque([*(source if layout.vocabulary.frame.decoder_only else []), *layout.opening])
+        self.tokens: list[int] = []
+        self.has_ended = False
+
+    def write(self, token: int) -> None:
+        new = [token, self._layout.dis] if token == self._layout.sen else [token]
+        self.tokens += new[: max(1, self._most - len(self.tokens))]
+        self.unfed += new
+        self.has_ended = token == self._layout.vocabulary.end or len(self.tokens) >= self._most
+
+
+class _Queue:
+    """The stories that have not begun. Their sources are encoded a batch at a time, which is far cheaper."""
+
+    def __init__(self, body: Body, stories: Sequence[_Story], batch: int) -> None:
+        self._body, self._batch, self.stories = body, batch, deque(stories)
+        self._ready: deque[tuple[_Story, Encoded, int]] = deque()
+
+    def next_batch(self) -> tuple[list[_Story], Packed]:
+        stories = [self.stories.popleft() for _ in range(min(self._batch, len(self.stories)))]
+        return stories, to_device(Packed.of([s.source for s in stories]), self._body.output.weight.device)
+
+    def start_one(self, decoder: CachedDecoder | StockDecoder, place: int) -> _Story | None:
+        """In a row that has ended. The caches of `transformers` keep all rows at one position, and cannot."""
+        if not isinstance(decoder, CachedDecoder) or not isinstance(self._body, EncoderDecoder):
+            return None
+        if self.stories and not self._ready:
+            stories, packed = self.next_batch()
+            encoded = Encoded.of(self._body, packed)
+            self._ready += [(story, encoded, row) for row, story in enumerate(stories)]
+        if not self._ready:
+            return None
+        story, encoded, row = self._ready.popleft()
+        decoder.restart([place], encoded, [row])
+        return story
+
+
+def sample_stories(
+    body: Body,
+    layout: StoryLayout,
+    sources: Sequence[Sequence[int]],
+    sampling: Sampling,
+    randoms: Sequence[np.random.Generator],
+    batch: int | None = None,
+    report: Callable[[float], None] = lambda ended: None,
+) -> list[list[int]]:
+    """For each source, the tokens after the opening, with the end token if it came in time.
+
+    `<dis>` is forced after `<sen>` and allowed nowhere else. No other rule is applied. Up to `batch` stories
+    are under way at once, some of which still read their first tokens while others write.
+    """
+    device, wanted = body.output.weight.device, min(sampling.max_tokens, body.shape.max_position_embeddings)
+    stories = [
+        _Story(source, layout, wanted, random) for source, random in zip(sources, randoms, strict=True)
+    ]
+    queue, ended = _Queue(body, stories, batch or len(stories)), 0
+    while queue.stories:
+        active, packed = queue.next_batch()
+        decoder = (
+            CachedDecoder(body, packed) if isinstance(body, EncoderDecoder) else StockDecoder(body, packed)
+        )
+        width = min(len(story.unfed) for story in active)
+        while active:
+            inputs = [[story.unfed.popleft() for _ in range(width)] for story in active]
+            states = decoder.feed(torch.tensor(inputs, device=device))
+            width = 1  # Some models, such as Mamba, take several tokens only into an empty cache.
+            free = {place: story for place, story in enumerate(active) if not story.unfed}
+            logits = body.output.logits(states[list(free)])
+            logits[:, layout.dis] = -torch.inf
+            drawn = sample_nucleus(
+                logits, sampling.top_p, sampling.temperature, [s.random for s in free.values()]
+            )
+            for (place, story), token in zip(free.items(), drawn.tolist(), strict=True):
+                story.write(token)
+                if story.has_ended:
+                    active[place] = queue.start_one(decoder, place) or story
+                    report(ended := ended + 1)
+            going = [place for place, story in enumerate(active) if not story.has_ended]
+            if 0 < len(going) < len(active):
+                decoder.keep(torch.tensor(going, device=device))
+            active = [active[place] for place in going]
+    return [story.tokens for story in stories]

@@ -1,0 +1,1 @@
+"""The classifiers that judge stories, and the grammar filter."""

@@ -1,0 +1,54 @@
+"""A judge: a classifier of `transformers` that tells human texts from perturbed ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from longloom.trainer.backbones.attention import without_cudnn_attention
+
+LABELS = ("perturbed", "human")
+GRAMMAR_LABELS = ("unacceptable", "acceptable")
+PERTURBED, HUMAN = range(2)
+NO_LABEL = -100
+
+
+@dataclass(frozen=True)
+class JudgeBatch:
+    tokens: Tensor
+    mask: Tensor
+    """[texts, longest]: false where `tokens` is padding."""
+    labels: Tensor
+    unpaired: Tensor
+    """How many stories are left out because they allow no negative."""
+    counts: dict[str, int]
+
+
+def padded(texts: Sequence[Sequence[int]], pad: int) -> tuple[Tensor, Tensor]:
+    """Tokens and mask, each [texts, longest]."""
+    tokens = pad_sequence([torch.tensor(text) for text in texts], batch_first=True, padding_value=pad)
+    return tokens, torch.arange(tokens.shape[1]) < torch.tensor([len(text) for text in texts])[:, None]
+
+
+class JudgeModel(nn.Module):
+    def __init__(self, classifier: Any) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    @without_cudnn_attention()
+    def logits(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """[texts, 2], in fp32."""
+        return self.classifier(input_ids=tokens, attention_mask=mask).logits.float()
+
+    def forward(self, batch: JudgeBatch) -> dict[str, Tensor]:
+        """A sum for each term, which the loop divides by the global batch's count."""
+        logits = self.logits(batch.tokens, batch.mask)
+        return {
+            "loss_judge": F.cross_entropy(logits, batch.labels, ignore_index=NO_LABEL, reduction="sum"),
+            "accuracy": (logits.argmax(-1) == batch.labels).float().sum(),
+            "unpaired": batch.unpaired,
+        }

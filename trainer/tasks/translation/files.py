@@ -1,0 +1,49 @@
+"""A translation model on disk: its weights, its vocabulary, and a card that gives its shape."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from longloom.data_shards.corpus.pieces import Pieces
+from longloom.errors import InputError
+from longloom.trainer.backbones.bart_files import WEIGHTS, open_tensors
+from longloom.trainer.record.card import CARD, TranslationCard
+from longloom.trainer.tasks.translation.model import TranslationModel, make_model
+
+
+def write_translation(
+    folder: Path, state: Mapping[str, Tensor], pieces: Pieces, card: TranslationCard
+) -> None:
+    save_file(dict(state), folder / WEIGHTS)
+    pieces.write(folder)
+    card.write(folder)
+
+
+def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:
+    """Raise what loading would raise, without reading the weights."""
+    card, pieces = TranslationCard.read(folder), Pieces.read(folder)
+    with torch.device("meta"):
+        wanted = _tensors(make_model(card.task, card.design, len(pieces), card.max_tokens))
+    with open_tensors(folder / WEIGHTS) as file:
+        stored = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    if stored != {name: tensor.shape for name, tensor in wanted.items()}:
+        raise InputError(
+            f"{folder / WEIGHTS} does not fit the {CARD} and the vocabulary beside it. "
+            "Restore them from a copy."
+        )
+    return card, pieces
+
+
+@torch.no_grad()
+def load_weights(model: TranslationModel, folder: Path) -> None:
+    with open_tensors(folder / WEIGHTS) as file:
+        for name, tensor in _tensors(model).items():
+            tensor.copy_(file.get_tensor(name))
+
+
+def _tensors(model: TranslationModel) -> dict[str, Tensor]:
+    """Unlike `state_dict`, with the tied embeddings once."""
+    return dict((*model.named_parameters(), *model.named_buffers()))

@@ -1,0 +1,55 @@
+"""Greedy decoding of a translation, a token at a time, into as many sentences as its source has."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
+from longloom.trainer.backbones.packing import to_device
+from longloom.trainer.decoding.cache import CachedDecoder
+from longloom.trainer.tasks.translation.canvas import pack_sources
+from longloom.trainer.tasks.translation.model import TranslationModel
+from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
+
+
+class _Row:
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self._source, self._limits = source, limits
+        self.tokens, self.sentence, self._length = [SEPARATOR], 0, 1
+        self._stop = Stop.FINISHED
+
+    def take(self, token: int) -> bool:
+        """Returns whether it goes on. A sentence that runs away is ended, so that it costs no later one."""
+        if token != END_OF_SLOT and self._length >= self._limits.longest(self._source[self.sentence]):
+            token, self._stop = END_OF_SLOT, Stop.CAPPED
+        if token == END_OF_SLOT:
+            if self.sentence + 1 == len(self._source):
+                return False
+            token, self.sentence, self._length = SEPARATOR, self.sentence + 1, 0
+        if len(self.tokens) + 1 >= self._limits.window:
+            self._stop = Stop.OVERFLOWED
+            return False
+        self.tokens.append(token)
+        self._length += 1
+        return True
+
+    def decoded(self) -> Decoded:
+        return Decoded(np.array(self.tokens), np.arange(len(self.tokens)), self._stop)
+
+
+def decode_left_to_right(
+    model: TranslationModel, sources: Sequence[Source], offsets: Tensor, limits: Limits
+) -> list[Decoded]:
+    device = offsets.device
+    decoder = CachedDecoder(model.body, to_device(pack_sources(sources), device))
+    rows = active = [_Row(source, limits) for source in sources]
+    while active:
+        tokens, sentences = torch.tensor([(row.tokens[-1], row.sentence) for row in active], device=device).T
+        best = model.body.output.best(decoder.advance(tokens, sentences), offsets).tolist()
+        going = [index for index, row in enumerate(active) if row.take(best[index])]
+        if len(going) < len(active):
+            decoder.keep(torch.tensor(going, dtype=torch.long, device=device))
+            active = [active[index] for index in going]
+    return [row.decoded() for row in rows]

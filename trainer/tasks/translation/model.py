@@ -1,0 +1,106 @@
+"""Big BIRD (Li and Chan, 2019), and the left-to-right Transformer that it is measured against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from longloom.data_shards.corpus.pieces import END_OF_SLOT
+from longloom.trainer.backbones.architecture import Architecture, Variant
+from longloom.trainer.backbones.encoder_decoder import EncoderDecoder, Layer
+from longloom.trainer.backbones.output_layer import Targets
+from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.recipe import BIG_BIRD
+from longloom.trainer.record.card import Design
+
+
+@dataclass(frozen=True)
+class TranslationBatch:
+    source: Packed
+    target: Packed
+    """The decoder's inputs: canvases with their end tokens, or whole targets."""
+    rows: Tensor
+    """[predictions]: the decoder's states that predict. For a slot, that of its left neighbour."""
+    targets: Targets
+    counts: dict[str, int]
+
+
+class TranslationModel(nn.Module):
+    """Predicts from each of the decoder's states alone, as a left-to-right model does."""
+
+    term = "loss_lm"
+    end_odds = 0.05
+    """Roughly, the labels that are end-of-slot over those that are tokens."""
+
+    def __init__(self, body: EncoderDecoder) -> None:
+        super().__init__()
+        self.body = body
+
+    def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
+        return states[rows]
+
+    def forward(self, batch: TranslationBatch) -> dict[str, Tensor]:
+        """The loss, summed. The targets' weights hold all that sets the two kinds of loss apart."""
+        predictors = self.predictors(self.body(batch.source, batch.target), batch.rows)
+        return {self.term: self.body.output(predictors, batch.targets)}
+
+    @torch.no_grad()
+    def initialise(self, seed: int, target_counts: Sequence[int]) -> None:
+        """Glorot's initialisation, with three changes that shorten the plateau at the start of training."""
+        random = torch.Generator().manual_seed(seed)
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                nn.init.xavier_uniform_(module.weight, generator=random)
+                nn.init.zeros_(module.bias)
+        # The sentence positions come last, so that a model without them starts from the same other weights.
+        for module in self.modules():
+            if isinstance(module, nn.Embedding):
+                nn.init.normal_(module.weight, std=module.embedding_dim**-0.5, generator=random)
+        # Keys that equal the queries attend to like inputs: near places, and the same sentence.
+        for layer in self.modules():
+            if isinstance(layer, Layer):
+                layer.self_attn.k_proj.weight.copy_(0.7 * layer.self_attn.q_proj.weight)
+                if hasattr(layer, "encoder_attn"):
+                    layer.encoder_attn.k_proj.weight.copy_(layer.encoder_attn.q_proj.weight)
+                # Small branches leave the positions legible to the layers above.
+                layer.self_attn.out_proj.weight.mul_(0.3)
+                layer.fc2.weight.mul_(0.3)
+        # Without this fixed bias, the tied embeddings of all source words are pushed one way, and look alike.
+        counts = torch.tensor(target_counts) + 0.1
+        counts[END_OF_SLOT] = self.end_odds * counts.sum()
+        self.body.output.bias.copy_((counts / counts.sum()).log())
+
+
+class InsertionModel(TranslationModel):
+    """The Insertion Transformer (Stern et al., 2019). With sentence positions in its body, it is Big BIRD."""
+
+    term = "loss_insertion"
+    end_odds = 0.5
+
+    def __init__(self, body: EncoderDecoder) -> None:
+        super().__init__(body)
+        self.slot = nn.Linear(2 * body.shape.d_model, body.shape.d_model)
+
+    def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
+        """A slot's state, [slots, width], is a projection of its two neighbours' states."""
+        return self.slot(torch.cat([states[rows], states[rows + 1]], -1))
+
+
+def model_class(task: str) -> type[TranslationModel]:
+    return InsertionModel if task == BIG_BIRD else TranslationModel
+
+
+def make_model(
+    task: str, design: Design, vocabulary: int, window: int, dropout: float = 0
+) -> TranslationModel:
+    """The Transformer of Vaswani et al. (2017), which drops out embeddings and residual branches only."""
+    shape = Architecture.of_size(design.width, design.layers, design.heads, vocabulary, window)
+    shape = replace(shape, activation_function="relu", scale_embedding=True, dropout=dropout)
+    variant = Variant(
+        sinusoidal=True,
+        pre_norm=design.pre_norm,
+        sentence_positions=design.sentence_positions,
+        causal=task != BIG_BIRD,
+    )
+    return model_class(task)(EncoderDecoder(shape, variant))

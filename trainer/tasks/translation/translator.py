@@ -1,0 +1,193 @@
+"""A trained translation model, ready to work: what `longloom.load` returns for one."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
+from longloom.errors import InputError
+from longloom.storage.locations import Location
+from longloom.trainer.decoding import BATCH_TOKENS
+from longloom.trainer.hardware import choose_device, choose_precision, computing_in
+from longloom.trainer.recipe import BIG_BIRD, Decoding
+from longloom.trainer.record.card import TranslationCard, find_model
+from longloom.trainer.tasks.translation.files import check_translation, load_weights
+from longloom.trainer.tasks.translation.insertion import decode_by_insertion
+from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
+from longloom.trainer.tasks.translation.model import TranslationModel, make_model
+from longloom.trainer.tasks.translation.passages import Decoded, Limits, Segment, Stop, cut, halves
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Translated:
+    sentences: list[str]
+    """One for each source sentence."""
+    growth: list[list[tuple[str, int]]]
+    """Each sentence's pieces, with the iteration that added them."""
+    passages: int
+    capped: int
+    """The passages that were stopped by a limit on length or iterations."""
+
+    @property
+    def iterations(self) -> int:
+        """Those that added a token. Passages are decoded side by side, so the slowest counts."""
+        return max((born for sentence in self.growth for _, born in sentence), default=0)
+
+    @property
+    def fewest_iterations(self) -> int:
+        """⌊log₂ n⌋ + 1 for a longest sentence of n tokens: what a perfectly balanced tree takes."""
+        return max(map(len, self.growth), default=0).bit_length()
+
+    def trace(self) -> list[list[str]]:
+        """The sentences after each iteration, from 0 on, with what it inserted in [brackets]."""
+
+        def shown(piece: str, is_new: bool) -> str:
+            return f"{' ' * piece.startswith(' ')}[{piece.strip()}]" if is_new else piece
+
+        return [
+            [
+                "".join(shown(p, born == now) for p, born in sentence if born <= now).strip()
+                for sentence in self.growth
+            ]
+            for now in range(self.iterations + 1)
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class Translator:
+    model: TranslationModel
+    pieces: Pieces
+    card: TranslationCard
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Translator":
+        folder, place = find_model(path), choose_device(device)
+        card, pieces = check_translation(folder)
+        model = make_model(card.task, card.design, len(pieces), card.max_tokens)
+        load_weights(model, folder)
+        return cls(model.to(place).eval(), pieces, card, place, choose_precision(precision, place))
+
+    def translate(self, text: str | Sequence[str] | Sequence[Sequence[str]], **options: Any) -> Any:
+        """Translate prose, a document (a list of sentences) or a list of documents, into the same shape.
+
+        For the options, see `translate_documents`.
+        """
+        if isinstance(text, str):
+            from longloom.data_shards.sources.translation_input import read_prose
+            from longloom.data_shards.translation_output import format_translation
+
+            prose = read_prose(text, [*self.card.languages, ""][0])
+            translations = self.translate(prose.documents, **options)
+            return format_translation(prose, translations, languages=self.card.languages).removesuffix("\n")
+        if text and all(isinstance(item, str) for item in text):
+            return self.translate([[str(item) for item in text]], **options)[0]
+        return [document.sentences for document in self.translate_documents(text, **options)]
+
+    def translate_documents(
+        self,
+        documents: Sequence[Sequence[str]],
+        *,
+        end_penalty: float | None = None,
+        max_iterations: int | None = None,
+        batch_tokens: int = BATCH_TOKENS,
+        report: Callable[[float], None] = lambda sentences: None,
+    ) -> list[Translated]:
+        """Translations with how they grew. Settings that are not given are those stored with the model."""
+        decoding = self.card.decoding.changed(end_penalty=end_penalty, max_iterations=max_iterations)
+        self.card.check_decoding(decoding)
+        for number, document in enumerate(documents, 1):
+            if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
+                raise InputError(
+                    f"Document {number} is no list of sentences. Give each as a list of strings."
+                )
+            if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
+                raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
+        translated = self.decode(documents, decoding, batch_tokens, report)
+        if capped := sum(document.capped for document in translated):
+            total = sum(document.passages for document in translated)
+            log.warning("%d of %d passages were stopped at the limit on length or iterations.", capped, total)
+        return translated
+
+    def decode(
+        self,
+        documents: Sequence[Sequence[str]],
+        decoding: Decoding,
+        batch_tokens: int = BATCH_TOKENS,
+        report: Callable[[float], None] = lambda sentences: None,
+    ) -> list[Translated]:
+        """Cut the documents into passages, decode those in batches, and join them again."""
+        card = self.card
+        limits = Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
+        passages = [
+            (number, passage)
+            for number, document in enumerate(documents)
+            for passage in cut(
+                [self.pieces.encode(text.strip()) for text in document], limits, self._starts_word
+            )
+        ]
+        # Longest first, and counted as if padded, because a left-to-right decoder's cache is.
+        waiting = sorted(range(len(passages)), key=lambda index: -_size(passages[index][1]))
+        results: dict[int, list[tuple[list[Segment], Decoded]]] = {}
+        done = 0
+        while len(results) < len(waiting):
+            rows = max(1, batch_tokens // _size(passages[waiting[len(results)]][1]))
+            indices = waiting[len(results) : len(results) + rows]
+            batch = [passages[index][1] for index in indices]
+            results.update(zip(indices, self._decode_fitting(batch, decoding, limits), strict=True))
+            report(done := done + sum(map(len, batch)))
+        found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
+        for index, (number, _) in enumerate(passages):
+            found[number] += results[index]
+        return [self._joined(len(document), parts) for document, parts in zip(documents, found, strict=True)]
+
+    def _decode_fitting(
+        self, passages: Sequence[list[Segment]], decoding: Decoding, limits: Limits
+    ) -> list[list[tuple[list[Segment], Decoded]]]:
+        """For each passage, its translation or, if that overflows the window, those of its halves."""
+        offsets = torch.zeros(len(self.pieces), device=self.device)
+        offsets[[UNKNOWN, SEPARATOR, END]] = -torch.inf
+        offsets[END_OF_SLOT] = -decoding.end_penalty
+        decode = decode_by_insertion if self.card.task == BIG_BIRD else decode_left_to_right
+        with torch.no_grad(), computing_in(self.precision, self.device):
+            decoded = decode(
+                self.model, [[s.tokens for s in passage] for passage in passages], offsets, limits
+            )
+        results = [[pair] for pair in zip(passages, decoded, strict=True)]
+        again = [i for i, one in enumerate(decoded) if one.stop is Stop.OVERFLOWED and _size(passages[i]) > 1]
+        if again:
+            smaller = [half for index in again for half in halves(passages[index], self._starts_word)]
+            redone = iter(self._decode_fitting(smaller, decoding, limits))
+            for index in again:
+                results[index] = next(redone) + next(redone)
+        return results
+
+    def _joined(self, size: int, parts: Sequence[tuple[list[Segment], Decoded]]) -> Translated:
+        grown: list[list[tuple[int, int]]] = [[] for _ in range(size)]
+        for passage, decoded in parts:
+            segments = iter(passage)
+            for token, born in zip(decoded.tokens.tolist(), decoded.births.tolist(), strict=True):
+                if token == SEPARATOR:
+                    sentence = grown[next(segments).sentence]
+                else:
+                    sentence.append((token, born))
+        return Translated(
+            sentences=[self.pieces.decode([token for token, _ in sentence]) for sentence in grown],
+            growth=[[(self.pieces.spelling(token), born) for token, born in sentence] for sentence in grown],
+            passages=len(parts),
+            capped=sum(decoded.stop is not Stop.FINISHED for _, decoded in parts),
+        )
+
+    def _starts_word(self, token: int) -> bool:
+        return self.pieces.spelling(token).startswith(" ")
+
+
+def _size(passage: Sequence[Segment]) -> int:
+    return sum(len(segment.tokens) for segment in passage)
