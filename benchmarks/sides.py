@@ -11,7 +11,7 @@ from longloom.benchmarks.race import Lap, call, host, peak_bytes
 from longloom.benchmarks.stepping import BareLoop
 from longloom.benchmarks.stock import StockHint
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart_files import read_body
+from longloom.trainer.backbones.bart import read_bart
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.hint.model import HintModel
@@ -26,7 +26,7 @@ class Side:
         torch.set_num_threads(threads)
         self._stock, self._shape = stock, Architecture.read(folder / "config.json")
         margin, terms = recipe.hint.margin, hint_terms(recipe.hint)
-        model = StockHint(folder, margin) if stock else HintModel(read_body(folder, self._shape), margin)
+        model = StockHint(folder, margin) if stock else HintModel(read_bart(folder, self._shape), margin)
         model.heads.train_only(terms)
         self._loop = BareLoop(model, recipe, terms)
 

@@ -11,7 +11,7 @@ from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.errors import InputError
 from longloom.trainer.backbones.architecture import BART_BASE
-from longloom.trainer.backbones.bart_files import write_bart
+from longloom.trainer.backbones.bart import write_bart
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe

@@ -11,7 +11,8 @@ from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cas
 from longloom.benchmarks.sides import Side
 from longloom.data_shards.corpus import Corpus
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart_files import check_weights, find_backbone
+from longloom.trainer.backbones.bart import check_weights
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe

@@ -14,7 +14,7 @@ from longloom.benchmarks.race import Lap, Track
 from longloom.benchmarks.stock import load_stock_bart
 from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart_files import read_body
+from longloom.trainer.backbones.bart import read_bart
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.vocabulary import Vocabulary
@@ -70,7 +70,7 @@ class Writer(ABC):
 
 class Ours(Writer):
     def _load(self, folder: Path) -> None:
-        self._body, self._count = read_body(folder, self._shape).to(self._track.device).eval(), 0
+        self._body, self._count = read_bart(folder, self._shape).to(self._track.device).eval(), 0
         if self._track.precision == INT8:
             round_to_int8(self._body)
 

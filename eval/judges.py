@@ -14,8 +14,8 @@ from longloom.data_shards.text.sentences import split_sentences
 from longloom.errors import InputError
 from longloom.eval.metrics.judged import Verdict, read_whole
 from longloom.storage.formats import file_sha256
+from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import Location, absolute
-from longloom.trainer.backbones.bart_files import WEIGHTS
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.record.card import CARD, JudgeCard, find_model, locate_model
 from longloom.trainer.tasks.judge.examples import JudgeLayout, Reading

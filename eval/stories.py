@@ -27,8 +27,8 @@ from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references
 from longloom.eval.styles import style_name, style_of
 from longloom.storage.identity import model_identity
 from longloom.storage.locations import absolute
-from longloom.trainer.backbones.backbone import open_backbone
 from longloom.trainer.backbones.int8 import check_int8
+from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import (
     ASPECTS,

@@ -19,7 +19,7 @@ from longloom.data_shards.corpus.stream import prefetched
 from longloom.data_shards.leaks.digests import Digests
 from longloom.errors import RunError
 from longloom.storage.locations import Location, read_from
-from longloom.trainer.backbones.bart_files import open_tensors
+from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.engine import Engine
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero, raise_first

@@ -25,7 +25,7 @@ from longloom.eval.probes.probe_set import ASPECTS, COHERENT, Example, ProbeSet
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 
 DEFAULT_FILTER = "google-t5/t5-base"
 DEFAULT_PARAPHRASER = ("google/flan-t5-base::Paraphrase:",)

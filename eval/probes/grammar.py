@@ -10,7 +10,7 @@ from longloom.errors import InputError, first_line
 from longloom.eval.judges import Classifier, load_judge
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.recipe import GRAMMAR
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,9 @@ def load_filter(name: str, device: torch.device) -> Filter:
 
 
 def _stock(name: str, device: torch.device) -> Filter:
-    from longloom.trainer.backbones.stock_files import read_config  # It imports transformers, which is slow.
+    from longloom.trainer.backbones.huggingface.pretrained import (
+        read_config,  # It imports transformers, which is slow.
+    )
 
     folder = find_backbone(name)
     try:

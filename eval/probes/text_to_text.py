@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from longloom.trainer.backbones.attention import without_cudnn_attention
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 
 _BATCH = 64
 _LONGEST = 256
@@ -16,7 +16,9 @@ _LONGEST = 256
 
 class TextToText:
     def __init__(self, name: str, device: torch.device) -> None:
-        from longloom.trainer.backbones.stock_files import read_text_to_text  # It imports transformers.
+        from longloom.trainer.backbones.huggingface.pretrained import (
+            read_text_to_text,  # It imports transformers.
+        )
 
         network, self._tokenizer = read_text_to_text(find_backbone(name))
         self._network, self._device = network.to(device), device

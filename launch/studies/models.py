@@ -9,7 +9,7 @@ from longloom.storage.formats import Format, file_sha256
 from longloom.storage.hub import pinned
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity
 from longloom.storage.locations import Location
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 
 MODELS_FORMAT = Format("longloom-study-models", 1)
 

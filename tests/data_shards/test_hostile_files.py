@@ -165,7 +165,7 @@ def test_an_index_of_weights_names_nothing_outside_its_folder(tmp_path, name):
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "special_tokens_map.json"])
 @pytest.mark.parametrize("key", ["fast_tokenizer_files", "vocab", "merges_file"])
 def test_a_tokenizer_names_nothing_outside_its_folder(tmp_path, file, key):
-    from longloom.trainer.backbones.stock_files import read_tokenizer
+    from longloom.trainer.backbones.huggingface.pretrained import read_tokenizer
     from longloom.trainer.backbones.vocabulary import Vocabulary
 
     (folder := tmp_path / "model").mkdir()

@@ -14,7 +14,7 @@ from longloom.data_shards.sources.ledger import Ledger
 from longloom.errors import InputError
 from longloom.eval.probes.grammar import load_filter
 from longloom.eval.probes.repetition import load_step
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.judges import judge_recipe
 from tests.samples import save_model, translation_task

@@ -11,8 +11,8 @@ from longloom.data_shards.corpus.pieces import Pieces
 from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.judges import load_judge
-from longloom.trainer.backbones.backbone import open_backbone
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.judge.examples import JudgeLayout

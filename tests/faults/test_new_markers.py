@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import longloom
 from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.task import make_task
@@ -132,16 +132,16 @@ def test_a_few_steps_teach_the_markers_and_the_samples_are_prose(untrained):
 def test_the_markers_are_fitted_to_the_backbone_and_nothing_else_changes(
     stories, tmp_path, monkeypatch, kind
 ):
-    from longloom.trainer.backbones import new_rows
+    from longloom.trainer.backbones.huggingface import new_embeddings
 
     task = task_of(stories, make_backbone(kind, tmp_path), max_tokens=64, dropout=0)
-    texts = (text.split("|") for text in new_rows._STORIES)
+    texts = (text.split("|") for text in new_embeddings._STORIES)
     laid_out = [task.layout.story(prompt, sentences) for prompt, *sentences in texts]
     fitted = task.build_model()
-    monkeypatch.setattr(new_rows, "_RATE", 0.0)
+    monkeypatch.setattr(new_embeddings, "_RATE", 0.0)
     blended = task.build_model()
     after, before = (
-        sum(new_rows._loss(model.body, task.layout, story) for story in laid_out)
+        sum(new_embeddings._loss(model.body, task.layout, story) for story in laid_out)
         for model in (fitted, blended)
     )
     assert after < before

@@ -15,7 +15,7 @@ from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.teacher import DEFAULT_TEACHER, Teacher, fetch_teacher
 from longloom.errors import InputError
 from longloom.storage.hub import TEACHER_FILES, cached_folder
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.plan import plan_run
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import training_stream

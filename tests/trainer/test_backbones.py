@@ -21,7 +21,7 @@ from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
 from longloom.storage.hub import weight_files
 from longloom.trainer.backbones import output_layer
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.examples import Example, collate
@@ -352,7 +352,7 @@ def test_a_backbone_that_will_not_do_is_refused_with_the_reason(
 
 def test_a_model_whose_logits_we_cannot_reproduce_is_refused(made, monkeypatch):
     export = made("capped").export
-    monkeypatch.setattr("longloom.trainer.backbones.stock_probe._CAPS", ())
+    monkeypatch.setattr("longloom.trainer.backbones.huggingface.self_check._CAPS", ())
     with pytest.raises(InputError, match="not those of a linear layer"):
         longloom.load(export)
 

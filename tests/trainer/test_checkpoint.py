@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from longloom.errors import InputError
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.plan import plan_run
 from longloom.trainer.record.checkpoint import MANIFEST, Checkpoints, Progress
 from longloom.trainer.run_folder import RunFolder

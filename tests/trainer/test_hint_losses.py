@@ -8,7 +8,7 @@ from transformers import BartForConditionalGeneration
 from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.text.perturbations import draw_negative
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout

@@ -14,8 +14,9 @@ import longloom
 from longloom.errors import InputError
 from longloom.trainer.backbones import attention, output_layer
 from longloom.trainer.backbones.architecture import BART_BASE, Architecture
-from longloom.trainer.backbones.bart_files import find_backbone, read_body, write_bart
-from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.bart import read_bart, write_bart
+from longloom.trainer.backbones.cpu_kernels import dropout
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.hint.layout import StoryLayout
@@ -29,7 +30,7 @@ TEXTS = [
 
 
 def largest_logit_difference(folder):
-    body = read_body(folder, Architecture.read(folder / "config.json")).eval()
+    body = read_bart(folder, Architecture.read(folder / "config.json")).eval()
     stock = BartForConditionalGeneration.from_pretrained(folder).eval()
     stories = [StoryLayout(Vocabulary.read(folder), 512).story(*text) for text in TEXTS]
     with torch.no_grad():

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from longloom.errors import InputError, first_line
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.backbone import Body, Shape
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.loading import Body, Shape
 
 # Processors without VNNI add two products in 16 bits, which larger weights would overflow: 2 · 255 · 63.
 _LARGEST_WEIGHT = 63

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.storage.formats import Format
-from longloom.trainer.backbones.bart_files import open_tensors
+from longloom.trainer.backbones.files import open_tensors
 
 WEIGHTS_FORMAT = Format("longloom-extra-weights", 1)
 

@@ -7,7 +7,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.infilling import infilled
 from longloom.errors import InputError
-from longloom.trainer.backbones.windowing import start_of
+from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baselines.task import BaselineTask
 from longloom.trainer.tasks.coverage import Coverage

@@ -9,7 +9,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.keywords import keywords
 from longloom.data_shards.text.languages import is_english, language_name
 from longloom.errors import InputError
-from longloom.trainer.backbones.windowing import leading_sentences
+from longloom.trainer.backbones.truncation import leading_sentences
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baselines.models import PlanAndWriteBatch, PlanAndWriteModel
 from longloom.trainer.tasks.baselines.task import BaselineTask

@@ -7,8 +7,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.errors import InputError
-from longloom.trainer.backbones.backbone import Shape, load_body, open_backbone, write_body
-from longloom.trainer.backbones.bart_files import open_tensors
+from longloom.trainer.backbones.files import open_tensors
+from longloom.trainer.backbones.loading import Shape, load_body, open_backbone, write_body
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.hint.model import HintModel
 

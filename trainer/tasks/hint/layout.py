@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from longloom.data_shards.text.keywords import with_plan
 from longloom.data_shards.text.languages import ENGLISH, is_english
 from longloom.data_shards.text.sentences import join_sentences, spaces_sentences
+from longloom.trainer.backbones.truncation import end_of, start_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.backbones.windowing import end_of, start_of
 from longloom.trainer.tasks.coverage import Coverage
 
 _ORDER_NEEDS = (

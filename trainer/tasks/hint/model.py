@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from longloom.trainer.backbones.backbone import Body
+from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed
 
 

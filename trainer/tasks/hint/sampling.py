@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from longloom.trainer.backbones.backbone import Body
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.huggingface.body import HuggingFaceDecoder
+from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded
 from longloom.trainer.decoding.nucleus import sample_nucleus
-from longloom.trainer.decoding.stock_cache import StockDecoder
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.layout import StoryLayout
 
@@ -44,7 +44,7 @@ class _Queue:
         stories = [self.stories.popleft() for _ in range(min(self._batch, len(self.stories)))]
         return stories, to_device(Packed.of([s.source for s in stories]), self._body.output.weight.device)
 
-    def start_one(self, decoder: CachedDecoder | StockDecoder, place: int) -> _Story | None:
+    def start_one(self, decoder: CachedDecoder | HuggingFaceDecoder, place: int) -> _Story | None:
         """In a row that has ended. The caches of `transformers` keep all rows at one position, and cannot."""
         if not isinstance(decoder, CachedDecoder) or not isinstance(self._body, EncoderDecoder):
             return None
@@ -81,7 +81,9 @@ def sample_stories(
     while queue.stories:
         active, packed = queue.next_batch()
         decoder = (
-            CachedDecoder(body, packed) if isinstance(body, EncoderDecoder) else StockDecoder(body, packed)
+            CachedDecoder(body, packed)
+            if isinstance(body, EncoderDecoder)
+            else HuggingFaceDecoder(body, packed)
         )
         width = min(len(story.unfed) for story in active)
         while active:

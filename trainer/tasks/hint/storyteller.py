@@ -18,8 +18,8 @@ from longloom.errors import InputError
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.backbones.truncation import end_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.backbones.windowing import end_of
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.recipe import INT8, PLAN_AND_WRITE, Sampling
 from longloom.trainer.record.card import StoryCard, find_model

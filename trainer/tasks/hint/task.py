@@ -14,8 +14,8 @@ from longloom.errors import InputError
 from longloom.storage.identity import shareable_name
 from longloom.storage.locations import locate
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.backbone import Shape, body_to_train, open_backbone
-from longloom.trainer.backbones.bart_files import find_backbone
+from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.backbones.loading import Shape, body_to_train, open_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Objectives, Recipe
 from longloom.trainer.record.card import StoryCard, find_model

@@ -11,7 +11,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.data_shards.text.substitutions import reordered, substituted
-from longloom.trainer.backbones.windowing import end_of, leading_sentences, start_of
+from longloom.trainer.backbones.truncation import end_of, leading_sentences, start_of
 from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.judge.model import HUMAN, NO_LABEL, PERTURBED, JudgeBatch, padded
 

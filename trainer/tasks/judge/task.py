@@ -11,8 +11,8 @@ from longloom.data_shards.corpus.stream import Draw, HeldOut
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.storage.identity import shareable_name
-from longloom.trainer.backbones.bart_files import find_backbone
-from longloom.trainer.backbones.stock import recompute_activations
+from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.backbones.huggingface.body import recompute_activations
 from longloom.trainer.recipe import GRAMMAR, Recipe
 from longloom.trainer.record.card import JudgeCard, find_model
 from longloom.trainer.run_folder import RunFolder

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from longloom.data_shards.corpus import Record
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR, Pieces
 from longloom.trainer.backbones.output_layer import Targets
-from longloom.trainer.backbones.windowing import start_of
+from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.tasks.translation.canvas import (
     Tokens,
     closed,

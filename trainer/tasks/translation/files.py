@@ -9,7 +9,8 @@ from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import Pieces
 from longloom.errors import InputError
-from longloom.trainer.backbones.bart_files import WEIGHTS, open_tensors
+from longloom.storage.hub import WEIGHTS
+from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.record.card import CARD, TranslationCard
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
 

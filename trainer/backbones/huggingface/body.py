@@ -15,7 +15,7 @@ from longloom.trainer.backbones.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class StockShape:
+class HuggingFaceShape:
     config: Any
     """As it is exported: with rows for the markers, and with the backbone's own dropout."""
     vocab_size: int
@@ -36,8 +36,8 @@ def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
     return tokens.new_zeros(real.shape).masked_scatter(real, tokens), real.long()
 
 
-class StockBody(nn.Module):
-    def __init__(self, network: Any, shape: StockShape) -> None:
+class HuggingFaceBody(nn.Module):
+    def __init__(self, network: Any, shape: HuggingFaceShape) -> None:
         """The network's own head is never called, as it makes logits for every position at once."""
         super().__init__()
         self.network, self.shape = network, shape  # First, so that shared weights go by its names.
@@ -79,3 +79,30 @@ def recompute_activations(network: Any, on: bool) -> None:
     else:
         kind = network.config.model_type
         raise InputError(f"A '{kind}' model cannot recompute activations. Drop activation_checkpointing.")
+
+
+class HuggingFaceDecoder:
+    """Runs a body one token at a time, with the model's own cache.
+
+    All rows are at the same position, so nothing is padded and a model counts positions in its own way.
+    """
+
+    def __init__(self, body: HuggingFaceBody, source: Packed) -> None:
+        """A decoder-only model ignores `source`. Its prompts are fed to it like any other tokens."""
+        self._decoder = body.network.get_decoder()
+        self._context = body.read(source) if body.shape.config.is_encoder_decoder else {}
+        self._cache: dict[str, Any] = {}
+
+    @without_cudnn_attention()
+    def feed(self, tokens: Tensor) -> Tensor:
+        """Feed each row's next tokens, [rows, length], and get the last one's state, [rows, width]."""
+        output = self._decoder(input_ids=tokens, use_cache=True, **self._context, **self._cache)
+        # The cache's name varies with the model and the release, and is the same going in and coming out.
+        self._cache = {name: value for name, value in output.items() if hasattr(value, "reorder_cache")}
+        return output[0][:, -1]
+
+    def keep(self, rows: Tensor) -> None:
+        """Drop all other rows."""
+        self._context = {name: value[rows] for name, value in self._context.items()}
+        for cache in self._cache.values():
+            cache.reorder_cache(rows)

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from longloom.errors import InputError
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart_files import check_weights, read_body, write_bart
+from longloom.trainer.backbones.bart import check_weights, read_bart, write_bart
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
-from longloom.trainer.backbones.stock import StockBody, StockShape
-from longloom.trainer.backbones.stock_probe import freeze_unused
+from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
+from longloom.trainer.backbones.huggingface.self_check import freeze_unused
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
 
-Shape = Architecture | StockShape
-Body = EncoderDecoder | StockBody
+Shape = Architecture | HuggingFaceShape
+Body = EncoderDecoder | HuggingFaceBody
 
 
 def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) -> tuple[Shape, Vocabulary]:
@@ -37,38 +37,38 @@ def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) 
         return shape, vocabulary
     if trained and not (folder / FRAME).exists():
         raise InputError(f"{path} describes a '{kind}' model, whose {FRAME} is missing. Restore the folder.")
-    from longloom.trainer.backbones.stock_backbone import read_stock_shape
-    from longloom.trainer.backbones.stock_files import check_stock_weights
+    from longloom.trainer.backbones.huggingface import loading as huggingface
+    from longloom.trainer.backbones.huggingface.pretrained import check_weight_files
 
-    opened = read_stock_shape(folder)
+    opened = huggingface.read_shape(folder)
     if weights:
-        check_stock_weights(folder)
+        check_weight_files(folder)
     return opened
 
 
 def load_body(folder: Path, shape: Shape) -> Body:
     if isinstance(shape, Architecture):
-        return read_body(folder, shape)
-    from longloom.trainer.backbones.stock_backbone import read_stock_body
+        return read_bart(folder, shape)
+    from longloom.trainer.backbones.huggingface import loading as huggingface
 
-    return read_stock_body(folder, shape)
+    return huggingface.read_body(folder, shape)
 
 
 def body_to_train(
     folder: Path | None, shape: Shape, *, seed: int, dropout: float | None, fresh: bool
 ) -> Body:
     """The same on every rank. Without a folder, or if `fresh`, its weights are random."""
-    if isinstance(shape, StockShape):
-        from longloom.trainer.backbones.stock_backbone import read_stock_body
+    if isinstance(shape, HuggingFaceShape):
+        from longloom.trainer.backbones.huggingface import loading as huggingface
 
         assert folder is not None  # Its shape came from there.
-        stock = read_stock_body(folder, shape, seed=seed, dropout=dropout, fresh=fresh)
-        freeze_unused(stock)
-        return stock.train()
+        network = huggingface.read_body(folder, shape, seed=seed, dropout=dropout, fresh=fresh)
+        freeze_unused(network)
+        return network.train()
     if dropout is not None:
         shape = replace(shape, dropout=dropout, attention_dropout=dropout, activation_dropout=dropout)
     if folder is not None and not fresh:
-        return read_body(folder, shape)
+        return read_bart(folder, shape)
     body = EncoderDecoder(shape)
     body.randomise(seed)
     return body
@@ -78,6 +78,6 @@ def write_body(folder: Path, state: Mapping[str, Tensor], shape: Shape, vocabula
     if isinstance(shape, Architecture):
         write_bart(folder, state, shape, vocabulary)
     else:
-        from longloom.trainer.backbones.stock_backbone import write_stock
+        from longloom.trainer.backbones.huggingface import loading as huggingface
 
-        write_stock(folder, state, shape, vocabulary)
+        huggingface.write_body(folder, state, shape, vocabulary)

@@ -5,15 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceDecoder
 from longloom.trainer.backbones.packing import Packed
-from longloom.trainer.backbones.stock import StockBody
-from longloom.trainer.decoding.stock_cache import StockDecoder
 
 _CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 _TOLERANCE = 1e-3  # Of the logits' standard deviation.
 
 
-def _texts(body: StockBody) -> tuple[list[list[int]], list[list[int]]]:
+def _texts(body: HuggingFaceBody) -> tuple[list[list[int]], list[list[int]]]:
     """Sources and targets. The first of each needs padding, and the last token is the vocabulary's last."""
     size = body.shape.vocab_size
     a, b, c, d = range(size // 2, size // 2 + 4)
@@ -33,7 +32,7 @@ def _scales(config: Any, width: int) -> list[float]:
 
 
 @torch.no_grad()
-def fit_output(body: StockBody) -> None:
+def fit_output(body: HuggingFaceBody) -> None:
     """Make our output layer give the logits of the model's own forward pass, or raise ValueError.
 
     It must do so in a padded batch and with the cache too, which a model that looks ahead cannot.
@@ -58,7 +57,7 @@ def fit_output(body: StockBody) -> None:
     else:
         raise ValueError("its logits are not those of a linear layer on its last states")
 
-    decoder = StockDecoder(body, Packed.of(sources))
+    decoder = HuggingFaceDecoder(body, Packed.of(sources))
     fed = torch.tensor([targets[0] if is_split else sources[0] + targets[0]] * 2)
     steps = [decoder.feed(fed[:, :-2])[:1], decoder.feed(fed[:, -2:-1])[:1]]
     decoder.keep(torch.tensor([0]))
@@ -67,7 +66,7 @@ def fit_output(body: StockBody) -> None:
 
 
 @torch.enable_grad()
-def freeze_unused(body: StockBody) -> None:
+def freeze_unused(body: HuggingFaceBody) -> None:
     """Weights that text never reaches, such as a vision tower's, would have no optimizer state to save."""
     body.requires_grad_(True)
     sources, targets = _texts(body)

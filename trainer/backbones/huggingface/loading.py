@@ -12,17 +12,17 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from longloom.storage.hub import WEIGHTS
-from longloom.trainer.backbones.new_rows import fill_new_rows, grow_tables
-from longloom.trainer.backbones.stock import StockBody, StockShape
-from longloom.trainer.backbones.stock_files import (
+from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
+from longloom.trainer.backbones.huggingface.markers import add_markers
+from longloom.trainer.backbones.huggingface.new_embeddings import fill_new_rows, grow_tables
+from longloom.trainer.backbones.huggingface.pretrained import (
     quietly,
     random_network,
+    read_generative_config,
     read_network,
-    read_writers_config,
     refusing,
 )
-from longloom.trainer.backbones.stock_probe import fit_output
-from longloom.trainer.backbones.stock_vocabulary import add_markers
+from longloom.trainer.backbones.huggingface.self_check import fit_output
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
 
 _POSITION_LIMITS = (
@@ -35,10 +35,10 @@ _UNLIMITED = 1 << 30
 _A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
 
 
-def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
+def read_shape(folder: Path) -> tuple[HuggingFaceShape, Vocabulary]:
     """A model that we exported has its markers already. Any other is given them."""
     with refusing(folder, _A_BACKBONE):
-        config = read_writers_config(folder / "config.json")
+        config = read_generative_config(folder / "config.json")
         limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
         positions = min((limit for limit in limits if limit and limit > 0), default=None)
         stored_rows, width = _head_shape(config)
@@ -51,13 +51,13 @@ def read_stock_shape(folder: Path) -> tuple[StockShape, Vocabulary]:
             raise ValueError(f"it has {stored_rows} embeddings for {rows} tokens")
     _resize(config, stored_rows, rows)
     new_rows = tuple(sorted({*markers, *range(stored_rows, rows)}))
-    shape = StockShape(config, rows, width, positions or _UNLIMITED, stored_rows, new_rows, vocabulary)
+    shape = HuggingFaceShape(config, rows, width, positions or _UNLIMITED, stored_rows, new_rows, vocabulary)
     return shape, vocabulary
 
 
-def read_stock_body(
-    folder: Path, shape: StockShape, *, seed: int = 0, dropout: float | None = None, fresh: bool = False
-) -> StockBody:
+def read_body(
+    folder: Path, shape: HuggingFaceShape, *, seed: int = 0, dropout: float | None = None, fresh: bool = False
+) -> HuggingFaceBody:
     """What is not read, which is the new rows or all of a `fresh` model, is drawn from the seed alone."""
     config = deepcopy(shape.config)
     for part in _parts(config):
@@ -69,15 +69,17 @@ def read_stock_body(
     with refusing(folder, _A_BACKBONE), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = random_network(config) if fresh else _read_with_room(folder, config, shape)
-        body = StockBody(network, shape).eval()
+        body = HuggingFaceBody(network, shape).eval()
         fit_output(body)
         if shape.new_rows and not fresh:
             fill_new_rows(body, shape.vocabulary, seed)
     return body
 
 
-def write_stock(folder: Path, state: Mapping[str, Tensor], shape: StockShape, vocabulary: Vocabulary) -> None:
-    """Write what `from_pretrained` needs, given a `StockBody`'s parameters and buffers."""
+def write_body(
+    folder: Path, state: Mapping[str, Tensor], shape: HuggingFaceShape, vocabulary: Vocabulary
+) -> None:
+    """Write what `from_pretrained` needs, given a `HuggingFaceBody`'s parameters and buffers."""
     with quietly(), torch.device("meta"):
         skeleton = random_network(shape.config)
     names = [name for name in skeleton.state_dict() if f"network.{name}" in state]  # Tied weights come once.
@@ -120,7 +122,7 @@ def _head_shape(config: Any) -> torch.Size:
     return head.weight.shape
 
 
-def _read_with_room(folder: Path, config: Any, shape: StockShape) -> Any:
+def _read_with_room(folder: Path, config: Any, shape: HuggingFaceShape) -> Any:
     """With a place for each new row."""
     _resize(config, shape.vocab_size, shape.stored_rows)
     network = read_network(folder, config)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenizers import AddedToken
 
-from longloom.trainer.backbones.stock_files import read_tokenizer
+from longloom.trainer.backbones.huggingface.pretrained import read_tokenizer
 from longloom.trainer.backbones.vocabulary import Frame, Vocabulary
 
 MARKERS = ("<sen>", "<dis>")

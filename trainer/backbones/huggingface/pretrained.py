@@ -14,7 +14,7 @@ import transformers
 
 from longloom.errors import InputError, first_line
 from longloom.storage.hub import weight_files
-from longloom.trainer.backbones.bart_files import open_tensors
+from longloom.trainer.backbones.files import open_tensors
 
 # These name code or kernels on the hub, other weight files, or generation defaults.
 _IGNORED_KEYS = (
@@ -69,7 +69,7 @@ def read_config(path: Path) -> Any:
     return transformers.CONFIG_MAPPING[name].from_dict(given)
 
 
-def read_writers_config(path: Path) -> Any:
+def read_generative_config(path: Path) -> Any:
     config = read_config(path)
     name, is_decoder = config.model_type, getattr(config, "is_decoder", False)
     if config.is_encoder_decoder:
@@ -114,14 +114,14 @@ def random_network(config: Any) -> Any:
     return _auto_class(config).from_config(deepcopy(config), dtype=torch.float32, trust_remote_code=False)
 
 
-def check_stock_weights(folder: Path) -> None:
+def check_weight_files(folder: Path) -> None:
     for path in weight_files(folder):
         with open_tensors(path):
             pass
 
 
 def read_network(folder: Path, config: Any) -> Any:
-    check_stock_weights(folder)
+    check_weight_files(folder)
     network, report = _auto_class(config).from_pretrained(
         folder,
         config=config,
@@ -144,6 +144,6 @@ def read_network(folder: Path, config: Any) -> Any:
 def read_text_to_text(folder: Path) -> tuple[Any, Any]:
     """An encoder-decoder as it is stored, with no markers and no generation defaults, and its tokenizer."""
     with refusing(folder, "an encoder-decoder model with its tokenizer, such as google-t5/t5-base"):
-        if not (config := read_writers_config(folder / "config.json")).is_encoder_decoder:
+        if not (config := read_generative_config(folder / "config.json")).is_encoder_decoder:
             raise ValueError("it is only a decoder")
         return read_network(folder, config).eval(), read_tokenizer(folder)

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
-from longloom.trainer.backbones.stock import StockBody, StockShape
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 
@@ -59,7 +59,7 @@ class _Mixture:
         return start + self.offsets @ (sampled - mean) / _ROWS_SAMPLED**0.5
 
 
-def grow_tables(network: Any, shape: StockShape) -> None:
+def grow_tables(network: Any, shape: HuggingFaceShape) -> None:
     """In place: `resize_token_embeddings` would tie a head that the files keep apart, as Flan-T5's."""
     extra = shape.vocab_size - shape.stored_rows
     for table in _tables(network):
@@ -69,7 +69,7 @@ def grow_tables(network: Any, shape: StockShape) -> None:
 
 
 @torch.enable_grad()
-def fill_new_rows(body: StockBody, vocabulary: Vocabulary, seed: int) -> None:
+def fill_new_rows(body: HuggingFaceBody, vocabulary: Vocabulary, seed: int) -> None:
     """No other weight changes, and the result depends on the seed alone."""
     tables, mixtures = _tables(body.network), _mixtures(body.shape, vocabulary, seed)
 
@@ -95,7 +95,7 @@ def fill_new_rows(body: StockBody, vocabulary: Vocabulary, seed: int) -> None:
     write_rows()
 
 
-def _loss(body: StockBody, layout: StoryLayout, story: Story) -> Tensor:
+def _loss(body: HuggingFaceBody, layout: StoryLayout, story: Story) -> Tensor:
     """The language-model loss. The markers' own labels count less, so that the fit serves the words.
 
     `<sen>` follows a full stop, which `<dis>` resembles. So `<sen>` is also made rare after `<dis>`, or the
@@ -118,7 +118,7 @@ def _tables(network: Any) -> list[Tensor]:
     return [table for table in dict.fromkeys(tables) if table is not None]
 
 
-def _mixtures(shape: StockShape, vocabulary: Vocabulary, seed: int) -> dict[int, _Mixture]:
+def _mixtures(shape: HuggingFaceShape, vocabulary: Vocabulary, seed: int) -> dict[int, _Mixture]:
     """The noise matters: a plain blend could never outscore its own rows, which would be written for it."""
     frame, random = vocabulary.frame, torch.Generator().manual_seed(seed)
     bases = {frame.sen: _blend(vocabulary, _SEN_STARTS_FROM), frame.dis: _blend(vocabulary, _DIS_STARTS_FROM)}

@@ -1,52 +1,22 @@
-"""BART models as `transformers` stores them: finding, reading and writing them. Nothing is unpickled."""
+"""Reading and writing BART models, in the files that `transformers` keeps them in."""
 
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.errors import InputError
-from longloom.storage.hub import WEIGHTS, cached_backbone, fetch_backbone, why_not_fetched
+from longloom.storage.hub import WEIGHTS
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.backbones.vocabulary import Vocabulary
 
-log = logging.getLogger(__name__)
-
 _EMBEDDING_NAMES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
-
-
-def find_backbone(name: str, weights: bool = True) -> Path:
-    """The folder of a model given by path or by its name on the hub. A cached one costs no request."""
-    if Path(name).is_dir():
-        return Path(name)
-    try:
-        if cached := cached_backbone(name, weights):
-            return cached
-        log.info("Fetching %s.", name)
-        return fetch_backbone(name, weights)
-    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-        raise InputError(
-            f"The backbone '{name}' is no folder and cannot be fetched from the hub. "
-            + why_not_fetched(name, error)
-        ) from None
-
-
-def open_tensors(path: Path) -> Any:
-    try:
-        return safe_open(path, framework="pt")
-    except FileNotFoundError:
-        raise InputError(
-            f"{path} is missing. Weights must be in safetensors; pickled ones are never loaded."
-        ) from None
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
 def _stored_names(file: Any, folder: Path, shape: Architecture) -> dict[str, str]:
@@ -69,7 +39,7 @@ def check_weights(folder: Path, shape: Architecture) -> None:
         _stored_names(file, folder, shape)
 
 
-def read_body(folder: Path, shape: Architecture) -> EncoderDecoder:
+def read_bart(folder: Path, shape: Architecture) -> EncoderDecoder:
     with torch.device("meta"):
         body = EncoderDecoder(shape)
     with open_tensors(folder / WEIGHTS) as file:
