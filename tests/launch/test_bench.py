@@ -48,7 +48,7 @@ def test_the_command_reports_a_ratio_and_memory_and_they_can_be_drawn(cli, corpu
     )
     assert min(case["peak_gb"].values()) > 0 and 0 < case["padding"] < 1
     (tmp_path / "train.json").write_text(json.dumps(found))
-    plot = [sys.executable, ROOT / "examples" / "plot_benchmarks.py", "plot.svg", "train.json"]
+    plot = [sys.executable, ROOT / "benchmarks" / "scripts" / "plot_benchmarks.py", "plot.svg", "train.json"]
     subprocess.run(plot, cwd=tmp_path, check=True)
     assert f"{case['step_ratios']['median']:.2f}×" in (tmp_path / "plot.svg").read_text()
 

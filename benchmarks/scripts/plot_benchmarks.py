@@ -1,6 +1,6 @@
 """Draws each median ratio that `longloom bench ... --json` found, with the range of its steps.
 
-python examples/plot_benchmarks.py PICTURE train.json insertion.json ...
+python benchmarks/scripts/plot_benchmarks.py PICTURE train.json insertion.json ...
 
 A file's name labels its cases.
 """

@@ -1,6 +1,6 @@
 """Projects the hours that the papers' recipes would take on H100s. It needs no GPU, and measures none.
 
-    python examples/project_recipes.py BOOKS STORIES PARALLEL
+    python benchmarks/scripts/project_recipes.py BOOKS STORIES PARALLEL
 
 From the corpora it counts a step's arithmetic, and it times the host's work. The constants are assumptions.
 """

@@ -1,6 +1,6 @@
 """Scores any grammar filter of `longloom probe` on the test split of an acceptability corpus.
 
-python examples/grammar_accuracy.py CORPUS FILTER...
+python benchmarks/scripts/grammar_accuracy.py CORPUS FILTER...
 """
 
 import sys

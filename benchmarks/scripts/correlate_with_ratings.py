@@ -1,6 +1,6 @@
 """How each metric of a story agrees with people's ratings in OpenMEVA's mans_roc.json (Guan et al., 2021).
 
-    python examples/correlate_with_ratings.py mans_roc.json RELATEDNESS_JUDGE ORDER_JUDGE MODEL
+    python benchmarks/scripts/correlate_with_ratings.py mans_roc.json RELATEDNESS_JUDGE ORDER_JUDGE MODEL
 
 MODEL gives the perplexity.
 """
