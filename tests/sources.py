@@ -2,9 +2,9 @@
 
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.pairs import pair_format
+from longloom.data_shards.sources.parallel.sides import read_sides
+from longloom.data_shards.sources.parallel.tables import pair_format
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.sides import read_sides
 
 
 def lines_of(path, encoding=None):

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
-from longloom.data_shards.sources.yaml_files import file_named, read_yaml
+from longloom.data_shards.sources.formats.yaml_nodes import file_named, read_yaml
 from longloom.errors import InputError, first_line, suggest
 from longloom.storage.credentials import public_values
 from longloom.storage.formats import write_text

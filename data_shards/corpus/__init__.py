@@ -12,7 +12,6 @@ from typing import Any
 
 from longloom.data_shards.corpus.shards import (
     EncodedShard,
-    Record,
     Shard,
     ShardReader,
     check_in_place,
@@ -28,7 +27,7 @@ from longloom.storage.identity import teacher_of
 from longloom.storage.locations import Location, locate
 from longloom.storage.node_cache import goes_through_cache
 
-__all__ = ["MANIFEST", "SPLITS", "Corpus", "Record", "Shard", "ShardReader", "write_corpus"]
+Record = dict[str, Any]
 
 SPLITS = ("train", "val", "test")
 MANIFEST = "manifest.json"

@@ -48,7 +48,7 @@ class Address(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleAddresses:
     address: Address
     neighbour: Address | None
     """Another record near it in the stream. None in a corpus of one record."""
@@ -69,8 +69,8 @@ class Order:
     def lane(self, position: int) -> int:
         return position % self.size % self.lanes
 
-    def __getitem__(self, position: int) -> Sample:
-        return Sample(self.address(position), self.neighbour(position))
+    def __getitem__(self, position: int) -> SampleAddresses:
+        return SampleAddresses(self.address(position), self.neighbour(position))
 
     def address(self, position: int) -> Address:
         epoch, n = divmod(position, self.size)

@@ -16,8 +16,6 @@ from longloom.storage.formats import file_sha256, finish_file
 from longloom.storage.locations import Location
 from longloom.storage.node_cache import goes_through_cache, node_cache
 
-Record = dict[str, Any]
-
 _INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
 # A USTAR header: the name, the mode and owner, the size, the date, the checksum, and the rest.
 _HEADER = struct.Struct("100s 24s 12s 12s 8s 356s")
@@ -28,9 +26,9 @@ stored_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 _decode_json = json.JSONDecoder().raw_decode  # `decode` would spend a third of its time seeking spaces.
 
 
-def parse_record(text: str) -> Record:
+def parse_record(text: str) -> dict[str, Any]:
     """The reverse of `stored_json`."""
-    record: Record = _decode_json(text)[0]
+    record: dict[str, Any] = _decode_json(text)[0]
     return record
 
 
@@ -177,7 +175,7 @@ class ShardReader:
     def __len__(self) -> int:
         return len(self._index) // _INDEX_ENTRY.size
 
-    def __getitem__(self, row: int) -> Record:
+    def __getitem__(self, row: int) -> dict[str, Any]:
         entry = range(0, len(self._index), _INDEX_ENTRY.size)[row]
         offset, size = _INDEX_ENTRY.unpack_from(self._index, entry)
         if self._in_place:
@@ -188,13 +186,13 @@ class ShardReader:
         with self._tar.local() as path:
             return self._parsed(_read_at(path, offset, size))
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
         with self._tar.local() as path, path.open("rb") as file:
             for offset, size in _INDEX_ENTRY.iter_unpack(self._index):
                 file.seek(offset)
                 yield self._parsed(file.read(size))
 
-    def _parsed(self, content: bytes) -> Record:
+    def _parsed(self, content: bytes) -> dict[str, Any]:
         try:
             record, end = _decode_json(text := content.decode())
             if end == len(text):

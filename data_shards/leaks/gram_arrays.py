@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.leaks.buckets import Numbers
+from longloom.data_shards.leaks.disk_sort import Numbers
 from longloom.data_shards.leaks.grams import BREAK, GRAM_WORDS, NAMES, Text
 
 # From a run to the digest of each of its 6-grams.

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.leaks.buckets import Buckets, Numbers, keys_of, packed, values_of
+from longloom.data_shards.leaks.disk_sort import Buckets, Numbers, keys_of, packed, values_of
 from longloom.data_shards.leaks.gram_arrays import Digest, distinct_grams, quick_digests
 from longloom.data_shards.leaks.grams import Text
 

@@ -7,9 +7,9 @@ from typing import Unpack
 from longloom.data_shards.corpus import ACCEPTABILITY, SPLITS, Corpus
 from longloom.data_shards.prepare.build import Build, Options
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, shares_to_draw
+from longloom.data_shards.sources.acceptability import read_judgements
 from longloom.data_shards.sources.folders import Name, files_by_split
-from longloom.data_shards.sources.formats import has_data_suffix
-from longloom.data_shards.sources.labelled import read_judgements
+from longloom.data_shards.sources.formats.detection import has_data_suffix
 from longloom.data_shards.sources.reading import Reading
 from longloom.errors import InputError
 from longloom.storage.locations import Location

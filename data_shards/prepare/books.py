@@ -11,7 +11,7 @@ from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Options, story_entry
 from longloom.data_shards.prepare.language import in_language
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, shares_to_draw
-from longloom.data_shards.sources.books import LAYOUTS, Passage, read_books, read_passages
+from longloom.data_shards.sources.books import LAYOUTS, BookPassage, read_books, read_passages
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
 from longloom.data_shards.sources.ledger import Ledger
@@ -49,7 +49,7 @@ def prepare_books(
     splits, every = [name for name in SPLITS for _ in sources[name]], list(chain(*sources.values()))
     style = in_language(style, language, [(file, file) for file in every], _first_lines)
     with Build.start(out, every, reading, Pool, style, **options) as build:
-        passages = in_chunks(build.parallel_map, Passage.sentences, _passages(build, every))
+        passages = in_chunks(build.parallel_map, BookPassage.sentences, _passages(build, every))
         entries = in_chunks(
             build.parallel_map, partial(story_entry, style), _windows(build, every, passages, sentences)
         )
@@ -83,12 +83,12 @@ def _first_lines(file: File) -> list[str]:
     return lines[len(lines) // 2 :] + lines[: len(lines) // 2]
 
 
-def _passages(build: Build[Pool], files: Sequence[File]) -> Iterator[tuple[_Book, Passage, int]]:
+def _passages(build: Build[Pool], files: Sequence[File]) -> Iterator[tuple[_Book, BookPassage, int]]:
     language = build.style.language
     for index, file in enumerate(files):
         yield (
             (index, 0),
-            Passage("", True, language),
+            BookPassage("", True, language),
             0,
         )  # So that `_windows` hears of a file with no text too.
         for number, book in enumerate(read_passages(file, language, build.ledger)):

@@ -12,7 +12,7 @@ from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Record, writ
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.prepare import plausibility
 from longloom.data_shards.prepare.destination import staged
-from longloom.data_shards.prepare.pool import Entry, Pool, Shares
+from longloom.data_shards.prepare.pool import Pool, PoolEntry, Shares
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading
@@ -46,7 +46,7 @@ class Options(TypedDict, total=False):
     parallel_map: ParallelMap
 
 
-Made = tuple[Entry, dict[str, int], dict[str, int]]
+Made = tuple[PoolEntry, dict[str, int], dict[str, int]]
 """An entry, with what making it adds to the ledger's `changed` and `left_out`."""
 
 
@@ -129,7 +129,7 @@ class Build(Generic[AnyPool]):
             self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {file.name}")
         return characters
 
-    def counting(self, results: Iterable[Made]) -> Iterator[Entry]:
+    def counting(self, results: Iterable[Made]) -> Iterator[PoolEntry]:
         for entry, changed, left_out in results:
             if changed or left_out:
                 self.ledger.changed.update(changed)

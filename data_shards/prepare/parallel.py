@@ -12,10 +12,10 @@ from longloom.data_shards.prepare.build import Build, Options
 from longloom.data_shards.prepare.pair_pool import PairPool
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, shares_to_draw
 from longloom.data_shards.sources.folders import Name, files_by_split
-from longloom.data_shards.sources.formats import has_data_suffix
+from longloom.data_shards.sources.formats.detection import has_data_suffix
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.parallel import Bitext, read_parallel
-from longloom.data_shards.sources.parallel_files import ParallelFile, assign_ids, pair_up
+from longloom.data_shards.sources.parallel.file_pairs import ParallelFile, assign_ids, pair_up
+from longloom.data_shards.sources.parallel.reader import Bitext, read_parallel
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.text.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.text.languages import Languages, agree, base_language

@@ -24,7 +24,7 @@ from longloom.errors import InputError
 Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
 # A record's `stored_json`, its key, a digest of its exact spelling, and the size of its text.
-Entry = tuple[str, bytes, bytes, int]
+PoolEntry = tuple[str, bytes, bytes, int]
 
 DEFAULT_SHARES = "90/5/5"
 # More windows than the longest novels have: such a file is many books without boundaries.
@@ -123,7 +123,7 @@ class Pool:
         return "".join([record["prompt"], *record["sentences"]])
 
     @classmethod
-    def entry(cls, record: Record) -> Entry:
+    def entry(cls, record: Record) -> PoolEntry:
         """All that the pool keeps of a record. Any machine can work it out."""
         content = stored_json(record)
         # The spelling decides which copy stays, and so the fingerprint. It has the keys in their own order.
@@ -134,7 +134,9 @@ class Pool:
         """Add records and return their number. Those of a book are dealt together."""
         return self.add_entries(split, map(self.entry, records), is_book, part)
 
-    def add_entries(self, split: str, entries: Iterable[Entry], is_book: bool = False, part: str = "") -> int:
+    def add_entries(
+        self, split: str, entries: Iterable[PoolEntry], is_book: bool = False, part: str = ""
+    ) -> int:
         first, book = self._next_id, hashlib.sha256()
         numbered = enumerate(entries, first)
         while batch := list(islice(numbered, _INSERTED_TOGETHER)):
@@ -279,7 +281,7 @@ class Pool:
         return parse_record(content)
 
     def _put(
-        self, split: str, part: str, entries: Sequence[tuple[int, Entry]], book_start: int | None = None
+        self, split: str, part: str, entries: Sequence[tuple[int, PoolEntry]], book_start: int | None = None
     ) -> None:
         """Store entries, each in a new row or over an old one."""
         rows = [

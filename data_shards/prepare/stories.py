@@ -15,9 +15,9 @@ from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, counts_to_dr
 from longloom.data_shards.sources.folders import Name
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.stories import read_stories
-from longloom.data_shards.sources.story_files import StoryFile, find_story_files
-from longloom.data_shards.sources.story_text import Story
+from longloom.data_shards.sources.stories.file_pairs import StoryFile, find_story_files
+from longloom.data_shards.sources.stories.plain_text import RawStory
+from longloom.data_shards.sources.stories.reader import read_stories
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.data_shards.text.size import text_size
@@ -134,7 +134,7 @@ def _entry(style: Conventions, item: _Item) -> Made:
     return entry, changed, left_out
 
 
-def _is_writing_prompts(source: StoryFile, sample: Sequence[Story]) -> bool:
+def _is_writing_prompts(source: StoryFile, sample: Sequence[RawStory]) -> bool:
     marked = sum(bool(_WRITING_PROMPTS_TAG.match(s.prompt or "")) or _NEWLINE in s.text for s in sample)
     return source.file.suffix == ".wp_source" or marked > len(sample) / 2
 

@@ -1,25 +1,22 @@
-"""The sentences of books: hard-wrapped, a paragraph a line, or a sentence a line."""
+"""The sentences of books, without their headings and what Project Gutenberg adds to them.
+
+A book may be hard-wrapped, or have a paragraph a line or a sentence a line.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple
 
-from longloom.data_shards.sources.columns import read_fields
+import regex
+
+from longloom.data_shards.sources.columns import NamedSchema, read_fields
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.formats import FORMAT_OF_SUFFIX, detect_format, mostly
-from longloom.data_shards.sources.gutenberg import number_books, without_notes
-from longloom.data_shards.sources.headings import (
-    SHORT_LINE,
-    count_heading_lines,
-    is_other_chapter,
-    is_wrapped_prose,
-)
-from longloom.data_shards.sources.labelled import NamedSchema
+from longloom.data_shards.sources.formats.detection import FORMAT_OF_SUFFIX, detect_format, mostly
+from longloom.data_shards.sources.formats.rows import BARE
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.residue import Residue
-from longloom.data_shards.sources.rows import BARE
-from longloom.data_shards.sources.story_markers import between_markers, find_marker
+from longloom.data_shards.sources.stories.separators import between_markers, find_marker
 from longloom.data_shards.text.languages import is_english
 from longloom.data_shards.text.scripts import display_width, has_stops, unwrap
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
@@ -36,8 +33,43 @@ _CREDIT = re.compile(
 )
 _ITALICS = re.compile(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])")
 
+_HEADER_LINES = 1000
+_NOTE_LINES = 60
 
-class Passage(NamedTuple):
+_START = re.compile(r"\W*\*\*\* ?START OF .{0,12}PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT", re.IGNORECASE)
+_END = re.compile(r"\W*END OF (?:THE |THIS )?PROJECT GUTENBERG", re.IGNORECASE)
+_NOTE = re.compile(
+    r"\[_?(?:Illustration|Picture|Image|Frontispiece|Footnote|Sidenote|Transcriber|Copyright)", re.IGNORECASE
+)
+
+SHORT_LINE = 40
+_HEADING_WIDTH = 80
+
+_NUMBER = (
+    r"(?:\d+|[ivxlc]+|(?:the )?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen"
+    r"|(?:twen|thir|for|fif)ty(?:-[a-z]+)?|first|second|third|[a-z]{3,8}th|last))"
+)
+_CHAPTER = re.compile(
+    rf"(?i:(?:chapter|book|part|volume|stave|letter|canto)\s+{_NUMBER})(?:\s*$|\s*[.:—–-]|\s+[A-Z“‘\"])"
+)
+_NUMBERED = re.compile(r"(?:[IVXLC]+|\d{1,3})(?:\.?$|\.\s+[A-Z“‘\"])")
+_LEADS_ON = re.compile(r"""[,;:—–-][\s"'”’_)]*$|["”’']$""")
+
+_CHAPTER_WORD = (
+    "(?i:chapter|kapitel|buch|teil|chapitre|livre|partie|cap[ií]tulo|capitolo|parte|hoofdstuk|rozdział|kapitola"
+    "|bölüm|fejezet|глава|часть|розділ|κεφάλαιο|अध्याय|الفصل|บทที่)"
+)
+_OTHER_CHAPTER = regex.compile(
+    rf"{_CHAPTER_WORD} (?:(?:\d+|[IVXLC]+)(?:[.:]? [—–-]? ?\P{{Ll}}.*)?|\w+)\.?"
+    r"|\w+\.? (?:Kapitel|Buch|Teil|Bölüm)\.?"
+    r"|第[\d〇零一二两三四五六七八九十百千]+(?:[章回节節卷部話话幕](?:[\s:：].*)?|章[^。，]*)"
+    r"|제 ?\d+ ?[장화부](?: .*)?"
+)
+# A title neither is spoken nor ends in a mark, other than a bracket.
+_NO_TITLE = regex.compile(r"""^\p{Pd}|[\p{Pi}\p{Pf}„"「」『』]|[\p{Po}\p{Pd}|]$""")
+
+
+class BookPassage(NamedTuple):
     """Text that is split into sentences by itself."""
 
     text: str
@@ -55,7 +87,7 @@ def read_books(file: File, ledger: Ledger) -> Iterator[tuple[bool, Iterator[str]
             yield number > 0, without_notes((line for _, line in own), ledger)
 
 
-def read_passages(file: File, language: str, ledger: Ledger) -> Iterator[Iterator[Passage]]:
+def read_passages(file: File, language: str, ledger: Ledger) -> Iterator[Iterator[BookPassage]]:
     """For each book in a file, its passages."""
     residue = Residue(file, ledger)
     for is_gutenberg, lines in read_books(file, ledger):
@@ -93,7 +125,7 @@ def _numbered_lines(file: File, ledger: Ledger) -> Iterator[tuple[int, str]]:
 
 def _passages(
     lines: Iterator[str], layout: str | None, is_gutenberg: bool, language: str, ledger: Ledger
-) -> Iterator[Passage]:
+) -> Iterator[BookPassage]:
     sample = list(islice(lines, _SAMPLE_LINES))
     layout = layout or _detect_layout(sample, language)
     stripped = (line.strip() for line in chain(sample, lines))
@@ -112,7 +144,7 @@ def _passages(
             ledger.changed["italics_marks_removed"] += marks
             ledger.left_out["markup"] += len(text) - len(plain)
             text = plain
-        yield Passage(text, layout == "sentences", language)
+        yield BookPassage(text, layout == "sentences", language)
 
 
 def _detect_layout(sample: Sequence[str], language: str) -> str:
@@ -152,3 +184,91 @@ def _paragraphs(lines: Iterable[str], language: str) -> Iterator[list[str]]:
         after_gap = False
     if paragraph:
         yield paragraph
+
+
+def number_books(lines: Iterator[str], ledger: Ledger) -> Iterator[tuple[int, str]]:
+    """The books' own lines, each with the number of Gutenberg headers before it: 0 in a plain file."""
+    head = list(islice(lines, _HEADER_LINES))
+    book, inside, marker_lines = 0, not any(map(_START.match, head)), 0
+    for line in chain(head, lines):
+        if _START.match(line):
+            # A long title pushes the marker's closing stars onto the next lines.
+            book, inside, marker_lines = book + 1, True, 0 if line.rstrip().endswith("*") else 2
+        elif marker_lines and line.strip():
+            marker_lines = 0 if line.rstrip().endswith("*") else marker_lines - 1
+        elif _END.match(line):
+            inside = False
+        elif inside:
+            marker_lines = 0
+            yield book, line
+            continue
+        if line.strip():
+            ledger.drop("gutenberg_lines", line)
+
+
+def without_notes(source: Iterable[str], ledger: Ledger) -> Iterator[str]:
+    """The lines without `[Illustration: ...]` and its kin, which can nest and span paragraphs."""
+    lines, ahead = iter(source), list[str]()
+    while (line := ahead.pop(0) if ahead else next(lines, None)) is not None:
+        parts, position = [], 0
+        while note := _NOTE.search(line, position):
+            parts.append(line[position : note.start()])
+            position, depth = _close(line, note.start(), 0)
+            ledger.drop("bracketed_notes", line[note.start() : position])
+            if depth:
+                ahead += islice(lines, _NOTE_LINES - len(ahead))
+                # A note that never closes costs only the rest of its line.
+                for index, later in enumerate(ahead):
+                    end, depth = _close(later, 0, depth)
+                    if not depth:
+                        ledger.leave_out("bracketed_notes", "".join([*ahead[:index], later[:end]]))
+                        line, position, ahead = later, end, ahead[index + 1 :]
+                        break
+        yield "".join(parts) + line[position:]
+
+
+def _close(line: str, start: int, depth: int) -> tuple[int, int]:
+    """The position after the bracket that closes the note, or the line's end, and the depth there."""
+    for bracket in re.compile(r"[\[\]]").finditer(line, start):
+        depth += 1 if bracket[0] == "[" else -1
+        if not depth:
+            return bracket.end(), 0
+    return len(line), depth
+
+
+def is_other_chapter(line: str) -> bool:
+    """Whether a line opens a chapter in another language than English."""
+    return len(line) <= _HEADING_WIDTH and bool(_OTHER_CHAPTER.fullmatch(line))
+
+
+def is_wrapped_prose(paragraph: list[str]) -> bool:
+    """Whether these are several lines that were wrapped, as opposed to broken by hand."""
+    return len(paragraph) > 1 and all(display_width(line) > SHORT_LINE for line in paragraph[:-1][-3:])
+
+
+def count_heading_lines(paragraph: list[str], language: str) -> int:
+    """How many of a paragraph's first lines are no part of the story."""
+    if all(display_width(line) <= _HEADING_WIDTH for line in paragraph):
+        is_heading = _is_english_heading if is_english(language) else _is_other_heading
+        if is_heading(paragraph):
+            return len(paragraph)
+    return int(len(paragraph[0]) <= _HEADING_WIDTH and bool(_CHAPTER.match(paragraph[0])))
+
+
+def _is_english_heading(paragraph: list[str]) -> bool:
+    text = " ".join(paragraph)
+    numbered = sum(bool(_CHAPTER.match(line) or _NUMBERED.match(line)) for line in paragraph)
+    is_title = not (ends_sentence(text) or _LEADS_ON.search(text) or is_wrapped_prose(paragraph))
+    is_capitals = text.isupper() and not re.search(r"^[\"“‘'`]|[!?]|\[", text)
+    return numbered > len(paragraph) / 2 or is_title or is_capitals or not re.search(r"[^\W_]", text)
+
+
+def _is_other_heading(paragraph: list[str]) -> bool:
+    """A number may be a date's, and a capital an acronym's in a script that has no case."""
+    text = " ".join(paragraph)
+    if all(map(is_other_chapter, paragraph)) or re.fullmatch(r"(?:[IVXLC]+|\d{1,3})\.?", text):
+        return True
+    if not re.search(r"[^\W_]", text):
+        return not regex.search(r"[…。!?！？\p{Pi}「]", text)
+    is_capitals = not regex.search(r"[\p{Ll}\p{Lo}!?]|^\P{Lu}", text) and len(text) > 5
+    return is_capitals or (has_stops(text) and not (_NO_TITLE.search(text) or is_wrapped_prose(paragraph)))

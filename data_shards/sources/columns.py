@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import regex
 
-from longloom.data_shards.sources.delimited import Cells
 from longloom.data_shards.sources.files import MAX_LINE_CHARACTERS, File
-from longloom.data_shards.sources.formats import CELLS, mostly
+from longloom.data_shards.sources.formats.delimited import Cells
+from longloom.data_shards.sources.formats.detection import CELLS, OBJECTS, detect_format, mostly
+from longloom.data_shards.sources.formats.rows import Row, read_rows, usual_width, width
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.rows import Row, read_rows, usual_width, width
 from longloom.data_shards.text.sentences import ends_sentence
 from longloom.data_shards.text.size import text_size
 from longloom.errors import InputError, suggest
@@ -21,6 +21,8 @@ Columns = dict[str, tuple[int, ...]]
 """For each part of a record, the places of its columns."""
 
 _SAMPLE_ROWS = 200
+
+_ID = ("id", "idx", "segid", "segmentid", "sentid", "sentenceid", "storyid")
 
 
 class Fields(NamedTuple):
@@ -131,6 +133,23 @@ class Schema(ABC):
             return InputError(f"{place}: there is no column '{name}'. {offer}")
         return InputError(
             f"{place}: it is not clear which columns to read (found: {', '.join(shown)}). {self.remedy}"
+        )
+
+
+class NamedSchema(Schema):
+    def __init__(
+        self, file: File, names: Mapping[str, Collection[str]], needed: Collection[str], remedy: str
+    ) -> None:
+        """`names` has, for each part, what a header may call it, the likeliest first."""
+        super().__init__(file, names)
+        self._names, self._needed, self.remedy = names, needed, remedy
+
+    def find(self, keys: Sequence[str], names: Sequence[str], chosen: Columns) -> Columns | None:
+        found = {
+            part: first_of(map(field_key, own), keys, chosen) for part, own in self._names.items()
+        } | chosen
+        return (
+            {part: own for part, own in found.items() if own} if all(map(found.get, self._needed)) else None
         )
 
 
@@ -253,3 +272,41 @@ def nested_size(value: Any) -> int:
             elif isinstance(value, list | dict):
                 waiting += value.values() if isinstance(value, dict) else value
         return size
+
+
+def check_row_ids(files: Sequence[File]) -> None:
+    """Files with other ids number their rows each in its own way, and pass."""
+    formats = {file.identity: (file, detect_format(file)) for file in files}.values()
+    tables = [(file, format) for file, format in formats if format in (*CELLS, *OBJECTS)]
+    if len(tables) < 2:
+        return
+    found = [(file, ids) for file, format in tables if (ids := _row_ids(file, format))]
+    for file, ids in found[1:]:
+        first, expected = found[0]
+        if ids != expected and sorted(ids) == sorted(expected):
+            rows = enumerate(zip(expected, ids, strict=True), 1)
+            number, (ours, theirs) = next(row for row in rows if row[1][0] != row[1][1])
+            file.reading.stop_unless_allowed(
+                "misalignment",
+                f"Record {number} has the id {ours!r} in {first}, and {theirs!r} in {file}. Records are "
+                "paired by position, so sort the files alike.",
+            )
+
+
+def _row_ids(file: File, format: str) -> list[str]:
+    ids, names, place = [], None, 0
+    try:
+        rows = read_rows(file, format, lambda cells, _: _place_of_id(cells) >= 0, Ledger())
+    except InputError:  # Of a workbook's several sheets, none has ids.
+        return []
+    for row in rows:
+        if row.names != names:
+            names, place = row.names, _place_of_id(row.names)
+        if place < 0:
+            return []
+        ids.append(str(row.values[place]).strip())
+    return list(filter(None, ids))
+
+
+def _place_of_id(names: Sequence[str]) -> int:
+    return next((index for index, name in enumerate(names) if field_key(name) in _ID), -1)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.formats import has_data_suffix, mostly
+from longloom.data_shards.sources.formats.detection import has_data_suffix, mostly
 from longloom.data_shards.sources.reading import Reading
 from longloom.errors import InputError
 from longloom.storage.locations import Location, locate

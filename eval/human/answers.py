@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from longloom.data_shards.sources.columns import read_fields
+from longloom.data_shards.sources.columns import NamedSchema, read_fields
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.labelled import NamedSchema, table_format
+from longloom.data_shards.sources.formats.detection import table_format
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.errors import InputError, suggest
 from longloom.eval.human.sheets import ANSWERS, ANSWERS_FORMAT

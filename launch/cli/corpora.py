@@ -17,11 +17,11 @@ from longloom.data_shards.prepare.books import BOOK_SENTENCES, prepare_books
 from longloom.data_shards.prepare.parallel import MAX_DRAWN_PAIRS, prepare_parallel
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES
 from longloom.data_shards.prepare.stories import prepare_stories
-from longloom.data_shards.sources import pairs
 from longloom.data_shards.sources.books import LAYOUTS
 from longloom.data_shards.sources.name_lists import read_names
+from longloom.data_shards.sources.parallel.tables import FORMATS as PARALLEL_FORMATS
 from longloom.data_shards.sources.reading import MARKS, Reading, parse_columns
-from longloom.data_shards.sources.stories import FORMATS
+from longloom.data_shards.sources.stories.reader import FORMATS
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import UNKNOWN, parse_languages
 from longloom.errors import InputError
@@ -192,7 +192,7 @@ def parallel(
     ] = None,
     languages: Annotated[str | None, _option("Such as en-de. Detected if left out.", "SOURCE-TARGET")] = None,
     format: Annotated[
-        str | None, _option(f"{', '.join(pairs.FORMATS)}. Detected if left out.", "NAME")
+        str | None, _option(f"{', '.join(PARALLEL_FORMATS)}. Detected if left out.", "NAME")
     ] = None,
     columns: Annotated[
         str | None, _option("By name or number; also document=NAME.", "source=NAME,target=NAME")

@@ -6,7 +6,7 @@ import typer
 
 from longloom.data_shards.sources.folders import one_file
 from longloom.data_shards.sources.reading import Reading, parse_columns
-from longloom.data_shards.sources.scored_stories import read_prompts
+from longloom.data_shards.sources.system_outputs.stories import read_prompts
 from longloom.errors import InputError
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json

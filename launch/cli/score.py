@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from longloom.data_shards.sources import pairs
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import one_file
-from longloom.data_shards.sources.output_kind import Clue, Kind, kind_by_content, kind_by_format
+from longloom.data_shards.sources.parallel.tables import FORMATS as PARALLEL_FORMATS
 from longloom.data_shards.sources.reading import Chosen, Reading, check_choice, parse_columns
-from longloom.data_shards.sources.scored_stories import read_system_output
-from longloom.data_shards.sources.scored_translations import SystemFile
-from longloom.data_shards.sources.stories import FORMATS as STORY_FORMATS
-from longloom.data_shards.sources.story_text import SEPARATOR
+from longloom.data_shards.sources.stories.plain_text import SEPARATOR
+from longloom.data_shards.sources.stories.reader import FORMATS as STORY_FORMATS
+from longloom.data_shards.sources.system_outputs.kind import Clue, OutputKind, kind_by_content, kind_by_format
+from longloom.data_shards.sources.system_outputs.stories import read_system_output
+from longloom.data_shards.sources.system_outputs.translations import SystemFile
 from longloom.data_shards.text.languages import parse_language
 from longloom.errors import InputError
 from longloom.eval.metrics.judged import check_judges
@@ -38,7 +38,7 @@ from longloom.trainer.recipe import Judges
 log = logging.getLogger(__name__)
 
 
-_FORMATS = tuple(dict.fromkeys(("auto", *pairs.FORMATS, *STORY_FORMATS)))
+_FORMATS = tuple(dict.fromkeys(("auto", *PARALLEL_FORMATS, *STORY_FORMATS)))
 # What --columns may name. The first three all stand for the text that is scored.
 _PARTS = ("text", "story", "translation", "reference", "target", "prompt", "document")
 
@@ -109,7 +109,7 @@ def score(
     relatedness: options.Relatedness = None,
     order: options.Order = None,
     kind: Annotated[
-        Kind | None, typer.Option(help="What the files hold. Default: settled from the files.")
+        OutputKind | None, typer.Option(help="What the files hold. Default: settled from the files.")
     ] = None,
     baseline_format: Annotated[str, typer.Option(help="The layout of the baseline.")] = "auto",
 ) -> None:
@@ -118,7 +118,7 @@ def score(
     if metrics and not names:
         raise InputError("--metrics names no metric. Give some, such as b-1,d-4, or leave the option out.")
     for_stories = {
-        "--kind stories": kind is Kind.STORIES,
+        "--kind stories": kind is OutputKind.STORIES,
         "--prompts": prompts,
         "--relatedness": relatedness,
         "--order": order,
@@ -126,11 +126,11 @@ def score(
         **{
             f"the format '{name}'": name in (layout, ref_format, baseline_format)
             for name in _FORMATS
-            if name not in ("auto", *pairs.FORMATS)
+            if name not in ("auto", *PARALLEL_FORMATS)
         },
     }
     for_translations = {
-        "--kind translations": kind is Kind.TRANSLATIONS,
+        "--kind translations": kind is OutputKind.TRANSLATIONS,
         "--system": system,
         "--baseline-system": baseline_system,
         "--marks": marks,
@@ -165,7 +165,7 @@ def score(
     settled = _settle_kind(asked, outputs, references)
 
     details = {}
-    if settled.kind is Kind.TRANSLATIONS:
+    if settled.kind is OutputKind.TRANSLATIONS:
         ids = File(document_ids, reading) if document_ids else None
         scores, gaps, unit = score_translation_files(systems, references, names, ids, language)
         details["resampled"], test = unit, f"a paired bootstrap of {unit}"
@@ -220,9 +220,9 @@ def _asked_kind(
             "differently. Score each kind in a call of its own."
         )
     if stories:
-        return Clue(Kind.STORIES, f"{stories[0]} is for stories")
+        return Clue(OutputKind.STORIES, f"{stories[0]} is for stories")
     if translations:
-        return Clue(Kind.TRANSLATIONS, f"{translations[0]} is for translations")
+        return Clue(OutputKind.TRANSLATIONS, f"{translations[0]} is for translations")
     # A misspelt name is corrected among its own kind, but bleu-2 is the stories' b-2.
     if any(nearest_translation_metric(name) and not name[-1].isdigit() for name in names):
         check_translation_metrics(names)
@@ -237,7 +237,7 @@ def _settle_kind(asked: Clue | None, systems: Sequence[File], references: Sequen
         kind = kind_by_format(file)
         if kind is None:
             continue
-        held = "translations" if kind is Kind.TRANSLATIONS else f"prompt{SEPARATOR}story lines"
+        held = "translations" if kind is OutputKind.TRANSLATIONS else f"prompt{SEPARATOR}story lines"
         found = Clue(kind, f"{file} holds {held}")
         settled = settled or found
         if settled.kind is not kind:

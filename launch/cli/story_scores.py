@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from longloom.data_shards.sources.scored_stories import SystemOutput
+from longloom.data_shards.sources.system_outputs.stories import SystemOutput
 from longloom.data_shards.text.languages import is_english, language_name
 from longloom.errors import InputError
 from longloom.eval.scoring import (

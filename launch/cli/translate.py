@@ -61,8 +61,8 @@ def translate(
     from longloom.data_shards.sources.files import File
     from longloom.data_shards.sources.folders import one_file
     from longloom.data_shards.sources.reading import Reading, parse_columns
-    from longloom.data_shards.sources.translation_input import read_translation_input
-    from longloom.data_shards.translation_output import check_output_format, format_translation
+    from longloom.data_shards.translation_io.input import read_translation_input
+    from longloom.data_shards.translation_io.output import check_output_format, format_translation
     from longloom.trainer.record.card import TranslationCard, locate_model
 
     check_output_format(to)

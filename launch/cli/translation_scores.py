@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.scored_translations import (
+from longloom.data_shards.sources.system_outputs.translations import (
     ScoredTranslations,
     SystemFile,
     read_scored_translations,

@@ -12,7 +12,7 @@ from typing import Any
 from longloom.data_shards.prepare.pool import text_key
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import CHECKS, Reading
-from longloom.data_shards.sources.scored_stories import read_entries
+from longloom.data_shards.sources.system_outputs.stories import read_entries
 from longloom.errors import InputError
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.compare.evaluations import choose_evaluations

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from longloom import configs
-from longloom.data_shards.sources.yaml_files import file_named, read_yaml
+from longloom.data_shards.sources.formats.yaml_nodes import file_named, read_yaml
 from longloom.errors import InputError, suggest
 from longloom.storage.formats import Format
 

@@ -7,7 +7,7 @@ import pytest
 from longloom.data_shards.sources.books import read_passages
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.translation_input import read_prose
+from longloom.data_shards.translation_io.input import read_prose
 
 BOOKS = {
     "zh": (

@@ -16,8 +16,8 @@ import pytest
 from pyarrow import feather, parquet
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.scored_stories import read_prompts
-from longloom.data_shards.sources.translation_input import read_translation_input
+from longloom.data_shards.sources.system_outputs.stories import read_prompts
+from longloom.data_shards.translation_io.input import read_translation_input
 from tests.data_shards.test_inputs import ENGLISH, GERMAN, TALES, pairs, stories
 from tests.servers import WebServer, upload
 

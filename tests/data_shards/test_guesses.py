@@ -5,8 +5,8 @@ import json
 import pytest
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.scored_stories import read_entries, read_prompts
-from longloom.data_shards.sources.translation_input import read_translation_input
+from longloom.data_shards.sources.system_outputs.stories import read_entries, read_prompts
+from longloom.data_shards.translation_io.input import read_translation_input
 from tests.data_shards.test_formats import PAIRS, PROMPTS, TEXTS, save, write
 from tests.data_shards.test_inputs import ENGLISH, GERMAN, TALES, pairs, stories
 from tests.data_shards.test_plausibility import translated

@@ -143,7 +143,7 @@ def test_fairseqs_lines_are_refused_by_name(cli):
 @pytest.mark.parametrize("keeps_suffix", [True, False])
 def test_markup_is_not_translated(tmp_path, suffix, name, keeps_suffix):
     from longloom.data_shards.sources.files import File
-    from longloom.data_shards.sources.translation_input import read_translation_input
+    from longloom.data_shards.translation_io.input import read_translation_input
     from longloom.errors import InputError
 
     path = tmp_path / f"doc.{suffix if keeps_suffix else 'txt'}"

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
 from longloom.data_shards.sources import files
-from longloom.data_shards.sources.json_values import read_json
+from longloom.data_shards.sources.formats.json_values import read_json
 from tests.data_shards.test_formats import STORY_COLUMNS, save
 
 PROGRAM = """
@@ -23,7 +23,7 @@ import pyarrow.parquet, openpyxl
 from longloom.errors import InputError
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.stories import read_stories
+from longloom.data_shards.sources.stories.reader import read_stories
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))

@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.translation_input import read_translation_input
+from longloom.data_shards.translation_io.input import read_translation_input
 from longloom.errors import InputError
 from tests.data_shards.test_formats import PAIRS, TEXTS, save, write
 from tests.data_shards.test_inputs import ENGLISH, GERMAN, INPUTS, pairs

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.pairs import FORMATS, pair_format
+from longloom.data_shards.sources.parallel.tables import FORMATS, pair_format
 from longloom.errors import InputError
 from tests.sources import sides_of
 

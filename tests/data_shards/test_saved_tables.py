@@ -7,8 +7,8 @@ import pytest
 
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
-from longloom.data_shards.sources.scored_stories import read_entries
-from longloom.data_shards.sources.stories import read_stories
+from longloom.data_shards.sources.stories.reader import read_stories
+from longloom.data_shards.sources.system_outputs.stories import read_entries
 from longloom.errors import InputError
 from tests.sources import sides_of
 

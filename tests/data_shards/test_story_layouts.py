@@ -6,7 +6,7 @@ import pytest
 
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.scored_stories import read_entries, read_prompts
+from longloom.data_shards.sources.system_outputs.stories import read_entries, read_prompts
 from longloom.errors import InputError
 from tests.data_shards.test_formats import PROMPTS, TEXTS, save, write
 from tests.data_shards.test_inputs import TALES, stories

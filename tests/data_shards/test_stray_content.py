@@ -7,8 +7,8 @@ import pytest
 from longloom.data_shards.prepare.parallel import prepare_parallel
 from longloom.data_shards.prepare.stories import prepare_stories
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.scored_stories import read_entries, read_prompts
-from longloom.data_shards.sources.translation_input import read_translation_input
+from longloom.data_shards.sources.system_outputs.stories import read_entries, read_prompts
+from longloom.data_shards.translation_io.input import read_translation_input
 from longloom.errors import InputError
 
 STORY = "Zoë opened the café. Nobody came."

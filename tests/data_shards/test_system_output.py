@@ -5,7 +5,7 @@ import pytest
 
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.scored_stories import read_system_output
+from longloom.data_shards.sources.system_outputs.stories import read_system_output
 from longloom.errors import InputError
 
 

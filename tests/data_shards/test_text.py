@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.data_shards.sources import files
-from longloom.data_shards.sources.aligned import read_aligned
-from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.files import File, read_aligned
 from longloom.errors import InputError
 from tests.sources import lines_of
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
-from longloom.data_shards.sources.scored_translations import SystemFile, read_scored_translations
-from longloom.data_shards.sources.translation_input import read_prose, read_translation_input
-from longloom.data_shards.translation_output import OUTPUT_FORMATS, format_translation
+from longloom.data_shards.sources.system_outputs.translations import SystemFile, read_scored_translations
+from longloom.data_shards.translation_io.input import read_prose, read_translation_input
+from longloom.data_shards.translation_io.output import OUTPUT_FORMATS, format_translation
 from longloom.errors import InputError
 from tests.sources import sides_of
 

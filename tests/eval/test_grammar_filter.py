@@ -8,8 +8,8 @@ import transformers
 from sklearn.metrics import matthews_corrcoef
 
 from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.sources.acceptability import read_judgements
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.labelled import read_judgements
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.errors import InputError
 from longloom.eval.probes.grammar import load_filter

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.leaks import buckets, near_copies
+from longloom.data_shards.leaks import disk_sort, near_copies
 from longloom.data_shards.leaks.gram_arrays import quick_digests
 from longloom.data_shards.leaks.grams import Text, gram_digests, words
 from longloom.data_shards.leaks.near_copies import NearCopySearch
@@ -153,8 +153,8 @@ def pairs_by_sets(training, held_out, stock_texts):
 def test_the_search_follows_the_rule_across_batches_and_buckets(monkeypatch, seed):
     monkeypatch.setattr(near_copies, "STOCK_PHRASE_TEXTS", 8)
     monkeypatch.setattr(near_copies, "_BYTES_TOGETHER", [1, 2000, 10**6][seed % 3])
-    monkeypatch.setattr(buckets, "_ROWS_IN_MEMORY", 1000)
-    monkeypatch.setattr(buckets, "_BUCKETS", [7, 300][seed % 2])
+    monkeypatch.setattr(disk_sort, "_ROWS_IN_MEMORY", 1000)
+    monkeypatch.setattr(disk_sort, "_BUCKETS", [7, 300][seed % 2])
     chance = random.Random(seed)
     phrases = [sentences(chance, 1, words=chance.randint(1, 25))[0] for _ in range(70)]
 

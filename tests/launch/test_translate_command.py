@@ -138,7 +138,7 @@ def test_without_validation_data_the_penalty_is_the_recipes(tmp_path, caplog):
 
 def test_tabs_in_a_text_file_lose_nothing(tmp_path):
     from longloom.data_shards.sources.files import File
-    from longloom.data_shards.sources.translation_input import read_translation_input
+    from longloom.data_shards.translation_io.input import read_translation_input
 
     for name, expected in (("steps.txt", "1. Open the lid. 2. Pour."), ("steps.tsv", "Open the lid. Pour.")):
         (tmp_path / name).write_text("1.\tOpen the lid.\n2.\tPour.\n")

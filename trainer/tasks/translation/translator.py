@@ -81,8 +81,8 @@ class Translator:
         For the options, see `translate_documents`.
         """
         if isinstance(text, str):
-            from longloom.data_shards.sources.translation_input import read_prose
-            from longloom.data_shards.translation_output import format_translation
+            from longloom.data_shards.translation_io.input import read_prose
+            from longloom.data_shards.translation_io.output import format_translation
 
             prose = read_prose(text, [*self.card.languages, ""][0])
             translations = self.translate(prose.documents, **options)

@@ -1,0 +1,1 @@
+"""Parallel text, from aligned lines, tables and markup."""

@@ -1,0 +1,1 @@
+"""Prompts and stories, from plain text, tables and chats."""

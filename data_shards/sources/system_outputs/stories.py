@@ -1,0 +1,231 @@
+"""Any system's generations, lined up with their references and prompts."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longloom.data_shards.sources.columns import check_row_ids
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.ledger import Ledger
+from longloom.data_shards.sources.stories.plain_text import has_title
+from longloom.data_shards.sources.stories.reader import StoryUse, read_stories
+from longloom.data_shards.text.accents import join_accents
+from longloom.data_shards.text.scripts import unwrap
+from longloom.data_shards.text.sentences import join_sentences
+from longloom.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Published outputs do word a few prompts differently from their references (17 of 800 in one set), whereas
+# files that are out of step disagree nearly everywhere after the slip.
+_TOLERATED_SHARE_OF_OTHER_PROMPTS = 0.05
+_ENDS_UNSPACED = re.compile("[。！？」』]")
+
+
+@dataclass(frozen=True)
+class OutputEntry:
+    line: int
+    text: str
+    prompt: str | None = None
+    references: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SystemOutput:
+    path: File
+    texts: list[str]
+    references: list[tuple[str, ...]] | None
+    prompts: list[str] | None
+    other_prompts: int  # Texts whose prompt is not the same in every file.
+    baseline: list[str] | None
+    baseline_prompts: list[str] | None
+
+
+def read_entries(file: File, purpose: StoryUse = "output") -> list[OutputEntry]:
+    """Every text keeps its place. Among "prompts", a story with none gives its text, or its first cell."""
+    entries = []
+    for line, prompt, sentences, references in read_stories(file, Ledger(), purpose):
+        text = sentences if isinstance(sentences, str) else _joined(sentences)
+        if purpose == "prompts":
+            opening = text if isinstance(sentences, str) else "".join(sentences[:1])
+            prompt, text = opening if prompt is None else prompt, ""
+        entries.append(
+            OutputEntry(line, _clean(text), prompt and _clean(prompt), tuple(map(_clean, references)))
+        )
+    if not entries:
+        raise InputError(f"{file} is empty. Give a file with one entry on each line.")
+    filled = [entry for entry in entries if not _is_empty(entry)]
+    _check_all_or_none(file, filled, "prompt", [entry.prompt is not None for entry in filled])
+    _check_all_or_none(file, filled, "reference", [bool(entry.references) for entry in filled])
+    texts = [entry.text or entry.prompt or "" for entry in entries]
+    if has_title(texts):
+        log.warning(
+            f"{file}, line {entries[0].line}: {texts[0]!r} counts as a text. Remove it if it is a title."
+        )
+    if line := next((entry.line for entry in entries if re.search("[\0\x1b]", entry.text)), 0):
+        log.warning(f"{file}, line {line}: a colour code or a NUL counts as text. Remove it if it is not.")
+    return entries
+
+
+def read_prompts(file: File) -> list[str]:
+    """No line before the last prompt is skipped, as the n-th story belongs to the n-th line."""
+    entries = read_entries(file, "prompts")
+    while entries and not entries[-1].prompt:
+        entries.pop()
+    if not entries:
+        raise InputError(f"{file} holds no prompt. Write one a line.")
+    for entry in entries:
+        if not entry.prompt:
+            raise InputError(f"{file}, line {entry.line}: the prompt is empty. Fill or delete the line.")
+    return [" ".join(unwrap(str(entry.prompt)).split()) for entry in entries]
+
+
+def _joined(sentences: Sequence[str]) -> str:
+    is_unspaced = any(map(_ENDS_UNSPACED.search, sentences))
+    return join_sentences(sentences, "zh") if is_unspaced else " ".join(sentences)
+
+
+def _clean(text: str) -> str:
+    return join_accents(text).strip()
+
+
+def _check_all_or_none(file: File, entries: Sequence[OutputEntry], key: str, present: list[bool]) -> None:
+    if any(present) and not all(present):
+        raise InputError(
+            f"{file}, line {entries[present.index(False)].line}: no '{key}', though line "
+            f"{entries[present.index(True)].line} has one. Give it in every record or in none."
+        )
+
+
+def read_system_output(
+    generations: File,
+    references: Sequence[File] = (),
+    prompts: File | None = None,
+    *,
+    baseline: File | None = None,
+    allow_other_prompts: bool = False,
+) -> SystemOutput:
+    """Read files whose n-th entries belong together, and refuse them if they are out of step."""
+    entries = read_entries(generations)
+    reference_files = [(file, read_entries(file, "reference")) for file in references]
+    prompt_files = [(prompts, read_entries(prompts, "prompts"))] if prompts else []
+    baseline_files = [(baseline, read_entries(baseline))] if baseline else []
+    files = [(generations, entries), *prompt_files, *reference_files, *baseline_files]
+    _drop_unpaired_empty_ends([own for _, own in files])
+    for path, others in files[1:]:
+        _check_lengths(generations, entries, path, others)
+    check_row_ids([file for file, _ in files])
+    if len(files) == 1 and _is_empty(entries[-1]):
+        log.warning(f"{generations} ends in an empty line, which counts as a text. Delete any stray ones.")
+
+    prompted = [file for file in files if any(entry.prompt is not None for entry in file[1])]
+    differing: set[int] = set()
+    for other in prompted[1:]:
+        differing |= _compare_prompts(*prompted[0], *other, allowed=allow_other_prompts)
+    given = [own for _, own in prompted]
+    rivals = baseline_files[0][1] if baseline_files else None
+    return SystemOutput(
+        path=generations,
+        texts=[entry.text for entry in entries],
+        references=_gather_references(generations, entries, reference_files),
+        prompts=_first_prompts(given) if given else None,
+        other_prompts=len(differing),
+        baseline=[entry.text for entry in rivals] if rivals else None,
+        baseline_prompts=_first_prompts([rivals, *given]) if rivals and given else None,
+    )
+
+
+def _first_prompts(files: Sequence[Sequence[OutputEntry]]) -> list[str]:
+    """The first file that has a text's prompt gives it, so a system's own wording comes first."""
+    rows = zip(*files, strict=True)
+    return [next((entry.prompt for entry in row if entry.prompt is not None), "") for row in rows]
+
+
+def _is_empty(entry: OutputEntry) -> bool:
+    return not (entry.text or entry.prompt or entry.references)
+
+
+def _drop_unpaired_empty_ends(files: Sequence[list[OutputEntry]]) -> None:
+    """Past the end of the shortest file, empty lines can stand for nothing."""
+    paired = min(map(len, files))
+    for entries in files:
+        if all(map(_is_empty, entries[paired:])):
+            del entries[paired:]
+
+
+def _check_lengths(
+    path: File, entries: Sequence[OutputEntry], other_path: File, others: Sequence[OutputEntry]
+) -> None:
+    if len(entries) == len(others):
+        return
+    longer_path, longer = (path, entries) if len(entries) > len(others) else (other_path, others)
+    paired = min(len(entries), len(others))
+    blanks = [entry.line for entry in longer if _is_empty(entry)]
+    note = f" An empty line, such as its line {blanks[0]}, counts as an entry." if blanks else ""
+    raise InputError(
+        f"{path} has {len(entries)} entries and {other_path} has {len(others)}: line "
+        f"{longer[paired].line} of {longer_path} has no partner.{note} "
+        "Give files with one entry for each prompt, in the same order."
+    )
+
+
+def _compare_prompts(
+    path: File,
+    entries: Sequence[OutputEntry],
+    other_path: File,
+    others: Sequence[OutputEntry],
+    *,
+    allowed: bool,
+) -> set[int]:
+    """The positions at which two files' prompts differ in more than case, spacing and punctuation."""
+    differing = {
+        index: (ours, theirs)
+        for index, (entry, other) in enumerate(zip(entries, others, strict=True))
+        if entry.prompt is not None
+        and other.prompt is not None
+        and (ours := _wording(entry.prompt)) != (theirs := _wording(other.prompt))
+    }
+    if not differing:
+        return set()
+    unmatched = {theirs for _, theirs in differing.values()}
+    moved = [index for index, (ours, _) in differing.items() if ours in unmatched]
+    too_many = len(differing) > _TOLERATED_SHARE_OF_OTHER_PROMPTS * len(entries)
+    first = moved[0] if moved and not too_many else min(differing)
+    entry, other = entries[first], others[first]
+    finding = (
+        f"{len(differing)} of {len(entries)} prompts differ: {path}, line {entry.line} has "
+        f"{entry.prompt!r:.100} where {other_path}, line {other.line} has {other.prompt!r:.100}."
+    )
+    if (moved or too_many) and not allowed:
+        raise InputError(
+            f"{finding} Put the files in the same order, or pass --allow-other-prompts if they already are."
+        )
+    log.warning(f"{finding} The entries are paired by position.")
+    return set(differing)
+
+
+def _wording(prompt: str) -> str:
+    return "".join(filter(str.isalnum, prompt.casefold()))
+
+
+def _gather_references(
+    path: File, entries: Sequence[OutputEntry], files: Sequence[tuple[File, Sequence[OutputEntry]]]
+) -> list[tuple[str, ...]] | None:
+    if files:
+        if entries[0].references:
+            log.info(f"The reference files take the place of the references inside {path}.")
+        for file_path, others in files:
+            _warn_of_empty_references(file_path, [other.line for other in others if not other.text])
+        return list(zip(*([other.text for other in others] for _, others in files), strict=True))
+    if not entries[0].references:
+        return None
+    _warn_of_empty_references(path, [entry.line for entry in entries if not all(entry.references)])
+    return [entry.references for entry in entries]
+
+
+def _warn_of_empty_references(path: File, lines: Sequence[int]) -> None:
+    if lines:
+        log.warning(
+            f"{path} has empty references, which match nothing: {len(lines)}, first on line {lines[0]}."
+        )

@@ -1,0 +1,1 @@
+"""The files that `translate` reads and writes."""
