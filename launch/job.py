@@ -15,8 +15,8 @@ from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.evaluators.request import Request
 from longloom.eval.findings import Findings
-from longloom.launch.ray.cluster import refuse_temporary
-from longloom.launch.tracking import Mirror
+from longloom.launch.resources import refuse_temporary
+from longloom.launch.tracking.mirror import Mirror
 from longloom.progress import progress, waiting
 from longloom.storage.formats import check_writable
 from longloom.storage.locations import absolute, remove_folder
@@ -97,6 +97,12 @@ def fill_caches(plan: Plan, parallel_map: ParallelMap | None = None) -> None:
         survey_run(plan.recipe, plan.corpus, plan.task, plan.start.step)
 
 
+def evaluates(plan: Plan) -> bool:
+    """Whether the recipe's evaluation is on, and has records to work on."""
+    evaluation = plan.recipe.evaluation
+    return bool(evaluation.actors and plan.corpus.splits[evaluation.split])
+
+
 def is_trained(plan: Plan) -> bool:
     if plan.start.step == plan.recipe.last_step:
         log.info("%s is at its last step, %d, already.", plan.run.path, plan.start.step)
@@ -129,6 +135,11 @@ def watching(plan: Plan, device: str) -> Iterator[None]:
             show()
     if truncated := run.checkpoints.latest().truncated_texts:
         log.warning("%d training examples were cut to max_tokens=%d.", truncated, recipe.max_tokens)
+
+
+def mention_interrupt(run: RunFolder) -> None:
+    course = "goes on from the last checkpoint" if run.checkpoints.steps() else "starts again"
+    log.info("Stopping. The same command %s.", course)
 
 
 def tune(

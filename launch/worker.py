@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from longloom.storage.retries import expect_answers
-from longloom.trainer.allocator import keep_freed_memory
+from longloom.trainer.allocator import keep_freed_memory, map_large_blocks
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.loop import Loop
 from longloom.trainer.ranks import all_ranks
@@ -26,10 +26,32 @@ def run_worker(
     stop: Callable[[], bool] = lambda: False,
     has_terminal: bool = False,
 ) -> int:
-    """Returns the step reached: the last, unless it was asked to stop. `mark` is from `RunFolder.marked`."""
+    """`run_loop`, in a process that was started for it."""
     torch.set_num_threads(threads)
     expect_answers()
-    run, journal = RunFolder(recipe.out), None
+    set_allocator(recipe)
+    return run_loop(recipe, mark, stop, has_terminal)
+
+
+def set_allocator(recipe: Recipe) -> None:
+    """It cannot be undone, so it is for workers and commands, and not for a caller's process."""
+    if choose_device(recipe.device).type != "cpu":
+        return
+    if recipe.zero == 3:
+        map_large_blocks()
+    else:
+        keep_freed_memory()
+
+
+def run_loop(
+    recipe: Recipe,
+    mark: str | None = None,
+    stop: Callable[[], bool] = lambda: False,
+    has_terminal: bool = False,
+) -> int:
+    """Returns the step reached: the last, unless it was asked to stop. `mark` is from `RunFolder.marked`."""
+    run = RunFolder(recipe.out)
+    journal = None
     with ExitStack() as stack:
         with all_ranks():
             if mark:
@@ -41,9 +63,6 @@ def run_worker(
                 stack.enter_context(journal.running(with_warnings=not has_terminal))
                 if run.worker_status.exists():  # Other workers of this job were here before.
                     log.warning("The workers were restarted, and go on from step %d.", run.recover().step)
-        device = choose_device(recipe.device)
-        if device.type == "cpu" and recipe.zero < 3:
-            keep_freed_memory()
-        loop = Loop(recipe, device, journal)
+        loop = Loop(recipe, choose_device(recipe.device), journal)
         loop.train(stop)
     return loop.progress.step

@@ -20,10 +20,15 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, -1)
 
 
-def return_freed_memory() -> None:
-    """Now and from now on. By default, blocks of up to 32 MB would stay in the heap."""
+def map_large_blocks() -> None:
+    """A freed tensor then returns its memory. By default, blocks of up to 32 MB would stay in the heap."""
     if libc := _glibc():
         libc.mallopt(_MMAP_MAX, 65536)
         libc.mallopt(_MMAP_THRESHOLD, 128 * 1024)
         libc.mallopt(_TRIM_THRESHOLD, 128 * 1024)
+
+
+def return_freed_memory() -> None:
+    """What is free now. This one changes no setting."""
+    if libc := _glibc():
         libc.malloc_trim(0)

@@ -65,6 +65,15 @@ def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
     return deepspeed
 
 
+def destroy_process_groups() -> None:
+    """torch's, with the references to them that DeepSpeed keeps."""
+    deepspeed = sys.modules.get("deepspeed")
+    if deepspeed and deepspeed.comm.is_initialized():
+        deepspeed.comm.destroy_process_group()
+    else:
+        dist.destroy_process_group()
+
+
 def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
     bucket = min(50_000_000, 2 * parameters)  # The default of 2 GB is allocated whatever the model's size.
     return {

@@ -33,7 +33,9 @@ def evaluate(
     actors: Annotated[
         int | None, typer.Option(min=0, help="Ray actors. 0 works in this process. Default: 1.")
     ] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to join.")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to join, or none for this process.")
+    ] = None,
     seed: options.Seed = None,
     top_p: options.TopP = None,
     temperature: options.Temperature = None,

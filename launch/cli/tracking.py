@@ -8,6 +8,7 @@ import typer
 from longloom.errors import InputError
 from longloom.launch.cli.output import JsonFlag, print_json, results
 from longloom.progress import notices, waiting
+from longloom.storage.credentials import public
 
 if TYPE_CHECKING:
     from longloom.trainer.run_folder import RunFolder
@@ -30,32 +31,32 @@ def ui(
 ) -> None:
     """Serve MLflow's pages on loopback, until Ctrl-C."""
     with waiting("Loading the libraries"):
-        from longloom.launch import tracking
+        from longloom.launch.tracking import store
 
-    uri = tracking.tracking_uri(_run_folder(run) if run else None)
+    uri = store.tracking_uri(_run_folder(run) if run else None)
     served = uri.startswith(("http://", "https://"))
     if not served:
-        tracking.check_store_exists(uri)
+        store.check_store_exists(uri)
         try:
             socket.create_server(("127.0.0.1", port)).close()
         except OSError as error:
             raise InputError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
             ) from None
-    url = tracking.public(uri) if served else f"http://127.0.0.1:{port}"
+    url = public(uri) if served else f"http://127.0.0.1:{port}"
     if as_json:
         print_json({"url": url})
     else:
         results.print(f"MLflow's pages are at {url}")
     if not served:
         notices.print("The server takes some seconds to start. Ctrl-C ends it.")
-        tracking.serve(uri, port)
+        store.serve(uri, port)
 
 
 def sync(run: Annotated[str, typer.Argument(help="A run folder.")], as_json: JsonFlag = False) -> None:
     """Send MLflow whatever it lacks of a run, as after its server was down."""
     with waiting("Updating MLflow"):
-        from longloom.launch.tracking import Mirror, public
+        from longloom.launch.tracking.mirror import Mirror
         from longloom.trainer.recipe_files import load_recipe
 
         folder = _run_folder(run)

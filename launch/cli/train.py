@@ -22,10 +22,18 @@ def train(
     loaded = load_recipe(recipe, overrides or [])
 
     with waiting("Loading the libraries"):
-        from longloom.launch.distributed import launched
+        from longloom.launch.distributed import in_process, launched
         from longloom.launch.ray import training
+        from longloom.launch.resources import NO_CLUSTER
+        from longloom.launch.worker import set_allocator
 
-    summary = launched.train(loaded) if launched.is_launched() else training.train(loaded)
+    if launched.is_launched():
+        summary = launched.train(loaded)
+    elif loaded.cluster == NO_CLUSTER:
+        set_allocator(loaded)
+        summary = in_process.train(loaded)
+    else:
+        summary = training.train(loaded)
     if summary is None:  # Under a launcher, rank 0 alone speaks.
         return
     if as_json:

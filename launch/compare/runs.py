@@ -77,7 +77,7 @@ def _is_folder(reference: str) -> bool:
 
 def _open(reference: str, scratch: Path) -> RunFolder:
     if _MLFLOW.fullmatch(reference) and not _is_folder(reference):
-        from longloom.launch.tracking import download_run
+        from longloom.launch.tracking.download import download_run
 
         scratch.mkdir()
         return download_run(reference, scratch)

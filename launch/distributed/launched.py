@@ -23,8 +23,8 @@ from longloom.launch import job
 from longloom.launch.distributed import process_group
 from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.preemption import Preemption, stopped_at
-from longloom.launch.ray.cluster import START_SECONDS, cores
-from longloom.launch.tracking import Mirror
+from longloom.launch.resources import START_SECONDS, cores
+from longloom.launch.tracking.mirror import Mirror
 from longloom.launch.worker import run_worker
 from longloom.progress import waiting
 from longloom.trainer.hardware import choose_device, choose_precision, gpu_count
@@ -46,12 +46,6 @@ _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 def is_launched() -> bool:
     return all(os.environ.get(name) for name in _VARIABLES)
-
-
-def train_alone(recipe: Recipe, mirrored: bool = True) -> dict[str, Any] | None:
-    """With this process as the only worker, and as its own launcher."""
-    os.environ.update(zip(_VARIABLES, ("0", "0", "1", "127.0.0.1", "0"), strict=True))
-    return train(recipe, mirrored)
 
 
 def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any] | None:

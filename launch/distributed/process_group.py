@@ -1,16 +1,23 @@
 """Forming torch's process group, on the right network interface and with no port open that need not be."""
 
+import gc
 import ipaddress
 import os
 import socket
 import time
+import traceback
 import uuid
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import psutil
 import torch
 import torch.distributed as dist
+
+from longloom.errors import InputError, RunError
+from longloom.trainer.engine import destroy_process_groups
 
 
 def loopback_only() -> dict[str, str]:
@@ -82,3 +89,42 @@ def join(store: dist.Store, rank: int, ranks: int, device: torch.device, peer_ti
         torch.cuda.set_device(device)
     backend, timeout = "nccl" if device.type == "cuda" else "gloo", timedelta(seconds=peer_timeout)
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
+
+
+def refuse_existing() -> None:
+    if dist.is_initialized():
+        raise InputError(
+            "This process is in a torch.distributed process group already, and training makes its own. "
+            "Call torch.distributed.destroy_process_group() first."
+        )
+
+
+def join_alone(device: torch.device, peer_timeout: int) -> None:
+    os.environ.update(loopback_only(), RANK="0", WORLD_SIZE="1", LOCAL_RANK="0")
+    join(dist.HashStore(), 0, 1, device, peer_timeout)
+
+
+@contextmanager
+def leaving() -> Iterator[None]:
+    """After the block, leave the group that it has joined, so that this process can train again."""
+    try:
+        with warnings.catch_warnings():
+            # They are about DeepSpeed's calls, and no user's business.
+            warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
+            yield
+    except (KeyboardInterrupt, InputError, RunError) as error:
+        # A notebook keeps the last traceback, and so the engine. An error in someone's code is left whole,
+        # for the debugger.
+        if error.__cause__ is None:
+            _clear_frames(error)
+        raise
+    finally:
+        if dist.is_initialized():
+            destroy_process_groups()
+        gc.collect()  # The engine is a cycle of references, and holds the model's memory and gloo's ports.
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -24,7 +24,7 @@ def devices() -> Iterator[Finding]:
     except Exception as error:  # A broken build raises whatever its loader met.
         yield failed("devices", f"torch cannot be imported: {first_line(error)}", "Install torch again.")
         return
-    from longloom.launch.ray.cluster import cores
+    from longloom.launch.resources import cores
     from longloom.trainer.hardware import choose_precision, gpu_count
 
     yield ok("processor", f"{cores()} cores, {choose_precision('auto', torch.device('cpu'))}")

@@ -20,7 +20,7 @@ _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
 
 def cluster(named: str | None, seconds: int) -> Iterator[Finding]:
     """Joins in another process, because nothing interrupts Ray while it waits for a head that is silent."""
-    from longloom.launch.ray.cluster import cluster_address
+    from longloom.launch.resources import cluster_address
 
     if (address := cluster_address(named)) is None:
         return

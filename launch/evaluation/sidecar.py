@@ -10,12 +10,19 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.kinds import request_of_run
-from longloom.launch.evaluation.follower import Follower
+from longloom.launch.follower import Follower, ThisProcess
 from longloom.launch.job import close_record
 from longloom.launch.preemption import Preemption
 from longloom.launch.ray.actors import Actors
-from longloom.launch.ray.cluster import check_local_request, cluster_address, ray_cluster
-from longloom.launch.tracking import Mirror, missing_store
+from longloom.launch.ray.cluster import ray_cluster
+from longloom.launch.resources import (
+    NO_CLUSTER,
+    check_local_request,
+    cluster_address,
+    refuse_actors_without_cluster,
+)
+from longloom.launch.tracking.mirror import Mirror
+from longloom.launch.tracking.store import missing_store
 from longloom.progress import waiting
 from longloom.storage.lease import Busy, is_held
 from longloom.storage.locations import absolute
@@ -34,24 +41,42 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
 def follow(name: str, actors: int | None, gpus: float | None, address: str | None) -> dict[str, Any]:
     """Evaluate until the run has ended. Returns the figures of its best checkpoint."""
     if actors == 0:
-        raise InputError("--follow needs an actor. Give --actors 1 or more.")
+        raise InputError("--follow needs an actor, or --cluster none to evaluate in this process.")
     with Preemption():
         run = _opened(RunFolder(absolute(name)))
-        folder, evaluation = run.run, run.recipe.evaluation
-        actors, address = actors or evaluation.actors or 1, address or run.recipe.cluster
-        evaluation.gpus = evaluation.gpus if gpus is None else gpus
-        if cluster_address(address) is None:
-            check_local_request(0, None, actors, "auto", evaluation.gpus)
-        with reading(run.corpus.path), ray_cluster(address) as cluster:
-            cluster.check_capacity(0, 1, False, actors, evaluation.gpus, run.recipe.wait_for_nodes)
-            with Actors(actors, gpus=evaluation.gpus, wait=run.recipe.wait_for_nodes) as pool:
-                follower = Follower(run, pool)
-                with follower.following():
-                    _await_last_step(folder)
-                pool.threads = cluster.threads(actors)
-                best = follower.finish()
+        if gpus is not None:
+            run.recipe.evaluation.gpus = gpus
+        address = address or run.recipe.cluster
+        with reading(run.corpus.path):
+            if address == NO_CLUSTER:
+                refuse_actors_without_cluster(actors)
+                best = _follow_here(run)
+            else:
+                best = _follow_on_ray(run, actors or run.recipe.evaluation.actors or 1, address)
         _hand_in(run)
     return {key: value for key, value in best.items() if key != "label"}
+
+
+def _follow_here(run: Run) -> dict[str, Any]:
+    follower = Follower(run, ThisProcess())
+    with follower.following():
+        _await_last_step(run.run)
+    return follower.finish()
+
+
+def _follow_on_ray(run: Run, actors: int, address: str | None) -> dict[str, Any]:
+    gpus = run.recipe.evaluation.gpus
+    wait = run.recipe.wait_for_nodes
+    if cluster_address(address) is None:
+        check_local_request(0, None, actors, "auto", gpus)
+    with ray_cluster(address) as cluster:
+        cluster.check_capacity(0, 1, False, actors, gpus, wait)
+        with Actors(actors, gpus=gpus, wait=wait) as pool:
+            follower = Follower(run, pool)
+            with follower.following():
+                _await_last_step(run.run)
+            pool.threads = cluster.threads(actors)  # The workers' cores are free now.
+            return follower.finish()
 
 
 def _opened(folder: RunFolder) -> Run:

@@ -7,7 +7,13 @@ from longloom.eval.compare.comparability import same_setting
 from longloom.eval.evaluators.request import Request, evaluate_here
 from longloom.eval.findings import Findings, digest
 from longloom.launch.ray.actors import Actors
-from longloom.launch.ray.cluster import check_local_request, cluster_address, ray_cluster
+from longloom.launch.ray.cluster import ray_cluster
+from longloom.launch.resources import (
+    NO_CLUSTER,
+    check_local_request,
+    cluster_address,
+    refuse_actors_without_cluster,
+)
 from longloom.launch.tracking.run_record import RunRecord
 from longloom.progress import progress, waiting
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity
@@ -17,6 +23,9 @@ from longloom.trainer.run_folder import RunFolder
 
 def evaluate(request: Request, actors: int, address: str | None = None, gpus: float = 0) -> Findings:
     """In Ray actors, or in this process if there are to be none."""
+    if address == NO_CLUSTER:
+        refuse_actors_without_cluster(actors)
+        actors = 0
     with waiting("Checking the corpus and the model"):
         request.check()
         if not actors or cluster_address(address) is None:

@@ -12,8 +12,8 @@ import torch
 from longloom.errors import InputError, RunError, first_line
 from longloom.eval.evaluators.request import Evaluator, Request
 from longloom.eval.findings import Findings
-from longloom.launch.ray.cluster import START_SECONDS
 from longloom.launch.ray.worker_gpus import Gpu, WorkerGpus
+from longloom.launch.resources import START_SECONDS
 from longloom.storage.retries import expect_answers
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.hardware import gpu_count

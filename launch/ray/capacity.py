@@ -1,50 +1,17 @@
-"""Whether this machine, or a Ray cluster, has room for a job's workers and actors."""
+"""Whether a Ray cluster has room for a job's workers and actors."""
 
 import logging
-import math
-import os
 import time
 
 from longloom.errors import InputError, RunError
-from longloom.trainer.hardware import choose_device, gpu_count
+from longloom.launch.resources import whole_gpus
 
 log = logging.getLogger(__name__)
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def most_local_workers() -> int:
-    """Some more than there are cores, so that a cluster's recipe can be tried on a laptop."""
-    return max(4, 2 * cores())
-
-
-def check_local_request(
-    workers: int, threads: int | None, actors: int, device: str, actor_gpus: float = 0
-) -> None:
-    """Refuse what a private Ray could never hold, without starting one."""
-    processes = most_local_workers()
-    workers_gpus = workers if choose_device(device).type == "cuda" else 0
-    limits = [("workers", workers_gpus, gpu_count())]
-    limits += [("GPUs, with the actors' own,", workers_gpus + _whole_gpus(actors, actor_gpus), gpu_count())]
-    limits += [("workers", workers, processes), ("threads", threads or 1, processes // max(workers, 1))]
-    for name, asked, most in [*limits, ("actors", actors, processes)]:
-        if asked > most:
-            raise InputError(
-                f"The number of {name} is {asked}, but this machine has room for {most}. "
-                "Lower it, or name a larger cluster."
-            )
-
-
-def _whole_gpus(actors: int, share: float) -> int:
-    """An actor's share cannot span two GPUs."""
-    return math.ceil(actors / int(1 / share)) if share else 0
-
-
 def await_room(workers: int, threads: int, on_gpus: bool, actors: int, actor_gpus: float, wait: int) -> None:
     """Refuse what the nodes could not hold even if they were idle, or wait so many seconds for more."""
-    spare_gpus = _whole_gpus(actors, actor_gpus)
+    spare_gpus = whole_gpus(actors, actor_gpus)
     if not (shortage := _shortage(workers, threads, on_gpus, spare_gpus)):
         return
     if not wait:

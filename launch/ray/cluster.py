@@ -19,25 +19,13 @@ import psutil
 
 from longloom.errors import InputError, RunError, first_line
 from longloom.launch.distributed.process_group import loopback_only
-from longloom.launch.ray.capacity import await_room, check_local_request, cores, most_local_workers
+from longloom.launch.ray.capacity import await_room
+from longloom.launch.resources import NO_CLUSTER, cluster_address, cores, most_local_workers
 from longloom.progress import waiting
-from longloom.storage.locations import Location
 from longloom.trainer.hardware import gpu_count
-
-__all__ = [
-    "START_SECONDS",
-    "Cluster",
-    "check_local_request",
-    "cluster_address",
-    "cores",
-    "most_local_workers",
-    "ray_cluster",
-    "refuse_temporary",
-]
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 300
 _OBJECT_STORE_BYTES = 200 * 2**20  # Batches and weights never pass through Ray.
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -51,19 +39,6 @@ _QUIET = {
 
 def no_place_within(seconds: int) -> RunError:
     return RunError(f"The cluster had no place free within {seconds} s. Try again later.")
-
-
-def cluster_address(named: str | None) -> str | None:
-    """The cluster to join: the one named, else the one of `ray job submit`. None means a private Ray."""
-    address = named or os.environ.get("RAY_ADDRESS")
-    return None if address in (None, "", "local") else address
-
-
-def refuse_temporary(path: Location, remedy: str) -> None:
-    if isinstance(path, Path) and "working_dir_files" in path.resolve().parts:
-        raise InputError(
-            f"{path} is in the working folder of a Ray job, which Ray deletes afterwards. {remedy}"
-        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +64,10 @@ class Cluster:
 @contextmanager
 def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
     """Ray, connected. A connection that the calling program has made already is used and left open."""
+    if named == NO_CLUSTER:
+        raise InputError(
+            "This work needs Ray, so the cluster cannot be none. Leave it out to start Ray on this machine."
+        )
     address = cluster_address(named)
     os.environ.update({name: os.environ.get(name, value) for name, value in _QUIET.items()})
     if address is None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from longloom.data_shards.parallel_map import A, B, ParallelMap
 from longloom.errors import InputError, RunError, first_line
+from longloom.launch.resources import NO_CLUSTER, cores
 
 # A window and its results must fit in the object store of a private Ray, beside those of another call.
 _WINDOW_BYTES = 24 * 2**20
@@ -19,11 +20,11 @@ _RETRIES = 3  # Ray Data's own default retries for ever a task that kills its pr
 
 @contextmanager
 def ray_map_on(address: str | None) -> Iterator[ParallelMap]:
-    """Ray Data on that cluster, or on a private Ray for `local`. Without an address, this process."""
-    if not address:
+    """Ray Data on that cluster, or on a private Ray for `local`. For `none` or None, this process."""
+    if not address or address == NO_CLUSTER:
         yield map
         return
-    from longloom.launch.ray.cluster import cores, ray_cluster  # It brings torch with it.
+    from longloom.launch.ray.cluster import ray_cluster  # It brings torch with it.
 
     # A private Ray declares more CPUs than there are.
     with ray_cluster(address) as cluster, ray_map(cores() if cluster.private else None) as parallel_map:

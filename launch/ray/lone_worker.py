@@ -1,10 +1,7 @@
 """A run's only worker, as a plain Ray actor. Ray Train would first start five helpers, one after another."""
 
-import os
 from collections.abc import Callable
 from typing import TypeVar
-
-import torch.distributed as dist
 
 from longloom.launch.distributed import process_group
 from longloom.launch.preemption import note_sigterm
@@ -17,8 +14,7 @@ Result = TypeVar("Result")
 class LoneWorker:
     def run(self, work: Callable[[], Result], device: str, peer_timeout: int) -> Result:
         note_sigterm()
-        os.environ.update(process_group.loopback_only(), RANK="0", WORLD_SIZE="1", LOCAL_RANK="0")
-        process_group.join(dist.HashStore(), 0, 1, choose_device(device), peer_timeout)
+        process_group.join_alone(choose_device(device), peer_timeout)
         return work()
 
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from longloom.launch.distributed import process_group
 from longloom.launch.preemption import note_sigterm
-from longloom.launch.ray.cluster import START_SECONDS
+from longloom.launch.resources import START_SECONDS
 from longloom.trainer.recipe import Recipe
 
 

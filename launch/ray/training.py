@@ -8,12 +8,12 @@ from typing import Any
 
 from longloom.eval.evaluators.request import evaluate_here
 from longloom.launch import job
-from longloom.launch.evaluation.follower import Follower
+from longloom.launch.follower import Follower
 from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray.actors import Actors
-from longloom.launch.ray.cluster import Cluster, check_local_request, cluster_address, ray_cluster
+from longloom.launch.ray.cluster import Cluster, ray_cluster
 from longloom.launch.ray.data import ray_map
 from longloom.launch.ray.worker_gpus import WorkerGpus
 from longloom.launch.ray.workers import (
@@ -23,6 +23,7 @@ from longloom.launch.ray.workers import (
     settle_precision,
     trains_on_gpus,
 )
+from longloom.launch.resources import check_local_request, cluster_address
 from longloom.launch.worker import run_worker
 from longloom.progress import waiting
 from longloom.storage.lease import is_held
@@ -77,7 +78,7 @@ def _train_and_evaluate(
     cpus = placement.workers * placement.threads
     has_more_room = on_gpus or (not cluster.private and cpus > max(evaluation.actors, 1))
     successors = Actors(placement.workers, placement.threads, int(on_gpus), cpus=placement.threads, wait=wait)
-    if not evaluation.actors or not plan.corpus.splits[evaluation.split]:
+    if not job.evaluates(plan):
         _train(plan, placement, preemption)
         with successors:
             return job.tune(plan, successors.evaluate if has_more_room else evaluate_here)
@@ -119,8 +120,7 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption, held: Worke
             run_workers(work, placement, run.path / "error.log")
     except KeyboardInterrupt:
         if not preemption.received:
-            course = "goes on from the last checkpoint" if run.checkpoints.steps() else "starts again"
-            log.info("Stopping. The same command %s.", course)
+            job.mention_interrupt(run)
         if not preemption.received or not run.checkpoints.steps():
             raise
     if preemption.received:

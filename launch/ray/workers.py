@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longloom.errors import InputError, RunError, first_line
-from longloom.launch.ray.cluster import START_SECONDS, Cluster, no_place_within
+from longloom.launch.ray.cluster import Cluster, no_place_within
 from longloom.launch.ray.lone_worker import run_alone
 from longloom.launch.ray.rendezvous import with_rendezvous
+from longloom.launch.resources import START_SECONDS
 from longloom.storage.credentials import public
 from longloom.storage.formats import write_text
 from longloom.storage.locations import Location

@@ -7,7 +7,8 @@ from longloom.launch.studies.design import Design
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
-from longloom.launch.tracking import Mirror, ParentRun
+from longloom.launch.tracking.mirror import Mirror
+from longloom.launch.tracking.parent import ParentRun
 from longloom.storage.locations import Location
 from longloom.storage.retries import without_waiting
 

@@ -20,13 +20,8 @@ from longloom.launch.compare.reports import (
     write_reports,
 )
 from longloom.launch.preemption import Preemption
-from longloom.launch.ray.cluster import (
-    Cluster,
-    check_local_request,
-    cluster_address,
-    ray_cluster,
-    refuse_temporary,
-)
+from longloom.launch.ray.cluster import Cluster, ray_cluster
+from longloom.launch.resources import check_local_request, cluster_address, refuse_temporary
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import psutil
 
-from longloom.launch.ray.cluster import Cluster, cluster_address, cores
+from longloom.launch.ray.cluster import Cluster
 from longloom.launch.ray.workers import place_workers
+from longloom.launch.resources import cluster_address, cores
 from longloom.launch.studies.design import Design
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.stage import Place, Stage

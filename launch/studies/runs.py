@@ -11,13 +11,14 @@ from longloom.eval.evaluators.request import Request, evaluate_here
 from longloom.eval.findings import Findings
 from longloom.eval.stories import score_references
 from longloom.launch import job
-from longloom.launch.distributed import launched
+from longloom.launch.distributed import in_process
 from longloom.launch.preemption import stopped_at
 from longloom.launch.ray import training
 from longloom.launch.ray.actors import Actors
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
 from longloom.launch.studies.fingerprints import tuning_mark
 from longloom.launch.studies.stage import Place, Stage
+from longloom.launch.worker import set_allocator
 from longloom.storage.locations import Location
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.plan import Run, resolved
@@ -69,7 +70,11 @@ class Train(Stage):
 
     def perform(self, place: Place) -> str:
         recipe = replace(self.recipe, threads=place.threads, device=place.device, cluster=place.cluster)
-        (training.train if self.processes else launched.train_alone)(recipe, False)
+        if self.processes:
+            training.train(recipe, mirrored=False)
+        else:
+            set_allocator(recipe)
+            in_process.train(recipe, mirrored=False)
         if (step := self.run.checkpoints.latest().step) < load_recipe(self.run.recipe).last_step:
             raise stopped_at(step)
         return self.tuning

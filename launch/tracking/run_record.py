@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from longloom.errors import InputError
 from longloom.eval.analyses import Analysis
-from longloom.launch.tracking import Mirror
+from longloom.launch.tracking.mirror import Mirror
 from longloom.progress import waiting
 from longloom.storage.formats import check_writable
 from longloom.storage.locations import Location

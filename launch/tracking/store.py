@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, first_line
-from longloom.launch.ray.cluster import refuse_temporary
+from longloom.launch.resources import refuse_temporary
 from longloom.storage.credentials import public
 from longloom.storage.formats import Format
 from longloom.storage.lease import lease

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.clusters.runs import assert_same_losses
 from tests.hosts import hosts, ray_on

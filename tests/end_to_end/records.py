@@ -5,7 +5,7 @@ from collections import Counter
 import torch
 from safetensors.torch import load
 
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.processes import LONGLOOM
 

@@ -17,7 +17,7 @@ import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from longloom.data_shards.teacher import DEFAULT_TEACHER, fetch_teacher
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import training

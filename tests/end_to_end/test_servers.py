@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
 from tests.mlflow_server import MlflowServer, compared_curves

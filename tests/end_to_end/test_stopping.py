@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.end_to_end.records import assert_mirrored, assert_same_run, training
 from tests.processes import LONGLOOM, LOOPBACK_ONLY, running, titled

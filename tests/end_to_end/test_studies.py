@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from longloom import configs
-from longloom.launch.tracking import open_store
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import losses
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from longloom.eval.findings import Findings
-from longloom.launch.evaluation.follower import Follower
+from longloom.launch.follower import Follower
 from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 

@@ -76,7 +76,8 @@ def test_actors_share_their_own_workers_gpu_and_reserve_it_to_tune(parallel, tmp
 RANK = """
 import os, pathlib, sys, time
 import psutil, torch
-from longloom.launch import job, launched
+from longloom.launch import job
+from longloom.launch.distributed import launched
 from longloom.launch.cli.main import main
 
 case, peer = sys.argv[1], pathlib.Path("../peer")

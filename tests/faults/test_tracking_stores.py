@@ -12,8 +12,10 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
-from longloom.launch.evaluation.follower import Follower
-from longloom.launch.tracking import Mirror, ParentRun, open_store
+from longloom.launch.follower import Follower
+from longloom.launch.tracking.mirror import Mirror
+from longloom.launch.tracking.parent import ParentRun
+from longloom.launch.tracking.store import open_store
 from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.run_folder import EVALUATION_FORMAT, RunFolder
 from tests.mlflow_server import MlflowServer

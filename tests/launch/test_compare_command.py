@@ -155,7 +155,7 @@ def test_runs_and_reports_in_object_storage(cli, s3):
 
 @pytest.mark.slow
 def test_an_mlflow_run_is_its_folders_equal(cli, corpus, tmp_path, monkeypatch):
-    from longloom.launch.tracking import Mirror
+    from longloom.launch.tracking.mirror import Mirror
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     run = begun(tiny_recipe(corpus, tmp_path / "run", cache=corpus.path / "cache")).run

@@ -7,7 +7,7 @@ import pytest
 from mlflow import MlflowClient
 
 from longloom.launch.evaluation import sidecar
-from longloom.launch.tracking import Mirror
+from longloom.launch.tracking.mirror import Mirror
 from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 

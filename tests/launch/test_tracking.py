@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from longloom.launch.tracking import Mirror
+from longloom.launch.tracking.mirror import Mirror
 from longloom.trainer.recipe_files import save_recipe
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun, tiny_recipe
@@ -108,7 +108,7 @@ def test_mlflow_learns_how_a_run_ended(plan, store, ending, status):
 @pytest.mark.slow
 def test_several_processes_open_a_new_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new.db"
-    code = f"from longloom.launch.tracking import open_store; print(open_store({uri!r}, 'e')[1])"
+    code = f"from longloom.launch.tracking.store import open_store; print(open_store({uri!r}, 'e')[1])"
     processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in range(3)]
     assert [process.communicate()[0] for process in processes] == [b"1\n"] * 3
 

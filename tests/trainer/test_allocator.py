@@ -22,7 +22,7 @@ print((psutil.Process().memory_info().rss - before) / 1e6)
     [
         (["keep_freed_memory"], {}, 100),
         (["keep_freed_memory"], {"MALLOC_MMAP_MAX_": "65536"}, 0),
-        (["keep_freed_memory", "return_freed_memory"], {}, 0),
+        (["keep_freed_memory", "map_large_blocks"], {}, 0),
     ],
 )
 def test_freed_memory_stays_with_the_process_only_when_asked(calls, variables, kept):

@@ -1,0 +1,36 @@
+"""Leaving the caller's process as it was found, which in a notebook lives on after the job."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def restoring_environment() -> Iterator[None]:
+    """Ray, DeepSpeed and MLflow are set up through variables, and add hooks and filters of their own."""
+    variables = dict(os.environ)
+    excepthook = sys.excepthook
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        sys.excepthook = excepthook
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
+
+
+@contextmanager
+def restoring_torch() -> Iterator[None]:
+    """Its number of threads and its global random state, which the loop seeds for dropout."""
+    import torch
+
+    threads = torch.get_num_threads()
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    try:
+        with torch.random.fork_rng(devices=range(gpus)):
+            yield
+    finally:
+        torch.set_num_threads(threads)
