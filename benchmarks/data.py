@@ -11,8 +11,18 @@ from typing import Any
 
 import torch
 
-from longloom.benchmarks import texts
-from longloom.benchmarks.race import OURS, STOCK, Lap, Race, Report, Track, check_cases, figures, share_of
+from longloom.benchmarks import workloads
+from longloom.benchmarks.timing import (
+    OURS,
+    STOCK,
+    Measurement,
+    OnProgress,
+    Setup,
+    Timer,
+    check_cases,
+    share_of,
+    summarise,
+)
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
 from longloom.errors import InputError
 from longloom.trainer.plan import resolved
@@ -29,18 +39,18 @@ class OurStream:
     def __init__(self, recipe: Recipe) -> None:
         self._stream = training_stream(recipe, Corpus(recipe.data))
 
-    def lap(self, work: range) -> Lap:
-        return Lap(sum(bool(draw.entry.record) for step in work for draw in self._stream.draws(step)))
+    def measure(self, work: range) -> Measurement:
+        return Measurement(sum(bool(draw.entry.record) for step in work for draw in self._stream.draws(step)))
 
 
-class StockStream:
+class WebDatasetStream:
     """Shuffled as widely as ours, and with nothing but JSON to decode."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._records = recipe, self._endless(recipe)
 
-    def lap(self, work: range) -> Lap:
-        return Lap(sum(map(bool, islice(self._records, len(work) * self._recipe.batch))))
+    def measure(self, work: range) -> Measurement:
+        return Measurement(sum(map(bool, islice(self._records, len(work) * self._recipe.batch))))
 
     @staticmethod
     def _endless(recipe: Recipe) -> Iterator[Record]:
@@ -61,16 +71,22 @@ class Batcher:
         self._task, self._stream = make_task(recipe, corpus), training_stream(recipe, corpus)
         self._share = rank, ranks
 
-    def lap(self, work: range) -> Lap:
+    def measure(self, work: range) -> Measurement:
         steps = (self._task.micro_batches(self._stream.draws(step, *self._share)) for step in work)
-        return Lap(sum(batch.counts["tokens"] for batches in steps for batch in batches))
+        return Measurement(sum(batch.counts["tokens"] for batches in steps for batch in batches))
 
 
 def bench_data(
-    corpus: Corpus, cases: Sequence[str], *, recipe_name: str | None, records: int, steps: int, report: Report
+    corpus: Corpus,
+    cases: Sequence[str],
+    *,
+    recipe_name: str | None,
+    records: int,
+    steps: int,
+    on_progress: OnProgress,
 ) -> dict[str, Any]:
     check_cases(cases, CASES)
-    texts.check_corpus(corpus, "train", _RECIPES)
+    workloads.check_corpus(corpus, "train", _RECIPES)
     if not isinstance(corpus.path, Path):
         raise InputError(
             f"{corpus.path} is remote, and would measure the network. Name a copy on this machine."
@@ -82,39 +98,48 @@ def bench_data(
         )
     recipe_name = recipe_name or _RECIPES[corpus.kind]
     recipe = resolved(replace(load_recipe(recipe_name, []), data=str(corpus.path), out="unused"), corpus)
-    track, size = Track(torch.device("cpu"), "fp32", threads=1), max(1, records // recipe.batch)
+    setup = Setup(torch.device("cpu"), "fp32", threads=1)
+    size = max(1, records // recipe.batch)
     rounds = [range(1 + number * size, 1 + (number + 1) * size) for number in range(steps + 1)]
     results: dict[str, dict[str, Any]] = {}
     for case in cases:
-        own = share_of(report, len(results), len(cases))
+        own = share_of(on_progress, len(results), len(cases))
         if case == "stream":
-            with Race(track, {OURS: partial(OurStream, recipe), STOCK: partial(StockStream, recipe)}) as race:
-                found = race.run(rounds, "records", own)
+            with Timer(
+                setup, {OURS: partial(OurStream, recipe), STOCK: partial(WebDatasetStream, recipe)}
+            ) as timer:
+                found = timer.run(rounds, "records", own)
         else:
-            found = _batches(track, recipe, rounds, own)
+            found = _batches(setup, recipe, rounds, own)
         results[case] = {"texts": str(corpus.path), **found}
-    return track.summary(results, backbone=recipe_name, steps=steps)
+    return setup.summary(results, backbone=recipe_name, steps=steps)
 
 
-def _batches(track: Track, recipe: Recipe, rounds: Sequence[range], report: Report) -> dict[str, Any]:
+def _batches(
+    setup: Setup, recipe: Recipe, rounds: Sequence[range], on_progress: OnProgress
+) -> dict[str, Any]:
     """The figures of the most cores, and the speed of each number of them. The batch grows with the cores."""
-    corpus, available = Corpus(recipe.data), min(len(os.sched_getaffinity(0)), _MOST_CORES, recipe.lanes)
-    counts, by_cores = [2**power for power in range(available.bit_length())], dict[str, float]()
+    corpus = Corpus(recipe.data)
+    available = min(len(os.sched_getaffinity(0)), _MOST_CORES, recipe.lanes)
+    counts = [2**power for power in range(available.bit_length())]
+    by_cores: dict[str, float] = {}
     for cores in counts:
         own = replace(recipe, batch=cores * recipe.batch, steps=rounds[-1].stop)
         shards = training_stream(own, corpus).shards_reached(rounds[-1].stop)
-        make_task(own, corpus).fill_caches(shards, lambda done, total: report(len(by_cores), len(counts)))
-        with Race(
-            track, {f"rank {rank}": partial(Batcher, own, rank, cores) for rank in range(cores)}
-        ) as race:
-            laps = [_joined(race.together(work)) for work in rounds]
-        found = figures({OURS: laps[1:]}, "tokens")
+        make_task(own, corpus).fill_caches(
+            shards, lambda done, total: on_progress(len(by_cores), len(counts))
+        )
+        makers = {f"rank {rank}": partial(Batcher, own, rank, cores) for rank in range(cores)}
+        with Timer(setup, makers) as timer:
+            measurements = [_joined(timer.together(work)) for work in rounds]
+        found = summarise({OURS: measurements[1:]}, "tokens")
         by_cores[str(cores)] = found["per_second"][OURS]
-        report(len(by_cores), len(counts))
+        on_progress(len(by_cores), len(counts))
     return found | {"by_cores": by_cores}
 
 
-def _joined(laps: Sequence[Lap]) -> Lap:
+def _joined(measurements: Sequence[Measurement]) -> Measurement:
     """The slowest rank sets the pace."""
-    seconds, peak = max(lap.seconds or 0 for lap in laps), max(lap.peak_bytes or 0 for lap in laps)
-    return Lap(sum(lap.amount for lap in laps), seconds=seconds, peak_bytes=peak)
+    seconds = max(one.seconds or 0 for one in measurements)
+    peak = max(one.peak_bytes or 0 for one in measurements)
+    return Measurement(sum(one.amount for one in measurements), seconds=seconds, peak_bytes=peak)

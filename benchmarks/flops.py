@@ -17,13 +17,15 @@ def padded(lengths: Sequence[int]) -> list[int]:
 
 def encoding(shape: Architecture, sources: Sequence[int]) -> int:
     """With the keys and values that the decoder reads, which are computed once for a source."""
-    d, tokens = shape.d_model, sum(sources)
+    d = shape.d_model
+    tokens = sum(sources)
     layer = tokens * (4 * d + 2 * shape.encoder_ffn_dim) + 2 * sum(s * s for s in sources)
     return 2 * d * (shape.encoder_layers * layer + shape.decoder_layers * tokens * 2 * d)
 
 
 def decoding(shape: Architecture, sources: Sequence[int], targets: Sequence[int]) -> int:
-    d, pairs = shape.d_model, sum(t * (t + s) for s, t in zip(sources, targets, strict=True))
+    d = shape.d_model
+    pairs = sum(t * (t + s) for s, t in zip(sources, targets, strict=True))
     return 2 * d * shape.decoder_layers * (sum(targets) * (6 * d + 2 * shape.decoder_ffn_dim) + 2 * pairs)
 
 

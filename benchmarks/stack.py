@@ -14,9 +14,9 @@ from typing import Any
 
 import psutil
 
-from longloom.benchmarks import texts
-from longloom.benchmarks.race import OURS, STOCK, Lap, Race, Report, Track, resident_peak
-from longloom.benchmarks.stepping import BareLoop
+from longloom.benchmarks import workloads
+from longloom.benchmarks.bare_loop import BareLoop
+from longloom.benchmarks.timing import OURS, STOCK, Measurement, OnProgress, Setup, Timer, resident_peak
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import RunError
 from longloom.trainer.plan import plan_run, shards_reached
@@ -41,35 +41,39 @@ def _timed_tokens(steps: Mapping[int, Sequence[Batch]]) -> dict[int, int]:
     return {step: sum(b.counts["tokens"] for b in own) for step, own in steps.items() if step > _WARM_STEPS}
 
 
-class Bare:
+class BareSteps:
     """Its batches are made beforehand, as `train` makes them in the background."""
 
     def __init__(self, recipe: Recipe) -> None:
         task, self._steps = _steps(recipe)
         self._loop = BareLoop(task.build_model(), recipe, task.terms)
 
-    def lap(self, work: None) -> Lap:
+    def measure(self, work: None) -> Measurement:
         for step, batches in self._steps.items():
             if step == _WARM_STEPS + 1:
                 started = self._loop.now()
             self._loop.step(batches)
-        return Lap(sum(_timed_tokens(self._steps).values()), seconds=self._loop.now() - started)
+        return Measurement(sum(_timed_tokens(self._steps).values()), seconds=self._loop.now() - started)
 
 
-class Launched:
-    """Each lap is a whole run of the command, of which the steady steps count."""
+class CommandSteps:
+    """Each measurement is a whole run of the command, of which the steady steps count."""
 
     def __init__(self, recipe: Recipe, command: list[str]) -> None:
-        self._command, self._waits = command, list[float]()
-        self._tokens, self._is_on_cpu = _timed_tokens(_steps(recipe)[1]), recipe.device == "cpu"
+        self._command = command
+        self._waits: list[float] = []
+        self._tokens = _timed_tokens(_steps(recipe)[1])
+        self._is_on_cpu = recipe.device == "cpu"
 
-    def lap(self, work: None) -> Lap:
+    def measure(self, work: None) -> Measurement:
         with tempfile.TemporaryDirectory() as scratch:
             run = RunFolder(Path(scratch, "run"))
             peak = self._train(run, Path(scratch))
             rates = {line["step"]: line["tokens_per_second"] for line in run.metrics.read() if "lr" in line}
         seconds = sum(tokens / rates[step] for step, tokens in self._tokens.items())
-        return Lap(sum(self._tokens.values()), seconds=seconds, peak_bytes=peak if self._is_on_cpu else 0)
+        return Measurement(
+            sum(self._tokens.values()), seconds=seconds, peak_bytes=peak if self._is_on_cpu else 0
+        )
 
     def seconds_to_first_step(self) -> float:
         return statistics.median(self._waits)
@@ -77,7 +81,10 @@ class Launched:
     def _train(self, run: RunFolder, scratch: Path) -> int:
         """Returns the largest process's peak. The run stays out of the user's cluster and MLflow store."""
         environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch / 'mlflow.db'}"}
-        command, started, waited, peak = [*self._command, f"out={run.path}"], time.perf_counter(), None, 0
+        command = [*self._command, f"out={run.path}"]
+        started = time.perf_counter()
+        waited = None
+        peak = 0
         with (
             (scratch / "log").open("w") as log,
             subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
@@ -86,10 +93,8 @@ class Launched:
                 if waited is None and (run.status() or [0])[0]:
                     waited = time.perf_counter() - started
                 with suppress(psutil.Error, OSError):  # A process may end while it is looked at.
-                    family = [
-                        process.pid,
-                        *(child.pid for child in psutil.Process(process.pid).children(True)),
-                    ]
+                    children = psutil.Process(process.pid).children(recursive=True)
+                    family = [process.pid, *(child.pid for child in children)]
                     peak = max(peak, *map(resident_peak, family))
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.25 if waited is None else 2)
@@ -108,25 +113,28 @@ def bench_stack(
     runs: int,
     device: str,
     precision: str,
-    report: Report,
+    on_progress: OnProgress,
 ) -> dict[str, Any]:
-    track = Track.of(device, precision)
-    last, backbone = _WARM_STEPS + steps, load_recipe(recipe_name, []).backbone
-    keys = [*track.keys, f"threads={track.threads}", f"steps={last}", f"checkpoint_every={last}"]
-    keys += [*_KEYS, "tuning.end_penalties=[]", *["tracking.enabled=false"] * (not ray)]
+    setup = Setup.of(device, precision)
+    last = _WARM_STEPS + steps
+    backbone = load_recipe(recipe_name, []).backbone
+    keys = [*setup.keys, f"threads={setup.threads}", f"steps={last}", f"checkpoint_every={last}"]
+    keys += [*_KEYS, "tuning.end_penalties=[]"]
+    if not ray:
+        keys.append("tracking.enabled=false")
     with tempfile.TemporaryDirectory() as scratch:
-        keys.append(f"data={(corpus or texts.generated_corpus(Path(scratch, 'corpus'))).path}")
+        keys.append(f"data={(corpus or workloads.generated_corpus(Path(scratch, 'corpus'))).path}")
         if not corpus and backbone == Recipe.backbone:
-            keys.append(f"backbone={texts.random_bart_base(Path(scratch))}")
-            backbone = texts.RANDOM_BART_BASE
+            keys.append(f"backbone={workloads.random_bart_base(Path(scratch))}")
+            backbone = workloads.RANDOM_BART_BASE
         plan = plan_run(load_recipe(recipe_name, [*keys, f"out={scratch}/unused"]))
-        plan.task.fill_caches(shards_reached(plan.recipe, plan.corpus), lambda done, total: report(0, 1))
+        plan.task.fill_caches(shards_reached(plan.recipe, plan.corpus), lambda done, total: on_progress(0, 1))
         command = [*(() if ray else _ALONE), sys.executable, "-m", "longloom", "train", recipe_name, *keys]
-        with Race(
-            track, {OURS: partial(Launched, plan.recipe, command), STOCK: partial(Bare, plan.recipe)}
-        ) as race:
-            found = race.run([None] * runs, "tokens", report, warm_up=0)
-            found["seconds_to_first_step"] = race.ask(OURS, "seconds_to_first_step")
+        with Timer(
+            setup, {OURS: partial(CommandSteps, plan.recipe, command), STOCK: partial(BareSteps, plan.recipe)}
+        ) as timer:
+            found = timer.run([None] * runs, "tokens", on_progress, warm_up=0)
+            found["seconds_to_first_step"] = timer.ask(OURS, "seconds_to_first_step")
     found["seconds_per_step"] = {side: seconds / steps for side, seconds in found["seconds_per_step"].items()}
     cases = {"overhead": {"texts": str(corpus.path) if corpus else "generated", **found}}
-    return track.summary(cases, backbone=f"{recipe_name}: {backbone}", steps=steps, runs=runs, ray=ray)
+    return setup.summary(cases, backbone=f"{recipe_name}: {backbone}", steps=steps, runs=runs, ray=ray)

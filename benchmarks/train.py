@@ -6,28 +6,66 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from longloom.benchmarks import texts
-from longloom.benchmarks.race import OURS, STOCK, Race, Report, Track, check_cases, share_of
-from longloom.benchmarks.sides import Side
+from longloom.benchmarks import flops, workloads
+from longloom.benchmarks.bare_loop import BareLoop
+from longloom.benchmarks.peers.huggingface import PaddedHint
+from longloom.benchmarks.timing import (
+    OURS,
+    STOCK,
+    Measurement,
+    OnProgress,
+    Setup,
+    Timer,
+    check_cases,
+    share_of,
+)
 from longloom.data_shards.corpus import Corpus
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart import check_weights
+from longloom.trainer.backbones.bart import check_weights, read_bart
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint.examples import Example
+from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
+from longloom.trainer.tasks.hint.model import HintModel
+from longloom.trainer.tasks.hint.task import hint_terms
 from longloom.trainer.tasks.task import training_stream
 
 LARGE_BATCH = "large-batch"
 # Case: (recipe, the kind of corpus that suits it, the lengths of generated texts).
 CASES = {
-    "post-train": ("hint/post-train", "books", texts.NOVELS),
-    "fine-tune": ("hint/roc", "stories", texts.ROC_STORIES),
-    LARGE_BATCH: ("hint/post-train", "books", texts.NOVELS),
+    "post-train": ("hint/post-train", "books", workloads.NOVELS),
+    "fine-tune": ("hint/roc", "stories", workloads.ROC_STORIES),
+    LARGE_BATCH: ("hint/post-train", "books", workloads.NOVELS),
 }
 _TEXTS_THAT_FILL = {"cpu": 12, "cuda": 128}  # Each comes with its negative.
+
+
+class HintTrainer:
+    """One side of the benchmark: our packed model or, if `stock`, that of `transformers`."""
+
+    def __init__(self, stock: bool, folder: Path, recipe: Recipe) -> None:
+        self._stock = stock
+        self._shape = Architecture.read(folder / "config.json")
+        margin, terms = recipe.hint.margin, hint_terms(recipe.hint)
+        model = PaddedHint(folder, margin) if stock else HintModel(read_bart(folder, self._shape), margin)
+        model.heads.train_only(terms)
+        self._loop = BareLoop(model, recipe, terms)
+
+    def loss_without_dropout(self, examples: Sequence[Example]) -> float:
+        return self._loop.loss_without_dropout([collate(examples)])
+
+    def measure(self, work: Sequence[Example]) -> Measurement:
+        """Batching, the forward and backward passes, clipping and the update."""
+        batch = collate(work)
+        self._loop.step([batch])
+        sources, targets, rows = batch.source.lengths, batch.target.lengths, len(batch.labels)
+        if self._stock:
+            sources, targets = flops.padded(sources), flops.padded(targets)
+            rows = sum(targets)
+        spent = flops.TRAINING * flops.forward(self._shape, sources, targets, rows)
+        return Measurement(batch.counts["tokens"], spent)
 
 
 def bench_train(
@@ -38,44 +76,48 @@ def bench_train(
     steps: int,
     device: str,
     precision: str,
-    report: Report,
+    on_progress: OnProgress,
     large_batch: int | None = None,
 ) -> dict[str, Any]:
     check_cases(cases, CASES)
     for corpus in corpora:
-        texts.check_corpus(corpus, "train", ("stories", "books"))
-    track = Track.of(device, precision)
+        workloads.check_corpus(corpus, "train", ("stories", "books"))
+    setup = Setup.of(device, precision)
     backbone = backbone or (Recipe.backbone if corpora else None)
     results: dict[str, dict[str, Any]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = find_backbone(backbone) if backbone else texts.random_bart_base(Path(scratch))
+        folder = find_backbone(backbone) if backbone else workloads.random_bart_base(Path(scratch))
         shape = Architecture.read(folder / "config.json")
         check_weights(folder, shape)
         for case in cases:
             name, kind, lengths = CASES[case]
-            size = [f"batch={large_batch or _TEXTS_THAT_FILL[track.device.type]}"] * (case == LARGE_BATCH)
-            recipe = load_recipe(name, [*track.keys, *size])
-            limit, every_step = min(recipe.max_tokens, shape.max_position_embeddings), range(1, steps + 2)
+            keys = setup.keys
+            if case == LARGE_BATCH:
+                keys.append(f"batch={large_batch or _TEXTS_THAT_FILL[setup.device.type]}")
+            recipe = load_recipe(name, keys)
+            limit = min(recipe.max_tokens, shape.max_position_embeddings)
+            every_step = range(1, steps + 2)
             source = next((c for c in corpora if c.kind == kind), next(iter(corpora), None))
             if source:
-                layout, stream = StoryLayout(Vocabulary.read(folder), limit), training_stream(recipe, source)
+                layout = StoryLayout(Vocabulary.read(folder), limit)
+                stream = training_stream(recipe, source)
                 draws = [stream.draws(step) for step in every_step]
             else:
                 layout = StoryLayout(Vocabulary.of_bytes(), limit)
-                draws = [texts.generated_draws(lengths, recipe.batch, step) for step in every_step]
-            batches = [texts.examples(step, layout, recipe) for step in draws]
+                draws = [workloads.generated_draws(lengths, recipe.batch, step) for step in every_step]
+            batches = [workloads.examples(step, layout, recipe) for step in draws]
             sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
-            makers = {side: partial(Side, side == STOCK, folder, recipe, track.threads) for side in sides}
-            with Race(track, makers) as race:
-                losses = race.agree("loss_without_dropout", batches[0])
-                figures = race.run(batches, "tokens", share_of(report, len(results), len(cases)))
+            makers = {side: partial(HintTrainer, side == STOCK, folder, recipe) for side in sides}
+            with Timer(setup, makers) as timer:
+                losses = timer.agree("loss_without_dropout", batches[0])
+                figures = timer.run(batches, "tokens", share_of(on_progress, len(results), len(cases)))
             results[case] = {
                 "texts": str(source.path) if source else "generated",
                 **figures,
                 "first_loss": losses,
                 "padding": _padding(batches[1:]),
             }
-    return track.summary(results, backbone=backbone or texts.RANDOM_BART_BASE, steps=steps)
+    return setup.summary(results, backbone=backbone or workloads.RANDOM_BART_BASE, steps=steps)
 
 
 def _padding(batches: Sequence[Sequence[Example]]) -> float:

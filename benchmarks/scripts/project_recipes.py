@@ -14,7 +14,7 @@ from statistics import fmean, median
 import torch
 
 from longloom.benchmarks import flops
-from longloom.benchmarks.stepping import BareLoop
+from longloom.benchmarks.bare_loop import BareLoop
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.task import training_stream

@@ -41,7 +41,7 @@ def train(
     ] = None,
 ) -> None:
     """Our training step beside stock transformers on padded batches."""
-    with _progress() as report:
+    with _progress() as on_progress:
         from longloom.benchmarks.train import bench_train
 
         found = bench_train(
@@ -51,7 +51,7 @@ def train(
             steps=steps,
             device=device,
             precision=precision,
-            report=report,
+            on_progress=on_progress,
             large_batch=large_batch,
         )
     _show(found, as_json)
@@ -69,7 +69,7 @@ def insertion(
     as_json: JsonFlag = False,
 ) -> None:
     """Big BIRD's step beside torch.nn.Transformer, and its decoding beside a left-to-right model."""
-    with _progress() as report:
+    with _progress() as on_progress:
         from longloom.benchmarks.insertion import bench_insertion
 
         found = bench_insertion(
@@ -80,7 +80,7 @@ def insertion(
             steps=steps,
             device=device,
             precision=precision,
-            report=report,
+            on_progress=on_progress,
         )
     _show(found, as_json)
 
@@ -102,7 +102,7 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Nucleus sampling of stories beside transformers and CTranslate2."""
-    with _progress() as report:
+    with _progress() as on_progress:
         from longloom.benchmarks.generate import bench_generate
 
         found = bench_generate(
@@ -114,7 +114,7 @@ def generate(
             steps=steps,
             device=device,
             precision=precision,
-            report=report,
+            on_progress=on_progress,
         )
     _show(found, as_json)
 
@@ -129,11 +129,16 @@ def data(
     as_json: JsonFlag = False,
 ) -> None:
     """Records from shards beside stock webdataset, and finished training batches."""
-    with _progress() as report:
+    with _progress() as on_progress:
         from longloom.benchmarks.data import bench_data
 
         found = bench_data(
-            Corpus(corpus), _names(cases), recipe_name=recipe, records=records, steps=steps, report=report
+            Corpus(corpus),
+            _names(cases),
+            recipe_name=recipe,
+            records=records,
+            steps=steps,
+            on_progress=on_progress,
         )
     _show(found, as_json)
 
@@ -150,7 +155,7 @@ def stack(
     as_json: JsonFlag = False,
 ) -> None:
     """A steady step under Ray, DeepSpeed and MLflow beside the bare loop."""
-    with _progress() as report:
+    with _progress() as on_progress:
         from longloom.benchmarks.stack import bench_stack
 
         found = bench_stack(
@@ -161,7 +166,7 @@ def stack(
             runs=runs,
             device=device,
             precision=precision,
-            report=report,
+            on_progress=on_progress,
         )
     _show(found, as_json)
 

@@ -17,11 +17,11 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Check devices, libraries, models and cluster."""
-    from longloom.launch.doctor.examination import examine
+    from longloom.launch.doctor.checks import run_checks
     from longloom.launch.doctor.findings import Status
 
     findings = []
-    for finding in examine(cluster, timeout):
+    for finding in run_checks(cluster, timeout):
         findings.append(finding)
         if not as_json:  # One by one, so that a library which crashes the process shows where.
             results.print(f"{finding.status:<8} {finding.name:<22} {finding.detail}", soft_wrap=True)

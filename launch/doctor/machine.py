@@ -54,7 +54,8 @@ def _gpu(index: int) -> Finding:
     from longloom.trainer.hardware import choose_precision
     from longloom.trainer.ranks import is_out_of_gpu_memory
 
-    name, device = f"gpu {index}", torch.device("cuda", index)
+    name = f"gpu {index}"
+    device = torch.device("cuda", index)
     card = torch.cuda.get_device_properties(index)
     detail = f"{card.name}, {card.total_memory / GIB:.0f} GiB"
     try:
@@ -95,7 +96,8 @@ def nearest_existing(path: Path) -> Path:
 
 def disks() -> Iterator[Finding]:
     folders = {"working folder": str(Path.cwd()), "temporary folder": tempfile.gettempdir()}
-    if cache := os.environ.get("LONGLOOM_NODE_CACHE"):
+    cache = os.environ.get("LONGLOOM_NODE_CACHE")
+    if cache:
         folders["node cache"] = cache
     for name, folder in folders.items():
         place = nearest_existing(Path(folder).expanduser())
@@ -112,7 +114,8 @@ def disks() -> Iterator[Finding]:
 def host_name() -> Iterator[Finding]:
     """Launchers and schedulers often pass a host's name to the other hosts."""
     name = socket.gethostname()
-    if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
+    interface = os.environ.get("GLOO_SOCKET_IFNAME")
+    if interface:
         yield ok("host name", f"{name}, with workers on {interface}")
         return
     remedy = "Give launchers this host's IP address. If workers still do not meet, set GLOO_SOCKET_IFNAME."

@@ -11,10 +11,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from longloom.benchmarks import data, insertion, texts, writers
-from longloom.benchmarks.insertion_sides import Decoder, Trainer, balanced_canvases
-from longloom.benchmarks.race import Lap, Track, figures
-from longloom.benchmarks.sides import Side
+from longloom.benchmarks import data, generate, insertion, workloads
+from longloom.benchmarks.insertion import ForcedDecoder, InsertionTrainer, balanced_canvases
+from longloom.benchmarks.timing import Measurement, Setup, summarise
+from longloom.benchmarks.train import HintTrainer
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.pieces import SEPARATOR
 from longloom.trainer.recipe import Sampling
@@ -27,13 +27,15 @@ from tests.samples import lively_model, save_model, tiny_recipe
 @pytest.mark.parametrize("name", ["hint/post-train", "hint/roc"])
 def test_both_sides_take_the_same_step(task, exported, name):
     recipe = load_recipe(name, ["device=cpu", "precision=fp32"])
-    batch = texts.examples(texts.generated_draws(texts.NOVELS, recipe.batch, 1), task.layout, recipe)
-    ours, stock = (Side(stock, exported, recipe, torch.get_num_threads()) for stock in (False, True))
+    batch = workloads.examples(
+        workloads.generated_draws(workloads.NOVELS, recipe.batch, 1), task.layout, recipe
+    )
+    ours, stock = (HintTrainer(stock, exported, recipe) for stock in (False, True))
     assert len(batch) == 10
     before = ours.loss_without_dropout(batch)
     assert stock.loss_without_dropout(batch) == pytest.approx(before, rel=1e-5)
     for side in (ours, stock):
-        side.timed_step(batch)
+        side.measure(batch)
         assert side.loss_without_dropout(batch) < before
 
 
@@ -64,37 +66,37 @@ def translation_recipe(*keys):
     return load_recipe("tiny/big-bird", ["device=cpu", "max_tokens=200", "translation.vocabulary=300", *keys])
 
 
-def test_figures_of_a_worked_race():
-    ours = [Lap(100, 1000, 1, 2e9), Lap(300, 3000, 3, 3e9), Lap(200, 2000, 1, 3e9)]
-    stock = [Lap(100, 2000, 4, 5e9), Lap(100, 2000, 2, 5e9), Lap(100, 2000, 4, 5e9)]
-    found = figures({"ours": ours, "stock": stock}, "tokens", peak_rate=2400)
+def test_figures_of_a_worked_example():
+    ours = [Measurement(100, 1000, 1, 2e9), Measurement(300, 3000, 3, 3e9), Measurement(200, 2000, 1, 3e9)]
+    stock = [Measurement(100, 2000, 4, 5e9), Measurement(100, 2000, 2, 5e9), Measurement(100, 2000, 4, 5e9)]
+    found = summarise({"ours": ours, "stock": stock}, "tokens", peak_rate=2400)
     assert (found["per_second"], found["ratio"]) == ({"ours": 120, "stock": 30}, 4)
     assert found["step_ratios"] == {"least": 2, "median": 4, "most": 8}
     assert (found["flops_ratio"], found["matmul_share"]) == (2, {"ours": 0.5, "stock": 0.125})
     assert found["peak_gb"] == {"ours": 3, "stock": 5}
-    assert figures({"ours": ours}, "tokens", peak_rate=2400)["ratio"] == 0.5
-    assert "ratio" not in figures({"ours": ours}, "tokens")
+    assert summarise({"ours": ours}, "tokens", peak_rate=2400)["ratio"] == 0.5
+    assert "ratio" not in summarise({"ours": ours}, "tokens")
 
 
 @pytest.mark.parametrize("stock", [False, True])
 def test_a_steps_flops_are_those_that_torch_counts(task, exported, stock):
     recipe = load_recipe("hint/roc", ["device=cpu", "precision=fp32"])
-    batch = texts.examples(texts.generated_draws(texts.ROC_STORIES, 4, 1), task.layout, recipe)
-    lap, expected = counted(Side(stock, exported, recipe, torch.get_num_threads()).lap, batch)
-    assert lap.flops == pytest.approx(expected, rel=1e-3)
+    batch = workloads.examples(workloads.generated_draws(workloads.ROC_STORIES, 4, 1), task.layout, recipe)
+    measured, expected = counted(HintTrainer(stock, exported, recipe).measure, batch)
+    assert measured.flops == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("keys", [[], ["translation.pre_norm=false", "translation.sentence_positions=false"]])
 def test_the_insertion_peer_takes_the_same_steps_and_pads(keys):
     recipe = translation_recipe("dropout=0", *keys)
-    parts, found = insertion._Generated(recipe).batch(1), []
+    parts, found = insertion._RandomWorkload(recipe).batch(1), []
     assert [len(part) for part in parts] == [4, 4]
     for stock in (False, True):
-        side = Trainer(stock, recipe, 300)
+        side = InsertionTrainer(stock, recipe, 300)
         before = side.loss_without_dropout(parts)
-        lap, expected = counted(side.lap, parts)
-        assert lap.flops == expected
-        found.append((before, side.loss_without_dropout(parts), lap))
+        measured, expected = counted(side.measure, parts)
+        assert measured.flops == expected
+        found.append((before, side.loss_without_dropout(parts), measured))
     ours, stock = found
     assert stock[:2] == pytest.approx(ours[:2], rel=1e-4) and ours[1] < ours[0]
     assert ours[2].amount == stock[2].amount and ours[2].flops < stock[2].flops
@@ -102,16 +104,18 @@ def test_the_insertion_peer_takes_the_same_steps_and_pads(keys):
 
 def test_a_benchmarks_steps_keep_to_the_warm_up():
     recipe = translation_recipe("optimizer=sm3", "lr=0.1", "schedule=quadratic-warmup", "warmup=10000")
-    side, work = Trainer(False, recipe, 300), insertion._Generated(recipe).batch(1)
+    side, work = InsertionTrainer(False, recipe, 300), insertion._RandomWorkload(recipe).batch(1)
     before = side.loss_without_dropout(work)
-    side.lap(work)
+    side.measure(work)
     assert side.loss_without_dropout(work) == pytest.approx(before, abs=1e-4)
 
 
 def test_the_insertion_peer_has_our_loss_in_bf16():
     recipe = translation_recipe("precision=bf16")
-    parts = insertion._Generated(recipe).batch(1)
-    ours, stock = (Trainer(stock, recipe, 300).loss_without_dropout(parts) for stock in (False, True))
+    parts = insertion._RandomWorkload(recipe).batch(1)
+    ours, stock = (
+        InsertionTrainer(stock, recipe, 300).loss_without_dropout(parts) for stock in (False, True)
+    )
     assert stock == pytest.approx(ours, rel=2e-2)
 
 
@@ -126,30 +130,33 @@ def test_a_balanced_tree_grows_each_sentence_from_its_middle():
 
 def test_both_decoders_write_the_references_length_and_insertion_does_all_its_work():
     document = [Passage([[7] * 9, [8] * 4], [[9] * 12, [10] * 3]), Passage([[7] * 3], [[9] * 2])]
-    lap, expected = counted(Decoder(False, translation_recipe(), 300).lap, document)
-    assert (lap.amount, lap.flops) == (20, expected)
-    stock, rows = Decoder(True, translation_recipe(), 300), []
+    measured, expected = counted(ForcedDecoder(False, translation_recipe(), 300).measure, document)
+    assert (measured.amount, measured.flops) == (20, expected)
+    stock, rows = ForcedDecoder(True, translation_recipe(), 300), []
     stock._model.body.decoder.register_forward_pre_hook(lambda module, given: rows.append(len(given[0])))
-    assert stock.lap(document).amount == 20 and rows == [2] * 3 + [1] * 14
+    assert stock.measure(document).amount == 20 and rows == [2] * 3 + [1] * 14
 
 
-@pytest.mark.parametrize("kind", [writers.Transformers, writers.CTranslate2])
+@pytest.mark.parametrize("kind", [generate.TransformersSampler, generate.CTranslate2Sampler])
 def test_a_sampling_peer_has_our_loss_and_counts_tokens_as_we_do(task, exported, kind, tmp_path):
-    track, story = Track.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
-    ours, peer = (side(exported, track, Sampling(), 2) for side in (writers.Ours, kind))
+    setup, story = Setup.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
+    ours, peer = (side(exported, setup, Sampling(), 2) for side in (generate.OurSampler, kind))
     assert peer.loss(story) == pytest.approx(ours.loss(story), rel=1e-4)
     for token, length in ((task.layout.vocabulary.end, 1), (task.layout.vocabulary.encode("a")[0], 8)):
         model = lively_model(task)
         model.body.output.bias[token] += 100
         folder = save_model(task, model, tmp_path / str(token))
-        for side in (writers.Ours, kind):
-            assert side(folder, track, Sampling(max_tokens=9), 2).lap([story.source] * 3).amount == 3 * length
+        for side in (generate.OurSampler, kind):
+            assert (
+                side(folder, setup, Sampling(max_tokens=9), 2).measure([story.source] * 3).amount
+                == 3 * length
+            )
 
 
 def test_in_int8_both_samplers_round_and_stay_near_fp32(task, exported):
-    exact, story = Track.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
-    expected = writers.Ours(exported, exact, Sampling(), 2).loss(story)
-    for kind in (writers.Ours, writers.CTranslate2):
+    exact, story = Setup.of("cpu", "fp32"), task.layout.story("Go.", ["We went.", "It rained."])
+    expected = generate.OurSampler(exported, exact, Sampling(), 2).loss(story)
+    for kind in (generate.OurSampler, generate.CTranslate2Sampler):
         found = kind(exported, replace(exact, precision="int8"), Sampling(), 2).loss(story)
         assert 1e-5 < abs(found - expected) < 0.05
 
@@ -157,9 +164,11 @@ def test_in_int8_both_samplers_round_and_stay_near_fp32(task, exported):
 def test_both_streams_give_as_many_records_across_epochs(corpus, tmp_path):
     copy = Corpus(shutil.copytree(corpus.path, tmp_path / "my café"))
     recipe = tiny_recipe(copy, "unused", batch=7)
-    assert [kind(recipe).lap(range(1, 11)).amount for kind in (data.OurStream, data.StockStream)] == [70, 70]
-    shares = [data.Batcher(recipe, rank, 2).lap(range(1, 4)).amount for rank in range(2)]
-    assert sum(shares) == data.Batcher(recipe, 0, 1).lap(range(1, 4)).amount and all(shares)
+    assert [
+        kind(recipe).measure(range(1, 11)).amount for kind in (data.OurStream, data.WebDatasetStream)
+    ] == [70, 70]
+    shares = [data.Batcher(recipe, rank, 2).measure(range(1, 4)).amount for rank in range(2)]
+    assert sum(shares) == data.Batcher(recipe, 0, 1).measure(range(1, 4)).amount and all(shares)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import longloom
-from longloom.launch.doctor import libraries, machine, nodes
+from longloom.launch.doctor import cluster, installation, machine
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +67,7 @@ def refusing():
 def test_a_sound_machine_passes_with_no_connection_process_or_file(cli, tmp_path, monkeypatch):
     attempts = []
     monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments))
-    monkeypatch.setattr(nodes, "subprocess", None)
+    monkeypatch.setattr(cluster, "subprocess", None)
     monkeypatch.setenv("RAY_ADDRESS", "local")
     outcome = cli("doctor")
     assert outcome.code == 0, outcome.out
@@ -81,8 +81,8 @@ def test_libraries_are_held_to_their_ranges(doctor, monkeypatch):
             raise metadata.PackageNotFoundError(name)
         return "0.1" if name == "deepspeed" else real(name)
 
-    monkeypatch.setattr(libraries.metadata, "version", version)
-    monkeypatch.setattr(libraries.platform, "python_version", lambda: "3.10.4")
+    monkeypatch.setattr(installation.metadata, "version", version)
+    monkeypatch.setattr(installation.platform, "python_version", lambda: "3.10.4")
     found = doctor()
     names = ("python", "deepspeed", "nltk", "ray", "mlflow", "torch")
     assert [found[name].status for name in names] == ["failed"] * 3 + ["warning"] * 2 + ["ok"]
@@ -166,7 +166,7 @@ def test_a_store_out_of_reach_fails_and_keeps_its_password(doctor, monkeypatch, 
 
 
 def test_a_silent_head_fails_in_time(doctor, monkeypatch):
-    monkeypatch.setattr(nodes, "_JOIN_SECONDS", 0)
+    monkeypatch.setattr(cluster, "_JOIN_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{silent.getsockname()[1]}")
         found = doctor("--timeout", 1)["cluster"]
@@ -181,11 +181,11 @@ def test_a_node_that_differs_or_is_late_fails(shared_ray, monkeypatch):
             threading.Event().wait(pause)
         return {"longloom": "1", "torch": "2.13" if os.getpid() == driver else "2.11"}
 
-    monkeypatch.setattr(nodes, "_version_reader", lambda: versions)
-    _, node = nodes.survey(60)
+    monkeypatch.setattr(cluster, "_version_reader", lambda: versions)
+    _, node = cluster.survey(60)
     assert node.status == "failed" and node.detail.endswith("GiB; torch is 2.11 there and 2.13 here")
     pause = 60
-    _, node = nodes.survey(0.1)
+    _, node = cluster.survey(0.1)
     assert node.status == "failed" and "no answer" in node.detail
 
 

@@ -18,16 +18,18 @@ _JOIN_SECONDS = 60
 _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
 
 
-def cluster(named: str | None, seconds: int) -> Iterator[Finding]:
+def nodes(named: str | None, seconds: int) -> Iterator[Finding]:
     """Joins in another process, because nothing interrupts Ray while it waits for a head that is silent."""
     from longloom.launch.resources import cluster_address
 
-    if (address := cluster_address(named)) is None:
+    address = cluster_address(named)
+    if address is None:
         return
     if find_spec("ray") is None:
         yield failed("cluster", "Ray is not installed", "Install Ray, or name no cluster.")
         return
-    address, limit = public(address), _JOIN_SECONDS + seconds
+    address = public(address)
+    limit = _JOIN_SECONDS + seconds
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__, address, str(seconds)],
@@ -70,9 +72,10 @@ def survey(seconds: float) -> Iterator[Finding]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    versions, nodes = _version_reader(), ray.nodes()
+    versions = _version_reader()
+    members = ray.nodes()
     ask = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(versions)  # No CPU, so a busy node answers too.
-    alive = [node for node in nodes if node["Alive"]]
+    alive = [node for node in members if node["Alive"]]
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in alive]
     answers = [ask.options(scheduling_strategy=place).remote() for place in places]
     here = versions()
@@ -88,7 +91,7 @@ def survey(seconds: float) -> Iterator[Finding]:
             yield _compared(name, has, ray.get(answer), here)
         except ray.exceptions.RayError as error:
             yield failed(name, f"{has}; {first_line(error)}", "Read its Ray logs.")
-    for node in nodes:
+    for node in members:
         if not node["Alive"]:
             yield warning(_name(node), "has left the cluster", "Unless it was meant to, start it again.")
 

@@ -53,7 +53,8 @@ def _server(address: str) -> Finding:
         database_port = _DATABASE_PORTS.get(parts.scheme.partition("+")[0])
         if parts.scheme in ("http", "https"):
             urllib.request.urlopen(f"{address}/health", timeout=_SECONDS).close()
-            if refusal := _host_refusal(address):
+            refusal = _host_refusal(address)
+            if refusal:
                 return refusal
         elif database_port:
             socket.create_connection((parts.hostname, parts.port or database_port), _SECONDS).close()

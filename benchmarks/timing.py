@@ -1,4 +1,7 @@
-"""Sides that take turns on the same work, each in a process of its own so that its peak memory is its own."""
+"""Timing our code beside a peer's.
+
+The two sides take turns on the same work, each in a process of its own so that its peak memory is its own.
+"""
 
 import multiprocessing
 import os
@@ -26,27 +29,29 @@ from longloom.trainer.recipe import INT8
 OURS, STOCK = "ours", "stock"
 _LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, INT8: 5e-2}
 
-Report = Callable[[float, float], None]
+OnProgress = Callable[[float, float], None]
 """(the work done, all the work)"""
 
 
 @dataclass(frozen=True)
-class Lap:
+class Measurement:
     amount: float
     """Of the case's unit, such as tokens."""
     flops: float = 0
     seconds: float | None = None
-    """Given only by a side that times a part of its lap by itself."""
+    """Given only by a side that times a part of its work by itself."""
     peak_bytes: int | None = None
     """Given only by a side whose process's peak would mislead. 0: unknown."""
 
 
-class Runner(Protocol):
-    def lap(self, work: Any) -> Lap: ...
+class Contender(Protocol):
+    """One side of a benchmark."""
+
+    def measure(self, work: Any) -> Measurement: ...
 
 
 @dataclass(frozen=True)
-class Track:
+class Setup:
     """What all sides share."""
 
     device: torch.device
@@ -54,7 +59,7 @@ class Track:
     threads: int
 
     @classmethod
-    def of(cls, device: str, precision: str) -> "Track":
+    def of(cls, device: str, precision: str) -> "Setup":
         place = choose_device(device)
         return cls(place, choose_precision(precision, place), torch.get_num_threads())
 
@@ -85,49 +90,54 @@ def check_cases(cases: Iterable[str], known: Iterable[str]) -> None:
             raise InputError(f"'{case}' is no case of this benchmark. {suggest(case, known)}")
 
 
-def share_of(report: Report, done: int, cases: int) -> Report:
+def share_of(on_progress: OnProgress, done: int, cases: int) -> OnProgress:
     """The report for one case among several."""
-    return lambda part, whole: report(done + part / whole, cases)
+    return lambda part, whole: on_progress(done + part / whole, cases)
 
 
-class Race(ExitStack):
-    def __init__(self, track: Track, makers: Mapping[str, Callable[[], Runner]]) -> None:
+class Timer(ExitStack):
+    def __init__(self, setup: Setup, makers: Mapping[str, Callable[[], Contender]]) -> None:
         super().__init__()
-        self._track, self._makers = track, makers
+        self._setup, self._makers = setup, makers
 
-    def __enter__(self) -> "Race":
+    def __enter__(self) -> "Timer":
         spawn = multiprocessing.get_context("spawn")
         with ExitStack() as stack:
             self._pools = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in self._makers}
-            self._ask({side: (host, make, self._track.threads) for side, make in self._makers.items()})
+            self._ask({side: (_host, make, self._setup.threads) for side, make in self._makers.items()})
             self.push(stack.pop_all())
         return self
 
     def ask(self, side: str, method: str, *arguments: object) -> float:
-        return self._ask({side: (call, method, *arguments)})[side]
+        return self._ask({side: (_call, method, *arguments)})[side]
 
     def agree(self, method: str, work: object) -> dict[str, float]:
         """Each side's loss on the same work. Speeds mean nothing unless the sides compute one function."""
         losses = {side: self.ask(side, method, work) for side in self._pools}
-        allowed = _LOSS_TOLERANCE[self._track.precision] * losses[OURS]
+        allowed = _LOSS_TOLERANCE[self._setup.precision] * losses[OURS]
         if not all(abs(loss - losses[OURS]) <= allowed for loss in losses.values()):
             raise RunError(f"The two sides' losses differ ({losses}), so their speeds do not compare.")
         return losses
 
-    def together(self, work: object) -> list[Lap]:
-        """A lap of every side at the same time."""
-        return list(self._ask(dict.fromkeys(self._pools, (_timed_lap, work, self._track.device))).values())
+    def together(self, work: object) -> list[Measurement]:
+        """Every side does the work at the same time."""
+        return list(self._ask(dict.fromkeys(self._pools, (_timed, work, self._setup.device))).values())
 
-    def run(self, rounds: Sequence[object], unit: str, report: Report, warm_up: int = 1) -> dict[str, Any]:
-        track, rates = self._track, []
-        laps: dict[str, list[Lap]] = {side: [] for side in self._pools}
+    def run(
+        self, rounds: Sequence[object], unit: str, on_progress: OnProgress, warm_up: int = 1
+    ) -> dict[str, Any]:
+        setup = self._setup
+        rates = []
+        measurements: dict[str, list[Measurement]] = {side: [] for side in self._pools}
         for number, work in enumerate(rounds):
             for side in sorted(self._pools, reverse=number % 2 == 1):  # Neither side always goes first.
-                laps[side].append(self._ask({side: (_timed_lap, work, track.device)})[side])
-            if laps[OURS][-1].flops and track.precision != INT8:
-                rates.append(matmul_rate(track.device, track.precision, track.threads))
-            report(number + 1, len(rounds))
-        return figures({side: own[warm_up:] for side, own in laps.items()}, unit, max(rates, default=None))
+                measurements[side].append(self._ask({side: (_timed, work, setup.device)})[side])
+            if measurements[OURS][-1].flops and setup.precision != INT8:
+                rates.append(matmul_rate(setup.device, setup.precision, setup.threads))
+            on_progress(number + 1, len(rounds))
+        return summarise(
+            {side: own[warm_up:] for side, own in measurements.items()}, unit, max(rates, default=None)
+        )
 
     def _ask(self, calls: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
         try:
@@ -138,26 +148,26 @@ class Race(ExitStack):
             raise RunError(f"The process of the side {sides} died, most likely for lack of memory.") from None
 
 
-def spread(values: Sequence[float]) -> dict[str, float]:
+def _quantiles(values: Sequence[float]) -> dict[str, float]:
     return {"least": min(values), "median": statistics.median(values), "most": max(values)}
 
 
-def figures(laps: Mapping[str, Sequence[Lap]], unit: str, peak_rate: float | None = None) -> dict[str, Any]:
+def summarise(
+    measurements: Mapping[str, Sequence[Measurement]], unit: str, peak_rate: float | None = None
+) -> dict[str, Any]:
     """Without a peer, the ratio is to `peak_rate`, the hardware's FLOP/s, if there is one."""
-    seconds = {side: [lap.seconds or 0 for lap in own] for side, own in laps.items()}
-    amounts = {side: sum(lap.amount for lap in own) for side, own in laps.items()}
-    flops = {side: sum(lap.flops for lap in own) for side, own in laps.items()}
-    speeds = {side: amounts[side] / sum(seconds[side]) for side in laps}
-    by_lap = {
-        side: [lap.amount / s for lap, s in zip(laps[side], seconds[side], strict=True)] for side in laps
-    }
+    seconds = {side: [one.seconds or 0 for one in own] for side, own in measurements.items()}
+    amounts = {side: sum(one.amount for one in own) for side, own in measurements.items()}
+    flops = {side: sum(one.flops for one in own) for side, own in measurements.items()}
+    speeds = {side: amounts[side] / sum(seconds[side]) for side in measurements}
+    by_round = {side: [one.amount / (one.seconds or 0) for one in own] for side, own in measurements.items()}
     found: dict[str, Any] = {
         "unit": unit,
         "per_second": speeds,
-        "step_speeds": spread(by_lap[OURS]),
+        "step_speeds": _quantiles(by_round[OURS]),
         "seconds_per_step": {side: statistics.mean(own) for side, own in seconds.items()},
         "peak_gb": {
-            side: max(lap.peak_bytes or 0 for lap in own) / 1e9 or None for side, own in laps.items()
+            side: max(one.peak_bytes or 0 for one in own) / 1e9 or None for side, own in measurements.items()
         },
     }
     if peak_rate:
@@ -165,19 +175,21 @@ def figures(laps: Mapping[str, Sequence[Lap]], unit: str, peak_rate: float | Non
         useful = flops[OURS] / amounts[OURS]
         found["matmul_flops"] = peak_rate
         found["matmul_share"] = {side: useful * speed / peak_rate for side, speed in speeds.items()}
-    if STOCK in laps:
+    if STOCK in measurements:
         found["ratio"] = speeds[OURS] / speeds[STOCK]
-        found["step_ratios"] = spread([a / b for a, b in zip(by_lap[OURS], by_lap[STOCK], strict=True)])
+        found["step_ratios"] = _quantiles(
+            [a / b for a, b in zip(by_round[OURS], by_round[STOCK], strict=True)]
+        )
         if peak_rate:
             found["flops_ratio"] = flops[STOCK] / amounts[STOCK] / useful
     elif peak_rate:
         found["ratio"] = found["matmul_share"][OURS]
-        shares = [lap.flops / s / peak_rate for lap, s in zip(laps[OURS], seconds[OURS], strict=True)]
-        found["step_ratios"] = spread(shares)
+        shares = [one.flops / (one.seconds or 0) / peak_rate for one in measurements[OURS]]
+        found["step_ratios"] = _quantiles(shares)
     return found
 
 
-def peak_bytes(device: torch.device) -> int:
+def _peak_bytes(device: torch.device) -> int:
     return torch.cuda.max_memory_allocated() if device.type == "cuda" else resident_peak("self")
 
 
@@ -187,10 +199,10 @@ def resident_peak(process: int | str) -> int:
     return 1024 * int(fields.get("VmHWM", "0").split()[0])
 
 
-_in_this_process: list[Runner] = []
+_in_this_process: list[Contender] = []
 
 
-def host(make: Callable[[], Runner], threads: int) -> None:
+def _host(make: Callable[[], Contender], threads: int) -> None:
     # The parent ends this process. An ignored signal would be ignored by this one's children too.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -200,23 +212,23 @@ def host(make: Callable[[], Runner], threads: int) -> None:
 
 
 def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
         for child in psutil.Process().children():
             child.terminate()
         os._exit(1)
 
 
-def call(method: str, *arguments: object) -> float:
+def _call(method: str, *arguments: object) -> float:
     return getattr(_in_this_process[0], method)(*arguments)
 
 
-def _timed_lap(work: object, device: torch.device) -> Lap:
+def _timed(work: object, device: torch.device) -> Measurement:
     started = time.perf_counter()
-    lap = _in_this_process[0].lap(work)
+    found = _in_this_process[0].measure(work)
     if device.type == "cuda":
         torch.cuda.synchronize()
-    seconds = lap.seconds or time.perf_counter() - started
-    return replace(
-        lap, seconds=seconds, peak_bytes=peak_bytes(device) if lap.peak_bytes is None else lap.peak_bytes
-    )
+    seconds = found.seconds or time.perf_counter() - started
+    peak = _peak_bytes(device) if found.peak_bytes is None else found.peak_bytes
+    return replace(found, seconds=seconds, peak_bytes=peak)

@@ -1,4 +1,4 @@
-"""Python's and the libraries' versions, against the ranges that Longloom declares."""
+"""What is installed: Python and the libraries, against the declared ranges, and the default models."""
 
 import platform
 import tomllib
@@ -7,7 +7,10 @@ from importlib import metadata
 from pathlib import Path
 
 from longloom import version as release
+from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.launch.doctor.findings import Finding, failed, ok, warning
+from longloom.storage.hub import BACKBONE_FILES, TEACHER_FILES, cached_folder
+from longloom.trainer.recipe import Recipe
 
 _WAYS_AROUND = {
     "ray": "train with the deepspeed launcher or torchrun",
@@ -49,7 +52,23 @@ def libraries() -> Iterator[Finding]:
             continue
         detail = f"{version} is outside {wanted.specifier}" if version else "not installed"
         remedy = f"Run `pip install '{wanted}'`"
-        if way_around := _WAYS_AROUND.get(wanted.name):
-            yield warning(wanted.name, detail, f"{remedy}, or {way_around}.")
+        if wanted.name in _WAYS_AROUND:
+            yield warning(wanted.name, detail, f"{remedy}, or {_WAYS_AROUND[wanted.name]}.")
         else:
             yield failed(wanted.name, detail, f"{remedy}.")
+
+
+def models() -> Iterator[Finding]:
+    for role, name, files in (
+        ("backbone", Recipe.backbone, BACKBONE_FILES),
+        ("teacher", DEFAULT_TEACHER, TEACHER_FILES),
+    ):
+        if cached_folder(name, files):
+            yield ok(role, f"{name} is cached")
+        else:
+            yield warning(
+                role,
+                f"{name} is not cached",
+                "Its first use fetches it. With no network, copy another machine's HF_HOME, "
+                f"or give a folder as the {role}.",
+            )

@@ -24,7 +24,7 @@ _NO_SHARD = Shard("", 0, "", 0, "")
 
 
 @dataclass(frozen=True)
-class Lengths:
+class SentenceLengths:
     """A log-normal fit to the BART tokens in a corpus's sentences."""
 
     sentences: int
@@ -33,8 +33,8 @@ class Lengths:
     within_text: float
 
 
-NOVELS = Lengths(sentences=10, mean=2.88, between_texts=0.31, within_text=0.63)
-ROC_STORIES = Lengths(sentences=4, mean=2.4, between_texts=0.19, within_text=0.27)
+NOVELS = SentenceLengths(sentences=10, mean=2.88, between_texts=0.31, within_text=0.63)
+ROC_STORIES = SentenceLengths(sentences=4, mean=2.4, between_texts=0.19, within_text=0.27)
 
 
 def check_corpus(corpus: Corpus, split: str, kinds: Collection[str]) -> None:
@@ -60,7 +60,7 @@ def generated_corpus(folder: Path) -> Corpus:
     )
 
 
-def generated_draws(lengths: Lengths, count: int, step: int) -> list[Draw]:
+def generated_draws(lengths: SentenceLengths, count: int, step: int) -> list[Draw]:
     """Random letters, each of which is one token of the byte vocabulary."""
     random = np.random.default_rng(step)
 
@@ -76,7 +76,8 @@ def generated_draws(lengths: Lengths, count: int, step: int) -> list[Draw]:
 
 def examples(draws: list[Draw], layout: StoryLayout, recipe: Recipe) -> list[Example]:
     """Random unit vectors stand in for the teacher's, whose values cost a step nothing."""
-    random, found = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    found = []
 
     def vectors(entry: Entry) -> np.ndarray:
         rows = random.standard_normal((len(entry.record["sentences"]), _TEACHER_WIDTH), dtype=np.float32)

@@ -4,22 +4,22 @@ import os
 from collections.abc import Callable, Iterator
 
 from longloom.errors import first_line
-from longloom.launch.doctor import libraries, machine, models, nodes, store
+from longloom.launch.doctor import cluster, installation, machine, tracking
 from longloom.launch.doctor.findings import Finding, failed
 
 
-def examine(cluster: str | None, seconds: int) -> Iterator[Finding]:
+def run_checks(address: str | None, seconds: int) -> Iterator[Finding]:
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
-        "libraries": libraries.libraries,
+        "libraries": installation.libraries,
         "devices": machine.devices,
         "memory": machine.memory,
         "disks": machine.disks,
         "host name": machine.host_name,
-        "models": models.models,
-        "tracking": store.store,
+        "models": installation.models,
+        "tracking": tracking.store,
     }
-    if cluster or os.environ.get("RAY_ADDRESS"):
-        checks["cluster"] = lambda: nodes.cluster(cluster, seconds)
+    if address or os.environ.get("RAY_ADDRESS"):
+        checks["cluster"] = lambda: cluster.nodes(address, seconds)
     for name, check in checks.items():
         try:
             yield from check()

@@ -1,4 +1,4 @@
-"""The peer: the Insertion Transformer on `torch.nn.Transformer`, with padded batches."""
+"""The Insertion Transformer on `torch.nn.Transformer`, with padded batches."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.tasks.translation.model import InsertionModel, TranslationBatch
 
 
-class StockInsertion(nn.Module):
+class PaddedInsertion(nn.Module):
     """The function of the model that it is given, whose weights it takes over."""
 
     def __init__(self, model: InsertionModel) -> None:
@@ -38,7 +38,8 @@ class StockInsertion(nn.Module):
                 other.load_state_dict(_renamed(own))
 
     def forward(self, batch: TranslationBatch) -> dict[str, Tensor]:
-        (source, source_gaps), (target, target_gaps) = self._embed(batch.source), self._embed(batch.target)
+        source, source_gaps = self._embed(batch.source)
+        target, target_gaps = self._embed(batch.target)
         states = self.transformer(
             source,
             target,
@@ -57,7 +58,8 @@ class StockInsertion(nn.Module):
         def padded(values: Tensor) -> Tensor:
             return pad_sequence(list(values.split(packed.lengths)), batch_first=True)
 
-        width, gaps = self.shape.d_model, padded(torch.ones_like(packed.tokens)) == 0
+        width = self.shape.d_model
+        gaps = padded(torch.ones_like(packed.tokens)) == 0
         x = self.tokens(padded(packed.tokens))
         if self.sentences is not None and packed.sentences is not None:
             x = x + self.sentences(padded(packed.sentences))

@@ -1,4 +1,4 @@
-"""The peer: HINT's losses on stock `BartForConditionalGeneration`, with padded batches."""
+"""HINT's losses on stock `BartForConditionalGeneration`, with padded batches."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from longloom.trainer.tasks.hint.model import Heads, HintBatch
 _IGNORED = -100
 
 
-def load_stock_bart(folder: Path, dtype: torch.dtype) -> Any:
+def load_bart(folder: Path, dtype: torch.dtype) -> Any:
     from transformers import BartForConditionalGeneration
     from transformers.utils import logging
 
@@ -25,10 +25,10 @@ def load_stock_bart(folder: Path, dtype: torch.dtype) -> Any:
     )
 
 
-class StockHint(nn.Module):
+class PaddedHint(nn.Module):
     def __init__(self, folder: Path, margin: float) -> None:
         super().__init__()
-        self.bart = load_stock_bart(folder, torch.float32)
+        self.bart = load_bart(folder, torch.float32)
         self.heads, self.margin = Heads(self.bart.config.d_model), margin
 
     def forward(self, batch: HintBatch) -> dict[str, Tensor]:
