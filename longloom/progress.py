@@ -1,129 +1,234 @@
-"""Progress bars, spinners and notices, on standard error."""
+"""Progress bars, spinners and notices. Library code reports through them, and only `showing` draws."""
 
-import re
+import logging
 import sys
 import threading
-import time
+import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
-from itertools import cycle
-from typing import Any, TextIO, cast
+from contextlib import ExitStack, contextmanager, nullcontext
+from importlib import import_module
+from typing import Any
 
-from rich import progress as bars
 from rich.console import Console
-from rich.file_proxy import FileProxy
+from rich.live import Live
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
 
 from longloom.background import repeating
+from longloom.storage.credentials import public
 
 # Users' text holds things like [MALE] and :smile:, which must stay as they are.
 PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
-notices = Console(stderr=True, soft_wrap=True, **PLAIN)
+notices = Console(stderr=True, soft_wrap=True, force_jupyter=False, **PLAIN)
 
 _SECONDS_BETWEEN_LOG_LINES = 20
-_SECONDS_OF_SILENCE = 1.0
-_SECONDS_A_FRAME = 0.2
-_ERASE_LINE = "\r\x1b[2K"
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SECONDS_A_FRAME = 0.5
+
+_screen: "_Screen | None" = None
+"""Set within `showing`."""
 
 
 @contextmanager
 def showing(enabled: bool = True) -> Iterator[None]:
-    """Draw the progress of the library's work in this block, and print its notices."""
-    yield
+    """Draw the progress of the library's work in this block. Inside another such block, nothing changes.
+
+    Notices are printed too, unless the caller has set up logging, which then gets them.
+    """
+    global _screen
+    if not enabled or _screen:
+        yield
+        return
+    has_logging = logging.getLogger("longloom").hasHandlers()
+    _screen = _choose_screen()
+    try:
+        with nullcontext() if has_logging else printing_notices():
+            yield
+    finally:
+        _screen = None
+
+
+@contextmanager
+def printing_notices() -> Iterator[None]:
+    """Print the library's log on standard error, without credentials, and pass it to no other handler."""
+    logger = logging.getLogger("longloom")
+    handler = _Notices()
+    level = logger.level
+    propagate = logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        notices.print(public(prefix + record.getMessage()))
 
 
 @contextmanager
 def progress(title: str, total: float | None = None, start: float = 0) -> Iterator[Callable[..., None]]:
-    """Show a bar with the time left, or a line now and then where standard error is no terminal.
+    """A bar with the time left or, in a log file, a line now and then.
 
     Yields `update(done, total=None, note="")`.
     """
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("{task.fields[note]}", markup=False),
-    )
-    display = bars.Progress(
-        *columns,
-        console=notices,
-        transient=True,
-        redirect_stdout=False,
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
         speed_estimate_period=600,
-        refresh_per_second=2,
-        disable=not notices.is_terminal,
+        console=notices,
+        disable=True,  # The screen draws it.
     )
-    with display:
-        task_id = display.add_task(title, total=total, completed=int(start), note="")
-        task = display.tasks[0]
-        last_line = 0.0
+    task_id = bar.add_task(title, total=total, completed=int(start), note="")
+    task = bar.tasks[0]
+    screen = _screen
+    last_line = 0.0
 
-        def update(done: float, total: float | None = None, note: str = "") -> None:
-            nonlocal last_line
-            display.update(task_id, completed=done, total=total, note=note)
-            elapsed = task.elapsed or 0.0
-            if not notices.is_terminal and elapsed - last_line >= _SECONDS_BETWEEN_LOG_LINES:
-                last_line = elapsed
-                of = f"/{task.total:.0f}" if task.total else ""
-                left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
-                notices.print(f"{title}: {done:.0f}{of}{left} {note}".rstrip())
+    def update(done: float, total: float | None = None, note: str = "") -> None:
+        nonlocal last_line
+        bar.update(task_id, completed=done, total=total, note=note)
+        elapsed = task.elapsed or 0.0
+        if isinstance(screen, _LogFile) and elapsed - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            last_line = elapsed
+            of = f"/{task.total:.0f}" if task.total else ""
+            left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            notices.print(f"{title}: {done:.0f}{of}{left} {note}".rstrip())
 
+    with screen.holding(screen.bars, bar) if screen else nullcontext():
         yield update
 
 
 @contextmanager
 def waiting(title: str) -> Iterator[None]:
-    """On a terminal, spin whenever standard error has been silent for a second. Print no result inside.
-
-    Notices, bars and inner spinners all come first. rich's `status` would instead turn each frame of
-    another library's bar, such as that of a download from the hub, into a line of its own.
-    """
-    is_under_bar = isinstance(sys.stderr, FileProxy)
-    if is_under_bar or not notices.is_terminal or notices.is_dumb_terminal:
+    """A spinner, which gives way to bars and to inner spinners. Print no result inside."""
+    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    spinner = Progress(*columns, console=notices, disable=True)
+    spinner.add_task(title, total=None)
+    with _screen.holding(_screen.spinners, spinner) if _screen else nullcontext():
         yield
-        return
-    line = _SpinningLine(sys.stderr, title)
-    try:
-        with redirect_stderr(cast(TextIO, line)), repeating(line.spin, _SECONDS_A_FRAME):
-            yield
-    finally:
-        line.erase()
 
 
-class _SpinningLine:
-    """Stands in for standard error, so that it can erase the spinner before anything else is written."""
+@contextmanager
+def paused() -> Iterator[None]:
+    """Leave the terminal to another library's bar, each frame of which would else become a line."""
+    with _screen.pausing() if _screen else nullcontext():
+        yield
 
-    def __init__(self, stream: TextIO, title: str) -> None:
-        self._stream, self._title, self._frames = stream, title, cycle("|/-\\")
-        self._start = self._last_write = time.monotonic()
-        self._is_free, self._is_drawn = True, False
+
+class _Screen(ABC):
+    """Draws all the bars that are open, or else the innermost spinner. Work that is quick is never drawn."""
+
+    def __init__(self) -> None:
+        self.bars: list[Progress] = []
+        self.spinners: list[Progress] = []
+        self._pauses = 0
         self._lock = threading.RLock()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+    @abstractmethod
+    def draw(self, picture: Table) -> None: ...
 
-    def write(self, text: str) -> int:
+    @abstractmethod
+    def erase(self) -> None: ...
+
+    @contextmanager
+    def holding(self, stack: list[Progress], item: Progress) -> Iterator[None]:
+        with ExitStack() as ending:
+            if not self.bars and not self.spinners:
+                thread = threading.get_ident()
+                ending.callback(self.erase)
+                ending.enter_context(repeating(lambda: self._refresh(thread), _SECONDS_A_FRAME))
+            stack.append(item)
+            ending.callback(stack.remove, item)
+            yield
+
+    @contextmanager
+    def pausing(self) -> Iterator[None]:
         with self._lock:
+            self._pauses += 1
             self.erase()
-            if visible := _ESCAPE.sub("", text):
-                self._is_free, self._last_write = visible.endswith(("\n", "\r")), time.monotonic()
-            return self._stream.write(text)
+        try:
+            yield
+        finally:
+            self._pauses -= 1
 
-    def spin(self) -> None:
+    def _refresh(self, thread: int) -> None:
+        picture = Table.grid()
+        for item in self.bars.copy() or self.spinners[-1:]:
+            picture.add_row(item)
         with self._lock:
-            now = time.monotonic()
-            if self._is_free and now - self._last_write >= _SECONDS_OF_SILENCE:
-                text = f"{next(self._frames)} {self._title} ({now - self._start:.0f} s)"
-                self._is_drawn = True
-                self._show(text[: notices.width - 1])
+            if self._pauses or _is_at_breakpoint(thread):
+                self.erase()
+            else:
+                self.draw(picture)
+
+
+def _is_at_breakpoint(thread: int) -> bool:
+    """A bar would overwrite the debugger's prompt."""
+    innermost = sys._current_frames().get(thread)
+    return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in traceback.walk_stack(innermost))
+
+
+class _Terminal(_Screen):
+    _live: Live | None = None
+
+    def draw(self, picture: Table) -> None:
+        if self._live is None:
+            self._live = Live(console=notices, auto_refresh=False, transient=True, redirect_stdout=False)
+            self._live.start()
+        self._live.update(picture, refresh=True)
 
     def erase(self) -> None:
-        if self._is_drawn:
-            self._is_drawn = False
-            self._show("")
+        if self._live:
+            self._live.stop()
+            self._live = None
 
-    def _show(self, text: str) -> None:
-        self._stream.write(_ERASE_LINE + text)
-        self._stream.flush()
+
+class _Notebook(_Screen):
+    """One output of the cell, updated in place. rich's `Live` would need ipywidgets."""
+
+    _output: Any = None
+
+    def draw(self, picture: Table) -> None:
+        if self._output:
+            self._output.update(picture)
+        else:
+            self._output = import_module("IPython.display").display(picture, display_id=True)
+
+    def erase(self) -> None:
+        if self._output:
+            self._output.update({"text/plain": "", "text/html": ""}, raw=True)
+            self._output = None
+
+
+class _LogFile(_Screen):
+    """Nothing moves here. A bar's `update` prints the lines."""
+
+    def draw(self, picture: Table) -> None:
+        pass
+
+    def erase(self) -> None:
+        pass
+
+
+def _choose_screen() -> _Screen:
+    if Console().is_jupyter and "IPython" in sys.modules:
+        return _Notebook()
+    return _Terminal() if notices.is_terminal and not notices.is_dumb_terminal else _LogFile()

@@ -1,5 +1,4 @@
 import json
-import logging
 import os
 import sys
 import uuid
@@ -57,14 +56,6 @@ def _own_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
-
-
-@pytest.fixture(autouse=True)
-def _own_logging():
-    """A command redirects the project's log, which must not outlast its test."""
-    yield
-    logger = logging.getLogger("longloom")
-    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """The `longloom` command."""
 
 import io
-import logging
 import re
 import sys
 import traceback
@@ -14,6 +13,7 @@ import typer
 from typer.main import get_command
 
 from longloom.errors import InputError, Preempted, RunError, exit_code
+from longloom.progress import notices, printing_notices, showing
 from longloom.storage.credentials import credentials_set_aside, public
 
 # Command: (its module in this folder, its line in the list of commands).
@@ -96,22 +96,8 @@ def _refuse_addresses_as_paths(command: Any) -> None:
         command.callback = checked
 
 
-def _tell(notice: str) -> None:
-    from longloom.progress import notices
-
-    notices.print(public(notice))
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _tell(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 2 for bad input, 1 for failed work, 130 after Ctrl-C, 143 after SIGTERM."""
-    logger = logging.getLogger("longloom")
-    logger.handlers, logger.propagate = [_Notices()], False
-    logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A story may hold what the locale cannot.
     # A library's error may quote an address whole.
@@ -120,7 +106,8 @@ def main(arguments: list[str] | None = None) -> None:
         with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
             command = get_command(_make_app(arguments))
             _refuse_addresses_as_paths(command)
-            command(arguments, prog_name="longloom")
+            with printing_notices(), showing():
+                command(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:
-        _tell(str(error) if isinstance(error, Preempted) else f"Error: {error}")
+        notices.print(public(str(error) if isinstance(error, Preempted) else f"Error: {error}"))
         sys.exit(exit_code(error))
