@@ -24,15 +24,15 @@ def reproduce(
 ) -> None:
     """Run all the stages of a paper's table. Run again, it goes on with what is left."""
     with waiting("Planning the study"):
-        from longloom.launch.studies.design import design_study
-        from longloom.launch.studies.study import load_study
+        from longloom.launch.studies.config import configure_study
+        from longloom.launch.studies.study_file import load_study
 
-        design = design_study(load_study(study), overrides or [])
+        config = configure_study(load_study(study), overrides or [])
 
         from longloom.launch.compare.reports import print_comparison
         from longloom.launch.studies.reproduce import Reproduction
 
-        reproduction = Reproduction(design)
+        reproduction = Reproduction(config)
     if dry_run:
         (print_json if as_json else _print_outline)(reproduction.outline())
         return

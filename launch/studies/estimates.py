@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 
 from longloom.data_shards.corpus import Corpus
-from longloom.launch.studies.study import Source
+from longloom.launch.studies.study_file import CorpusSpec
 from longloom.storage.hub import cached_folder
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
 from longloom.trainer.recipe import HINT, JUDGE, MULTI_TASK, PLAN_AND_WRITE, TRANSLATION_TASKS, Recipe
@@ -39,7 +39,7 @@ class Sizes:
     """In a record."""
 
     @classmethod
-    def of(cls, corpus: Corpus | None, source: Source, split: str) -> "Sizes":
+    def of(cls, corpus: Corpus | None, source: CorpusSpec, split: str) -> "Sizes":
         if corpus is None:
             return cls(source.records, source.held_out, source.tokens)
         sides = ("source", "target", "sentences")
@@ -92,7 +92,7 @@ class Machine:
         return 2 * _ACTIVE * weights * tokens / (self.flops * yields[self.device.type])
 
 
-def preparation(file_bytes: float | None, source: Source) -> Cost:
+def preparation(file_bytes: float | None, source: CorpusSpec) -> Cost:
     size = source.records * source.tokens * _BYTES_IN_A_TOKEN if file_bytes is None else file_bytes
     return Cost(_SECONDS_TO_START + size / 2e6, 1.5 * size)
 

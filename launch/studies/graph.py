@@ -1,4 +1,4 @@
-"""From a study's design to its stages. Those with one fingerprint are one stage."""
+"""From a study's configuration to its stages. Those with one fingerprint are one stage."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -8,14 +8,14 @@ from typing import Any
 from longloom.errors import InputError
 from longloom.eval.judges import check_judge
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
-from longloom.launch.studies.design import Design
+from longloom.launch.studies.config import StudyConfig
+from longloom.launch.studies.data_stages import Prepare, Teach, address
 from longloom.launch.studies.estimates import Sizes
 from longloom.launch.studies.fingerprints import deciding_keys, fingerprint_of, tuning_mark
 from longloom.launch.studies.models import StudyModels
-from longloom.launch.studies.preparing import Prepare, Teach, address
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
-from longloom.launch.studies.study import JUDGE_PHASE, slug
+from longloom.launch.studies.study_file import JUDGE_PHASE, slug
 from longloom.storage.locations import absolute, is_writable
 from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe
 from longloom.trainer.record.card import find_model
@@ -29,28 +29,28 @@ def _folders(recipe: Recipe) -> dict[str, Any]:
 
 
 class Graph:
-    def __init__(self, design: Design, corpora: Mapping[str, Prepare], may_fetch: bool = False) -> None:
+    def __init__(self, config: StudyConfig, corpora: Mapping[str, Prepare], may_fetch: bool = False) -> None:
         """Without `may_fetch`, a model of the hub that is not on this machine counts by its name."""
-        self._design, self._corpora = design, corpora
-        self.models = StudyModels(design.out, may_fetch)
+        self._config, self._corpora = config, corpora
+        self.models = StudyModels(config.out, may_fetch)
         self._opened = {key: stage.corpus() for key, stage in corpora.items()}
-        self._sizes = {key: Sizes.of(self._opened[key], s.source, design.split) for key, s in corpora.items()}
+        self._sizes = {key: Sizes.of(self._opened[key], s.source, config.split) for key, s in corpora.items()}
         self._marks = {key: (self._opened[key] or stage).fingerprint for key, stage in corpora.items()}
-        self._runs = {path.name.rpartition("-")[2]: path for path in (design.out / "runs").glob("*")}
+        self._runs = {path.name.rpartition("-")[2]: path for path in (config.out / "runs").glob("*")}
         self._stages: dict[str, Stage] = {}
         self._judges, self._judging, self._judge_marks = Judges(), list[Stage](), dict[str, Any]()
-        for aspect, judge in design.judges.items():
+        for aspect, judge in config.judges.items():
             self._add_judge(aspect, judge)
         self.evaluations: list[Evaluate] = []
-        for seed in design.seeds:
-            for system in filter(design.systems.get, design.systems):
+        for seed in config.seeds:
+            for system in filter(config.systems.get, config.systems):
                 self._add_system(system, seed)
         scoring = self.evaluations[0].recipe
         for stage in self.evaluations:
             if "ppl" in stage.metrics and stage.recipe.max_tokens != scoring.max_tokens:
                 raise InputError(f"{stage.system} has its own max_tokens, so ppl would not compare. Use bpb.")
         self.evaluations += [
-            self._evaluate(n, None, scoring) for n, steps in design.systems.items() if not steps
+            self._evaluate(n, None, scoring) for n, steps in config.systems.items() if not steps
         ]
         self.stages = [*corpora.values(), *self._teachers(), *self._stages.values()]
         """Each comes after those that it needs."""
@@ -79,7 +79,7 @@ class Graph:
 
     def _add_system(self, system: str, seed: int) -> None:
         stage = None
-        for phase, recipe in self._design.systems[system].items():
+        for phase, recipe in self._config.systems[system].items():
             sampling = replace(recipe.sampling, seed=recipe.sampling.seed + seed)
             own = replace(recipe, seed=seed, sampling=sampling)
             stage = self._train(system, phase, own, stage)
@@ -87,7 +87,7 @@ class Graph:
             self.evaluations.append(self._evaluate(system, stage, own))
 
     def _train(self, system: str, phase: str, recipe: Recipe, earlier: Train | None) -> Train:
-        design, key = self._design, self._design.study.phases[phase].corpus
+        config, key = self._config, self._config.study.phases[phase].corpus
         corpus, own = self._corpora[key], deciding_keys(recipe)
         own["backbone"] = self.models.mark(recipe.backbone, is_used=earlier is None)
         if earlier is None:
@@ -102,11 +102,11 @@ class Graph:
         if not isinstance(stage := self._stages.get(mark), Train):
             title = f"{phase} {system}" + ("" if phase == JUDGE_PHASE else f", seed {recipe.seed}")
             is_read_only = not is_writable(corpus.output)
-            cache = recipe.cache or (address(design.out / "cache") if is_read_only else None)
+            cache = recipe.cache or (address(config.out / "cache") if is_read_only else None)
             recipe = replace(
                 recipe,
                 data=address(corpus.output),
-                out=address(self._runs.get(mark) or design.out / "runs" / f"{slug(title)}-{mark}"),
+                out=address(self._runs.get(mark) or config.out / "runs" / f"{slug(title)}-{mark}"),
                 init=earlier.recipe.out if earlier else None,
                 cache=cache and address(absolute(cache)),
                 **_folders(recipe),
@@ -115,7 +115,7 @@ class Graph:
             stage = self._stages[mark] = Train(
                 name=title,
                 fingerprint=mark,
-                out=design.out,
+                out=config.out,
                 needs=(corpus, *filter(None, [earlier])),
                 recipe=recipe,
                 phase=phase,
@@ -125,19 +125,19 @@ class Graph:
         return stage
 
     def _evaluate(self, system: str, model: Train | None, recipe: Recipe) -> Evaluate:
-        design, sizes = self._design, self._sizes["data"]
+        config, sizes = self._config, self._sizes["data"]
         recipe = replace(recipe, data=address(self._corpora["data"].output), **_folders(recipe))
-        metrics = [n for n in design.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
+        metrics = [n for n in config.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
         if model and not metrics:
             raise InputError(
                 f"{system} has none of these metrics. Add one that scores its texts, such as b-1."
             )
-        records = min(sizes.held_out, design.limit or sizes.held_out)
+        records = min(sizes.held_out, config.limit or sizes.held_out)
         teacher = self._teacher(recipe, "data")
-        is_taught = any(needs_teacher(name) or name == "similarity-r" for name in design.metrics)
+        is_taught = any(needs_teacher(name) or name == "similarity-r" for name in config.metrics)
         shared: list[object] = [
             self._marks["data"],
-            design.split,
+            config.split,
             records,
             self.models.mark(teacher, is_taught, is_teacher=True),
         ]
@@ -146,22 +146,22 @@ class Graph:
         shared.append(self._judge_marks)
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
         sampling = asdict(recipe.sampling) if model and recipe.task in STORY_TASKS else {}
-        mark = fingerprint_of(shared, own, sampling, metrics if model else design.metrics)
+        mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)
         # The same for every system and seed, so that MLflow shows their scores in one column.
         label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]
         stage = Evaluate(
             name=f"evaluate {system}" + (f", seed {recipe.seed}" if model else ""),
             fingerprint=mark,
-            out=design.out,
+            out=config.out,
             needs=(model or self._corpora["data"], *self._judging),
             model=model,
             recipe=recipe,
             system=system,
-            split=design.split,
-            limit=design.limit,
-            metrics=metrics if model else design.metrics,
+            split=config.split,
+            limit=config.limit,
+            metrics=metrics if model else config.metrics,
             judges=self._judges,
-            label=f"{design.split}-{records}-{label}",
+            label=f"{config.split}-{records}-{label}",
             sizes=sizes,
         )
         self._stages.setdefault(mark, stage)
@@ -180,7 +180,7 @@ class Graph:
                     Teach(
                         name=f"teacher {key}",
                         fingerprint=fingerprint_of("teacher", sorted(run.fingerprint for run in runs)),
-                        out=self._design.out,
+                        out=self._config.out,
                         needs=(corpus,),
                         recipes=[run.recipe for run in runs],
                         sizes=self._sizes[key],

@@ -7,7 +7,7 @@ from typing import Any
 from longloom.data_shards.teacher import fetch_teacher
 from longloom.storage.formats import Format, file_sha256
 from longloom.storage.hub import pinned
-from longloom.storage.identity import is_folder_identity, mark_of, model_identity
+from longloom.storage.identity import is_folder, is_folder_identity, mark_of, model_identity
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.files import find_backbone
 
@@ -21,7 +21,8 @@ class StudyModels:
     """
 
     def __init__(self, out: Location, may_fetch: bool = False) -> None:
-        self._file, self._may_fetch = out / "stages" / "models.json", may_fetch
+        self._file = out / "stages" / "models.json"
+        self._may_fetch = may_fetch
         self._commits: dict[str, str] = {}
         self._earlier_marks: dict[str, Any] | None = None
         """In a folder that Longloom 0.1.0 began: by a model's mark, the one in its stages' fingerprints."""
@@ -37,7 +38,7 @@ class StudyModels:
 
     def settled(self, name: str, is_teacher: bool = False) -> str:
         """A name on the hub with its commit, and any other as it is."""
-        if name in ("", "random") or is_folder_identity(name) or Path(name).expanduser().is_dir():
+        if name in ("", "random") or is_folder_identity(name) or is_folder(name):
             return name
         if name not in self._commits:
             if self._may_fetch and is_teacher:
@@ -64,9 +65,9 @@ class StudyModels:
 
 def _plain_mark(name: str) -> str | list[str]:
     """It needs nothing of the hub. Longloom 0.1.0 knew every model by it."""
-    folder = Path(name).expanduser()
-    if name in ("", "random") or not folder.is_dir():
+    if name == "random" or not is_folder(name):
         return name
+    folder = Path(name).expanduser()
     files = sorted(file for file in folder.glob("*") if file.suffix in (".safetensors", ".json"))
     return [_checksum(file.resolve(), file.stat().st_mtime_ns) for file in files]
 

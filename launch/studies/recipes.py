@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, suggest
-from longloom.launch.studies.study import JUDGE_PHASE, Study, slug
+from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
 from longloom.storage.credentials import public
 from longloom.trainer.recipe import ASPECTS, Recipe, keys
 from longloom.trainer.recipe_files import load_recipe, with_settings
@@ -22,7 +22,7 @@ _SHARED_BY_THE_REST = ("backbone", "evaluation.")
 
 
 @dataclass(frozen=True)
-class Setting:
+class StudySetting:
     key: str
     value: str
     origin: str
@@ -35,7 +35,7 @@ class Setting:
 
 
 class Recipes:
-    def __init__(self, study: Study, settings: Sequence[Setting], other_keys: Sequence[str]) -> None:
+    def __init__(self, study: StudyFile, settings: Sequence[StudySetting], other_keys: Sequence[str]) -> None:
         self._study, self._settings = study, settings
         for setting in settings:
             self._check(setting, other_keys)
@@ -69,11 +69,11 @@ class Recipes:
         yield from (f"{aspect}.{JUDGE_PHASE}." for aspect in ASPECTS if JUDGE_PHASE in phases)
         yield from (f"{phase}." for phase in phases)
 
-    def _split(self, setting: Setting) -> tuple[str, str]:
+    def _split(self, setting: StudySetting) -> tuple[str, str]:
         scope = next((scope for scope in self._scopes() if setting.key.startswith(scope)), "")
         return scope, setting.key.removeprefix(scope)
 
-    def _check(self, setting: Setting, other_keys: Sequence[str]) -> None:
+    def _check(self, setting: StudySetting, other_keys: Sequence[str]) -> None:
         scope, key = self._split(setting)
         if key in _SET_BY_THE_STUDY or (scope and (key in _STUDY_WIDE or key.startswith("tracking."))):
             remedy = _SET_BY_THE_STUDY.get(key, f"Give {key}=... for the whole study.")
@@ -117,7 +117,7 @@ def _load(name: str, folder: Path | None, overrides: Sequence[str] = ()) -> Reci
     return load_recipe(folder / name if folder and (folder / name).is_file() else name, overrides)
 
 
-def _under(settings: Sequence[Setting], scope: str) -> list[tuple[str, str, str]]:
+def _under(settings: Sequence[StudySetting], scope: str) -> list[tuple[str, str, str]]:
     scoped = (setting for setting in settings if setting.key.startswith(scope))
     return [(s.origin, key, s.value) for s in scoped if (key := s.key.removeprefix(scope)) in _RULES]
 

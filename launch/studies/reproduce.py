@@ -3,12 +3,12 @@
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.corpus.in_use import reading
-from longloom.errors import InputError, reason_of
+from longloom.errors import InputError, Preempted, RunError, reason_of
 from longloom.eval.compare.systems import Comparison, compare
 from longloom.launch.compare.reports import (
     REPORTS,
@@ -22,37 +22,81 @@ from longloom.launch.compare.reports import (
 from longloom.launch.preemption import Preemption
 from longloom.launch.ray.cluster import Cluster, ray_cluster
 from longloom.launch.resources import check_local_request, cluster_address, refuse_temporary
-from longloom.launch.studies.design import Design
+from longloom.launch.studies.config import StudyConfig
+from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph
-from longloom.launch.studies.preparing import prepare_stage
-from longloom.launch.studies.record import StudyRecord
-from longloom.launch.studies.room import find_room
-from longloom.launch.studies.scheduler import Scheduler, Tell, longest_way_first
+from longloom.launch.studies.runs import Evaluate, Train
+from longloom.launch.studies.scheduler import OnStatus, Scheduler, find_capacity, longest_way_first
 from longloom.launch.studies.stage import Stage
-from longloom.launch.studies.study import slug
+from longloom.launch.studies.study_file import slug
+from longloom.launch.tracking.mirror import Mirror
+from longloom.launch.tracking.parent import ParentRun
 from longloom.progress import waiting
 from longloom.storage.formats import check_writable
 from longloom.storage.lease import lease
+from longloom.storage.locations import Location
 from longloom.storage.outputs import Output, check_output
+from longloom.storage.retries import without_waiting
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
+class _MlflowRecord(AbstractContextManager["_MlflowRecord"]):
+    """A study's record in MLflow. The command alone writes it, so no node needs to reach the store."""
+
+    def __init__(self, config: StudyConfig, graph: Graph, folder: Location) -> None:
+        self.files: list[Location] = []
+        """For the parent run."""
+        self._runs = graph.runs
+        self._mirrors: dict[Location, Mirror] = {}
+        self._parent: ParentRun | None = None
+        tracking = graph.widest.tracking
+        if not tracking.enabled:
+            return
+        name = f"{config.study.name} {config.scale}".strip()
+        tags = {"study": config.study.name, "scale": config.scale, "results_folder": str(folder)}
+        self._parent = ParentRun(folder, tracking.experiment, name, tags)
+        for stage in self._runs:
+            own = {"phase": stage.phase, "seed": str(stage.recipe.seed), "fingerprint": stage.fingerprint}
+            own[f"study.{folder.name}"] = ", ".join(dict.fromkeys(stage.systems))
+            self._mirrors[stage.run.path] = Mirror(stage.run, tracking.experiment, self._parent, own)
+
+    @property
+    def run_id(self) -> str | None:
+        return self._parent.run_id if self._parent else None
+
+    def on_status(self, stage: Stage, status: str) -> None:
+        is_news = isinstance(stage, Train) or status == "FINISHED"
+        if is_news and isinstance(stage, Train | Evaluate) and stage.run.path in self._mirrors:
+            with without_waiting(), suppress(RunError):
+                if stage.run.identity.exists():
+                    self._mirrors[stage.run.path].try_sync(status)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._parent:
+            # Reused ones too, and what an outage held up.
+            for stage in filter(Train.is_finished, self._runs):
+                self.on_status(stage, "FINISHED")
+            stopped = "KILLED" if kind in (KeyboardInterrupt, Preempted) else "FAILED"
+            self._parent.end(stopped if kind else "FINISHED", self.files)
+
+
 class Reproduction:
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        self.folder = design.out / "results" / slug(f"{design.study.name} {design.scale}")
-        self._corpora = {key: prepare_stage(design, key) for key in design.corpora}
-        self._graph = Graph(design, self._corpora)
+    def __init__(self, config: StudyConfig) -> None:
+        self.config = config
+        self.folder = config.out / "results" / slug(f"{config.study.name} {config.scale}")
+        self._corpora = {key: prepare_stage(config, key) for key in config.corpora}
+        self._graph = Graph(config, self._corpora)
         self._held = ExitStack()
         self._cluster: Cluster | None = None
 
     @waiting("Estimating the stages")
     def outline(self) -> dict[str, Any]:
         """The stages, each with its state and with an estimate for one worker's share of this machine."""
-        left, machine = _left(self._graph.evaluations), Machine.of(self._graph.widest)
+        left = _left(self._graph.evaluations)
+        machine = Machine.of(self._graph.widest)
         stages = []
         for stage in self._graph.stages:
             cost = stage.cost(machine)
@@ -64,9 +108,9 @@ class Reproduction:
             )
         to_do = [stage for stage in stages if stage["state"] == "to do"]
         return {
-            "title": self.design.title,
-            "systems": list(self.design.systems),
-            "seeds": self.design.seeds,
+            "title": self.config.title,
+            "systems": list(self.config.systems),
+            "seeds": self.config.seeds,
             "stages": stages,
             **{key: sum(stage[key] for stage in to_do) for key in ("seconds", "bytes")},
         }
@@ -80,16 +124,17 @@ class Reproduction:
             prepared = [stage for stage in self._corpora.values() if not stage.is_finished()]
             if prepared:  # All other fingerprints, and most checks, need the corpora.
                 self._perform(prepared, preemption, lambda stage, status: None)
-            self._graph = Graph(self.design, self._corpora, may_fetch=True)
+            self._graph = Graph(self.config, self._corpora, may_fetch=True)
             for corpus in self._corpora.values():  # Between its runs too.
                 self._held.enter_context(reading(corpus.output))
-            outline, left = self.outline(), _left(self._graph.evaluations)
+            outline = self.outline()
+            left = _left(self._graph.evaluations)
             stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
             self._check(stages, outline["bytes"])
             self._graph.models.save()
             self.folder.mkdir(parents=True, exist_ok=True)
-            with StudyRecord(self.design, self._graph, self.folder) as record:
-                self._perform(stages, preemption, record.tell)
+            with _MlflowRecord(self.config, self._graph, self.folder) as record:
+                self._perform(stages, preemption, record.on_status)
                 comparison, reports = self._report(tables)
                 record.files += [self.folder / Path(path).name for path in reports.values()]
         done = {stage.fingerprint for stage in (*prepared, *stages)}
@@ -109,14 +154,14 @@ class Reproduction:
 
     def _check_tables(self, overwrite: bool) -> Output:
         """Stages have folders of their own, named by fingerprints, so only the tables replace files."""
-        check_output(self.design.out, "reproduce", option="out", holds=())
+        check_output(self.config.out, "reproduce", option="out", holds=())
         own = own_reports(self.folder)
         others = [name for name in (RESULTS, *REPORTS.values()) if name not in own]
         return check_output(self.folder, "reproduce", option="out", overwrite=overwrite, holds=others)
 
     @contextmanager
     def _claimed(self) -> Iterator[None]:
-        out = self.design.out
+        out = self.config.out
         refuse_temporary(out, "Give out as an absolute path on storage that every node shares, or as s3://.")
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -136,35 +181,40 @@ class Reproduction:
                 stage.check()
             except InputError as error:
                 raise InputError(f"{stage.name}: {error}") from None
-        if isinstance(out := self.design.out, Path) and (free := shutil.disk_usage(out).free) < needed_bytes:
+        out = self.config.out
+        free = shutil.disk_usage(out).free if isinstance(out, Path) else needed_bytes
+        if free < needed_bytes:
             log.warning(
                 "The study may need %.0f GB, and %s has %.0f GB.", needed_bytes / 1e9, out, free / 1e9
             )
 
-    def _perform(self, stages: Sequence[Stage], preemption: Preemption, tell: Tell) -> None:
+    def _perform(self, stages: Sequence[Stage], preemption: Preemption, on_status: OnStatus) -> None:
         if not stages:
             return
-        design, widest = self.design, self._graph.widest
-        if cluster_address(design.cluster) is None:
+        config, widest = self.config, self._graph.widest
+        if cluster_address(config.cluster) is None:
             check_local_request(widest.workers, widest.threads, widest.evaluation.actors, widest.device)
-        self._cluster = self._cluster or self._held.enter_context(ray_cluster(design.cluster))
+        self._cluster = self._cluster or self._held.enter_context(ray_cluster(config.cluster))
         machine = Machine.of(widest)
         stages = longest_way_first(stages, lambda stage: stage.cost(machine).seconds)
-        with RunFolder(design.out).marked() as mark:
-            Scheduler(stages, find_room(design, widest, self._cluster, stages), tell).run(preemption, mark)
+        with RunFolder(config.out).marked() as mark:
+            Scheduler(stages, find_capacity(config, widest, self._cluster, stages), on_status).run(
+                preemption, mark
+            )
 
     def _report(self, tables: Output) -> tuple[Comparison, dict[str, str]]:
-        design, order = self.design, list(self.design.systems)
+        config = self.config
+        order = list(self.config.systems)
         stages = sorted(self._graph.evaluations, key=lambda stage: order.index(stage.system))
         entries = [read_entry(stage.system, stage.run, stage.result()) for stage in stages]
         asked: dict[str, Any] = {
-            "title": design.title,
-            "baseline": design.baseline,
-            "paper": design.study.paper,
+            "title": config.title,
+            "baseline": config.baseline,
+            "paper": config.study.paper,
         }
         # An evaluation has said why, if it left a metric out.
         asked["metrics"] = [
-            name for name in design.metrics if any(name in e.findings.metrics for e in entries)
+            name for name in config.metrics if any(name in e.findings.metrics for e in entries)
         ]
         listed = [
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
@@ -188,9 +238,11 @@ class Reproduction:
 
 def _left(goals: Sequence[Stage]) -> set[str]:
     """The fingerprints of the unfinished stages on the way to the goals. A finished one needs none."""
-    left, waiting = set[str](), list(goals)
-    while waiting:
-        if (stage := waiting.pop()).fingerprint not in left and not stage.is_finished():
+    left: set[str] = set()
+    unvisited = list(goals)
+    while unvisited:
+        stage = unvisited.pop()
+        if stage.fingerprint not in left and not stage.is_finished():
             left.add(stage.fingerprint)
-            waiting += stage.needs
+            unvisited += stage.needs
     return left

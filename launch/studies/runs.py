@@ -17,7 +17,7 @@ from longloom.launch.ray import training
 from longloom.launch.ray.actors import Actors
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
 from longloom.launch.studies.fingerprints import tuning_mark
-from longloom.launch.studies.stage import Place, Stage
+from longloom.launch.studies.stage import Resources, Stage
 from longloom.launch.worker import set_allocator
 from longloom.storage.locations import Location
 from longloom.trainer.deepspeed_settings import read_settings
@@ -68,8 +68,10 @@ class Train(Stage):
         make_task(recipe, corpus)
         job.check_evaluation(Run(recipe, corpus, self.run))
 
-    def perform(self, place: Place) -> str:
-        recipe = replace(self.recipe, threads=place.threads, device=place.device, cluster=place.cluster)
+    def perform(self, resources: Resources) -> str:
+        recipe = replace(
+            self.recipe, threads=resources.threads, device=resources.device, cluster=resources.cluster
+        )
         if self.processes:
             training.train(recipe, mirrored=False)
         else:
@@ -128,8 +130,8 @@ class Evaluate(Stage):
         if self.model and known:
             self._request(resolved(self.recipe, corpus), 0, "cpu", known).changed({})
 
-    def perform(self, place: Place) -> str:
-        findings = self._of_model(place) if self.model else self._of_references(place)
+    def perform(self, resources: Resources) -> str:
+        findings = self._of_model(resources) if self.model else self._of_references(resources)
         self.run.path.mkdir(parents=True, exist_ok=True)
         return findings.store(self.run, self.label)
 
@@ -137,21 +139,21 @@ class Evaluate(Stage):
         judges = sum(map(bool, vars(self.judges).values()))
         return machine.evaluation(self.recipe if self.model else None, self.sizes, self.limit, judges)
 
-    def _of_model(self, place: Place) -> Findings:
+    def _of_model(self, resources: Resources) -> Findings:
         card = Card.read(self.run.model)
         if isinstance(card, StoryCard):
             card = replace(card, judges=self.judges, sampling=self.recipe.sampling, teacher=self._teacher)
-        request = self._request(card, card.step, place.device, self.metrics).changed({})
+        request = self._request(card, card.step, resources.device, self.metrics).changed({})
         request.check()
         if not self.processes:
             return evaluate_here(request)
-        with Actors(self.processes, place.threads, int(place.device == "cuda")) as actors:
+        with Actors(self.processes, resources.threads, int(resources.device == "cuda")) as actors:
             return actors.evaluate(request, lambda done: None)
 
-    def _of_references(self, place: Place) -> Findings:
+    def _of_references(self, resources: Resources) -> Findings:
         corpus, asked = Corpus(self.recipe.data), (self.split, self.limit, self.metrics)
         return score_references(
-            corpus, *asked, teacher=self._teacher, judges=self.judges, device=place.device
+            corpus, *asked, teacher=self._teacher, judges=self.judges, device=resources.device
         )
 
     def _request(self, origin: Recipe | Card, step: int, device: str, metrics: list[str]) -> Request:

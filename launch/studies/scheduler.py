@@ -9,24 +9,60 @@ from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
 from typing import Any
 
+import psutil
 import torch
 
 from longloom.errors import InputError, Preempted, RunError, first_line
 from longloom.launch.preemption import Preemption
-from longloom.launch.studies.preparing import Prepare
-from longloom.launch.studies.room import Room
+from longloom.launch.ray.cluster import Cluster
+from longloom.launch.ray.workers import place_workers
+from longloom.launch.resources import cluster_address, cores
+from longloom.launch.studies.config import StudyConfig
+from longloom.launch.studies.data_stages import Prepare
+from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.runs import Train
-from longloom.launch.studies.stage import Place, Stage
+from longloom.launch.studies.stage import Resources, Stage
 from longloom.progress import progress
 from longloom.storage.lease import is_held
 from longloom.storage.retries import Unreachable, without_waiting
 from longloom.trainer.allocator import keep_freed_memory
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-Tell = Callable[[Stage, str], None]
+@dataclass(frozen=True)
+class Capacity:
+    """How many of a study's stages can run side by side, and with what."""
+
+    resources: Resources
+    slots: int
+    """How many workers fit at once. Each has those resources: threads, and a GPU if the device is one."""
+    stages: int
+    restarts: int
+
+
+def find_capacity(config: StudyConfig, recipe: Recipe, cluster: Cluster, stages: Sequence[Stage]) -> Capacity:
+    """A worker for each GPU or, on CPUs, as many as the cores and the memory allow."""
+    import ray
+
+    device = place_workers(recipe, cluster).device
+    in_cluster = ray.cluster_resources()
+    is_local = cluster_address(config.cluster) is None
+    machine = Machine.of(recipe)
+    cpus = cores() if is_local else int(in_cluster["CPU"])
+    memory = psutil.virtual_memory().available if is_local else in_cluster["memory"]
+    by_memory = int(memory // max(stage.cost(machine).memory for stage in stages))
+    slots = min(cpus // (recipe.threads or 1), int(in_cluster["GPU"]) if device == "cuda" else by_memory)
+    is_growing = recipe.wait_for_nodes and config.parallel and not is_local
+    slots = max(slots, recipe.workers * (config.parallel or 1) if is_growing else recipe.workers)
+    at_once = min(config.parallel or slots, len(stages))
+    threads = recipe.threads or (max(1, cpus // min(slots, at_once * recipe.workers)) if is_local else 1)
+    return Capacity(Resources(device, threads, None if is_local else "auto"), slots, at_once, recipe.restarts)
+
+
+OnStatus = Callable[[Stage, str], None]
 """Hears again and again that a stage is RUNNING, and once how it ended."""
 
 
@@ -37,10 +73,10 @@ class _Outcome:
     warnings: list[str]
 
 
-def _perform(stage: Stage, place: Place, mark: str) -> _Outcome:
+def _perform(stage: Stage, resources: Resources, mark: str) -> _Outcome:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    torch.set_num_threads(place.threads)
-    if place.device == "cpu" and not isinstance(stage, Train):  # A worker decides for itself.
+    torch.set_num_threads(resources.threads)
+    if resources.device == "cpu" and not isinstance(stage, Train):  # A worker decides for itself.
         keep_freed_memory()
     handler = BufferingHandler(capacity=2**62)
     handler.setLevel(logging.WARNING)
@@ -48,7 +84,7 @@ def _perform(stage: Stage, place: Place, mark: str) -> _Outcome:
     result, error = None, None
     try:
         RunFolder(stage.out).require_mark(mark)
-        result = stage.perform(place)
+        result = stage.perform(resources)
     except (InputError, RunError) as failure:
         error = failure
     except OSError as failure:
@@ -69,8 +105,10 @@ def longest_way_first(stages: Sequence[Stage], seconds: Callable[[Stage], float]
 class Scheduler:
     """A stage that fails holds back only those that need it."""
 
-    def __init__(self, stages: Sequence[Stage], room: Room, tell: Tell) -> None:
-        self._waiting, self._room, self._tell = list(stages), room, tell
+    def __init__(self, stages: Sequence[Stage], capacity: Capacity, on_status: OnStatus) -> None:
+        self._waiting = list(stages)
+        self._capacity = capacity
+        self._on_status = on_status
         self._unfinished = {stage.fingerprint for stage in stages}
         self._running: dict[Any, tuple[Stage, float]] = {}
         self._failures: list[tuple[Stage, Exception]] = []
@@ -90,7 +128,7 @@ class Scheduler:
         finally:
             for call, (stage, _) in self._running.items():
                 ray.cancel(call, force=True)
-                self._tell(stage, "KILLED")
+                self._on_status(stage, "KILLED")
         if preemption.received:
             raise Preempted("Stopped by SIGTERM. The same command goes on from here.")
         if self._failures:
@@ -101,8 +139,8 @@ class Scheduler:
         before = len(self._waiting)
         for stage in list(self._waiting):
             taken = sum(max(other.processes, 1) for other, _ in self._running.values())
-            has_slots = taken + max(stage.processes, 1) <= self._room.slots
-            fits = has_slots and len(self._running) < self._room.stages
+            has_slots = taken + max(stage.processes, 1) <= self._capacity.slots
+            fits = has_slots and len(self._running) < self._capacity.stages
             is_ready = not any(need.fingerprint in self._unfinished for need in stage.needs)
             if is_ready and (fits or not self._running):
                 self._waiting.remove(stage)
@@ -115,16 +153,16 @@ class Scheduler:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        place = self._room.place
+        resources = self._capacity.resources
         # A process serves once, which gives its memory back. One that dies is replaced, and resumes.
-        task = ray.remote(max_calls=1, max_retries=self._room.restarts)(_perform)
+        task = ray.remote(max_calls=1, max_retries=self._capacity.restarts)(_perform)
         if isinstance(stage, Prepare):  # Its files are on this machine.
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
             return task.options(num_cpus=0, scheduling_strategy=here).remote(
-                stage, replace(place, device="cpu"), mark
+                stage, replace(resources, device="cpu"), mark
             )
-        own = {"num_cpus": place.threads, "num_gpus": int(place.device == "cuda")}
-        return task.options(**({"num_cpus": 0} if stage.processes else own)).remote(stage, place, mark)
+        own = {"num_cpus": resources.threads, "num_gpus": int(resources.device == "cuda")}
+        return task.options(**({"num_cpus": 0} if stage.processes else own)).remote(stage, resources, mark)
 
     def _collect(self, call: Any) -> None:
         import ray
@@ -140,17 +178,19 @@ class Scheduler:
         if outcome.error:
             self._failures.append((stage, outcome.error))
             log.info("Not finished: %s. %s", stage.name, outcome.error)
-            self._tell(stage, "KILLED" if isinstance(outcome.error, Preempted) else "FAILED")
+            self._on_status(stage, "KILLED" if isinstance(outcome.error, Preempted) else "FAILED")
             return
-        stage.finish(outcome.result, seconds := time.monotonic() - started)
+        seconds = time.monotonic() - started
+        stage.finish(outcome.result, seconds)
         self._unfinished.discard(stage.fingerprint)
         log.info("Finished in %.0f s: %s.", seconds, stage.name)
-        self._tell(stage, "FINISHED")
+        self._on_status(stage, "FINISHED")
 
     def _note(self, stage: Stage) -> str:
-        self._tell(stage, "RUNNING")
+        self._on_status(stage, "RUNNING")
         with without_waiting(), suppress(Unreachable, OSError):
-            if isinstance(stage, Train) and (status := stage.run.status()):
+            status = stage.run.status() if isinstance(stage, Train) else None
+            if status:
                 return f"{stage.name}: step {status[0]}"
         return stage.name
 

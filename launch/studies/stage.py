@@ -12,7 +12,7 @@ STAGE_FORMAT = Format("longloom-stage", 1)
 
 
 @dataclass(frozen=True)
-class Place:
+class Resources:
     """What a stage is given to work with."""
 
     device: str
@@ -36,7 +36,7 @@ class Stage(ABC):
     def output(self) -> Location: ...
 
     @abstractmethod
-    def perform(self, place: Place) -> str | None:
+    def perform(self, resources: Resources) -> str | None:
         """In a Ray task, going on with what an interruption has left. Returns its `result`, if it has one."""
 
     @abstractmethod

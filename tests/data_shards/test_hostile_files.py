@@ -9,7 +9,7 @@ import random
 import pytest
 
 from longloom.errors import InputError
-from longloom.launch.studies.study import load_study
+from longloom.launch.studies.study_file import load_study
 from longloom.storage.hub import weight_files
 from longloom.trainer.recipe_files import load_recipe
 from tests.sources import lines_of

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from longloom.data_shards.teacher import DEFAULT_TEACHER
-from longloom.launch.studies.design import design_study
+from longloom.launch.studies.config import configure_study
+from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.graph import Graph
-from longloom.launch.studies.preparing import prepare_stage
-from longloom.launch.studies.study import load_study
+from longloom.launch.studies.study_file import load_study
 from longloom.storage.hub import cached_folder
 from tests.analysed import probed_corpus
 from tests.samples import lively_model, make_corpus, save_model, tiny_recipe
@@ -52,8 +52,8 @@ def pool_otherwise(teacher):
 
 
 def graph(*keys):
-    design = design_study(load_study("hint/table-2"), ["seeds=0", "metrics=ppl", *keys])
-    return Graph(design, {key: prepare_stage(design, key) for key in design.corpora})
+    config = configure_study(load_study("hint/table-2"), ["seeds=0", "metrics=ppl", *keys])
+    return Graph(config, {key: prepare_stage(config, key) for key in config.corpora})
 
 
 def marks(*keys):
@@ -92,14 +92,14 @@ def test_a_teacher_counts_by_its_pooling_and_not_by_its_place(teacher, begun_by_
 
 
 def test_a_probe_set_is_of_one_encoder_and_one_commit_of_its_filter(teacher, publish):
-    from longloom.eval.probes.building import Design
+    from longloom.eval.probes.building import StudyConfig
 
-    design = Design(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
+    config = StudyConfig(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
     publish("a" * 40)
-    before = design.settings()
+    before = config.settings()
     publish("b" * 40)
     pool_otherwise(teacher)
-    assert [key for key, value in design.settings().items() if value != before[key]] == ["filter", "encoder"]
+    assert [key for key, value in config.settings().items() if value != before[key]] == ["filter", "encoder"]
 
 
 def test_a_correlation_of_one_pair_is_missing(cli, exported):

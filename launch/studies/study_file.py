@@ -22,7 +22,7 @@ _BUNDLED = Path(configs.__file__).parent / "studies"
 
 
 @dataclass(frozen=True)
-class Source:
+class CorpusSpec:
     """A corpus that the study needs. The sizes are for estimates, until it is prepared."""
 
     kind: str
@@ -39,13 +39,13 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyFile:
     name: str
     folder: Path
     """The files that it names are found from here."""
     title: str
     paper: str | None
-    corpora: dict[str, Source]
+    corpora: dict[str, CorpusSpec]
     phases: dict[str, Phase]
     systems: dict[str, dict[str, list[str]]]
     """By name and phase, a recipe and its overrides. A system with no phase is the references."""
@@ -62,16 +62,16 @@ def slug(name: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", name.replace("Δ", "delta").lower().replace("w/", "w")))
 
 
-def load_study(name: str) -> Study:
+def load_study(name: str) -> StudyFile:
     path = _locate(name, Path())
     content = _content(path, ())
     scales, systems = (_mapping(path, key, content.get(key, {})) for key in ("scales", "systems"))
-    study = Study(
+    study = StudyFile(
         name=name if name in bundled_studies() and not Path(name).is_file() else path.stem,
         folder=path.resolve().parent,
         title=_text(path, "title", content.get("title", path.stem)),
         paper=_text(path, "paper", content.get("paper", "")) or None,
-        corpora=_entries(path, "corpora", content, Source),
+        corpora=_entries(path, "corpora", content, CorpusSpec),
         phases=_entries(path, "phases", content, Phase),
         systems={name: _steps(path, f"systems.{name}", steps) for name, steps in systems.items()},
         settings=_settings(path, "settings", content.get("settings", {})),
@@ -96,7 +96,7 @@ def _content(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     own = _mapping(path, "the study", _plain(path, read_yaml(path)))
     version = _text(path, "format_version", own.pop("format_version", "1"))
     STUDY_FORMAT.check_version(path, int(version) if version.isdecimal() else version)
-    known = {field.name for field in fields(Study)} - {"name", "folder"} | {"extends"}
+    known = {field.name for field in fields(StudyFile)} - {"name", "folder"} | {"extends"}
     for key in sorted(own.keys() - known):
         raise InputError(f"{path}: '{key}' is not a key of a study. {suggest(key, known)}")
     if "extends" not in own:
@@ -180,7 +180,7 @@ def _entries(path: Path, key: str, content: Mapping[str, Any], kind: type) -> di
     return entries
 
 
-def _check_names(path: Path, study: Study) -> None:
+def _check_names(path: Path, study: StudyFile) -> None:
     uses: list[tuple[str, str, Any]] = [("corpora", "data", study.corpora)] if study.corpora else []
     uses += [(f"corpora.{name}.kind", own.kind, CORPUS_KINDS) for name, own in study.corpora.items()]
     uses += [(f"phases.{name}.corpus", own.corpus, study.corpora) for name, own in study.phases.items()]

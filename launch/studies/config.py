@@ -8,8 +8,8 @@ from longloom.data_shards.corpus import SPLITS
 from longloom.errors import InputError, suggest
 from longloom.eval.compare.papers import paper_table
 from longloom.eval.scoring import metric_names
-from longloom.launch.studies.recipes import Recipes, Setting
-from longloom.launch.studies.study import JUDGE_PHASE, Study, slug
+from longloom.launch.studies.recipes import Recipes, StudySetting
+from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
 from longloom.storage.locations import Location, absolute
 from longloom.trainer.recipe import ASPECTS, Recipe
 from longloom.trainer.recipe_files import split_override
@@ -31,16 +31,16 @@ _DEFAULTS = {
 
 
 @dataclass
-class Given:
+class CorpusSettings:
     """A corpus as the user names it: prepared, or as files with the options of `prepare`."""
 
-    place: Setting | None = None
-    options: dict[str, Setting] = field(default_factory=dict)
+    place: StudySetting | None = None
+    options: dict[str, StudySetting] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Design:
-    study: Study
+class StudyConfig:
+    study: StudyFile
     title: str
     scale: str
     out: Location
@@ -49,7 +49,7 @@ class Design:
     """By name and phase."""
     judges: dict[str, Recipe | str]
     """By aspect: how to train one, or where the user's own is."""
-    corpora: dict[str, Given]
+    corpora: dict[str, CorpusSettings]
     baseline: str
     metrics: list[str]
     split: str
@@ -58,17 +58,18 @@ class Design:
     cluster: str | None
 
 
-def design_study(study: Study, overrides: Sequence[str] = ()) -> Design:
-    typed = [Setting(key, value, "Command line") for key, value in map(split_override, overrides)]
-    stored = [Setting(key, value, study.name, study.folder) for key, value in study.settings.items()]
+def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyConfig:
+    typed = [StudySetting(key, value, "Command line") for key, value in map(split_override, overrides)]
+    stored = [StudySetting(key, value, study.name, study.folder) for key, value in study.settings.items()]
     scale = {s.key: s.value for s in (*stored, *typed)}.get("scale") or next(iter(study.scales), "")
     if scale and scale not in study.scales:
         raise InputError(f"{study.name} has no scale '{scale}'. {suggest(scale, study.scales)}")
     stored += [
-        Setting(k, v, f"{study.name}, {scale}", study.folder) for k, v in study.scales.get(scale, {}).items()
+        StudySetting(k, v, f"{study.name}, {scale}", study.folder)
+        for k, v in study.scales.get(scale, {}).items()
     ]
 
-    own, corpora, for_recipes = dict(_DEFAULTS), {name: Given() for name in study.corpora}, []
+    own, corpora, for_recipes = dict(_DEFAULTS), {name: CorpusSettings() for name in study.corpora}, []
     for setting in (*stored, *typed):
         corpus, _, option = setting.key.partition(".")
         if setting.key in own:
@@ -97,7 +98,7 @@ def design_study(study: Study, overrides: Sequence[str] = ()) -> Design:
     if study.paper:
         paper_table(study.paper)  # A wrong name is refused now, and not after the training.
     notes = ", ".join([f"{scale} scale"] * bool(scale) + recipes.changes())
-    return Design(
+    return StudyConfig(
         study=study,
         title=f"{study.title} ({notes})" if notes else study.title,
         scale=scale,
@@ -126,14 +127,14 @@ def _number(key: str, text: str, least: int) -> int:
     return int(text)
 
 
-def _system(study: Study, name: str) -> str:
+def _system(study: StudyFile, name: str) -> str:
     known = {slug(system): system for system in study.systems}
     if slug(name) not in known:
         raise InputError(f"{study.name} has no system '{name}'. {suggest(slug(name), known)}")
     return known[slug(name)]
 
 
-def _baseline(study: Study, name: str, chosen: Sequence[str], is_typed: bool) -> str | None:
+def _baseline(study: StudyFile, name: str, chosen: Sequence[str], is_typed: bool) -> str | None:
     if not name or (name := _system(study, name)) in chosen:
         return name
     if is_typed:

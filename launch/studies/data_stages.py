@@ -15,12 +15,12 @@ from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.errors import InputError, suggest
 from longloom.launch.cli.corpora import prepare
 from longloom.launch.studies import estimates
-from longloom.launch.studies.design import Design
+from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
 from longloom.launch.studies.fingerprints import fingerprint_of
-from longloom.launch.studies.recipes import Setting
-from longloom.launch.studies.stage import Place, Stage
-from longloom.launch.studies.study import Source
+from longloom.launch.studies.recipes import StudySetting
+from longloom.launch.studies.stage import Resources, Stage
+from longloom.launch.studies.study_file import CorpusSpec
 from longloom.storage.formats import file_sha256
 from longloom.storage.locations import Location, absolute, locate, with_credentials
 from longloom.trainer.plan import resolved, shards_reached
@@ -37,7 +37,7 @@ class Prepare(Stage):
     """Without arguments it stands for a corpus that is prepared already or, with no place, not yet named."""
 
     key: str
-    source: Source
+    source: CorpusSpec
     place: Location | None
     arguments: list[str] = field(default_factory=list)
     file_bytes: int | None = None
@@ -64,7 +64,7 @@ class Prepare(Stage):
                 "or its files with commas between them."
             )
 
-    def perform(self, place: Place) -> None:
+    def perform(self, resources: Resources) -> None:
         command = _command(self.source.kind)
         with redirect_stdout(sys.stderr):
             command.main([*self.arguments, "--out", address(self.output)], standalone_mode=False)
@@ -88,9 +88,9 @@ def _command(kind: str) -> Any:
     return group.commands[kind]
 
 
-def prepare_stage(design: Design, key: str) -> Prepare:
-    given, source = design.corpora[key], design.study.corpora[key]
-    common: dict[str, Any] = {"name": f"prepare {key}", "out": design.out, "key": key, "source": source}
+def prepare_stage(config: StudyConfig, key: str) -> Prepare:
+    given, source = config.corpora[key], config.study.corpora[key]
+    common: dict[str, Any] = {"name": f"prepare {key}", "out": config.out, "key": key, "source": source}
     if given.place is None:
         return Prepare(**common, fingerprint=fingerprint_of(key, source.records), place=None)
     whole = _beside(given.place, given.place.value)
@@ -133,13 +133,13 @@ def prepare_stage(design: Design, key: str) -> Prepare:
     return Prepare(
         **common,
         fingerprint=fingerprint,
-        place=design.out / "corpora" / f"{key}-{fingerprint}",
+        place=config.out / "corpora" / f"{key}-{fingerprint}",
         arguments=list(map(str, arguments)),
         file_bytes=sum(file.stat().st_size for own in files.values() for file in own),
     )
 
 
-def _beside(setting: Setting, name: str) -> Location:
+def _beside(setting: StudySetting, name: str) -> Location:
     if not name:
         raise InputError(f"{setting.key} has an empty name. Give a path.")
     place = locate(name)
@@ -148,7 +148,7 @@ def _beside(setting: Setting, name: str) -> Location:
     )
 
 
-def _files(setting: Setting) -> list[Path]:
+def _files(setting: StudySetting) -> list[Path]:
     names = [setting.value] if _exists(_beside(setting, setting.value)) else setting.value.split(",")
     paths = [_beside(setting, name) for name in names]
     for path in paths:
@@ -185,11 +185,11 @@ class Teach(Stage):
         first = self.recipes[0]
         return locate(first.cache) if first.cache else locate(first.data) / "cache"
 
-    def perform(self, place: Place) -> None:
+    def perform(self, resources: Resources) -> None:
         corpus = Corpus(self.recipes[0].data)
         for recipe in (resolved(recipe, corpus) for recipe in self.recipes):
             root = locate(recipe.cache) if recipe.cache else None
-            cache = TeacherCache(corpus, recipe.teacher or corpus.teacher, root, place.device)
+            cache = TeacherCache(corpus, recipe.teacher or corpus.teacher, root, resources.device)
             shards = shards_reached(recipe, corpus)
             cache.fill(shards, lambda done, total: None, only=rows_read(recipe, corpus, shards))
 

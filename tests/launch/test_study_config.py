@@ -4,11 +4,11 @@ import pytest
 
 from longloom.data_shards.corpus import write_corpus
 from longloom.errors import InputError
-from longloom.launch.studies.design import design_study
+from longloom.launch.studies.config import configure_study
+from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.graph import Graph
-from longloom.launch.studies.preparing import prepare_stage
 from longloom.launch.studies.scheduler import longest_way_first
-from longloom.launch.studies.study import bundled_studies, load_study
+from longloom.launch.studies.study_file import bundled_studies, load_study
 from longloom.trainer.recipe import Objectives
 from tests.samples import stories
 
@@ -23,12 +23,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def design(*overrides, study="hint/table-2"):
-    return design_study(load_study(study), overrides)
+def config(*overrides, study="hint/table-2"):
+    return configure_study(load_study(study), overrides)
 
 
 def graph(*overrides, study="hint/table-2"):
-    made = design(*overrides, study=study)
+    made = config(*overrides, study=study)
     return Graph(made, {key: prepare_stage(made, key) for key in made.corpora})
 
 
@@ -106,7 +106,7 @@ def test_a_change_redoes_what_depends_on_it_and_no_more(change, redone):
 
 
 def test_an_override_leaves_a_system_what_it_is():
-    made = design("backbone=google-t5/t5-small", "hint.margin=0.5", "workers=2", "lr=1e-4")
+    made = config("backbone=google-t5/t5-small", "hint.margin=0.5", "workers=2", "lr=1e-4")
     assert made.systems["HINT"]["post-train"].backbone == "google-t5/t5-small"
     assert made.systems["GPT-2"]["fine-tune"].backbone == "openai-community/gpt2"
     assert made.systems["HINT w/o Dis"]["post-train"].hint == Objectives(0, 0.1, 0.5)
@@ -118,7 +118,7 @@ def test_an_override_leaves_a_system_what_it_is():
 
 def test_a_smaller_model_keeps_the_difference_between_the_systems():
     baseline, big_bird = (
-        s["train"] for s in design("scale=small", study="big-bird/table-1").systems.values()
+        s["train"] for s in config("scale=small", study="big-bird/table-1").systems.values()
     )
     assert baseline.random_model.width == big_bird.random_model.width == 128
     assert (baseline.translation.sentence_positions, big_bird.translation.sentence_positions) == (False, True)
@@ -143,7 +143,7 @@ def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
     (file := tmp_path / "a.txt").write_text("Ann ran. Bo sat.\n")
 
     def mark(*more):
-        return prepare_stage(design(f"data={file}", "scale=small", *more), "data").fingerprint
+        return prepare_stage(config(f"data={file}", "scale=small", *more), "data").fingerprint
 
     first = mark()
     assert mark() == first != mark("data.paper-style=true")
@@ -190,7 +190,7 @@ def test_a_run_is_finished_only_by_its_own_record_and_tuning():
 
 
 def test_a_title_holds_no_password():
-    assert "secret" not in design("teacher=https://me:secret@127.0.0.1/teacher").title
+    assert "secret" not in config("teacher=https://me:secret@127.0.0.1/teacher").title
 
 
 @pytest.mark.parametrize(
@@ -229,9 +229,9 @@ def test_inherited_settings_go_with_the_system_or_phase_that_they_are_for(tmp_pa
         "phases: {fine-tune: {corpus: data, recipe: hint/roc}}\n"
     )
     for scale, steps in (("tiny", 2), ("small", 200)):
-        assert design(f"scale={scale}", study=str(study)).systems["BART"]["fine-tune"].steps == steps
+        assert config(f"scale={scale}", study=str(study)).systems["BART"]["fine-tune"].steps == steps
     with pytest.raises(InputError, match="is not a key"):
-        design("gpt-2.fine-tune.lr=1", study=str(study))
+        config("gpt-2.fine-tune.lr=1", study=str(study))
 
 
 def test_a_users_study_extends_a_bundled_one(tmp_path):
@@ -241,7 +241,7 @@ def test_a_users_study_extends_a_bundled_one(tmp_path):
         "extends: hint/table-2\npaper: ''\nsettings: {baseline: slow, metrics: [ppl]}\n"
         "systems:\n  slow: {fine-tune: hint/roc lr=1e-5}\n  fast: {fine-tune: fast.yaml}\n"
     )
-    made = design("scale=small", study=str(study))
+    made = config("scale=small", study=str(study))
     assert [steps["fine-tune"].lr for steps in made.systems.values()] == [1e-5, 1e-3]
     assert (made.limit, made.judges, list(made.corpora), made.study.paper) == (1000, {}, ["data"], None)
 
