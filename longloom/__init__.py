@@ -13,6 +13,7 @@ from longloom.version import VERSION
 if TYPE_CHECKING:
     from longloom.data_shards.corpus import Corpus
     from longloom.launch.api.load import load
+    from longloom.launch.api.prepare import prepare
 
 # With its telemetry on, the hub's client calls its server even to load a model that is cached.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -30,7 +31,7 @@ _HOMES = {
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Corpus", "InputError", "RunError", "__version__", "load"]
+__all__ = ["Corpus", "InputError", "RunError", "__version__", "load", "prepare"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from html import escape
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +25,7 @@ from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError, suggest
 from longloom.storage.formats import Format
-from longloom.storage.identity import teacher_of
+from longloom.storage.identity import shareable_name, teacher_of
 from longloom.storage.locations import Location, locate
 from longloom.storage.node_cache import goes_through_cache
 
@@ -43,9 +45,30 @@ _CHECKSUM = re.compile("[0-9a-f]{64}")
 
 
 class Corpus:
-    """A prepared corpus. Opening one reads the manifest alone."""
+    """A prepared corpus. Opening one reads its manifest alone, and it can be given wherever a path can.
 
-    def __init__(self, path: Location | str) -> None:
+    Args:
+        path: Its folder, or its address.
+
+    Attributes:
+        path: Where it lies. `str(corpus)` and `os.fspath(corpus)` give the same as text.
+        kind: "stories", "books", "parallel" or "acceptability".
+        fingerprint: A digest of its content. Two corpora with the same one give the same batches.
+        splits: The number of records in train, val and test.
+        dropped: By reason, the number of records or lines that were left out.
+        changed: By reason, the number of things that were rewritten.
+        text: The characters that were `read`, those `in_records`, and by reason those `left_out`.
+        example: Its first record.
+        language: Of stories and books, the code of their language.
+        conventions: Of stories and books, their style: case, spacing and placeholders for names.
+        teacher: Of stories and books, the sentence-transformers model that training uses.
+        splitter: Of stories and books, the name of what split them into sentences.
+        languages: Of parallel text, the codes of the source and the target, if they are known.
+        pairs: Of parallel text, the number of sentence pairs, by split and part.
+        pseudo_documents: Of parallel text, the size of the documents made of lone sentences, or 0.
+    """
+
+    def __init__(self, path: Location | str | os.PathLike[str]) -> None:
         self.path = locate(path)
         if not (self.path / MANIFEST).is_file():
             is_missing = isinstance(self.path, Path) and not self.path.exists()
@@ -77,6 +100,64 @@ class Corpus:
             raise InputError(
                 f"{self.path / MANIFEST} is damaged: {fault}. Restore it, or prepare the corpus again."
             ) from None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{split}={count}" for split, count in self.splits.items())
+        return f"<Corpus of {self.kind} at {str(self.path)!r}: {counts}; fingerprint {self.fingerprint}>"
+
+    def _repr_html_(self) -> str:
+        rows: dict[str, object] = {"corpus": self.path, "kind": self.kind, "fingerprint": self.fingerprint}
+        if self.kind == PARALLEL:
+            rows["languages"] = " into ".join(self.languages) or "unknown"
+        else:
+            rows |= {"language": self.language, "style": self.conventions.describe()}
+        rows |= {f"records in {split}": f"{count:,}" for split, count in self.splits.items()}
+        for title, counts in (("dropped", self.dropped), ("changed", self.changed)):
+            rows |= {f"{title}: {reason}": count for reason, count in counts.items() if count}
+        left = 'style="text-align: left"'
+        lines = [
+            f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(str(value))}</td></tr>"
+            for name, value in rows.items()
+        ]
+        return "\n".join(["<table>", *lines, "</table>"])
+
+    def to_json(self) -> dict[str, Any]:
+        """What `longloom prepare` prints with --json."""
+        content: dict[str, Any] = {
+            "splits": self.splits,
+            "dropped": self.dropped,
+            "changed": self.changed,
+            "text": self.text,
+            "kind": self.kind,
+            "fingerprint": self.fingerprint,
+        }
+        if self.kind == PARALLEL:
+            content["languages"] = self.languages
+            content["pseudo_documents"] = self.pseudo_documents
+            content["parts"] = {split: self.parts(split) for split in SPLITS}
+            content["pairs"] = self.pairs
+        else:
+            traits = self.conventions.to_json()
+            content["teacher"] = shareable_name(self.teacher)
+            content["splitter"] = self.splitter
+            content["language"] = self.language
+            content["conventions"] = {key: value for key, value in traits.items() if isinstance(value, bool)}
+        return content | {"example": self.example}
+
+    @property
+    def language(self) -> str:
+        """Of parallel text, that of the source."""
+        return self.languages[0] if self.languages else self.conventions.language
+
+    @property
+    def example(self) -> Record:
+        return next(chain.from_iterable(self.records(split, 1) for split in SPLITS), {})
 
     @property
     def splits(self) -> dict[str, int]:

@@ -9,8 +9,8 @@ from typing import Unpack
 from longloom.data_shards.corpus import SPLITS, Corpus
 from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Options, story_entry
-from longloom.data_shards.prepare.language import in_language
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, shares_to_draw
+from longloom.data_shards.prepare.style import in_language
 from longloom.data_shards.sources.books import LAYOUTS, BookPassage, read_books, read_passages
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split

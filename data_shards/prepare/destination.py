@@ -31,21 +31,31 @@ _VOCABULARY_FILES = ("vocabulary.json", "sentencepiece.model")
 Manifest = dict[str, Any]
 
 
+def check_destination(out: Location, inputs: Sequence[Path] = ()) -> Location:
+    """Refuse a place that holds anything but a corpus. Returns it with its links followed."""
+    with _refusing(out):
+        shards = sorted(_files(_existing_manifest(out)))
+        return check_output(out, "prepare", inputs=inputs, overwrite=True, holds=shards, becomes=CORPUS).path
+
+
+@contextmanager
+def _refusing(out: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {reason_of(error)}. Choose another --out.") from None
+
+
 @contextmanager
 def staged(out: Location, overwrite: bool, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield a scratch folder. The corpus written there moves to `out` if the block succeeds."""
+    out = check_destination(out, inputs)
     with ExitStack() as cleanup:
-        try:
-            old = _existing_manifest(out)
-            out = check_output(
-                out, "prepare", inputs=inputs, overwrite=True, holds=sorted(_files(old)), becomes=CORPUS
-            ).path
-            if old and overwrite:
+        with _refusing(out):
+            if overwrite and _existing_manifest(out):
                 with without_readers(out):
                     pass
             staging = cleanup.enter_context(_scratch_folder(out))
-        except OSError as error:
-            raise InputError(f"Cannot write to {out}: {reason_of(error)}. Choose another --out.") from None
         yield staging
         try:
             _commit(staging, out, overwrite)

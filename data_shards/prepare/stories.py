@@ -10,8 +10,8 @@ from typing import Unpack
 from longloom.data_shards.corpus import SPLITS, Corpus
 from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Made, Options, story_entry
-from longloom.data_shards.prepare.language import in_language
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, counts_to_draw, shares_to_draw
+from longloom.data_shards.prepare.style import in_language
 from longloom.data_shards.sources.folders import Name
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading

@@ -35,7 +35,7 @@ class Fields(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.schema.file}, {'line' if self.has_lines else 'row'} {self.line}"
+        return self.schema.file.at(self.line, self.has_lines)
 
     def of(self, part: str) -> list[Any]:
         """The value in each of the part's columns."""
@@ -179,8 +179,7 @@ def read_fields(format: str, schema: Schema, ledger: Ledger) -> Iterator[Fields]
         rows, columns = _without_header(rows, schema, ledger)
     for row in rows:
         if row.names and row.names != names:
-            place = f"{file}, {'line' if has_lines else 'row'} {row.line}"
-            columns = _named_columns(schema, row.names, place, is_first=names is None)
+            columns = _named_columns(schema, row.names, file.at(row.line, has_lines), is_first=names is None)
         if row.names != names or not row.names:
             texts = {index for part, own in columns.items() if part not in schema.labels for index in own}
             names, unread = row.names, [index for index in range(len(row.values)) if index not in texts]

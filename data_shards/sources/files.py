@@ -57,6 +57,9 @@ _NOT_TEXT = {
 class File:
     """One input. It can be read any number of times, as a pipe or a remote file is copied to disk first."""
 
+    known_format: str | None = None
+    """Where it needs no detecting, and no option changes it."""
+    unit = "line"
     _original: "File | None"
 
     def __init__(self, name: str | Location, reading: Reading | None = None) -> None:
@@ -71,6 +74,10 @@ class File:
 
     def __str__(self) -> str:
         return "standard input" if self.is_stdin else str(self.place) + f"#{self.sheet}" * bool(self.sheet)
+
+    def at(self, number: int, has_lines: bool = True) -> str:
+        """A place in it, for messages."""
+        return f"{self}, {self.unit if has_lines else 'row'} {number}"
 
     @property
     def identity(self) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from longloom.storage.locations import Location, locate
 
 log = logging.getLogger(__name__)
 
-Name = str | Location
+Name = str | Location | File
 IsData = Callable[[File], bool]
 
 _SPLITS = {
@@ -30,6 +30,8 @@ _SHARD_NUMBER = re.compile(r"-\d{5}-of-\d{5}.*")
 
 def list_files(name: Name, reading: Reading, is_data: IsData) -> list[File]:
     """A file by itself, or the data files in a folder and below it, by name."""
+    if isinstance(name, File):
+        return [name]
     if not _is_folder(name):
         return [File(name, reading)]
     folder, wanted, others = locate(name), list[File](), list[str]()
@@ -63,7 +65,7 @@ def files_by_split(
     for split, names in given.items():
         for name in names:
             files = list_files(name, reading, is_data)
-            owners = _splits_of(files, locate(name)) if _is_folder(name) else []
+            owners = [] if isinstance(name, File) or not _is_folder(name) else _splits_of(files, locate(name))
             if "train" not in owners:
                 found[split] += files
                 continue
@@ -92,7 +94,7 @@ def one_file(name: Name, reading: Reading) -> File:
     return first
 
 
-def _is_folder(name: Name) -> bool:
+def _is_folder(name: str | Location) -> bool:
     return name != "-" and locate(name).is_dir()
 
 

@@ -2,34 +2,23 @@
 
 import json
 import sys
-import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, Corpus
-from longloom.data_shards.prepare.acceptability import prepare_acceptability
-from longloom.data_shards.prepare.books import BOOK_SENTENCES, prepare_books
-from longloom.data_shards.prepare.parallel import MAX_DRAWN_PAIRS, prepare_parallel
+from longloom.data_shards.prepare.books import BOOK_SENTENCES
+from longloom.data_shards.prepare.parallel import MAX_DRAWN_PAIRS
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES
-from longloom.data_shards.prepare.stories import prepare_stories
 from longloom.data_shards.sources.books import LAYOUTS
-from longloom.data_shards.sources.name_lists import read_names
 from longloom.data_shards.sources.parallel.tables import FORMATS as PARALLEL_FORMATS
-from longloom.data_shards.sources.reading import MARKS, Reading, parse_columns
+from longloom.data_shards.sources.reading import MARKS
 from longloom.data_shards.sources.stories.reader import FORMATS
-from longloom.data_shards.text.conventions import Conventions
-from longloom.data_shards.text.languages import UNKNOWN, parse_languages
-from longloom.errors import InputError
+from longloom.launch.api import prepare as api
 from longloom.launch.cli.corpus_report import measure, report
 from longloom.launch.cli.options import Allow, Encoding, Undo
 from longloom.launch.cli.output import JsonFlag, print_json
-from longloom.launch.ray.data import ray_map_on
-from longloom.progress import progress
 
 prepare = typer.Typer(help="Build a corpus from your files.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -52,15 +41,15 @@ MaleNames = Annotated[Path | None, _option("Names to replace with [MALE], one a 
 FemaleNames = Annotated[Path | None, _option("The same for [FEMALE]. In both lists: [NEUTRAL].", "FILE")]
 PaperStyle = Annotated[bool, typer.Option("--paper-style", help="Lower case and spaced punctuation.")]
 ShardSize = Annotated[int, _option("Records in a shard.", "N", min=1)]
-Teacher = Annotated[
+TeacherName = Annotated[
     str | None, _option("A sentence-transformers model. Default: one for the language.", "NAME")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another corpus at --out.")]
 KeepNearCopies = Annotated[
     bool, typer.Option("--keep-near-copies", help="Leave near-copies of val and test in train.")
 ]
-Address = Annotated[
-    str | None, _option("Spread the work with Ray Data: local, auto or HOST:PORT.", "ADDRESS")
+Cluster = Annotated[
+    str | None, _option("Spread the work with Ray Data: local, auto or HOST:PORT. Default: none.", "ADDRESS")
 ]
 
 
@@ -89,11 +78,11 @@ def stories(
     female_names: FemaleNames = None,
     paper_style: PaperStyle = False,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
-    teacher: Teacher = None,
+    teacher: TeacherName = None,
     overwrite: Overwrite = False,
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
-    cluster: Address = None,
+    cluster: Cluster = None,
     keep_near_copies: KeepNearCopies = False,
     draw: Annotated[
         str | None, _option("In place of --split: so many stories, and no others.", "TRAIN/VAL/TEST")
@@ -101,29 +90,7 @@ def stories(
     seed: Annotated[int, _option("Chooses the stories of --draw.", "N", min=0)] = 0,
 ) -> None:
     """Stories from plain text, tables, JSON, Parquet, chats or .source and .target pairs."""
-    chosen = dict(parse_columns(columns, ("story", "prompt"), in_order=("prompt", "story")))
-    if story_column:
-        chosen["story"] = tuple(story_column)
-    if prompt_column:
-        chosen["prompt"] = (prompt_column,)
-    work = partial(
-        prepare_stories,
-        files,
-        val=val or (),
-        test=test or (),
-        split=split,
-        reading=Reading(format, encoding, chosen, separator, undo=undo, allow=allow or ()),
-        language=language,
-        max_sentences=max_sentences,
-        style=_style(male_names, female_names, paper_style),
-        draw=draw,
-        seed=seed,
-        shard_size=shard_size,
-        teacher=teacher,
-        overwrite=overwrite,
-        keep_near_copies=keep_near_copies,
-    )
-    _run(work, out, dry_run, cluster, as_json)
+    _prepare("stories", **locals())
 
 
 @prepare.command()
@@ -146,31 +113,15 @@ def books(
     female_names: FemaleNames = None,
     paper_style: PaperStyle = False,
     shard_size: ShardSize = DEFAULT_SHARD_SIZE,
-    teacher: Teacher = None,
+    teacher: TeacherName = None,
     overwrite: Overwrite = False,
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
-    cluster: Address = None,
+    cluster: Cluster = None,
     keep_near_copies: KeepNearCopies = False,
 ) -> None:
     """Windows of sentences from books, Project Gutenberg's among them."""
-    chosen = parse_columns(columns, ("text",), in_order=("text",))
-    work = partial(
-        prepare_books,
-        files,
-        val=val or (),
-        test=test or (),
-        split=split,
-        reading=Reading(format, encoding, chosen, undo=undo, allow=allow or ()),
-        language=language,
-        sentences=sentences,
-        style=_style(male_names, female_names, paper_style),
-        shard_size=shard_size,
-        teacher=teacher,
-        overwrite=overwrite,
-        keep_near_copies=keep_near_copies,
-    )
-    _run(work, out, dry_run, cluster, as_json)
+    _prepare("books", **locals())
 
 
 @prepare.command()
@@ -218,36 +169,11 @@ def parallel(
     overwrite: Overwrite = False,
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
-    cluster: Address = None,
+    cluster: Cluster = None,
     keep_near_copies: KeepNearCopies = False,
 ) -> None:
     """Translated documents and sentences from aligned text, tables, JSON, Parquet, TMX, SGML or XML."""
-    if columns and not {",", "="} & set(columns):  # Each language has a file of its own.
-        columns = f"{columns},{columns}"
-    reading = Reading(
-        format,
-        encoding,
-        parse_columns(columns, ("source", "target", "document"), in_order=("source", "target")),
-        marks=marks,
-        empty_segments=empty_segments,
-        languages=parse_languages(languages) if languages else UNKNOWN,
-        undo=undo,
-        allow=allow or (),
-    )
-    work = partial(
-        prepare_parallel,
-        files,
-        val=val or (),
-        test=test or (),
-        split=split,
-        reading=reading,
-        document_ids=document_ids or (),
-        pseudo_documents=pseudo_documents,
-        shard_size=shard_size,
-        overwrite=overwrite,
-        keep_near_copies=keep_near_copies,
-    )
-    _run(work, out, dry_run, cluster, as_json)
+    _prepare("parallel", **locals())
 
 
 @prepare.command()
@@ -266,33 +192,13 @@ def acceptability(
     as_json: JsonFlag = False,
 ) -> None:
     """Sentences labelled 1 (acceptable) or 0, such as CoLA's, for the probes' grammar filter."""
-    chosen = parse_columns(columns, ("sentence", "label"), in_order=("sentence", "label"))
-    work = partial(
-        prepare_acceptability,
-        files,
-        val=val or (),
-        test=test or (),
-        split=split,
-        reading=Reading(None, encoding, chosen, allow=allow or ()),
-        shard_size=shard_size,
-        overwrite=overwrite,
-    )
-    _run(work, out, dry_run, None, as_json)
+    _prepare("acceptability", **locals())
 
 
-def _run(
-    work: Callable[..., Corpus], out: str | None, dry_run: bool, cluster: str | None, as_json: bool
-) -> None:
-    if out is None and not dry_run:
-        raise InputError(
-            "Give --out CORPUS for the corpus's folder, or --dry-run to see only what it would hold."
-        )
-    with ExitStack() as cleanup:
-        if dry_run:  # The counts depend on every step, so the whole work is done in a folder that goes again.
-            out = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="longloom-"))
-        with ray_map_on(cluster) as parallel_map, progress("Preparing") as update:
-            corpus = work(out, progress=update, parallel_map=parallel_map)
-        report(corpus, as_json, is_dry_run=dry_run)
+def _prepare(kind: Any, files: list[str], as_json: bool, **options: Any) -> None:
+    """The commands' parameters have the names of the API's."""
+    corpus = api.prepare(kind, files, **options)
+    report(corpus, as_json, is_dry_run=options["dry_run"])
 
 
 def inspect(
@@ -311,13 +217,3 @@ def inspect(
         can_print_all = (sys.stdout.encoding or "").lower() == "utf-8"
         for record in opened.records(dump, limit):
             sys.stdout.write(json.dumps(record, ensure_ascii=not can_print_all) + "\n")
-
-
-def _style(male: Path | None, female: Path | None, paper_style: bool) -> Conventions:
-    return Conventions(
-        lower_case=paper_style,
-        spaced_punctuation=paper_style,
-        placeholders=bool(male or female),
-        male_names=read_names(male) if male else (),
-        female_names=read_names(female) if female else (),
-    )

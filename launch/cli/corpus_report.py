@@ -1,8 +1,6 @@
 """What `prepare` and `inspect` say about a corpus."""
 
 from collections import Counter
-from itertools import chain
-from typing import Any
 
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
 from longloom.data_shards.text.languages import language_name
@@ -11,7 +9,7 @@ from longloom.launch.cli.output import print_json, print_table, results
 from longloom.progress import progress
 from longloom.storage.identity import shareable_name
 
-Statistics = dict[str, dict[str, float]]
+SplitStatistics = dict[str, dict[str, float]]
 
 _SHOWN_SENTENCES, _SHOWN_CHARACTERS = 5, 200
 
@@ -50,18 +48,19 @@ _PARALLEL_MEANINGS = _MEANINGS | {
 }
 
 
-def measure(corpus: Corpus, limit: int | None) -> Statistics:
-    statistics: Statistics = {}
+def measure(corpus: Corpus, limit: int | None) -> SplitStatistics:
+    statistics: SplitStatistics = {}
     key = "source" if corpus.kind == PARALLEL else "sentences"
-    language = [*corpus.languages, corpus.conventions.language][0]
     with progress("Reading", total=sum(corpus.splits.values())) as update:
         done = 0
         for split in corpus.splits:
-            lengths, word_count = Counter[int](), 0
+            lengths = Counter[int]()
+            word_count = 0
             for record in corpus.records(split, limit):
                 lengths[len(record[key])] += 1
-                word_count += sum(len(words(sentence, language)) for sentence in record[key])
-                if (done := done + 1) % 1000 == 0:
+                word_count += sum(len(words(sentence, corpus.language)) for sentence in record[key])
+                done += 1
+                if done % 1000 == 0:
                     update(done)
             count = max(lengths.total(), 1)
             statistics[split] = {
@@ -74,41 +73,57 @@ def measure(corpus: Corpus, limit: int | None) -> Statistics:
 
 
 def report(
-    corpus: Corpus, as_json: bool, statistics: Statistics | None = None, is_dry_run: bool = False
+    corpus: Corpus, as_json: bool, statistics: SplitStatistics | None = None, is_dry_run: bool = False
 ) -> None:
-    is_parallel = corpus.kind == PARALLEL
-    facts, shown = _parallel_facts(corpus) if is_parallel else _story_facts(corpus)
-    common = {"kind": corpus.kind, "fingerprint": corpus.fingerprint}
-    counts = {"dropped": corpus.dropped, "changed": corpus.changed}
     if as_json:
-        extra = {"example": _example(corpus), **({"statistics": statistics} if statistics else {})}
-        print_json({"splits": corpus.splits, **counts, "text": corpus.text, **common, **facts, **extra})
+        print_json(corpus.to_json() | ({"statistics": statistics} if statistics else {}))
         return
-    for name, value in {
-        "corpus": "none is kept in a dry run" if is_dry_run else corpus.path,
-        **common,
-        **shown,
-    }.items():
+    place = "none is kept in a dry run" if is_dry_run else corpus.path
+    for name, value in {"corpus": place, **_facts(corpus)}.items():
         results.print(f"{name:<13}{value}", soft_wrap=True)
-    results.print()
+    _print_splits(corpus, statistics)
+    _print_losses(corpus)
+    _print_record(corpus.example)
+
+
+def _facts(corpus: Corpus) -> dict[str, object]:
+    facts: dict[str, object] = {"kind": corpus.kind, "fingerprint": corpus.fingerprint}
+    if corpus.kind != PARALLEL:
+        return facts | {
+            "teacher": shareable_name(corpus.teacher),
+            "splitter": corpus.splitter,
+            "language": language_name(corpus.language),
+            "style": corpus.conventions.describe(),
+        }
+    facts["languages"] = " into ".join(corpus.languages) or "unknown; --languages names them"
+    if corpus.pseudo_documents:
+        facts["grouping"] = (
+            f"sentence data is grouped into pseudo-documents of {corpus.pseudo_documents} sentences"
+        )
+    return facts
+
+
+def _print_splits(corpus: Corpus, statistics: SplitStatistics | None) -> None:
     figures = statistics or {split: {} for split in corpus.splits}
+    results.print()
     print_table(
         ["split", "records", *(name.replace("_", " ") for name in figures["train"])],
         ([split, count, *map(str, figures[split].values())] for split, count in corpus.splits.items()),
     )
-    if is_parallel:
+    if corpus.kind == PARALLEL:
+        rows = []
+        for split, parts in corpus.pairs.items():
+            records = corpus.parts(split)
+            rows += [[split, part, records.get(part, 0), pairs] for part, pairs in parts.items()]
         results.print()
-        print_table(
-            ["split", "part", "records", "sentence pairs"],
-            (
-                [split, part, corpus.parts(split).get(part, 0), pairs]
-                for split, parts in corpus.pairs.items()
-                for part, pairs in parts.items()
-            ),
-        )
-    meanings = _PARALLEL_MEANINGS if is_parallel else _MEANINGS
-    for title, reasons in counts.items():
-        if rows := [[reason, count, meanings.get(reason, "")] for reason, count in reasons.items() if count]:
+        print_table(["split", "part", "records", "sentence pairs"], rows)
+
+
+def _print_losses(corpus: Corpus) -> None:
+    meanings = _PARALLEL_MEANINGS if corpus.kind == PARALLEL else _MEANINGS
+    for title, reasons in (("dropped", corpus.dropped), ("changed", corpus.changed)):
+        rows = [[reason, count, meanings.get(reason, "")] for reason, count in reasons.items() if count]
+        if rows:
             results.print()
             print_table([title, "count", ""], rows)
     if corpus.text:
@@ -122,14 +137,9 @@ def report(
             ["text", "characters", "share"],
             ([name, size, f"{size / max(1, sizes['read']):.1%}"] for name, size in sizes.items()),
         )
-    _show(_example(corpus))
 
 
-def _example(corpus: Corpus) -> Record:
-    return next(chain.from_iterable(corpus.records(split, 1) for split in corpus.splits), {})
-
-
-def _show(record: Record) -> None:
+def _print_record(record: Record) -> None:
     """In quotes, which show where each sentence was cut, and keep control characters off the terminal."""
     results.print("\nOne record, as it was read:")
     for key, value in record.items():
@@ -142,28 +152,3 @@ def _show(record: Record) -> None:
             lines.append(f"and {len(items) - _SHOWN_SENTENCES} more")
         for index, line in enumerate(lines):
             results.print(f"  {'' if index else key:<11}{line}", soft_wrap=True)
-
-
-def _story_facts(corpus: Corpus) -> tuple[dict[str, Any], dict[str, str]]:
-    """What is particular to the kind, for JSON and for people."""
-    names = {"teacher": shareable_name(corpus.teacher), "splitter": corpus.splitter}
-    flags = {key: value for key, value in corpus.conventions.to_json().items() if isinstance(value, bool)}
-    language = corpus.conventions.language
-    return {**names, "language": language, "conventions": flags}, {
-        **names,
-        "language": language_name(language),
-        "style": corpus.conventions.describe(),
-    }
-
-
-def _parallel_facts(corpus: Corpus) -> tuple[dict[str, Any], dict[str, str]]:
-    facts = {
-        "languages": corpus.languages,
-        "pseudo_documents": corpus.pseudo_documents,
-        "parts": {split: corpus.parts(split) for split in corpus.splits},
-        "pairs": corpus.pairs,
-    }
-    shown = {"languages": " into ".join(corpus.languages) or "unknown; --languages names them"}
-    if size := corpus.pseudo_documents:
-        shown["grouping"] = f"sentence data is grouped into pseudo-documents of {size} sentences"
-    return facts, shown

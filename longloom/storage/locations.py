@@ -1,13 +1,14 @@
 """What is done alike to a local path and to a remote one."""
 
+import os
 import re
 import shutil
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Union
 from urllib.parse import quote, urlsplit
 
-from longloom.storage.credentials import as_given, public
 from longloom.errors import InputError
+from longloom.storage.credentials import as_given, public
 
 if TYPE_CHECKING:  # Work on local files neither needs its libraries nor waits for their import.
     from longloom.storage.remote import StoragePath
@@ -15,7 +16,9 @@ if TYPE_CHECKING:  # Work on local files neither needs its libraries nor waits f
 Location = Union[Path, "StoragePath"]
 
 
-def locate(name: str | Location) -> Location:
+def locate(name: str | Location | os.PathLike[str]) -> Location:
+    if isinstance(name, os.PathLike) and not isinstance(name, Path):  # Such as a corpus.
+        name = os.fspath(name)
     if not isinstance(name, str):
         return name
     return _remote(as_given(name)) if re.match(r"[A-Za-z][\w+]*://", name) else Path(name)

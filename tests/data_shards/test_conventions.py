@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.data_shards.sources.name_lists import read_names
+from longloom.data_shards.prepare.style import read_names
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError
 

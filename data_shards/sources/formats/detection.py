@@ -44,6 +44,8 @@ def has_data_suffix(file: File) -> bool:
 
 def detect_format(file: File) -> str:
     """One of the formats above, or "text", which a reader may yet find to be a table."""
+    if file.known_format:
+        return file.known_format
     for magic, format in _OF_MAGIC.items():
         if file.magic.startswith(magic):
             return format

@@ -117,6 +117,6 @@ class _Stream:
     def _fault(self, line: int, fault: str) -> InputError:
         option = self._file.reading.format_option
         return InputError(
-            f"{self._file}, line {line}, {fault}. Write one JSON object a line, or give `{option} lines` for "
+            f"{self._file.at(line)}, {fault}. Write one JSON object a line, or give `{option} lines` for "
             "plain text."
         )

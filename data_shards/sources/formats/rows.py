@@ -208,7 +208,7 @@ def _flat_row(file: File, line: int, value: Any) -> Row:
     if not isinstance(value, dict):
         return Row(line, BARE, [value])
     if not value:
-        raise InputError(f"{file}, line {line}, has an empty object. Fill or delete it.")
+        raise InputError(f"{file.at(line)}, has an empty object. Fill or delete it.")
     for _ in range(MAX_DEPTH):
         if dict not in map(type, value.values()):
             return Row(line, tuple(value), list(value.values()))
@@ -217,4 +217,4 @@ def _flat_row(file: File, line: int, value: Any) -> Row:
             children: Mapping[str, Any] = (inner or {"": None}) if isinstance(inner, dict) else {"": inner}
             flat |= {f"{name}.{key}" if key else name: child for key, child in children.items()}
         value = flat
-    raise InputError(f"{file}, line {line}, nests objects more than {MAX_DEPTH} deep. Flatten them.")
+    raise InputError(f"{file.at(line)}, nests objects more than {MAX_DEPTH} deep. Flatten them.")

@@ -34,9 +34,10 @@ class LengthCheck:
         if self._shifted:
             line, shift = self._first_shift
             finding = (
-                f"The pairs of {what} seem to be out of step by {abs(shift)} line(s), first between lines "
-                f"{max(1, line - _BLOCK)} and {line + _BLOCK}: in {self._shifted} of {self._blocks} "
-                "stretches, the lengths agree only with those of other lines. Mend the files there."
+                f"The pairs of {what} seem to be out of step by {abs(shift)} {file.unit}(s), first between "
+                f"{file.unit}s {max(1, line - _BLOCK)} and {line + _BLOCK}: in {self._shifted} of "
+                f"{self._blocks} stretches, the lengths agree only with those of other {file.unit}s. Mend "
+                "the files there."
             )
             if self._shifted > _SHARE_SHIFTED * self._blocks:
                 file.reading.stop_unless_allowed("misalignment", finding)
@@ -45,9 +46,9 @@ class LengthCheck:
             file.reading.stop_unless_allowed(
                 "misalignment",
                 f"The two sides of {what} do not look like translations of each other: in {self._unrelated} "
-                f"of {self._blocks} stretches, first from line {self._first_unrelated}, their lengths do "
-                "not correlate. Check that the lines are aligned, and that the right files or --columns "
-                "are given.",
+                f"of {self._blocks} stretches, first from {file.unit} {self._first_unrelated}, their "
+                f"lengths do not correlate. Check that the {file.unit}s are aligned, and that the right "
+                "files or --columns are given.",
             )
 
     def _close_block(self) -> None:

@@ -98,8 +98,8 @@ def _records(
             source, target, *further = map(list, zip(*(segment.cells for segment in run), strict=True))
         except ValueError:
             raise InputError(
-                f"{pair} has a document, from line {run[0].line}, whose sentences have unequal numbers of "
-                "references. Even them."
+                f"{pair} has a document, from {pair.files[0].unit} {run[0].line}, whose sentences have "
+                "unequal numbers of references. Even them."
             ) from None
         record: dict[str, Any] = {"source": source, "target": target}
         if mark == "ids" and run[0].id:

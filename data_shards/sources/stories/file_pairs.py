@@ -61,7 +61,8 @@ def _paired(files: Sequence[File], reading: Reading) -> Iterator[StoryFile]:
     waiting = list(reversed(files))
     while waiting:
         file = waiting.pop()
-        if reading.format not in (None, "pairs") or (reading.format is None and file.suffix not in _PARTNERS):
+        is_half = reading.format == "pairs" or (reading.format is None and file.suffix in _PARTNERS)
+        if file.known_format or not is_half:
             yield StoryFile(file)
         elif file.suffix not in _PARTNERS:
             if not waiting:

@@ -1,10 +1,12 @@
-"""The language of a corpus of stories or books."""
+"""The style that is asked of a corpus of stories or books, and its language."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from longloom.data_shards.prepare.arguments import as_path, is_path
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import (
@@ -21,8 +23,40 @@ log = logging.getLogger(__name__)
 
 Input = TypeVar("Input")
 
+_LONGEST_NAME = 40
 _SAMPLED_FILES = 20
 _FEWEST_CHARACTERS = 2000  # In less, one language can be taken for its neighbour.
+
+
+def asked_style(paper_style: bool, male_names: Any, female_names: Any) -> Conventions:
+    """Each list of names is a file, the names themselves, or None."""
+    return Conventions(
+        lower_case=paper_style,
+        spaced_punctuation=paper_style,
+        placeholders=male_names is not None or female_names is not None,
+        male_names=() if male_names is None else read_names(male_names, "male_names"),
+        female_names=() if female_names is None else read_names(female_names, "female_names"),
+    )
+
+
+def read_names(given: Any, option: str = "names") -> tuple[str, ...]:
+    """Sorted. A file has one name a line, and its lines that start with # are comments."""
+    if isinstance(given, Iterable) and not is_path(given):
+        place, unit, advice, lines = option, "item", "Give a list of names.", iter(given)
+    else:
+        file = File(as_path(given, option))
+        place, unit, advice, lines = str(file), "line", "Give one name a line.", file.lines()
+    names = set()
+    for number, line in enumerate(lines, 1):
+        name = str(line).strip().strip(",;\t").strip('"')
+        if not name or name.startswith("#"):
+            continue
+        if not isinstance(line, str) or re.search(r"[\d,;\t]", name) or len(name) > _LONGEST_NAME:
+            raise InputError(f"{place}, {unit} {number}: '{name[:_LONGEST_NAME]}' is not a name. {advice}")
+        names.add(name.title() if name.islower() or name.isupper() else name)
+    if not names:
+        raise InputError(f"{place} holds no names. {advice}")
+    return tuple(sorted(names))
 
 
 def in_language(
