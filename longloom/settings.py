@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from longloom.data_shards.sources.yaml_files import read_yaml
+from longloom.data_shards.sources.formats.yaml_nodes import read_yaml
 from longloom.errors import InputError
 from longloom.storage.formats import Format
 
