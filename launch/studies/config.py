@@ -1,33 +1,52 @@
 """A study with its scale and the command line applied: the recipes that will run, and how they are scored."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from longloom.data_shards.corpus import SPLITS
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
 from longloom.errors import InputError, suggest
 from longloom.eval.compare.papers import paper_table
 from longloom.eval.scoring import metric_names
 from longloom.launch.studies.recipes import Recipes, StudySetting
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
+from longloom.settings import split_override, validated
 from longloom.storage.locations import Location, absolute
 from longloom.trainer.recipe import ASPECTS, Recipe
-from longloom.trainer.recipe_files import split_override
 
 log = logging.getLogger(__name__)
 
-_DEFAULTS = {
-    "out": "studies",
-    "scale": "",
-    "seeds": "0",
-    "systems": "",
-    "baseline": "",
-    "metrics": "",
-    "split": "test",
-    "limit": "null",
-    "parallel": "null",
-    "cluster": "null",
-}
+
+def _as_items(text: str) -> list[str]:
+    return [item.strip() for item in text.strip("[]").split(",") if item.strip()]
+
+
+def _not_empty(value: Any) -> Any:
+    if not value:
+        raise ValueError("Give a value, or leave the key out")
+    return value
+
+
+_NULLABLE = BeforeValidator(lambda text: None if text == "null" else text)
+_Seed = Annotated[int, Field(ge=0, lt=2**63)]
+_Count = Annotated[int, Field(ge=1, lt=2**63)]
+
+
+class _Options(BaseModel):
+    """The keys that are a study's own, and go to no recipe and no corpus."""
+
+    out: Annotated[str, AfterValidator(_not_empty)] = "studies"
+    scale: str = ""
+    seeds: Annotated[list[_Seed], BeforeValidator(_as_items), AfterValidator(_not_empty)] = [0]
+    systems: Annotated[list[str], BeforeValidator(_as_items)] = []
+    baseline: str = ""
+    metrics: str = ""
+    split: Literal["train", "val", "test"] = "test"
+    limit: Annotated[_Count | None, _NULLABLE] = None
+    parallel: Annotated[_Count | None, _NULLABLE] = None
+    cluster: Annotated[str | None, _NULLABLE] = None
 
 
 @dataclass
@@ -60,71 +79,83 @@ class StudyConfig:
 
 def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyConfig:
     typed = [StudySetting(key, value, "Command line") for key, value in map(split_override, overrides)]
-    stored = [StudySetting(key, value, study.name, study.folder) for key, value in study.settings.items()]
-    scale = {s.key: s.value for s in (*stored, *typed)}.get("scale") or next(iter(study.scales), "")
-    if scale and scale not in study.scales:
-        raise InputError(f"{study.name} has no scale '{scale}'. {suggest(scale, study.scales)}")
-    stored += [
-        StudySetting(k, v, f"{study.name}, {scale}", study.folder)
-        for k, v in study.scales.get(scale, {}).items()
-    ]
+    scale = _scale(study, typed)
+    stored = _stored(study, study.settings, study.name)
+    stored += _stored(study, study.scales.get(scale, {}), f"{study.name}, {scale}")
+    options, corpora, for_recipes = _sorted_out(study, [*stored, *typed])
 
-    own, corpora, for_recipes = dict(_DEFAULTS), {name: CorpusSettings() for name in study.corpora}, []
-    for setting in (*stored, *typed):
-        corpus, _, option = setting.key.partition(".")
-        if setting.key in own:
-            own[setting.key] = setting.value
-        elif corpus in corpora and option:
-            corpora[corpus].options[option.replace("_", "-")] = setting
-        elif corpus in corpora:
-            corpora[corpus].place = setting
-        else:
-            for_recipes.append(setting)
-
-    names = [_system(study, name) for name in _items(own["systems"])] or list(study.systems)
-    recipes = Recipes(study, for_recipes, [*own, *corpora])
+    names = [_system(study, name) for name in options.systems] or list(study.systems)
+    recipes = Recipes(study, for_recipes, [*_Options.model_fields, *corpora])
     systems = {name: recipes.of_system(name) for name in study.systems if name in names}
-    if not (trained := [name for name in systems if systems[name]]):
+    trained = [name for name in systems if systems[name]]
+    if not trained:
         raise InputError("No system is trained. Name one more in systems.")
-    if own["split"] not in SPLITS:
-        raise InputError(f"split is '{own['split']}'. {suggest(own['split'], SPLITS)}")
-    if not own["out"]:
-        raise InputError("out is empty. Name a folder, or leave the key out.")
-    metrics = metric_names([own["metrics"]]) or list(systems[trained[0]].values())[-1].evaluation.metrics
+    is_baseline_typed = any(setting.key == "baseline" for setting in typed)
+    baseline = _baseline(study, options.baseline, names, is_baseline_typed) or trained[0]
+
+    *_, first_systems_last_recipe = systems[trained[0]].values()
+    metrics = metric_names([options.metrics]) or first_systems_last_recipe.evaluation.metrics
     judges = {aspect: recipes.of_judge(aspect) for aspect in ASPECTS if aspect in metrics}
     phases = {phase for steps in systems.values() for phase in steps}
     phases |= {JUDGE_PHASE for judge in judges.values() if isinstance(judge, Recipe)}
     used = {"data", *(study.phases[phase].corpus for phase in phases)}
     if study.paper:
         paper_table(study.paper)  # A wrong name is refused now, and not after the training.
-    notes = ", ".join([f"{scale} scale"] * bool(scale) + recipes.changes())
+    notes = [f"{scale} scale"] if scale else []
+    notes += recipes.changes()
     return StudyConfig(
         study=study,
-        title=f"{study.title} ({notes})" if notes else study.title,
+        title=f"{study.title} ({', '.join(notes)})" if notes else study.title,
         scale=scale,
-        out=absolute(own["out"]),
-        seeds=list(dict.fromkeys(_number("seeds", seed, 0) for seed in _items(own["seeds"]) or [""])),
+        out=absolute(options.out),
+        seeds=list(dict.fromkeys(options.seeds)),
         systems=systems,
         judges=judges,
         corpora={name: given for name, given in corpora.items() if name in used},
-        baseline=_baseline(study, own["baseline"], names, any(s.key == "baseline" for s in typed))
-        or trained[0],
+        baseline=baseline,
         metrics=metrics,
-        split=own["split"],
-        limit=None if own["limit"] == "null" else _number("limit", own["limit"], 1),
-        parallel=None if own["parallel"] == "null" else _number("parallel", own["parallel"], 1),
-        cluster=None if own["cluster"] == "null" else own["cluster"],
+        split=options.split,
+        limit=options.limit,
+        parallel=options.parallel,
+        cluster=options.cluster,
     )
 
 
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.strip("[]").split(",") if item.strip()]
+def _scale(study: StudyFile, typed: Sequence[StudySetting]) -> str:
+    values = study.settings | {setting.key: setting.value for setting in typed}
+    scale = values.get("scale") or next(iter(study.scales), "")
+    if scale and scale not in study.scales:
+        raise InputError(f"{study.name} has no scale '{scale}'. {suggest(scale, study.scales)}")
+    return scale
 
 
-def _number(key: str, text: str, least: int) -> int:
-    if not text.isdecimal() or not least <= int(text) < 2**63:
-        raise InputError(f"{key} has '{text}', and takes whole numbers of at least {least}.")
-    return int(text)
+def _stored(study: StudyFile, values: Mapping[str, str], origin: str) -> list[StudySetting]:
+    return [StudySetting(key, value, origin, study.folder) for key, value in values.items()]
+
+
+def _sorted_out(
+    study: StudyFile, settings: Sequence[StudySetting]
+) -> tuple[_Options, dict[str, CorpusSettings], list[StudySetting]]:
+    """The study's own settings, those of each corpus, and the rest, which are for recipes."""
+    own = {}
+    corpora = {name: CorpusSettings() for name in study.corpora}
+    rest = []
+    for setting in settings:
+        corpus, _, option = setting.key.partition(".")
+        if setting.key in _Options.model_fields:
+            own[setting.key] = setting
+        elif corpus in corpora and option:
+            corpora[corpus].options[option.replace("_", "-")] = setting
+        elif corpus in corpora:
+            corpora[corpus].place = setting
+        else:
+            rest.append(setting)
+    values = {key: setting.value for key, setting in own.items()}
+    return (
+        validated(_Options, values, {(key,): setting.origin for key, setting in own.items()}),
+        corpora,
+        rest,
+    )
 
 
 def _system(study: StudyFile, name: str) -> str:
@@ -135,7 +166,10 @@ def _system(study: StudyFile, name: str) -> str:
 
 
 def _baseline(study: StudyFile, name: str, chosen: Sequence[str], is_typed: bool) -> str | None:
-    if not name or (name := _system(study, name)) in chosen:
+    if not name:
+        return None
+    name = _system(study, name)
+    if name in chosen:
         return name
     if is_typed:
         raise InputError(f"The baseline {name} is not among the systems. Add it to them.")

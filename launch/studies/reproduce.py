@@ -210,7 +210,7 @@ class Reproduction:
         asked: dict[str, Any] = {
             "title": config.title,
             "baseline": config.baseline,
-            "paper": config.study.paper,
+            "paper": config.study.paper or None,
         }
         # An evaluation has said why, if it left a metric out.
         asked["metrics"] = [

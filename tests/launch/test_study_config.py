@@ -208,7 +208,10 @@ def test_a_title_holds_no_password():
         (["hint/table-2", "metrics=ppl"], "Plan&Write has none"),
         (["hint/table-2", "hint.fine-tune.max_tokens=64"], "HINT has its own max_tokens"),
         (["hint/table-2", f"data={','.join(['a-long-name-of-a-file.csv'] * 15)}"], "there is no"),
-        (["hint/table-2", "seeds=one"], "whole numbers"),
+        (["hint/table-2", "seeds=one"], "Command line: 'seeds' cannot be 'one'"),
+        (["hint/table-2", "seeds="], "Give a value"),
+        (["hint/table-2", "limit=0"], "greater than or equal to 1"),
+        (["hint/table-2", "split=tset"], "Did you mean 'test'"),
         (["hint/table-2", "finetune.steps=3"], "Did you mean 'fine-tune.steps'"),
         (["hint/table-2", "fine-tune.lr=-1"], "lr is -1.0"),
         (["hint/table-2", "data=missing.csv"], "missing.csv"),
@@ -243,13 +246,13 @@ def test_a_users_study_extends_a_bundled_one(tmp_path):
     )
     made = config("scale=small", study=str(study))
     assert [steps["fine-tune"].lr for steps in made.systems.values()] == [1e-5, 1e-3]
-    assert (made.limit, made.judges, list(made.corpora), made.study.paper) == (1000, {}, ["data"], None)
+    assert (made.limit, made.judges, list(made.corpora), made.study.paper) == (1000, {}, ["data"], "")
 
 
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "has no corpora"),
+        ("title: a\n", "has no corpora"),
         ("- a\n", "key: value"),
         ("sytems: {}\n", "Did you mean 'systems'"),
         ("title: a\ntitle: b\n", "line 2"),
@@ -257,7 +260,17 @@ def test_a_users_study_extends_a_bundled_one(tmp_path):
         ("format_version: 2\n", "Upgrade Longloom"),
         ("extends: hint/table-2\nsystems: {A: {finetune: hint/roc}}\n", "Did you mean 'fine-tune'"),
         ("extends: hint/table-2\nsystems: {A b: {}, a-B: {}}\n", "a name with letters"),
-        ("extends: hint/table-2\ncorpora: {data: {kind: stories, records: x}}\n", "corpora.data takes"),
+        (
+            "extends: hint/table-2\ncorpora: {data: {kind: stories, records: x}}\n",
+            "line 2: 'corpora.data.records' cannot",
+        ),
+        ("corpora:\n  data:\n    kind: story\n", "line 3: .*Did you mean 'stories'"),
+        ("phases:\n  v1.0:\n    corpus: data\n    recipy: a\n", "line 4: 'phases.v1.0.recipy'.*'recipe'"),
+        ("phases:\n  train: {corpus: data}\n", "line 2: 'phases.train.recipe' is missing"),
+        ("systems: [A, B]\n", "line 1: 'systems' .*'key: value'"),
+        ("systems:\n  A: {train: it's}\n", "line 2: .*close all quotes"),
+        ("settings:\n  hint: {margin: 1}\n", "line 2: 'settings.hint' .*a value or a list"),
+        ("extends: [a, b]\n", "line 1: 'extends' takes one name"),
     ],
 )
 def test_a_bad_study_file_is_named(tmp_path, text, said):
