@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from longloom.errors import InputError
-from longloom.eval.metrics.families import Rows
-from longloom.eval.rescoring import recover_scores, upgrade_scores
+from longloom.eval.metrics.definition import Rows
+from longloom.eval.metrics.table import definition_of
+from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.scoring import Scores
 from longloom.storage.formats import write_text
 from longloom.storage.lease import check_leases
@@ -53,7 +54,7 @@ class Findings:
 
     @classmethod
     def read(cls, run: RunFolder, name: str) -> "Findings":
-        """A stored evaluation, with its samples. One without statistics gets those that its samples give."""
+        """A stored evaluation, with its samples."""
         path, samples = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
         stored = EVALUATION_FORMAT.read(path)
         try:
@@ -63,21 +64,11 @@ class Findings:
         try:
             if samples.exists():  # As bytes, whose lines do not end at a U+2028 in a text.
                 findings.samples = [json.loads(line) for line in samples.read_bytes().splitlines()]
-            if findings.samples and "statistics" not in stored:
-                findings._revise(recover_scores(findings))
-            if "missing" not in stored:  # Version 1.
-                findings._revise(upgrade_scores(findings))
-                for aspect in (aspect for aspect in ASPECTS if findings.counts.get(f"cut_for_{aspect}")):
-                    findings.signatures[aspect] += "|read:start"  # So it is not set beside a whole reading.
+            if "missing" not in stored:
+                _upgrade_version_1(findings)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{samples} is damaged ({error}). Restore it from a copy.") from None
         return findings
-
-    def _revise(self, scores: Scores) -> None:
-        for name in scores.metrics:
-            self.intervals.pop(name, None)
-            self.statistics.pop(name, None)
-        self.add(scores)
 
     def add(self, scores: Scores) -> None:
         self.metrics |= scores.metrics
@@ -112,3 +103,38 @@ class Findings:
         content = {"label": label, **self.figures(), "statistics": self.statistics}
         EVALUATION_FORMAT.write(run.evaluations / f"{name}.json", content)
         return name
+
+
+def _upgrade_version_1(findings: Findings) -> None:
+    """Version 1 gave 0 or 0.5 to what it could not measure, and its judges read only a long text's start."""
+    revised = Scores({}, {}, {})
+    for name, stored in list(findings.statistics.items()):
+        rows = _measured_rows(findings, name)
+        if rows != stored or not definition_of(name).measured_texts(rows):
+            revised.measure(name, rows, findings.signatures[name].partition("|")[2])
+            del findings.statistics[name]
+            findings.intervals.pop(name, None)
+    findings.add(revised)
+    for aspect in ASPECTS:
+        if findings.counts.get(f"cut_for_{aspect}"):
+            findings.signatures[aspect] += "|read:start"  # So that it is not set beside a whole reading.
+
+
+def _measured_rows(findings: Findings, name: str) -> Rows:
+    """A metric's rows of version 1, with no weight on the texts that it cannot measure."""
+    rows = findings.statistics[name]
+    chance = {"similarity-r": 0.0, "order-auc": 0.5}.get(name)
+    if chance is not None:  # A head that does tell pairs apart may score chance too, but not on every text.
+        return [] if all(value == chance for value, _ in rows) else rows
+    if name.startswith("lr-"):
+        short, fewest_tokens = findings.counts.get("under_four_tokens"), 4
+    elif name in ASPECTS:
+        short, fewest_tokens = findings.counts.get("empty"), 1
+    else:
+        return rows
+    if short == len(rows):
+        return []
+    if not short or len(rows) != len(findings.samples):
+        return rows
+    pairs = zip(rows, findings.samples, strict=True)
+    return [row if len(tokenize(story["text"])) >= fewest_tokens else [0, 0] for row, story in pairs]

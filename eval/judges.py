@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import agree, detect_language, language_name, parse_language
-from longloom.data_shards.text.sentences import split_sentences
+from longloom.data_shards.text.sentences import join_sentences, split_sentences
 from longloom.errors import InputError
-from longloom.eval.metrics.judged import Verdict, read_whole
 from longloom.storage.formats import file_sha256
 from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import Location, absolute
@@ -24,6 +25,12 @@ from longloom.trainer.tasks.judge.model import HUMAN, padded
 log = logging.getLogger(__name__)
 
 _BATCH_TOKENS = 2048
+
+
+class Verdict(NamedTuple):
+    probability: float
+    truncated: bool
+    signature: str
 
 
 class Classifier:
@@ -68,13 +75,33 @@ class Judge(Classifier):
         """P(human) for each text after its prompt, in ordinary prose or in the style of the corpus."""
         language = parse_language(language, "language") if language else detect_language(texts)
         _check_language(self.card, self._folder, language)
-        verdicts = read_whole(self, prompts, texts)
+        verdicts = self.read_whole(prompts, texts)
         if cut := sum(verdict.truncated for verdict in verdicts):
             log.warning(
                 "The %s judge reads %d tokens, so %d of %d texts were cut.",
                 *(self.card.aspect, self.card.max_tokens, cut, len(verdicts)),
             )
         return [verdict.probability for verdict in verdicts]
+
+    def read_whole(self, prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
+        """A text that overflows the window gets the mean of its two halves, weighted by their lengths.
+
+        Its start alone would flatter a system that goes astray later. Only a single sentence is ever cut.
+        """
+        verdicts = self.verdicts(prompts, texts)
+        language = self.card.conventions.language
+        for index, verdict in enumerate(verdicts):
+            sentences = split_sentences(texts[index], language) if verdict.truncated else []
+            if len(sentences) < 2:
+                continue
+            middle = len(sentences) // 2
+            halves = [join_sentences(half, language) for half in (sentences[:middle], sentences[middle:])]
+            # Straight after the prompt, the second half would itself be out of order.
+            lead_in = sentences[middle - 1] if self.card.aspect == "order" else prompts[index]
+            parts = self.read_whole([prompts[index], lead_in], halves)
+            probability = fmean([part.probability for part in parts], [len(half) for half in halves])
+            verdicts[index] = Verdict(probability, any(part.truncated for part in parts), verdict.signature)
+        return verdicts
 
     def verdicts(self, prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
         stories = zip(prompts, texts, strict=True)

@@ -10,10 +10,10 @@ from scipy.special import stdtr
 
 from longloom.errors import InputError
 from longloom.eval.findings import Findings
-from longloom.eval.metrics.families import Rows, distinct_order, family_of, measured_texts
+from longloom.eval.metrics.definition import Definition, Rows, settings_of
+from longloom.eval.metrics.table import USER_SETTING, definition_of
 from longloom.eval.statistics.bootstrap import ROUNDING, Gap, least_p
 from longloom.eval.statistics.jackknife import Jackknife, critical_t, interval_between_texts
-from longloom.eval.statistics.permutation import permutation_variance
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,16 @@ class Estimate:
     seed_sd: float | None
 
 
-def lower_is_better(metric: str) -> bool | None:
-    """None for a metric without a direction."""
-    return family_of(metric).lower_is_better
-
-
 def estimate(metric: str, runs: Sequence[Findings]) -> Estimate:
     """`runs` are one system's seeds on the same texts. Without statistics, or with one text, no interval.
 
     A metric that is missing in any run has no estimate, and is an error.
     """
-    values, rows = _values(metric, runs), _statistics(metric, runs)
-    low, high = (interval_between_texts(metric, values, rows) if rows else None) or (None, None)
+    values = _values(metric, runs)
+    definition = _definition(metric, runs)
+    rows = _statistics(metric, runs)
+    bounds = interval_between_texts(definition, values, rows) if rows else None
+    low, high = bounds or (None, None)
     return Estimate(fmean(values), low, high, len(runs), stdev(values) if len(runs) > 1 else None)
 
 
@@ -49,24 +47,26 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
     A difference must hold for other texts and, where there are several seeds, for other seeds too. The
     more cautious of those two t-tests gives p and the interval.
     """
-    rows = _statistics(metric, [*system, *baseline])
+    runs = [*system, *baseline]
+    rows = _statistics(metric, runs)
     if not rows:
         return None
-    texts = min(measured_texts(metric, own) for own in rows)
+    definition = _definition(metric, runs)
+    texts = min(map(definition.measured_texts, rows))
     if texts < 2:
         return None
     values = _values(metric, system), _values(metric, baseline)
     sides = rows[: len(system)], rows[len(system) :]
-    ours, theirs = (Jackknife.of(metric, side) for side in sides)
+    ours, theirs = (Jackknife.of(definition, side) for side in sides)
     difference = fmean(values[0]) - fmean(values[1])
     paired = float(((ours.effects.mean(0) - theirs.effects.mean(0)) ** 2).sum())
 
-    tests = [(paired, texts - 1.0)]
-    if (n := distinct_order(metric)) and all(
-        len(run.samples) == len(rows[0]) for run in (*system, *baseline)
-    ):
-        written = [[[story["text"] for story in run.samples] for run in side] for side in (system, baseline)]
-        tests = [(permutation_variance(written[0], written[1], n, difference), texts - 1.0)]
+    between_texts = paired
+    if definition.of_set and all(len(run.samples) == len(rows[0]) for run in runs):
+        between_texts = definition.of_set.gap_variance(
+            _texts(system), _texts(baseline), definition.n, difference
+        )
+    tests = [(between_texts, texts - 1.0)]
     if len(rows) > 2:
         tests += _between_seeds(values, (ours, theirs), paired, texts)
 
@@ -74,7 +74,7 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
     if abs(difference) < ROUNDING:
         return Gap(difference, difference - reach, difference + reach, 1.0)
     ps = [2 * stdtr(freedom, -abs(difference) / math.sqrt(spread)) for spread, freedom in tests if spread]
-    p = float(max(*ps, least_p(*sides), sys.float_info.min))
+    p = float(max(*ps, least_p(definition, *sides), sys.float_info.min))
     if p > 0.05:  # Also where too few texts differ, the interval must not claim more than p does.
         reach = max(reach, abs(difference))
     return Gap(difference, difference - reach, difference + reach, p)
@@ -82,9 +82,11 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
 
 def holm(ps: Sequence[float]) -> list[float]:
     """The p-values in their own order, corrected for being so many (Holm, 1979)."""
-    corrected, highest = [0.0] * len(ps), 0.0
+    corrected = [0.0] * len(ps)
+    highest = 0.0
     for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
-        corrected[index] = highest = min(1.0, max(highest, (len(ps) - rank) * ps[index]))
+        highest = min(1.0, max(highest, (len(ps) - rank) * ps[index]))
+        corrected[index] = highest
     return corrected
 
 
@@ -104,9 +106,24 @@ def _between_seeds(
     ]
     noise = sum(weight * side.noise for weight, (_, side) in zip(weights, several, strict=True))
     parts.append((max(0.0, paired - noise), texts - 1))
-    if (total := sum(part for part, _ in parts)) < ROUNDING**2:
+    total = sum(part for part, _ in parts)
+    if total < ROUNDING**2:
         return []
     return [(total, total**2 / sum(part**2 / freedom for part, freedom in parts))]  # Satterthwaite's.
+
+
+def _definition(metric: str, runs: Sequence[Findings]) -> Definition:
+    signatures = [run.signatures.get(metric, "") for run in runs]
+    if len({settings_of(signature).get(USER_SETTING) for signature in signatures}) > 1:
+        raise InputError(
+            f"These scores of {metric} come from different code: {' and '.join(dict.fromkeys(signatures))}. "
+            "Evaluate all the runs with the same metric."
+        )
+    return definition_of(metric, signatures[0])
+
+
+def _texts(runs: Sequence[Findings]) -> list[list[str]]:
+    return [[story["text"] for story in run.samples] for run in runs]
 
 
 def _values(metric: str, runs: Sequence[Findings]) -> list[float]:

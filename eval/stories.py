@@ -16,8 +16,8 @@ from longloom.errors import InputError
 from longloom.eval.evaluators.model_metrics import Measured, model_scores, read_references
 from longloom.eval.evaluators.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.findings import Findings, digest_of_texts
+from longloom.eval.judges import Verdict
 from longloom.eval.metrics.judged import (
-    Verdict,
     check_judge_language,
     check_judges,
     judge_signatures,

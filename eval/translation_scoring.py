@@ -1,33 +1,39 @@
 """The metrics of translations, by name, with signatures, intervals and the gaps between two systems."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
-from functools import cache
 from itertools import chain
 
 from longloom.data_shards.text.accents import has_split_accents, join_accents
 from longloom.data_shards.text.languages import parse_language
+from longloom.data_shards.text.sentences import join_sentences
 from longloom.errors import InputError
-from longloom.eval.metrics import sacre
-from longloom.eval.metrics.families import measured_texts
-from longloom.eval.metrics.repeated_ngrams import repeated_ngrams
-from longloom.eval.metrics.tally import Sentences, Tally
-from longloom.eval.scoring import Scores, is_story_metric, metric_names
+from longloom.eval.metrics import sacre, table
+from longloom.eval.metrics.custom import Sample, UserMetric
+from longloom.eval.metrics.definition import Measurement, Needs
+from longloom.eval.metrics.names import (
+    GivenMetrics,
+    is_among,
+    metric_name,
+    metric_names,
+    nearest_name,
+    unknown_metric,
+)
+from longloom.eval.metrics.texts import Sentences, Translations
+from longloom.eval.scoring import Scores
 from longloom.eval.statistics.bootstrap import Gap, paired_gap
+from longloom.plugins import Plugin
 
-TRANSLATION_METRICS = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams")
-DECODER_METRICS = ("iterations",)
-REFERENCE_REPEATS = "repeated-ngrams-reference"
-
-_OTHER_NAMES = {"sacrebleu": "bleu", "d-bleu": "doc-bleu", "ratio": "length-ratio"}
+TRANSLATION_METRICS = tuple(metric.name for metric in table.TRANSLATION_METRICS if metric.measure)
+DECODER_METRICS = tuple(metric.name for metric in table.TRANSLATION_METRICS if Needs.MODEL in metric.needs)
 
 
-def check_translation_metrics(names: Sequence[str], also: Collection[str] = ()) -> list[str]:
-    """The names in lower case, without blanks or duplicates. `also` holds the caller's own metrics."""
-    checked, known = metric_names(names), [*TRANSLATION_METRICS, *sorted(also)]
+def check_translation_metrics(metrics: GivenMetrics, also: Collection[str] = ()) -> list[str]:
+    """As `metric_names`, and each is a metric of translations. `also` holds the caller's own metrics."""
+    checked = metric_names(metrics)
+    known = [*TRANSLATION_METRICS, *sorted(also)]
     for name in checked:
-        if name in known:
+        if isinstance(name, Plugin) or name in known:
             continue
         if name in DECODER_METRICS:
             raise InputError(
@@ -35,36 +41,32 @@ def check_translation_metrics(names: Sequence[str], also: Collection[str] = ()) 
                 f"Use `longloom evaluate MODEL CORPUS --metrics {name}`."
             )
         listing = f"The metrics of translations are {', '.join(known)}."
-        if is_story_metric(name):
+        if is_among(name, table.STORY_METRICS):
             raise InputError(f"'{name}' is a metric of stories, and these are translations. {listing}")
-        nearest = nearest_translation_metric(name, also)
-        offer = f" Did you mean '{nearest}'?" if nearest else ""
-        raise InputError(f"Unknown metric '{name}'.{offer} {listing}")
+        raise unknown_metric(name, nearest_name(name, table.TRANSLATION_METRICS, known), listing)
     return checked
 
 
-def nearest_translation_metric(name: str, also: Collection[str] = ()) -> str | None:
-    close = get_close_matches(name, [*TRANSLATION_METRICS, *also], n=1)
-    return _OTHER_NAMES.get(name) or next(iter(close), None)
-
-
 def score_translations(
-    documents: Sequence[Sequence[str]],
-    references: Sequence[Sequence[Sequence[str]]],
-    metrics: Sequence[str],
+    documents: Sequence[Sentences],
+    references: Sequence[Sequence[Sentences]],
+    metrics: GivenMetrics,
     *,
     language: str = "",
     intervals: bool = True,
+    sources: Sequence[Sentences] | None = None,
 ) -> Scores:
     """Score documents. `references[d][r]` is reference r of document d, and has as many sentences.
 
     `language` is the target's, and chooses BLEU's tokeniser. Without it, the references' script does. The
-    intervals resample documents, so one document alone has none.
+    intervals resample documents, so one document alone has none. A user's metric gets a `Sample` for each
+    document, whose prompt comes from `sources`.
     The counts are `documents`, `segments`, `empty` and `empty_references`.
     """
     names = check_translation_metrics(metrics)
-    measured = [*names, REFERENCE_REPEATS] if "repeated-ngrams" in names else names
-    tallies = _tallies(documents, references, measured, language)
+    companions = [table.definition_of(name).companion for name in names]
+    names += [companion.name for companion in companions if companion]
+    found = _measure(documents, references, sources, names, language)
     counts = {
         "documents": len(documents),
         "segments": sum(map(len, documents)),
@@ -72,63 +74,77 @@ def score_translations(
         "empty_references": sum(not each.strip() for own in references for each in chain(*own)),
     }
     scores = Scores({}, {}, counts)
-    for name, tally in tallies.items():
-        scores.measure(name, [list(row) for row in tally.rows], tally.settings, interval=intervals)
+    for name, own in found.items():
+        scores.measure(name, own.rows, own.settings, interval=intervals)
     return scores
 
 
 def compare_translations(
-    documents: Sequence[Sequence[str]],
-    baseline: Sequence[Sequence[str]],
-    references: Sequence[Sequence[Sequence[str]]],
-    metrics: Sequence[str],
+    documents: Sequence[Sentences],
+    baseline: Sequence[Sentences],
+    references: Sequence[Sequence[Sentences]],
+    metrics: GivenMetrics,
     *,
     language: str = "",
+    sources: Sequence[Sentences] | None = None,
 ) -> dict[str, Gap]:
     """Each metric's gap, `documents` minus `baseline`, by a paired bootstrap over documents.
 
     A metric has none unless it measures two documents or more of each system.
     """
     names = check_translation_metrics(metrics)
-    ours, theirs = (_tallies(system, references, names, language) for system in (documents, baseline))
+    ours = _measure(documents, references, sources, names, language)
+    theirs = _measure(baseline, references, sources, names, language)
     if sum(map(bool, documents)) < 2:
         raise InputError("A paired test resamples documents, and there is only one. Give two or more.")
-    return {
-        name: paired_gap(ours[name], theirs[name])
-        for name in names
-        if min(measured_texts(name, side[name].rows) for side in (ours, theirs)) > 1
-    }
+    gaps = {}
+    for name, own in ours.items():
+        metric = table.definition_of(name, f"{name}|{own.settings}")
+        sides = own.rows, theirs[name].rows
+        if min(map(metric.measured_texts, sides)) > 1:
+            gaps[name] = paired_gap(metric, *sides)
+    return gaps
 
 
-def _tallies(
+def _measure(
     documents: Sequence[Sentences],
     references: Sequence[Sequence[Sentences]],
+    sources: Sequence[Sentences] | None,
     names: Sequence[str],
     language: str,
-) -> dict[str, Tally]:
+) -> dict[str, Measurement]:
     _check_shapes(documents, references)
+    if sources is not None and len(sources) != len(documents):
+        raise InputError(f"There are {len(documents)} documents but {len(sources)} sources. Give one each.")
     # A document without sentences has nothing to count, and would only thin out the resamples.
-    references = [own for document, own in zip(documents, references, strict=True) if document]
-    pooled = [list(chain.from_iterable(own)) for own in references]
+    kept = [index for index, document in enumerate(documents) if document]
+    human = [sentence for index in kept for sentence in chain(*references[index])]
     # The signature follows the references alone, so that it is the same for every system.
-    form = "|norm:nfc" if any(map(has_split_accents, chain.from_iterable(pooled))) else ""
-    documents = [_joined(document) for document in documents if document]
-    references = [[_joined(reference) for reference in own] for own in references]
+    form = "|norm:nfc" if any(map(has_split_accents, human)) else ""
     if language:
         language = parse_language(language, "language")
     if language in ("", "und"):
-        language = sacre.language_by_script(list(chain.from_iterable(pooled)))
-    bleu = cache(lambda: sacre.bleu(documents, references, language))
-    families: dict[str, Callable[[], Tally]] = {
-        "bleu": bleu,
-        "doc-bleu": lambda: sacre.document_bleu(documents, references, language),
-        "chrf": lambda: sacre.chrf(documents, references),
-        "length-ratio": lambda: sacre.length_ratio(bleu()),
-        "repeated-ngrams": lambda: repeated_ngrams(documents, *sacre.tokenizer(language)),
-        REFERENCE_REPEATS: lambda: repeated_ngrams(map(_joined, pooled), *sacre.tokenizer(language)),
-    }
-    tallies = {name: families[name]() for name in names}
-    return {name: replace(tally, settings=tally.settings + form) for name, tally in tallies.items()}
+        language = sacre.language_by_script(human)
+    texts = Translations(
+        [_joined(documents[index]) for index in kept],
+        [list(map(_joined, references[index])) for index in kept],
+        language,
+    )
+
+    def sample(index: int) -> Sample:
+        prompt = " ".join(sources[index]) if sources else ""
+        own = [join_sentences(reference, language) for reference in references[index]]
+        return Sample(prompt, join_sentences(documents[index], language), own)
+
+    found = {}
+    for name in names:
+        metric = table.definition_of(name)
+        if metric.measure:
+            measured = metric.measure(texts, metric)
+            found[name] = replace(measured, settings=measured.settings + form)
+        else:
+            found[metric_name(name)] = UserMetric(Plugin.of(name)).measure(list(map(sample, kept)))
+    return found
 
 
 def _joined(sentences: Sentences) -> list[str]:
@@ -150,7 +166,8 @@ def _check_shapes(documents: Sequence[Sentences], references: Sequence[Sequence[
                 f"Document {number} must be a list of sentences, with a list of one or more references "
                 "that are each a list of sentences."
             )
-        if others := [len(each) for each in own if len(each) != len(document)]:
+        others = [len(each) for each in own if len(each) != len(document)]
+        if others:
             raise InputError(
                 f"Document {number} has {len(document)} sentences, but a reference of it has {others[0]}. "
                 "Give one translation for each sentence, even if it is empty."

@@ -12,6 +12,7 @@ from longloom.version import VERSION
 
 if TYPE_CHECKING:
     from longloom.data_shards.corpus import Corpus
+    from longloom.eval.metrics.custom import Metric, Sample
     from longloom.launch.api.load import load
     from longloom.launch.api.prepare import prepare
 
@@ -31,7 +32,7 @@ _HOMES = {
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Corpus", "InputError", "RunError", "__version__", "load", "prepare"]
+__all__ = ["Corpus", "InputError", "Metric", "RunError", "Sample", "__version__", "load", "prepare"]
 
 
 def __getattr__(name: str) -> Any:

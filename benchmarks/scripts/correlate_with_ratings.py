@@ -18,7 +18,7 @@ from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.eval.evaluators.kinds import make_request
 from longloom.eval.evaluators.request import evaluate_here
-from longloom.eval.metrics.families import family_of
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.scoring import score_texts
 from longloom.trainer.recipe import Judges
 from longloom.trainer.record.card import StoryCard, find_model
@@ -44,7 +44,7 @@ with tempfile.TemporaryDirectory() as folder:
         card, model=place, step=card.step, corpus=corpus, split="test", limit=None, metrics=["ppl"]
     )
     rows |= evaluate_here(request).statistics
-scores = {name: np.array([family_of(name).formula(row) for row in own]) for name, own in rows.items()}
+scores = {name: np.array([definition_of(name).formula(row) for row in own]) for name, own in rows.items()}
 # D-4 belongs to a set of texts, so here each story is a set of its own.
 scores["d-4"] = np.array([score_texts([text], ["d-4"]).metrics["d-4"] for text in texts])
 

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from longloom.errors import InputError
 from longloom.eval.findings import Findings
+from longloom.eval.metrics.definition import settings_of
+from longloom.eval.metrics.table import USER_SETTING, definition_of
 from longloom.storage.identity import is_folder_identity, mark_of
 
 Named = Sequence[tuple[str, Findings]]
@@ -37,16 +39,9 @@ class Records:
         return f"{self.size} records of the {self.split} split (corpus {self.corpus[:12]}{digest})"
 
 
-def settings_of(signature: str) -> dict[str, str]:
-    return {key: value for key, _, value in (part.partition(":") for part in signature.split("|")[1:])}
-
-
-def share_vocabulary(metric: str, one: str, other: str) -> bool:
-    """Of two signatures. Scores that their vocabularies set apart stand in the table, but are not ranked.
-
-    That is any perplexity, and bits per byte where the windows cut the references at different places.
-    """
-    key = {"ppl": "vocabulary", "bpb": "text"}.get(metric, "")
+def can_be_ranked(metric: str, one: str, other: str) -> bool:
+    """Of two signatures. Scores such as perplexities over two vocabularies share a table, but not a rank."""
+    key = definition_of(metric, one).ranked_within
     return settings_of(one).get(key) == settings_of(other).get(key)
 
 
@@ -100,7 +95,7 @@ def clashes(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
         metric
         for metric in one
         if not same_signature(one[metric], other.get(metric, one[metric]))
-        and share_vocabulary(metric, one[metric], other[metric])
+        and can_be_ranked(metric, one[metric], other[metric])
     ]
 
 
@@ -124,6 +119,8 @@ def common_signature(metric: str, evaluations: Named) -> str:
             second = f"another seed of '{name}'" if name == first else f"'{name}'"
             styles = {settings_of(each).get("style") for each in (signature, other)} - {None}
             how = "on a corpus with all of those traits" if len(styles) > 1 else "with the same settings"
+            if USER_SETTING in settings_of(signature):
+                how = "with the same code for that metric, and the same version of Python"
             raise InputError(
                 f"The signatures of {metric} differ. '{first}' has {signature}, and {second} has "
                 f"{other}. Run `longloom evaluate` for both {how}, "

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +10,6 @@ from longloom import configs
 from longloom.errors import InputError, suggest
 
 _FIGURES = Path(configs.__file__).parent / "papers"
-_TEACHER = "bert-base-nli-mean-tokens"
-_BART_VOCABULARY = "50265-973441"  # As a signature names that of facebook/bart-base.
 
 
 @dataclass(frozen=True)
@@ -36,21 +33,6 @@ class PaperTable:
         """By metric, with the digits that the paper prints. Empty if it has no such system."""
         row = next((row for name, row in self._rows.items() if _plain(name) == _plain(system)), {})
         return {metric: figure for metric, figure in row.items() if figure}
-
-    def objection(self, metric: str, signed: Mapping[str, str]) -> str:
-        """Why the paper's figure is on another scale than a score with these settings, if it is."""
-        if metric in ("relatedness", "order"):
-            return "the paper's judge is another classifier than ours"
-        if (
-            metric.startswith("sr-")
-            and signed.get("teacher", "").partition("@")[0].rpartition("/")[2] != _TEACHER
-        ):
-            return f"the paper's teacher is {_TEACHER} and ours is {signed.get('teacher')}"
-        if metric.startswith("d-") and signed.get("texts") != str(self.records):
-            return f"it falls as a set grows, and the paper's has {self.records} texts"
-        if metric == "ppl" and signed.get("vocabulary") != _BART_VOCABULARY:
-            return "the paper's is over the vocabulary of facebook/bart-base, and ours is not"
-        return ""
 
 
 _HINT = "of Guan et al. (2021)"

@@ -7,6 +7,8 @@ from longloom.eval.analyses import Analysis
 from longloom.eval.compare.comparability import Records
 from longloom.eval.compare.papers import PaperTable
 from longloom.eval.findings import Findings
+from longloom.eval.metrics.definition import Definition
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.report.section import Section
 from longloom.eval.significance import Estimate
 from longloom.eval.statistics.bootstrap import Gap
@@ -62,10 +64,17 @@ class Cell:
 class Column:
     metric: str
     signature: str
-    lower_is_better: bool | None
     cells: dict[str, Cell]
     objection: str = ""
     """Why the paper's figures do not compare with these, if they do not."""
+
+    @property
+    def definition(self) -> Definition:
+        return definition_of(self.metric, self.signature)
+
+    @property
+    def lower_is_better(self) -> bool | None:
+        return self.definition.lower_is_better
 
     @property
     def tests(self) -> int:

@@ -12,14 +12,14 @@ from longloom.trainer.recipe import Judges
 
 
 @dataclass(frozen=True)
-class Stories:
+class Written:
     texts: Sequence[str]
     prompts: Sequence[str] | None
 
 
 def compare_stories(
-    system: Stories,
-    baseline: Stories,
+    system: Written,
+    baseline: Written,
     metrics: Sequence[str],
     *,
     references: Sequence[Sequence[str]] | None,
@@ -31,7 +31,7 @@ def compare_stories(
     pooled = [reference for own in references or () for reference in own]
     style = common_style(style_of(texts, language) for texts in (system.texts, baseline.texts, pooled))
 
-    def score(stories: Stories) -> tuple[Scores, Findings]:
+    def score(stories: Written) -> tuple[Scores, Findings]:
         texts = restyled(stories.texts, style_of(stories.texts, language), style)
         scores = score_texts(
             texts,
@@ -42,6 +42,7 @@ def compare_stories(
             teacher=teacher,
             judges=judges,
             written_in=style,
+            as_written=stories.texts,
         )
         findings = Findings(0, {}, samples=[{"text": text} for text in texts])
         findings.add(scores)
@@ -49,5 +50,6 @@ def compare_stories(
 
     scores, ours = score(system)
     _, theirs = score(baseline)
+    theirs.signatures = ours.signatures  # A user's metric is the same, even if its attributes have changed.
     gaps = {name: paired_test(name, [ours], [theirs]) for name in scores.metrics}
     return scores, {name: gap for name, gap in gaps.items() if gap}

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from longloom.errors import InputError, suggest
 from longloom.eval.compare.comparability import (
     assumptions,
+    can_be_ranked,
     common_records,
     common_signature,
-    settings_of,
-    share_vocabulary,
 )
 from longloom.eval.compare.papers import PaperTable, paper_table
 from longloom.eval.compare.score_table import Cell, Column, Comparison, Entry, System
+from longloom.eval.metrics.definition import settings_of
+from longloom.eval.metrics.names import nearest_name, reported_names
+from longloom.eval.metrics.table import STORY_METRICS, TRANSLATION_METRICS
 from longloom.eval.report.analyses import sections
 from longloom.eval.report.notes import notes
-from longloom.eval.scoring import metric_names
-from longloom.eval.significance import estimate, holm, lower_is_better, paired_test
+from longloom.eval.significance import estimate, holm, paired_test
 
 __all__ = ["Comparison", "Entry", "compare"]
 
@@ -52,14 +53,19 @@ def _metrics(entries: Sequence[Entry], asked: Sequence[str] | None) -> list[str]
     fullest_first = sorted((entry.findings for entry in entries), key=lambda found: -len(found.metrics))
     # What has no signature, such as the end penalty, is a setting and no score.
     known = [name for found in fullest_first for name in found.metrics if name in found.signatures]
-    names = metric_names(known if asked is None else asked)
+    by_folded = {name.casefold(): name for name in known}
+    wanted = known if asked is None else reported_names(asked)
+    names = list(
+        dict.fromkeys(name if name in known else by_folded.get(name.casefold(), name) for name in wanted)
+    )
     if not names:
         raise InputError("No metric is named. Give some, such as ppl,b-1, or drop --metrics.")
     for name in names:
         if name not in known:
+            respelt = nearest_name(name.lower(), [*STORY_METRICS, *TRANSLATION_METRICS], ())
             raise InputError(
                 f"No system has a score for '{name}', which `longloom evaluate --metrics` would add. "
-                + suggest(name, set(known))
+                + suggest(respelt if respelt in known else name, set(known))
             )
     return names
 
@@ -79,10 +85,10 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
     cells = {system.name: Cell(signature=_signature(metric, system)) for system in systems}
     scored = [system for system in systems if cells[system.name].signature]
     anchor = next((system for system in scored if system.name == baseline), scored[0])
-    column = Column(metric, cells[anchor.name].signature, lower_is_better(metric), cells)
+    column = Column(metric, cells[anchor.name].signature, cells)
     for system in scored:
         cell = cells[system.name]
-        cell.is_comparable = share_vocabulary(metric, cell.signature, column.signature)
+        cell.is_comparable = can_be_ranked(metric, cell.signature, column.signature)
     alike = [system for system in scored if cells[system.name].is_comparable]
     common_signature(metric, [(system.name, run) for system in (anchor, *alike) for run in system.runs])
     for system in scored:
@@ -97,7 +103,7 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
         for name, cell in cells.items():
             cell.paper = paper.figures(name).get(metric, "")
         if any(cell.paper for cell in cells.values()):
-            column.objection = paper.objection(metric, settings_of(column.signature))
+            column.objection = column.definition.unlike_paper(settings_of(column.signature), paper.records)
     return column
 
 

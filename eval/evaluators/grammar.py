@@ -8,8 +8,7 @@ from longloom.data_shards.corpus.stream import HeldOut
 from longloom.eval.evaluators.judge import JudgeRequest
 from longloom.eval.findings import Findings
 from longloom.eval.judges import load_judge
-from longloom.eval.metrics.tally import Tally
-from longloom.eval.statistics.bootstrap import interval
+from longloom.eval.statistics.bootstrap import Tally, interval
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.recipe import GRAMMAR
 

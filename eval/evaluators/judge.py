@@ -11,8 +11,8 @@ from longloom.errors import InputError
 from longloom.eval.evaluators.request import Evaluator, Request, refuse_options
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.judges import check_judge, load_judge
-from longloom.eval.metrics.tally import Tally, ratio
-from longloom.eval.statistics.bootstrap import interval
+from longloom.eval.metrics.definition import ratio
+from longloom.eval.statistics.bootstrap import Tally, interval
 from longloom.eval.styles import language_setting
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.record.card import JudgeCard

@@ -13,9 +13,9 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.teacher import load_teacher, teacher_identity
 from longloom.data_shards.text.perturbations import shuffled
 from longloom.eval.findings import digest
+from longloom.eval.judges import Verdict
 from longloom.eval.metrics import heads
-from longloom.eval.metrics.families import Rows
-from longloom.eval.metrics.judged import Verdict
+from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.perplexity import scored_bytes, story_loss
 from longloom.eval.scoring import Scores
 from longloom.eval.styles import language_setting

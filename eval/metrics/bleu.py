@@ -3,27 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from longloom.eval.metrics.tally import add_rows
-from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """One text against its references. `matches` and `totals` have an entry for each order."""
-
-    matches: tuple[int, ...]
-    totals: tuple[int, ...]
-    length: int
-    reference_length: int
-
-    @property
-    def row(self) -> list[float]:
-        return [self.length, self.reference_length, *self.matches, *self.totals]
+from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.texts import Stories
+from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams, tokenize
 
 
-def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
+def count_matches(text: Tokens, references: Sequence[Tokens], n: int) -> list[float]:
+    """A text's row: its length, its closest reference's, the matches of each order, and their totals."""
     matches, totals = [], []
     for order in range(1, n + 1):
         found = count_ngrams(text, order)
@@ -34,11 +21,7 @@ def overlap(text: Tokens, references: Sequence[Tokens], n: int) -> Overlap:
         # NLTK charges a text that is too short for this order with one missed n-gram.
         totals.append(max(1, found.total()))
     closest = min(map(len, references), key=lambda length: (abs(length - len(text)), length))
-    return Overlap(tuple(matches), tuple(totals), len(text), closest)
-
-
-def corpus_bleu(overlaps: Sequence[Overlap]) -> float:
-    return from_counts(add_rows([text.row for text in overlaps]))
+    return [len(text), closest, *matches, *totals]
 
 
 def has_ngrams(row: Sequence[float]) -> bool:
@@ -49,10 +32,37 @@ def has_ngrams(row: Sequence[float]) -> bool:
 
 def from_counts(counts: Sequence[float]) -> float:
     """The score of a sum of rows, from 0 to 1. There is no smoothing: an order without a match makes it 0."""
-    (length, reference_length), n = counts[:2], len(counts) // 2 - 1
+    length, reference_length = counts[:2]
+    n = len(counts) // 2 - 1
     matches, totals = counts[2 : 2 + n], counts[2 + n :]
     if 0 in matches:
         return 0.0
     log_precision = math.fsum(math.log(hit / total) for hit, total in zip(matches, totals, strict=True))
     log_brevity_penalty = min(0.0, 1 - reference_length / length)
     return math.exp(log_brevity_penalty + log_precision / n)
+
+
+def _reference_tokens(stories: Stories) -> list[list[list[str]]]:
+    return [[tokenize(reference, stories.language) for reference in own] for own in stories.styled.references]
+
+
+def _measure(stories: Stories, metric: Definition) -> Measurement:
+    references = stories.once(_reference_tokens)
+    rows = [count_matches(text, own, metric.n) for text, own in zip(stories.tokens, references, strict=True)]
+    sizes = sorted(set(map(len, references))) or [0]
+    each = str(sizes[0]) if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
+    return Measurement(rows, f"references:{each}|smoothing:none|{stories.token_settings}")
+
+
+BLEU = Definition(
+    "b-N",
+    "BLEU up to {n}-grams, from 0 to 1: the overlap of words with the human texts",
+    lower_is_better=False,
+    scale=Scale.SHARE,
+    formula=from_counts,
+    measure=_measure,
+    needs=Needs.REFERENCES,
+    is_measured=has_ngrams,
+    why_missing="There are no {n}-grams to compare.",
+    other_names=("bleu",),
+)

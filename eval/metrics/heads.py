@@ -6,8 +6,29 @@ import numpy as np
 import scipy  # Its `stats` takes a second to import, and is loaded on first use.
 from numpy.typing import NDArray
 
+from longloom.eval.metrics.definition import Definition, Needs, Scale
+
 Scored = NDArray[np.floating]
 """[2, pairs]: a head's outputs, then their targets."""
+
+_UNTRAINED = "The head gives every pair of sentences the same score, as one that was never trained does."
+
+SIMILARITY_CORRELATION = Definition(
+    "similarity-r",
+    "The correlation of the model's sentence similarities with the teacher's. Chance is 0",
+    lower_is_better=False,
+    scale=Scale.COSINE,
+    needs=Needs.MODEL | Needs.TEACHER,
+    why_missing=_UNTRAINED,
+)
+ORDER_AUC = Definition(
+    "order-auc",
+    "How well the model tells which of two sentences came first (AUC). Chance is 0.5",
+    lower_is_better=False,
+    scale=Scale.SHARE,
+    needs=Needs.MODEL,
+    why_missing=_UNTRAINED,
+)
 
 
 def can_be_scored(texts: Sequence[Scored]) -> bool:

@@ -1,22 +1,17 @@
 """Relatedness and Order: the mean probability that a trained judge gives to a text being human."""
 
 from collections.abc import Sequence
-from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from longloom.data_shards.text.sentences import join_sentences, split_sentences
 from longloom.errors import InputError, RunError
-from longloom.eval.metrics.families import Rows
+from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.texts import Stories
+from longloom.eval.styles import language_setting
 from longloom.trainer.recipe import ASPECTS, Judges
 
 if TYPE_CHECKING:
-    from longloom.eval.judges import Judge
-
-
-class Verdict(NamedTuple):
-    probability: float
-    truncated: bool
-    signature: str
+    from longloom.eval.judges import Verdict
 
 
 def check_judges(metrics: Sequence[str], judges: Judges | None) -> dict[str, str]:
@@ -42,7 +37,8 @@ def check_judge_language(metrics: Sequence[str], judges: Judges | None, language
 
 
 def judge_signatures(metrics: Sequence[str], judges: Judges | None) -> dict[str, str]:
-    if not (paths := check_judges(metrics, judges)):
+    paths = check_judges(metrics, judges)
+    if not paths:
         return {}
     from longloom.eval.judges import judge_signature
 
@@ -55,54 +51,68 @@ def judge_texts(
     prompts: Sequence[str],
     texts: Sequence[str],
     device: str | None,
-) -> dict[str, list[Verdict]]:
-    if not (paths := check_judges(metrics, judges)):
-        return {}
-    from longloom.eval.judges import load_judge
-
-    return {name: read_whole(load_judge(path, name, device), prompts, texts) for name, path in paths.items()}
-
-
-def known_texts(
-    metrics: Sequence[str], judges: Judges | None, prompts: Sequence[str], texts: Sequence[str]
-) -> dict[str, list[int]]:
-    """For each judge, the indices of the texts that it was trained on, and so has learnt to call human."""
+) -> dict[str, list["Verdict"]]:
     paths = check_judges(metrics, judges)
     if not paths:
         return {}
+    from longloom.eval.judges import load_judge
+
+    return {name: load_judge(path, name, device).read_whole(prompts, texts) for name, path in paths.items()}
+
+
+def _trained_on(path: str, stories: Stories) -> list[int]:
+    """The indices of the texts that a judge was trained on, and so has learnt to call human."""
     from longloom.trainer.record.card import locate_model
     from longloom.trainer.record.trained_on import TrainedOn
 
-    records = [{"prompt": prompt, "sentences": [text]} for prompt, text in zip(prompts, texts, strict=True)]
-    return {name: TrainedOn.read(locate_model(path)).find(records) for name, path in paths.items()}
+    pairs = zip(stories.prompts, stories.texts, strict=True)
+    records = [{"prompt": prompt, "sentences": [text]} for prompt, text in pairs]
+    return TrainedOn.read(locate_model(path)).find(records)
 
 
-def read_whole(judge: "Judge", prompts: Sequence[str], texts: Sequence[str]) -> list[Verdict]:
-    """A text that overflows the judge's window gets the mean of its two halves, weighted by their lengths.
-
-    Its start alone would flatter a system that goes astray later. Only a single sentence is ever cut.
-    """
-    verdicts, language = judge.verdicts(prompts, texts), judge.card.conventions.language
-    for index, verdict in enumerate(verdicts):
-        sentences = split_sentences(texts[index], language) if verdict.truncated else []
-        if len(sentences) < 2:
-            continue
-        middle = len(sentences) // 2
-        halves = [join_sentences(half, language) for half in (sentences[:middle], sentences[middle:])]
-        # Straight after the prompt, the second half would itself be out of order.
-        lead_in = sentences[middle - 1] if judge.card.aspect == "order" else prompts[index]
-        parts = read_whole(judge, [prompts[index], lead_in], halves)
-        probability = fmean([part.probability for part in parts], [len(half) for half in halves])
-        verdicts[index] = Verdict(probability, any(part.truncated for part in parts), verdict.signature)
-    return verdicts
-
-
-def rows_of(name: str, texts: Sequence[str], verdicts: Sequence[Verdict], signature: str) -> Rows:
-    """An empty text is left out, since the verdict would be on its prompt, which a human did write."""
+def _measure(stories: Stories, metric: Definition) -> Measurement:
+    name, judges = metric.name, stories.judges
+    signature = judge_signatures([name], judges)[name]
+    known = []
+    if stories.judged is None:
+        verdicts = judge_texts([name], judges, stories.prompts, stories.texts, stories.device)[name]
+        known = _trained_on(getattr(judges, name), stories)
+    else:
+        verdicts = list(stories.judged[name])
     if any(verdict.signature != signature for verdict in verdicts):
         raise RunError(
             f"The {name} judge changed during the evaluation: its run is still training. "
             "Name a copy of its model, or wait for the run to end."
         )
-    pairs = zip(texts, verdicts, strict=True)
-    return [[verdict.probability, 1] if text.strip() else [0.0, 0] for text, verdict in pairs]
+    # An empty text is left out, since the verdict would be on its prompt, which a human did write.
+    pairs = zip(stories.texts, verdicts, strict=True)
+    rows = [[verdict.probability, 1] if text.strip() else [0.0, 0] for text, verdict in pairs]
+    for index in known:
+        rows[index] = [0.0, 0]
+    counts = {
+        f"cut_for_{name}": sum(verdict.truncated for verdict in verdicts),
+        f"trained_on_by_{name}": len(known),
+    }
+    return Measurement(
+        rows,
+        f"{signature}{language_setting(stories.language)}|{stories.prompt_settings}",
+        {key: count for key, count in counts.items() if count},
+        "The judge was trained on these texts, or on near-copies of them." if known else "",
+    )
+
+
+RELATEDNESS = Definition(
+    "relatedness",
+    "How human the texts look, from 0 to 1, to a classifier that detects unrelated content",
+    lower_is_better=False,
+    scale=Scale.SHARE,
+    measure=_measure,
+    needs=Needs.JUDGE | Needs.PROMPTS,
+    why_missing="Every text is empty.",
+    unlike_paper=lambda settings, records: "the paper's judge is another classifier than ours",
+)
+ORDER = replace(
+    RELATEDNESS,
+    name="order",
+    meaning="How human the texts look, from 0 to 1, to a classifier that detects shuffled sentences",
+)

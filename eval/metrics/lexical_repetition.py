@@ -1,17 +1,24 @@
 """LR-n: the share of texts in which some 4-gram occurs at least n times."""
 
-from collections.abc import Sequence
-
-from longloom.eval.metrics.tokens import Tokens, count_ngrams
+from longloom.eval.metrics.definition import Definition, Measurement, Rows, Scale
+from longloom.eval.metrics.texts import Stories
+from longloom.eval.metrics.tokens import count_ngrams
 
 ORDER = 4
 
 
-def most_occurrences(text: Tokens) -> int:
-    """How often the text's commonest 4-gram occurs, overlaps included; 0 if it has none."""
-    return max(count_ngrams(text, ORDER).values(), default=0)
+def _measure(stories: Stories, metric: Definition) -> Measurement:
+    occurrences = [max(count_ngrams(text, ORDER).values(), default=0) for text in stories.tokens]
+    # A text without a 4-gram is left out: lower is better, so it would reward writing nothing.
+    rows: Rows = [[int(count >= metric.n), int(count > 0)] for count in occurrences]
+    return Measurement(rows, f"ngram:{ORDER}|{stories.token_settings}")
 
 
-def rows(occurrences: Sequence[int], n: int) -> list[list[float]]:
-    """A text without a 4-gram is left out: lower is better, so it would reward writing nothing."""
-    return [[int(count >= n), int(count > 0)] for count in occurrences]
+LEXICAL_REPETITION = Definition(
+    "lr-N",
+    "Lexical repetition: the share of texts in which some 4-gram occurs {n} times or more",
+    lower_is_better=True,
+    scale=Scale.SHARE,
+    measure=_measure,
+    why_missing="No text is long enough to have 4-grams.",
+)

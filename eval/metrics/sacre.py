@@ -5,6 +5,7 @@ score from summed counts, and its own bootstrap resamples sentences, not documen
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,8 @@ import regex
 
 from longloom.data_shards.text.languages import CHINESE, UNSPACED, base_language
 from longloom.errors import InputError
-from longloom.eval.metrics.tally import Sentences, Tally, add_rows, ratio
+from longloom.eval.metrics.definition import NO_REFERENCE, Definition, Measurement, Needs, Scale, add_rows
+from longloom.eval.metrics.texts import Translations
 
 if TYPE_CHECKING:
     from sacrebleu.metrics import BLEU
@@ -29,22 +31,21 @@ _UNSPACED_SCRIPTS = {
 _SEGMENTS_AT_ONCE = 256
 
 
-def bleu(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]], language: str) -> Tally:
-    return _tally(_bleu_metric(language), bleu_from_counts, documents, references)
+def _count_bleu(texts: Translations) -> Measurement:
+    return _count(_bleu_metric(texts.language), texts)
 
 
-def document_bleu(
-    documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]], language: str
-) -> Tally:
+def _document_bleu(texts: Translations, metric: Definition) -> Measurement:
     """BLEU with each document as one segment, so that a word may match in another sentence."""
-    joined = [[[" ".join(reference)] for reference in own] for own in references]
-    return bleu([[" ".join(document)] for document in documents], joined, language)
+    documents = [[" ".join(document)] for document in texts.documents]
+    references = [[[" ".join(reference)] for reference in own] for own in texts.references]
+    return _count_bleu(Translations(documents, references, texts.language))
 
 
-def chrf(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]) -> Tally:
-    from sacrebleu.metrics import CHRF
+def _chrf(texts: Translations, metric: Definition) -> Measurement:
+    from sacrebleu import metrics
 
-    return _tally(CHRF(), chrf_from_counts, documents, references)
+    return _count(metrics.CHRF(), texts)
 
 
 def bleu_from_counts(counts: list[int]) -> float:
@@ -69,10 +70,11 @@ def _plain_metric(name: str) -> "Metric":
     return getattr(metrics, name)()
 
 
-def length_ratio(counted: Tally) -> Tally:
+def _length_ratio(texts: Translations, metric: Definition) -> Measurement:
     """The system's tokens over the references', which are the first two of BLEU's counts."""
+    counted = texts.once(_count_bleu)
     settings = [part for part in counted.settings.split("|") if not part.startswith(("eff:", "smooth:"))]
-    return Tally([row[:2] for row in counted.rows], ratio, "|".join(settings))
+    return Measurement([row[:2] for row in counted.rows], "|".join(settings))
 
 
 def tokenizer(language: str) -> tuple[Callable[[str], str], str]:
@@ -108,20 +110,59 @@ def _bleu_metric(language: str) -> "BLEU":
         ) from None
 
 
-def _tally(
-    metric: "Metric",
-    formula: Callable[[list[int]], float],
-    documents: Sequence[Sentences],
-    references: Sequence[Sequence[Sentences]],
-) -> Tally:
+def _count(metric: "Metric", texts: Translations) -> Measurement:
     rows = []
-    for document, own in zip(documents, references, strict=True):
+    for document, own in zip(texts.documents, texts.references, strict=True):
         segments = []
         for start in range(0, len(document), _SEGMENTS_AT_ONCE):
             part = slice(start, start + _SEGMENTS_AT_ONCE)
             segments += metric._extract_corpus_statistics(document[part], [each[part] for each in own])
         rows.append(add_rows(segments))
     signature = metric.get_signature()
-    if len({len(own) for own in references}) > 1:
+    if len({len(own) for own in texts.references}) > 1:
         signature.update("nrefs", "var")
-    return Tally(rows, formula, str(signature))
+    return Measurement(rows, str(signature))
+
+
+SENTENCE_BLEU = Definition(
+    "bleu",
+    "BLEU, from 0 to 100: the overlap of words with the reference, sentence by sentence",
+    lower_is_better=False,
+    scale=Scale.RESAMPLED,
+    formula=bleu_from_counts,
+    measure=lambda texts, metric: texts.once(_count_bleu),
+    is_measured=has_reference,
+    why_missing=NO_REFERENCE,
+    label="BLEU",
+    decimals=2,
+    other_names=("sacrebleu",),
+)
+DOCUMENT_BLEU = replace(
+    SENTENCE_BLEU,
+    name="doc-bleu",
+    meaning="BLEU, from 0 to 100, with each document as one segment",
+    measure=_document_bleu,
+    needs=Needs.DOCUMENTS,
+    label="Doc-BLEU",
+    other_names=("d-bleu",),
+)
+CHRF = Definition(
+    "chrf",
+    "The overlap of character n-grams with the reference, from 0 to 100",
+    lower_is_better=False,
+    scale=Scale.RESAMPLED,
+    formula=chrf_from_counts,
+    measure=_chrf,
+    is_measured=has_reference,
+    why_missing=NO_REFERENCE,
+    label="chrF",
+    decimals=2,
+)
+LENGTH_RATIO = Definition(
+    "length-ratio",
+    "The translations' length over the references'. Under 1, the system writes too little",
+    scale=Scale.RESAMPLED,
+    measure=_length_ratio,
+    why_missing=NO_REFERENCE,
+    other_names=("ratio",),
+)

@@ -1,12 +1,16 @@
 """SR-n: the mean over texts of the n largest teacher cosines between two of a text's sentences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
+from longloom.data_shards.teacher import load_teacher, teacher_identity
+from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.errors import InputError
+from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.texts import Stories
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
@@ -16,6 +20,8 @@ MOST_SENTENCES = 20_000
 # Enough to fill the teacher's batches, without holding a whole test set's embeddings.
 _SENTENCES_AT_ONCE = 4096
 _COSINES_AT_ONCE = 2**20
+_LARGEST_N = 99
+_PAPERS_TEACHER = "bert-base-nli-mean-tokens"
 
 
 def check_length(number: int, sentences: Sequence[str]) -> None:
@@ -64,3 +70,43 @@ def rows(cosines_by_text: Sequence[Sequence[float]], n: int) -> list[list[float]
     One with no pair is left out: lower is better, so a 0 would reward a system for writing nothing.
     """
     return [[fmean(cosines[:n]), 1] if cosines else [0.0, 0] for cosines in cosines_by_text]
+
+
+def _cosines(stories: Stories) -> list[list[float]]:
+    """Enough of them for any N, so that the teacher runs once."""
+    texts = []
+    for prompt, text in zip(stories.styled.prompts, stories.styled.texts, strict=True):
+        # Split apart, because a prompt need not end in a full stop.
+        texts.append([*split_sentences(prompt, stories.language), *split_sentences(text, stories.language)])
+        check_length(len(texts), texts[-1])
+    embed = load_teacher(stories.teacher, stories.device).embed
+    return list(largest_cosines(texts, embed, _LARGEST_N))
+
+
+def _measure(stories: Stories, metric: Definition) -> Measurement:
+    cosines = stories.once(_cosines)
+    models = f"teacher:{teacher_identity(stories.teacher)}|splitter:{splitter_name(stories.language)}"
+    return Measurement(
+        rows(cosines, metric.n),
+        f"{models}|{stories.style_settings}|{stories.prompt_settings}",
+        {"under_two_sentences": sum(not own for own in cosines)},
+    )
+
+
+def _unlike_paper(settings: Mapping[str, str], records: int | None) -> str:
+    teacher = settings.get("teacher", "")
+    if teacher.partition("@")[0].rpartition("/")[2] == _PAPERS_TEACHER:
+        return ""
+    return f"the paper's teacher is {_PAPERS_TEACHER} and ours is {teacher}"
+
+
+SEMANTIC_REPETITION = Definition(
+    "sr-N",
+    "Semantic repetition: the mean similarity of a text's {n} most alike pair(s) of sentences",
+    lower_is_better=True,
+    scale=Scale.COSINE,
+    measure=_measure,
+    needs=Needs.TEACHER | Needs.PROMPTS,
+    why_missing="No text has two sentences to compare, its prompt included.",
+    unlike_paper=_unlike_paper,
+)

@@ -7,9 +7,9 @@ from typing import Any
 
 from longloom.eval.analyses import PROBE, Analysis, flattened
 from longloom.eval.findings import Findings, digest
-from longloom.eval.metrics.families import Rows, family_of
+from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.perplexity import story_loss
-from longloom.eval.metrics.tally import add_rows
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.probes.probe_set import COHERENT, Example, ProbeSet
 from longloom.eval.significance import estimate, paired_test
 from longloom.trainer.tasks.hint.storyteller import Storyteller
@@ -111,7 +111,7 @@ def _prefers(original: Sequence[float], perturbed: Sequence[float]) -> float:
 
 def as_findings(measure: str, rows: Rows) -> Findings:
     metric = METRICS[measure]
-    return Findings(0, {}, {metric: family_of(metric).formula(add_rows(rows))}, statistics={metric: rows})
+    return Findings(0, {}, {metric: definition_of(metric).score(rows)}, statistics={metric: rows})
 
 
 def _figures(rows: dict[str, Rows], edited: Sequence[Example]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import wording
-from longloom.eval.report.glossary import glossary
 from longloom.eval.report.section import BETTER
 
 _CHARACTERS = {
@@ -70,7 +69,7 @@ def render(comparison: Comparison) -> str:
         r"\par\smallskip\raggedright\scriptsize",
         *map(escape, comparison.notes),
         r"\par\smallskip",
-        *(escape(f"{heading}: {meaning}") for heading, meaning in glossary(comparison)),
+        *(escape(f"{heading}: {meaning}") for heading, meaning in wording.glossary(comparison)),
         r"\par\smallskip\tiny",
         *(rf"{escape(signature)}\par" for signature in wording.signatures(comparison)),
         r"\end{table*}",

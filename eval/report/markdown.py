@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, wording
-from longloom.eval.report.glossary import glossary
 from longloom.eval.report.section import BETTER
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}  # Some renderers take no backslash before these.
@@ -20,11 +19,14 @@ def render(comparison: Comparison) -> str:
     header = ["System", *(escape(wording.heading(column)) for column in comparison.columns)]
     rows = [[escape(name), *map(_cell, cells)] for name, cells in wording.overview(comparison).items()]
     blocks = [f"# {escape(wording.title(comparison))}", _table(header, rows), _list(comparison.notes)]
-    blocks += ["## Metrics", _list(f"{heading}: {meaning}" for heading, meaning in glossary(comparison))]
+    blocks += [
+        "## Metrics",
+        _list(f"{heading}: {meaning}" for heading, meaning in wording.glossary(comparison)),
+    ]
     counted = counts.table(comparison)
     blocks += [f"## {counted.title}", _text_table(counted.header, counted.rows)]
     for column in comparison.columns:
-        blocks += [f"## {escape(wording.label(column.metric))}", _text_table(*wording.details(column))]
+        blocks += [f"## {escape(column.definition.label)}", _text_table(*wording.details(column))]
     for section in comparison.sections:
         blocks += [f"## {escape(section.title)}", _list(section.notes)]
         for table in section.tables:

@@ -6,7 +6,7 @@ from longloom.eval.compare.papers import PaperTable
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report.counts import count_notes
 from longloom.eval.report.section import ABSENT, LEVELS, NOT_COMPARABLE
-from longloom.eval.report.wording import OTHER_SCALE, label, listed, number, placeholder, why_missing
+from longloom.eval.report.wording import OTHER_SCALE, listed, number, placeholder, why_missing
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -18,7 +18,7 @@ def notes(comparison: Comparison) -> list[str]:
         *_tests(comparison),
         *_seeds(comparison),
         *_missing_statistics(comparison),
-        *_vocabularies(comparison),
+        *_unranked(comparison),
         *_sampling(comparison),
         *(_paper(comparison, comparison.paper) if comparison.paper else ()),
     ]
@@ -70,36 +70,28 @@ def _missing_statistics(comparison: Comparison) -> Iterator[str]:
     bare: dict[str, list[str]] = {}
     for column in comparison.columns:
         if names := [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]:
-            bare.setdefault(listed(names), []).append(label(column.metric))
+            bare.setdefault(listed(names), []).append(column.definition.label)
     for systems, metrics in bare.items():
         yield (
             f"There is no interval or test of {listed(metrics)} for {systems}: the evaluation holds too few "
             "records, or no statistics of each. Run `longloom evaluate` again."
         )
-    untested = [label(c.metric) for c in comparison.columns if not c.cells[comparison.baseline].estimate]
+    untested = [c.definition.label for c in comparison.columns if not c.cells[comparison.baseline].estimate]
     if untested and len(comparison.systems) > 1:
         yield f"The baseline has no {listed(untested)}, so no system is tested there."
 
 
-def _vocabularies(comparison: Comparison) -> Iterator[str]:
+def _unranked(comparison: Comparison) -> Iterator[str]:
+    metrics = [column.metric for column in comparison.columns]
     for column in comparison.columns:
-        if others := [
-            f"{name} ({number(column.metric, cell.estimate.value)})"
+        others = [
+            f"{name} ({number(column.definition, cell.estimate.value)})"
             for name, cell in column.cells.items()
             if cell.estimate and not cell.is_comparable
-        ]:
-            if column.metric == "bpb":
-                yield (
-                    f"{NOT_COMPARABLE}: not comparable. The window of {listed(others)} cuts long references "
-                    "at other places, so its bits per byte are neither ranked nor tested. Raise max_tokens."
-                )
-                continue
-            has_bpb = any(other.metric == "bpb" for other in comparison.columns)
-            remedy = "" if has_bpb else ", which `longloom evaluate --metrics bpb` adds"
-            yield (
-                f"{NOT_COMPARABLE}: not comparable. The perplexity of {listed(others)} is over another "
-                f"vocabulary, and is neither ranked nor tested. Compare bits per byte (bpb){remedy}."
-            )
+        ]
+        if others:
+            reason = column.definition.why_unranked(listed(others), metrics)
+            yield f"{NOT_COMPARABLE}: not comparable. {reason}"
 
 
 def _sampling(comparison: Comparison) -> Iterator[str]:
@@ -127,7 +119,7 @@ def _paper(comparison: Comparison, paper: PaperTable) -> Iterator[str]:
     objections: dict[str, list[str]] = {}
     for column in comparison.columns:
         if column.objection:
-            objections.setdefault(column.objection, []).append(label(column.metric))
+            objections.setdefault(column.objection, []).append(column.definition.label)
     for objection, metrics in objections.items():
         yield f"{OTHER_SCALE} Not comparable with ours, for {listed(metrics)}: {objection}."
     if missed := [system.name for system in comparison.systems if not paper.figures(system.name)]:

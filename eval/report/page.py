@@ -7,7 +7,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, plots, wording
-from longloom.eval.report.glossary import glossary
 from longloom.eval.report.passages import passages, unmarked
 
 
@@ -24,7 +23,7 @@ def render(comparison: Comparison) -> str:
         wording=wording,
         colours=plots.colours(comparison),
         counts=counts,
-        glossary=glossary(comparison),
+        glossary=wording.glossary(comparison),
         intervals=[plots.intervals(comparison, size) for size in (plots.WIDE, plots.NARROW)],
         curves=[plots.curves(comparison, size) for size in (plots.WIDE, plots.NARROW)],
         passages=passages(comparison),

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from longloom.eval.compare.comparability import settings_of
 from longloom.eval.compare.score_table import Column, Comparison, Entry, System
+from longloom.eval.metrics.definition import settings_of
 from longloom.eval.report import wording
 
 _COLOURS = (

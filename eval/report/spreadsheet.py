@@ -5,7 +5,6 @@ import io
 
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.report import counts, wording
-from longloom.eval.report.glossary import meaning
 from longloom.eval.report.section import MISSING
 
 
@@ -25,7 +24,7 @@ def render(comparison: Comparison) -> str:
             if cell.missing:
                 row["value"] = MISSING
             row |= {"baseline": comparison.baseline, "test_set": str(comparison.records)}
-            row |= {"verdict": wording.show(column, cell).verdict, "meaning": meaning(column)}
+            row |= {"verdict": wording.show(column, cell).verdict, "meaning": wording.meaning(column)}
             for count in counts.recorded(comparison):
                 row[count.key], row[f"{count.key}_of"] = count.found(system) or (None, None)
             rows.append(row)

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longloom.eval.compare.score_table import Cell, Column, Comparison
+from longloom.eval.metrics.definition import Definition
 from longloom.eval.report.section import ABSENT, MISSING, NOT_COMPARABLE, p_value, stars, verdict
 
 OTHER_SCALE = "†"
 
-_LABELS = {"ppl": "PPL", "bpb": "BPB", "bleu": "BLEU", "doc-bleu": "Doc-BLEU", "chrf": "chrF"}
-_TWO_DECIMALS = ("ppl", "bleu", "doc-bleu", "chrf", "iterations", "log2-length")
+_DIRECTIONS = {True: "Lower is better.", False: "Higher is better.", None: "It is not ranked."}
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
@@ -28,18 +28,21 @@ def title(comparison: Comparison) -> str:
     return comparison.title or "Comparison"
 
 
-def label(metric: str) -> str:
-    return _LABELS.get(metric) or (
-        metric.upper() if re.fullmatch(r"\w+-\d+", metric) else metric.capitalize()
-    )
-
-
 def heading(column: Column) -> str:
-    return label(column.metric) + {True: " ↓", False: " ↑", None: ""}[column.lower_is_better]
+    return column.definition.label + {True: " ↓", False: " ↑", None: ""}[column.lower_is_better]
 
 
-def number(metric: str, value: float, sign: str = "") -> str:
-    return f"{value:{sign}.{2 if metric in _TWO_DECIMALS else 3}f}"
+def meaning(column: Column) -> str:
+    return f"{column.definition.meaning}. {_DIRECTIONS[column.lower_is_better]}"
+
+
+def glossary(comparison: Comparison) -> list[tuple[str, str]]:
+    """Each column's heading and meaning, for a reader who has only the report."""
+    return [(heading(column), meaning(column)) for column in comparison.columns]
+
+
+def number(metric: Definition, value: float, sign: str = "") -> str:
+    return f"{value:{sign}.{metric.decimals}f}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Shown:
 
 
 def show(column: Column, cell: Cell) -> Shown:
-    metric, score, gap = column.metric, cell.score, cell.gap
+    metric, score, gap = column.definition, cell.score, cell.gap
     return Shown(
         value=number(metric, score.value) if score else placeholder(cell),
         stars=stars(cell.p_holm),
@@ -86,7 +89,7 @@ def placeholder(cell: Cell) -> str:
     return NOT_COMPARABLE if cell.estimate else ABSENT
 
 
-def _interval(metric: str, low: float | None, high: float | None) -> str:
+def _interval(metric: Definition, low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f"[{number(metric, low)}, {number(metric, high)}]"
 
 
@@ -123,7 +126,7 @@ def why_missing(column: Column) -> list[str]:
         if cell.missing:
             systems.setdefault(cell.missing, []).append(name)
     return [
-        f"{label(column.metric)} is {MISSING} for {listed(names)}: {reason}"
+        f"{column.definition.label} is {MISSING} for {listed(names)}: {reason}"
         for reason, names in systems.items()
     ]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.eval.metrics.families import Rows, measured_texts
+from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.heads import correlation_rows
-from longloom.eval.metrics.tally import add_rows, ratio
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.representations.measuring import Measured, Values
 from longloom.eval.statistics.jackknife import interval_between_texts
 
@@ -129,10 +129,11 @@ def of_split(
     }
 
 
-def _with_interval(metric: str, rows: Rows) -> dict[str, Any]:
-    if not measured_texts(metric, rows):
+def _with_interval(name: str, rows: Rows) -> dict[str, Any]:
+    metric = definition_of(name)
+    if not metric.measured_texts(rows):
         return {"value": None, "interval": None}
-    value = float(ratio(add_rows(rows)))
+    value = float(metric.score(rows))
     return {"value": value, "interval": interval_between_texts(metric, [value], [rows])}
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from longloom.data_shards.text.languages import ENGLISH
-from longloom.eval.metrics.bleu import corpus_bleu, overlap
+from longloom.eval.metrics.bleu import count_matches, from_counts
 from longloom.eval.metrics.tokens import tokenize
 from longloom.trainer.tasks.hint.layout import Story
 from longloom.trainer.tasks.hint.storyteller import Storyteller
@@ -63,7 +63,9 @@ def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> Measu
 def word_overlap(one: str, other: str, language: str = ENGLISH) -> float:
     """B-1 of each against the other, averaged."""
     first, second = tokenize(one.lower(), language), tokenize(other.lower(), language)
-    return (corpus_bleu([overlap(first, [second], 1)]) + corpus_bleu([overlap(second, [first], 1)])) / 2
+    return (
+        from_counts(count_matches(first, [second], 1)) + from_counts(count_matches(second, [first], 1))
+    ) / 2
 
 
 def _vectors(story: Story, states: Tensor, opening: int) -> dict[str, Tensor]:

@@ -1,10 +1,12 @@
 """Intervals and paired tests (Koehn, 2004) that resample whole documents, whose sentences vary together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from longloom.eval.metrics.tally import Tally
+import numpy as np
+
+from longloom.eval.metrics.definition import Definition, Row, Rows, add_rows
 
 RESAMPLES = 1000
 ROUNDING = 1e-12
@@ -21,50 +23,56 @@ class Gap:
     p: float
 
 
-def interval(tally: Tally) -> list[float]:
-    return interval_of_mean([tally])
+@dataclass(frozen=True)
+class Tally:
+    """`rows[d]` holds document d's counts, and `formula` turns a sum of rows into the score."""
+
+    rows: Sequence[Row]
+    formula: Callable[[list], float]
+    settings: str = ""
+
+    @property
+    def value(self) -> float:
+        return self.formula(add_rows(self.rows))
 
 
-def interval_of_mean(tallies: Sequence[Tally]) -> list[float]:
-    """Of several runs on the same documents."""
-    return _middle([fmean(scores) for scores in zip(*map(_resampled, tallies), strict=True)])
+def interval(*runs: Tally) -> list[float]:
+    """Of the mean of runs on the same documents."""
+    return _middle([fmean(scores) for scores in zip(*map(_resampled, runs), strict=True)])
 
 
-def paired_gap(system: Tally, baseline: Tally) -> Gap:
-    gaps = [ours - theirs for ours, theirs in zip(_resampled(system), _resampled(baseline), strict=True)]
+def paired_gap(metric: Definition, system: Rows, baseline: Rows) -> Gap:
+    ours, theirs = Tally(system, metric.formula), Tally(baseline, metric.formula)
+    gaps = [one - other for one, other in zip(_resampled(ours), _resampled(theirs), strict=True)]
     low, high = _middle(gaps)
     beyond_zero = min(sum(gap <= 0 for gap in gaps), sum(gap >= 0 for gap in gaps))
     # The sample itself counts as one draw, since so few resamples cannot show a p of 0.
     p = min(1.0, 2 * (beyond_zero + 1) / (RESAMPLES + 1))
-    least = least_p([system.rows], [baseline.rows])
+    least = least_p(metric, [system], [baseline])
     if least > 0.05:  # Where too few documents differ, the interval must not claim more than p does.
         low, high = min(low, 0.0), max(high, 0.0)
-    return Gap(system.value - baseline.value, low, high, max(p, least))
+    return Gap(ours.value - theirs.value, low, high, max(p, least))
 
 
-def least_p(ours: Sequence[Sequence[Sequence[float]]], theirs: Sequence[Sequence[Sequence[float]]]) -> float:
+def least_p(metric: Definition, ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
     """The chance that all the texts on which two equal systems differ favour the same one.
 
     A side holds each of its runs' rows.
     """
-    import numpy as np
-
-    first, second = np.array(ours).mean(0), np.array(theirs).mean(0)
+    first = np.mean([list(map(metric.own_part, rows)) for rows in ours], axis=0)
+    second = np.mean([list(map(metric.own_part, rows)) for rows in theirs], axis=0)
     differing = np.count_nonzero((abs(first - second) > ROUNDING * abs(second)).any(axis=1))
     return min(1.0, 2 * 0.5 ** int(differing))
 
 
 def _resampled(tally: Tally) -> list[float]:
     """The score of each resample. The draws depend only on the number of documents, which pairs systems."""
-    import numpy as np
-
-    rows = np.array(tally.rows, dtype=np.int64)
-    random, size = np.random.default_rng(_SEED), len(rows)
+    rows = np.array(tally.rows)
+    random = np.random.default_rng(_SEED)
+    size = len(rows)
     weights = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
     return [tally.formula((times @ rows).tolist()) for times in weights]
 
 
 def _middle(values: list[float]) -> list[float]:
-    import numpy as np
-
     return [float(bound) for bound in np.percentile(values, (2.5, 97.5))]

@@ -47,7 +47,7 @@ def compare(
     """Set runs side by side, with intervals and paired tests."""
     with waiting("Comparing"):
         from longloom.eval.compare import systems
-        from longloom.eval.scoring import metric_names
+        from longloom.eval.metrics.names import reported_names
         from longloom.launch.compare.evaluations import choose_evaluations
         from longloom.launch.compare.reports import REPORTS, print_comparison, write_reports
         from longloom.launch.compare.runs import find_runs, read_entries
@@ -58,7 +58,7 @@ def compare(
             output = check_output(out, "compare", overwrite=overwrite, holds=list(REPORTS.values()))
         with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
             given = find_runs(runs, Path(scratch))
-            names = metric_names(metrics) if metrics else given.metrics
+            names = reported_names(metrics) if metrics else given.metrics
             entries = read_entries(choose_evaluations(given.sources, split, evaluation or [], names))
         table = systems.compare(
             entries,

@@ -18,15 +18,16 @@ from longloom.data_shards.sources.system_outputs.stories import read_system_outp
 from longloom.data_shards.sources.system_outputs.translations import SystemFile
 from longloom.data_shards.text.languages import parse_language
 from longloom.errors import InputError
+from longloom.eval.metrics import table
 from longloom.eval.metrics.judged import check_judges
-from longloom.eval.scoring import check_metrics, is_story_metric, metric_names
+from longloom.eval.metrics.names import is_among, metric_names, nearest_name
+from longloom.eval.metrics.repeated_ngrams import OF_REFERENCES
+from longloom.eval.scoring import check_metrics
 from longloom.eval.statistics.bootstrap import Gap
 from longloom.eval.translation_scoring import (
     DECODER_METRICS,
-    REFERENCE_REPEATS,
     TRANSLATION_METRICS,
     check_translation_metrics,
-    nearest_translation_metric,
 )
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json, print_scores, print_table, results
@@ -186,7 +187,7 @@ def score(
     if not asked:
         log.info(f"Scored as {settled.kind}, because {settled.reason}. If that is wrong, pass --kind.")
 
-    compared = {name: gaps.get(name) for name in scores.metrics if name != REFERENCE_REPEATS}
+    compared = {name: gaps.get(name) for name in scores.metrics if name != OF_REFERENCES.name}
     if as_json:
         result = {"kind": settled.kind.value, **asdict(scores), **details}
         if len(systems) > 1:
@@ -209,7 +210,10 @@ def _asked_kind(
     names: Sequence[str], for_stories: Mapping[str, object], for_translations: Mapping[str, object]
 ) -> Clue | None:
     """The kind that the metrics and options are for. A mix of the two is refused."""
-    stories = [*filter(is_story_metric, names), *(name for name, given in for_stories.items() if given)]
+    stories = [
+        *(name for name in names if is_among(name, table.STORY_METRICS)),
+        *(name for name, given in for_stories.items() if given),
+    ]
     translations = [
         *(name for name in names if name in (*TRANSLATION_METRICS, *DECODER_METRICS)),
         *(name for name, given in for_translations.items() if given),
@@ -224,7 +228,10 @@ def _asked_kind(
     if translations:
         return Clue(OutputKind.TRANSLATIONS, f"{translations[0]} is for translations")
     # A misspelt name is corrected among its own kind, but bleu-2 is the stories' b-2.
-    if any(nearest_translation_metric(name) and not name[-1].isdigit() for name in names):
+    if any(
+        nearest_name(name, table.TRANSLATION_METRICS, TRANSLATION_METRICS) and not name[-1].isdigit()
+        for name in names
+    ):
         check_translation_metrics(names)
     check_metrics(names)
     return None

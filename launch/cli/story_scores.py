@@ -59,13 +59,13 @@ def score_stories(
             )
         else:
             from longloom.eval.compare.story_baseline import (  # SciPy is slow to import.
-                Stories,
+                Written,
                 compare_stories,
             )
 
             scores, gaps = compare_stories(
-                Stories(output.texts, output.prompts),
-                Stories(output.baseline, output.baseline_prompts),
+                Written(output.texts, output.prompts),
+                Written(output.baseline, output.baseline_prompts),
                 names,
                 references=output.references,
                 language=language,

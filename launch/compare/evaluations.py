@@ -25,7 +25,9 @@ class _Stored:
         return Records.of(self.content.get("test_set", ""), self.content["settings"])
 
     def signatures(self, metrics: Sequence[str] | None) -> dict[str, str]:
-        return {k: v for k, v in self.content["signatures"].items() if metrics is None or k in metrics}
+        stored = self.content["signatures"]
+        wanted = set(map(str.casefold, stored if metrics is None else metrics))
+        return {name: signature for name, signature in stored.items() if name.casefold() in wanted}
 
     def answers_to(self, word: str) -> bool:
         return word in (self.name, self.content["label"]) or self.name.endswith(f"-{word}")

@@ -12,8 +12,7 @@ from scipy.special import expit
 
 from longloom.eval.findings import Findings
 from longloom.eval.metrics import distinct, heads
-from longloom.eval.metrics.families import family_of
-from longloom.eval.metrics.tally import add_rows
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.metrics.tokens import count_ngrams
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import estimate, paired_test
@@ -91,7 +90,7 @@ def run(metric, chance, logits):
         rows = distinct.rows([count_ngrams(story["text"].split(), 4) for story in samples])
     else:
         rows = drawn_rows(metric, chance, expit(logits)).tolist()
-    value = family_of(metric).formula(add_rows(rows))
+    value = definition_of(metric).score(rows)
     return Findings(1, {}, {metric: value}, samples=samples, statistics={metric: rows})
 
 

@@ -7,6 +7,7 @@ import pytest
 from longloom.errors import InputError
 from longloom.eval.compare.papers import TABLES
 from longloom.eval.compare.systems import Entry, compare
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.significance import paired_test
 from tests.compared import BART, entry, story_findings, translation_findings
 
@@ -134,7 +135,7 @@ def test_the_papers_teacher_and_vocabulary_decide():
     own = entry("Δ=0.1", teacher="sentence-transformers/bert-base-nli-mean-tokens", vocabulary="9-abcdef")
     scores = compared(own, paper="hint/table-7")["scores"]["Δ=0.1"]
     assert (scores["sr-1"]["paper_comparable"], scores["ppl"]["paper_comparable"]) == (True, False)
-    assert not TABLES["hint/table-2"].objection("d-4", {"texts": "4909"})
+    assert not definition_of("d-4").unlike_paper({"texts": "4909"}, TABLES["hint/table-2"].records)
 
 
 def test_the_papers_tables_agree_where_the_paper_says_they_do():

@@ -1,5 +1,4 @@
 import itertools
-import json
 import math
 from dataclasses import astuple
 
@@ -10,10 +9,11 @@ from scipy import stats
 from longloom.errors import InputError
 from longloom.eval.findings import Findings
 from longloom.eval.metrics import heads
+from longloom.eval.metrics.distinct import permutation_variance
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.scoring import score_texts
-from longloom.eval.significance import Estimate, estimate, holm, lower_is_better, paired_test
+from longloom.eval.significance import Estimate, estimate, holm, paired_test
 from longloom.eval.statistics.jackknife import Jackknife, interval_between_texts
-from longloom.eval.statistics.permutation import permutation_variance
 from longloom.eval.translation_scoring import TRANSLATION_METRICS, score_translations
 from longloom.trainer.run_folder import RunFolder
 
@@ -93,7 +93,7 @@ def test_the_jackknife_is_scoring_again_without_each_text(metric):
         for i in range(12)
     ]
     values = np.array([scores.metrics[metric] for scores in without])
-    (effects,) = Jackknife.of(metric, [stories(texts).statistics[metric]]).effects
+    (effects,) = Jackknife.of(definition_of(metric), [stories(texts).statistics[metric]]).effects
     assert values.std() > 0 and effects == pytest.approx((values.mean() - values) * (11 / 12) ** 0.5)
 
 
@@ -162,22 +162,16 @@ def test_holm_by_hand():
 
 def test_directions():
     names = ["ppl", "bpb", "lr-5", "sr-10", "b-1", "d-4", "order", "chrf", "length-ratio", "end-penalty"]
-    assert [lower_is_better(name) for name in names] == [True] * 4 + [False] * 4 + [None] * 2
+    assert [definition_of(name).lower_is_better for name in names] == [True] * 4 + [False] * 4 + [None] * 2
 
 
 @pytest.mark.parametrize("make", [lambda: stories([*babble(9, 0), "a\u2028b"]), lambda: translations("zh")])
-def test_stored_findings_come_back_even_without_their_statistics(make, tmp_path):
+def test_stored_findings_come_back(make, tmp_path):
     findings, run = make(), RunFolder(tmp_path / "new" / "folder")
     name = findings.store(run, "label")
     assert Findings.read(run, name) == findings and "statistics" not in findings.figures()
     for metric, bounds in findings.intervals.items():
         assert astuple(estimate(metric, [findings]))[1:3] == tuple(bounds)
-
-    stored = json.loads((path := run.evaluations / f"{name}.json").read_text())
-    del stored["statistics"], stored["test_set"]
-    path.write_text(json.dumps(stored | {"intervals": {}}))
-    old = Findings.read(run, name)
-    assert (old.statistics, old.intervals, old.test_set) == (findings.statistics, findings.intervals, "")
 
     (samples := run.samples / f"{name}.jsonl").write_text("{")
     with pytest.raises(InputError, match=f"{samples.name} is damaged"):
@@ -186,5 +180,5 @@ def test_stored_findings_come_back_even_without_their_statistics(make, tmp_path)
 
 def test_two_very_unlike_texts_have_a_finite_interval():
     value = math.exp(340 / 105)
-    low, high = interval_between_texts("ppl", [value], [[[300, 100], [40, 5]]])
+    low, high = interval_between_texts(definition_of("ppl"), [value], [[[300, 100], [40, 5]]])
     assert 0 < low < value < high < math.inf

@@ -10,7 +10,7 @@ from nltk.translate.bleu_score import corpus_bleu
 
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
 from longloom.eval.metrics import semantic_repetition
-from longloom.eval.metrics.tally import add_rows
+from longloom.eval.metrics.definition import add_rows
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.scoring import score_texts
 

@@ -9,7 +9,7 @@ import pytest
 from lxml import html
 
 from longloom.eval.compare.systems import Entry, compare
-from longloom.eval.metrics.families import _FAMILIES
+from longloom.eval.metrics.table import OTHER_FIGURES, STORY_METRICS, TRANSLATION_METRICS
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.scoring import score_texts
 from tests.compared import entry, translation_findings
@@ -50,12 +50,14 @@ def test_a_metric_without_a_direction_is_neither_better_nor_worse():
     assert rows_of(compare(entries, metrics=["z"]))["other", "z"]["verdict"] == "higher"
 
 
-@pytest.mark.parametrize("family", _FAMILIES)
+@pytest.mark.parametrize(
+    "family", [metric.name for metric in (*STORY_METRICS, *TRANSLATION_METRICS, *OTHER_FIGURES)]
+)
 def test_every_metric_has_a_meaning(family):
     from longloom.eval.compare.score_table import Column
-    from longloom.eval.report.glossary import meaning
+    from longloom.eval.report.wording import meaning
 
-    assert "signature" not in meaning(Column(family.replace("-N", "-3"), "", None, {}))
+    assert "signature" not in meaning(Column(family.replace("-N", "-3"), "", {}))
 
 
 def test_the_counts_that_qualify_a_system_are_in_every_form():

@@ -9,6 +9,7 @@ from scipy import stats
 
 from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.findings import Findings
+from longloom.eval.metrics.table import definition_of
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import paired_test
 from longloom.eval.statistics.jackknife import interval_between_texts
@@ -126,7 +127,7 @@ def version_1(folder, texts, metrics, statistics, counts):
         "signatures": {name: f"{name}|some:setting" for name in metrics},
         "intervals": {name: [value, value] for name, value in metrics.items()},
         "counts": {"texts": len(texts), **counts},
-        **({"statistics": statistics} if statistics else {}),
+        "statistics": statistics,
     }
     for place in (run.evaluations, run.samples):
         Path(place).mkdir(parents=True)
@@ -136,13 +137,12 @@ def version_1(folder, texts, metrics, statistics, counts):
     return Findings.read(run, "step-00000001")
 
 
-@pytest.mark.parametrize("has_statistics", [True, False])
-def test_an_older_evaluation_opens_with_its_false_figures_missing(tmp_path, has_statistics):
+def test_an_older_evaluation_opens_with_its_false_figures_missing(tmp_path):
     false = {"lr-2": 0.0, "d-4": 0.0, "sr-1": 0.0, "order-auc": 0.5, "similarity-r": 0.0}
     rows = {"lr-2": [0, 1], "d-4": [0] * 4, "sr-1": [0.0, 0], "order-auc": [0.5, 1], "similarity-r": [0.0, 1]}
     statistics = {name: [row] * 2 for name, row in (rows | {"bpb": [3.0, 2]}).items()}
     counts = {"empty": 2, "under_four_tokens": 2, "under_two_sentences": 2}
-    found = version_1(tmp_path, ["", ""], false | {"bpb": 1.5}, has_statistics and statistics, counts)
+    found = version_1(tmp_path, ["", ""], false | {"bpb": 1.5}, statistics, counts)
     assert found.metrics == dict.fromkeys(false) | {"bpb": 1.5}
     assert set(found.missing) == set(false) and list(found.intervals) == ["bpb"]
     assert found.signatures["lr-2"] == "lr-2|some:setting"
@@ -168,7 +168,7 @@ def test_an_older_verdict_on_the_start_of_texts_is_not_set_beside_a_whole_one(tm
 def test_the_interval_of_an_unknown_figure_has_no_bounds():
     values = [27.0, 29.5, 30.0, 31.0, 32.5]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    found = interval_between_texts("length", [30.0], [[[value, 1] for value in values]])
+    found = interval_between_texts(definition_of("length"), [30.0], [[[value, 1] for value in values]])
     assert found == pytest.approx(list(expected))
 
 

@@ -1,0 +1,91 @@
+"""A digest of a user's metric, by which two different ones of the same name are told apart.
+
+It covers the compiled code, that of the helpers in the same module, and the numbers and strings that the code
+reads. Comments and the file's name play no part, and it needs no source, which a notebook's function lacks on
+a Ray actor. Lists and dictionaries outside an object play none either, since they may be caches.
+"""
+
+import dis
+import hashlib
+import inspect
+import re
+from collections.abc import Iterator
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+
+def code_digest(metric: object) -> str:
+    return hashlib.sha256("\n".join(_parts(metric, set())).encode()).hexdigest()[:12]
+
+
+def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
+    if id(thing) in seen:
+        return
+    seen.add(id(thing))
+    thing = inspect.unwrap(thing)
+    if isinstance(thing, FunctionType):
+        yield from _of_function(thing, seen)
+    elif isinstance(thing, partial):
+        yield from _parts(thing.func, seen)
+        yield _constant(thing.args) + _constant(tuple(sorted(thing.keywords.items())))
+    elif inspect.ismethod(thing):
+        yield from _parts(thing.__func__, seen)
+        yield from _parts(thing.__self__, seen)
+    elif isinstance(thing, type):
+        yield from _of_class(thing, seen)
+    else:
+        yield from _of_class(type(thing), seen)
+        yield from _of_attributes(getattr(thing, "__dict__", {}), seen)
+
+
+def _of_class(kind: type, seen: set[int]) -> Iterator[str]:
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] not in ("longloom", "abc", "builtins"):
+            yield from _of_attributes(dict(vars(base)), seen)
+
+
+def _of_attributes(attributes: dict[str, Any], seen: set[int]) -> Iterator[str]:
+    for name, value in sorted(attributes.items()):
+        value = value.fget if isinstance(value, property) else value
+        if isinstance(value, FunctionType | staticmethod | partial):
+            yield from _parts(value, seen)
+        elif not name.startswith("_"):
+            value = frozenset(value) if isinstance(value, set) else value
+            yield _constant(tuple(value) if isinstance(value, list) else value)
+
+
+def _of_function(function: FunctionType, seen: set[int]) -> Iterator[str]:
+    steps = list(_instructions(function.__code__))
+    yield from (f"{step.opname} {_constant(step.argval)}" for step in steps)
+    yield _constant(function.__defaults__) + _constant(tuple((function.__kwdefaults__ or {}).values()))
+
+    outer = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    for name in sorted(read - assigned):
+        value = outer.get(name)
+        if inspect.isroutine(value) or hasattr(value, "__wrapped__"):
+            if getattr(value, "__module__", None) == function.__module__:
+                yield from _parts(value, seen)
+        else:
+            yield _constant(value)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """With those of the comprehensions and functions inside it."""
+    for step in dis.get_instructions(code):
+        yield step
+        if isinstance(step.argval, CodeType):
+            yield from _instructions(step.argval)
+
+
+def _constant(value: object) -> str:
+    """The same in every process. Empty for anything that may change as the metric runs."""
+    if isinstance(value, tuple):
+        return ",".join(filter(None, map(_constant, value)))
+    if isinstance(value, frozenset):
+        return _constant(tuple(sorted(map(_constant, value))))
+    if isinstance(value, re.Pattern):
+        return repr((value.pattern, value.flags))
+    return repr(value) if isinstance(value, str | bytes | int | float) else ""

@@ -1,0 +1,117 @@
+"""All of Longloom's metrics. A new one is a `Definition` in a file of its own, and an entry here."""
+
+import re
+from dataclasses import replace
+
+from longloom.eval.metrics import (
+    bleu,
+    distinct,
+    heads,
+    judged,
+    lexical_repetition,
+    perplexity,
+    repeated_ngrams,
+    sacre,
+    semantic_repetition,
+)
+from longloom.eval.metrics.definition import Definition, Needs, Scale, settings_of
+
+USER_SETTING = "user-metric"
+"""Marks the signature of a user's metric, and holds what tells its code from any other."""
+DIRECTIONS = {True: "lower", False: "higher", None: "neither"}
+"""The values of such a signature's setting `better`."""
+
+STORY_METRICS = (
+    perplexity.PERPLEXITY,
+    perplexity.BITS_PER_BYTE,
+    heads.SIMILARITY_CORRELATION,
+    heads.ORDER_AUC,
+    judged.RELATEDNESS,
+    judged.ORDER,
+    bleu.BLEU,
+    lexical_repetition.LEXICAL_REPETITION,
+    semantic_repetition.SEMANTIC_REPETITION,
+    distinct.DISTINCT,
+)
+
+TRANSLATION_METRICS = (
+    sacre.SENTENCE_BLEU,
+    sacre.DOCUMENT_BLEU,
+    sacre.CHRF,
+    sacre.LENGTH_RATIO,
+    repeated_ngrams.REPEATED_NGRAMS,
+    Definition(
+        "iterations",
+        "The mean number of decoding iterations for a document",
+        lower_is_better=True,
+        scale=Scale.RESAMPLED,
+        needs=Needs.MODEL,
+        decimals=2,
+    ),
+)
+
+# These come with another metric, or from `probe`, `analyse` or a judge's evaluation.
+OTHER_FIGURES = (
+    repeated_ngrams.OF_REFERENCES,
+    Definition(
+        "log2-length",
+        "The iterations that a balanced tree would need for a document's longest sentence",
+        scale=Scale.RESAMPLED,
+        decimals=2,
+    ),
+    Definition(
+        "preference",
+        "The share of stories that the model prefers to their perturbed copies",
+        lower_is_better=False,
+        scale=Scale.SHARE,
+    ),
+    Definition("z", "A segment's similarity to itself after a swap of sentences, in standard deviations"),
+    Definition("accuracy", "The share of texts that the classifier judges rightly"),
+    Definition("accuracy-human", "The share of human texts that the classifier accepts"),
+    Definition("mcc", "Matthews' correlation of the classifier's verdicts with the labels. Chance is 0"),
+)
+
+_BY_NAME = {metric.name: metric for metric in (*STORY_METRICS, *TRANSLATION_METRICS, *OTHER_FIGURES)}
+
+
+def entry_name(name: str) -> str:
+    """The table's name for a metric, such as lr-N for lr-2."""
+    return re.sub("-[1-9][0-9]?$", "-N", name)
+
+
+def is_ours(name: str) -> bool:
+    return entry_name(name) in _BY_NAME or name.startswith("accuracy-")
+
+
+def definition_of(name: str, signature: str = "") -> Definition:
+    """What is known of a metric by its name and its signature alone. This never imports a user's code."""
+    settings = settings_of(signature)
+    if USER_SETTING in settings:
+        return _of_user(name, settings.get("better", ""))
+    entry = entry_name(name)
+    if entry == name and entry in _BY_NAME:
+        metric = _BY_NAME[name]
+        return replace(metric, label=metric.label or name.capitalize())
+    if entry in _BY_NAME:
+        metric, n = _BY_NAME[entry], int(name.rpartition("-")[2])
+        meaning, why_missing = metric.meaning.format(n=n), metric.why_missing.format(n=n)
+        return replace(metric, name=name, n=n, label=name.upper(), meaning=meaning, why_missing=why_missing)
+    meaning = "Its signature says how it was measured"
+    if name.startswith("accuracy-"):
+        meaning = (
+            f"The share of perturbed texts ({name.removeprefix('accuracy-')}) that the classifier rejects"
+        )
+    return Definition(name, meaning, label=name.capitalize())
+
+
+def _of_user(name: str, better: str) -> Definition:
+    """Its rows are a value and a weight, followed by the text's own statistics if it has a formula."""
+    directions = {word: direction for direction, word in DIRECTIONS.items()}
+    return Definition(
+        name,
+        "A user's own metric, whose signature identifies its code",
+        lower_is_better=directions.get(better),
+        why_missing="The metric gave None, so there is nothing to measure.",
+        own_part=lambda row: row[1:] if len(row) > 2 else row,
+        label=name,
+    )
