@@ -45,7 +45,7 @@ test-full: lint servers
 wheels:
 	rm -f wheels/*.whl
 	DS_BUILD_OPS=0 $(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels \
-		deepspeed hjson omegaconf webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity \
+		deepspeed hjson webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity \
 		xopen py3langid pycountry
 	for version in $(NODE_PYTHONS); do \
 		$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $$version \

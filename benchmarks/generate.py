@@ -36,7 +36,8 @@ from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.recipe import INT8, Sampling
-from longloom.trainer.record.card import StoryCard, find_model
+from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.sampling import sample_stories
 

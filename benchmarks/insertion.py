@@ -26,13 +26,14 @@ from longloom.errors import InputError
 from longloom.trainer.backbones.packing import to_device, within_budget
 from longloom.trainer.decoding.cache import CachedDecoder
 from longloom.trainer.hardware import choose_device, computing_in
-from longloom.trainer.recipe import BIG_BIRD, LEFT_TO_RIGHT, Recipe
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.record.card import Design
 from longloom.trainer.tasks.task import training_stream
 from longloom.trainer.tasks.translation.canvas import Tokens, pack_sources, with_separators
+from longloom.trainer.tasks.translation.card import BIG_BIRD, LEFT_TO_RIGHT, Design
 from longloom.trainer.tasks.translation.examples import Example, Passage, collate, insertion_example
 from longloom.trainer.tasks.translation.insertion import ModelChooser
+from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.model import (
     InsertionModel,
     TranslationBatch,
@@ -110,7 +111,7 @@ class ForcedDecoder:
         self._model = _model(task, recipe, vocabulary).to(self._device).eval()
         self._shape = self._model.body.shape
         self._offsets = torch.zeros(vocabulary, device=self._device)
-        self._offsets[END_OF_SLOT] = -recipe.decoding.end_penalty
+        self._offsets[END_OF_SLOT] = -recipe.keys(TranslationKeys).decoding.end_penalty
         self._decode = self._left_to_right if left_to_right else self._by_insertion
 
     def measure(self, work: Sequence[Passage]) -> Measurement:
@@ -184,16 +185,16 @@ class _RandomWorkload:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._random = recipe, np.random.default_rng(recipe.seed)
-        self.vocabulary = recipe.translation.vocabulary
+        self.vocabulary = recipe.keys(TranslationKeys).translation.vocabulary
 
     def batch(self, step: int) -> Parts:
         recipe = self._recipe
-        documents = round(recipe.translation.document_share * recipe.batch)
+        documents = round(recipe.keys(TranslationKeys).translation.document_share * recipe.batch)
         document_budgets = self._random.integers(1, recipe.max_tokens, documents).tolist()
         sentence_budgets = [1] * (recipe.batch - documents)
         budgets = (document_budgets, sentence_budgets)
         passages = [[next(_passages(self._pairs(), budget)) for budget in part] for part in budgets if part]
-        temperature = recipe.translation.tree_temperature
+        temperature = recipe.keys(TranslationKeys).translation.tree_temperature
         return [
             [insertion_example(passage, temperature, self._random) for passage in part] for part in passages
         ]

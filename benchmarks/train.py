@@ -29,7 +29,7 @@ from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.hint.examples import Example, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
-from longloom.trainer.tasks.hint.task import hint_terms
+from longloom.trainer.tasks.hint.task import HintKeys
 from longloom.trainer.tasks.task import training_stream
 
 LARGE_BATCH = "large-batch"
@@ -48,7 +48,7 @@ class HintTrainer:
     def __init__(self, stock: bool, folder: Path, recipe: Recipe) -> None:
         self._stock = stock
         self._shape = Architecture.read(folder / "config.json")
-        margin, terms = recipe.hint.margin, hint_terms(recipe.hint)
+        margin, terms = recipe.keys(HintKeys).hint.margin, recipe.keys(HintKeys).hint.terms
         model = PaddedHint(folder, margin) if stock else HintModel(read_bart(folder, self._shape), margin)
         model.heads.train_only(terms)
         self._loop = BareLoop(model, recipe, terms)

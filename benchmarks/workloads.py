@@ -17,6 +17,7 @@ from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint.examples import Example, examples_of
 from longloom.trainer.tasks.hint.layout import StoryLayout
+from longloom.trainer.tasks.hint.task import HintKeys
 
 RANDOM_BART_BASE = "BART-base's shape, with random weights"
 _TEACHER_WIDTH = 384
@@ -85,6 +86,8 @@ def examples(draws: list[Draw], layout: StoryLayout, recipe: Recipe) -> list[Exa
 
     for draw in draws:
         pair = vectors(draw.entry), vectors(draw.neighbour or draw.entry)
-        wanted = pair if recipe.hint.similarity_weight else None
-        found += examples_of(draw, layout, order=bool(recipe.hint.order_weight), vectors=wanted)
+        wanted = pair if recipe.keys(HintKeys).hint.similarity_weight else None
+        found += examples_of(
+            draw, layout, order=bool(recipe.keys(HintKeys).hint.order_weight), vectors=wanted
+        )
     return found

@@ -18,7 +18,8 @@ from longloom.storage.formats import file_sha256
 from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import Location, absolute
 from longloom.trainer.hardware import choose_device, computing_in
-from longloom.trainer.record.card import CARD, JudgeCard, find_model, locate_model
+from longloom.trainer.record.card import CARD, find_model, locate_model
+from longloom.trainer.tasks.judge.card import JudgeCard
 from longloom.trainer.tasks.judge.examples import JudgeLayout, Reading
 from longloom.trainer.tasks.judge.model import HUMAN, padded
 

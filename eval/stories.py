@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
-from longloom.data_shards.corpus.stream import HeldOut
+from longloom.data_shards.corpus.stream import Draw, HeldOut
 from longloom.data_shards.teacher import fetch_teacher
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import parse_language
@@ -23,27 +23,23 @@ from longloom.eval.metrics.judged import (
     judge_signatures,
     judge_texts,
 )
+from longloom.eval.metrics.names import metric_name
 from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
 from longloom.eval.styles import style_name, style_of
+from longloom.keys import declared_keys, filled
 from longloom.storage.identity import model_identity
 from longloom.storage.locations import absolute
 from longloom.trainer.backbones.int8 import check_int8
 from longloom.trainer.backbones.loading import open_backbone
+from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.hardware import choose_device
-from longloom.trainer.recipe import (
-    ASPECTS,
-    HINT,
-    INT8,
-    PLAN_AND_WRITE,
-    Judges,
-    Recipe,
-    Sampling,
-    check_bounds,
-)
-from longloom.trainer.record.card import StoryCard, find_model, locate_model
+from longloom.trainer.recipe import ASPECTS, INT8, Judges, Recipe, Sampling, with_options
+from longloom.trainer.record.card import find_model, locate_model
 from longloom.trainer.record.overlap import check_held_out
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.files import check_hint
 from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.task import task_class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +47,8 @@ class StoryRequest(Request):
     sampling: Sampling
     teacher: str
     judges: Judges = field(default_factory=Judges)
-    task: str = HINT
 
-    own_keys = ("sampling", "teacher", "judges", "task")
+    own_keys = ("sampling", "teacher", "judges")
 
     def __post_init__(self) -> None:
         # Actors work in other folders.
@@ -81,9 +76,11 @@ class StoryRequest(Request):
             raise InputError("No metric is named. Give some, such as ppl,b-1.")
         _check_task(self.task, metrics)
         check_judge_language(metrics, judges, self.language)
-        if any(needs_teacher(name) or name == "similarity-r" for name in metrics):
+        if any(map(needs_teacher, metrics)):
             fetch_teacher(teacher)
         sampling = self.sampling.changed(**given)
+        if set(metrics) - set(MODEL_METRICS):
+            Rules(sampling.rules)  # Refuses one that is not allowed, or is no rule.
         return replace(self, metrics=metrics, teacher=teacher, judges=judges, sampling=sampling)
 
     def evaluator(self) -> "StoryEvaluator":
@@ -92,14 +89,14 @@ class StoryRequest(Request):
     def check_model(self) -> None:
         check_hint(find_model(self.model))
         card = StoryCard.read(self.model)
-        _check_task(card.task, self.metrics)
+        _check_task(self.task, self.metrics)
         check_judge_language(self.metrics, self.judges, self.language)
         warn_of_other_style(self.corpus, card.conventions)
 
     def check_hardware(self) -> None:
         if self.precision != INT8:
             return super().check_hardware()
-        check_bounds(Recipe(device=self.device))
+        with_options(Recipe(), device=self.device)
         check_int8(open_backbone(find_model(self.model), trained=True)[0], self.device)
 
     @property
@@ -112,10 +109,12 @@ class StoryRequest(Request):
 
 
 def _check_task(task: str, metrics: Sequence[str]) -> None:
-    if task == PLAN_AND_WRITE and (refused := [name for name in metrics if name in MODEL_METRICS]):
+    reason = getattr(task_class(task), "why_no_likelihood", "")
+    refused = [name for name in metrics if name in MODEL_METRICS]
+    if reason and refused:
         raise InputError(
-            f"A {task} model has no {refused[0]}: it reads a story only together with that story's own "
-            f"keywords. Drop {', '.join(refused)} from --metrics, or from the recipe's evaluation.metrics."
+            f"A {task} model has no {refused[0]}: {reason}. "
+            f"Drop {', '.join(refused)} from --metrics, or from the recipe's evaluation.metrics."
         )
 
 
@@ -128,14 +127,16 @@ def _model_settings(metrics: Sequence[str], teacher: str, judges: Judges) -> dic
 class StoryEvaluator:
     def __init__(self, request: StoryRequest) -> None:
         self.request = request
-        self._teller = Storyteller.load(request.model, device=request.device, precision=request.precision)
+        self._teller = Storyteller.load(
+            request.model, device=request.device, precision=request.precision, plugins=request.plugins
+        )
         request.check_step()
-        _check_task(self._teller.card.task, request.metrics)
+        _check_task(request.task, request.metrics)
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[Measured]:
         request, teller = self.request, self._teller
-        draws = [self._records[index] for index in indices]
+        draws = [self._as_story(self._records[index]) for index in indices]
         found = read_references(teller, draws, request.metrics, request.teacher)
         if request.text_metrics:
             prompts = [measured.record["prompt"] for measured in found]
@@ -146,6 +147,13 @@ class StoryEvaluator:
                 measured.written = written[index]
                 measured.judged = {name: values[index] for name, values in judged.items()}
         return found
+
+    def _as_story(self, draw: Draw) -> Draw:
+        """With the record as the model's task reads it."""
+        task: Any = task_class(self.request.task)
+        keys = filled(declared_keys(task), self.request.keys)
+        story = task.as_story(draw.record, keys, self.request.language)
+        return Draw(replace(draw.entry, record=story), None, draw.random)
 
     def _in_own_style(self, prompts: list[str]) -> list[str]:
         """As `generate` would give them to the model."""
@@ -177,7 +185,7 @@ class StoryEvaluator:
                 self._written_in(findings),
             )
             findings.counts["stopped_at_limit"] = sum(not story.finished for story in written)
-        findings.metrics = {name: findings.metrics[name] for name in request.metrics}
+        findings.metrics = {name: findings.metrics[name] for name in map(metric_name, request.metrics)}
         return findings
 
     def _written_in(self, findings: Findings) -> Conventions:

@@ -42,7 +42,7 @@ def idle_workers(recipe: Recipe, corpus: Corpus) -> list[int]:
     belongs to worker l mod W. So a translation batch's documents and sentences go to the same workers.
     """
     parts = []
-    for name, batch in task_class(recipe.task, corpus).batch_parts(recipe, corpus).items():
+    for name, batch in task_class(recipe.task).batch_parts(recipe, corpus).items():
         samples = sum(shard.draws for shard in corpus.shards("train") if shard.part == name)
         if batch and samples:
             parts.append((batch, min(recipe.lanes, samples)))

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from longloom.eval.metrics.custom import Metric, Sample
     from longloom.launch.api.load import load
     from longloom.launch.api.prepare import prepare
+    from longloom.keys import key
+    from longloom.trainer.decoding.rules import Draft
+    from longloom.trainer.tasks.hint.text_task import TextTask
+    from longloom.trainer.tasks.objective import Objective, Predictions, TaskModel
+    from longloom.trainer.tasks.task import Task
 
 # With its telemetry on, the hub's client calls its server even to load a model that is cached.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -29,10 +34,17 @@ _HOMES = {
     "compare": "launch.api.compare",
     "load": "launch.api.load",
     "Corpus": "data_shards.corpus",
+    "Task": "trainer.tasks.task",
+    "TextTask": "trainer.tasks.hint.text_task",
+    "TaskModel": "trainer.tasks.objective",
+    "Objective": "trainer.tasks.objective",
+    "Predictions": "trainer.tasks.objective",
+    "Draft": "trainer.decoding.rules",
+    "key": "keys",
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Corpus", "InputError", "Metric", "RunError", "Sample", "__version__", "load", "prepare"]
+__all__ = ["Task", "TextTask", "TaskModel", "Objective", "Predictions", "Draft", "key", "Corpus", "InputError", "Metric", "RunError", "Sample", "__version__", "load", "prepare"]
 
 
 def __getattr__(name: str) -> Any:

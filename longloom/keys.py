@@ -1,7 +1,7 @@
 """Keys are the fields of dataclasses, by dotted name. pydantic checks each value against its field."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -15,13 +15,14 @@ Section = TypeVar("Section")
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
-def key(default: Any, description: str = "", *, free: bool = False, **bounds: float) -> Any:
+def key(default: Any, description: str = "", *, free: bool = False, choices: Sequence[str] = (), **bounds: float) -> Any:
     """Declare a recipe key in the `Keys` of a task or an objective.
 
-    `free` lets a resumed run change it, which suits a key that does not shape the weights. `bounds` are
-    pydantic's: `ge`, `gt`, `le` and `lt`. A `default` that is a dataclass makes a section of keys.
+    `free` lets a resumed run change it, which suits a key that does not shape the weights. `choices` are
+    the words that it may be, and `bounds` are pydantic's: `ge`, `gt`, `le` and `lt`.
+    A `default` that is a dataclass makes a section of keys.
     """
-    metadata = {"description": description, "free": free, "bounds": bounds}
+    metadata = {"description": description, "free": free, "choices": tuple(choices), "bounds": bounds}
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata=metadata)
     if isinstance(default, type):
@@ -41,7 +42,7 @@ class Key:
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
-        bounded = Annotated[self.annotation, Field(**self.bounds)]  # type: ignore[call-overload, name-defined]
+        bounded = Annotated[self.annotation, Field(**self.bounds)]  # type: ignore[name-defined]
         try:
             return TypeAdapter(bounded, config=ConfigDict(allow_inf_nan=False))
         except PydanticUserError:
@@ -89,19 +90,24 @@ def split_list(text: str) -> list[str]:
     return [item.strip(" '\"") for item in text.strip("[]").split(",") if item.strip()]
 
 
-@cache
-def keys_of(section: type, prefix: str = "", free: bool = False) -> dict[str, Key]:
+def keys_of(section: type, prefix: str = "") -> Mapping[str, Key]:
     """Every key of a dataclass and of those within it, by dotted name."""
+    return _keys_of(section, prefix, False)
+
+
+@cache
+def _keys_of(section: type, prefix: str, free: bool) -> dict[str, Key]:
     found: dict[str, Key] = {}
     annotations = get_type_hints(section, include_extras=True)
     for entry in fields(section):
         if not entry.metadata.get("is_key", True):
             continue
         name = prefix + entry.name
-        annotation = annotations[entry.name]
+        choices = entry.metadata.get("choices")
+        annotation: Any = Literal[choices] if choices else annotations[entry.name]
         is_free = free or entry.metadata.get("free", False)
         if isinstance(annotation, type) and is_dataclass(annotation):
-            found |= keys_of(annotation, f"{name}.", is_free)
+            found |= _keys_of(annotation, f"{name}.", is_free)
             continue
         default = entry.default if entry.default_factory is MISSING else entry.default_factory()
         if default is MISSING:
@@ -132,15 +138,15 @@ def set_value(section: object, name: str, value: Any) -> None:
 def filled(section: type[Section], values: Mapping[str, Any], prefix: str = "") -> Section:
     """A dataclass with those of the dotted `values` that are its keys, and defaults for the rest."""
     made = section()
-    for name, own in keys_of(section, prefix).items():  # type: ignore[arg-type]
+    for name, own in keys_of(section, prefix).items():
         if name in values:
             set_value(made, name.removeprefix(prefix), own.parse(values[name]))
     return made
 
 
-def declared_keys(owner: Any) -> type:
+def declared_keys(owner: Any) -> type[Any]:
     """The `Keys` class of a task or an objective as a dataclass, whether or not its author made it one."""
     keys = owner.Keys
     if type(keys) is not type:
         raise InputError(f"{owner.__name__}.Keys must be a plain class, with a line such as `size: int = 8`.")
-    return keys if "__dataclass_fields__" in vars(keys) else dataclass(keys, kw_only=True)  # type: ignore[call-overload]
+    return keys if "__dataclass_fields__" in vars(keys) else dataclass(keys, kw_only=True)

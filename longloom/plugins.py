@@ -87,8 +87,9 @@ class Plugin(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Code that another process can import goes by name. Ray sends any other whole."""
-        in_module = getattr(sys.modules.get(self.module), self.name, None)
-        is_importable = self.module != "__main__" and in_module is self._value
+        if self.module == "__main__":
+            return Plugin, (str(self), self._folder, self.load())
+        is_importable = getattr(sys.modules.get(self.module), self.name, None) is self._value
         return Plugin, (str(self), self._folder, None if is_importable else self._value)
 
     def __deepcopy__(self, memo: object) -> Self:

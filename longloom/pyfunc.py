@@ -9,7 +9,10 @@ from longloom.eval.judges import load_judge
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 from longloom.trainer.tasks.translation.translator import Translator
 from longloom.trainer.record.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
-from longloom.trainer.record.card import Card, JudgeCard, StoryCard, find_model
+from longloom.trainer.record.card import Card
+from longloom.trainer.tasks.judge.card import JudgeCard
+from longloom.trainer.tasks.hint.card import StoryCard
+from longloom.trainer.record.card import find_model
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class _Model:
 
 
 def _load_pyfunc(path: str) -> _Model:
-    card = Card.read(find_model(path))
+    folder = find_model(path)
+    card = Card.read(folder).with_plugins((), folder)  # MLflow has no way for a user to name a plug-in.
     if isinstance(card, StoryCard):
         return _Model(Storyteller.load(path).generate, STORY_PARAMETERS)
     if isinstance(card, JudgeCard):

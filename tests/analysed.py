@@ -1,6 +1,6 @@
 """Run folders with a small random model, for `probe`, `analyse` and `human`."""
 
-from longloom.eval.evaluators.request import Findings, digest_of_texts
+from longloom.eval.findings import Findings, digest_of_texts
 from tests.compared import HOSTILE
 from tests.samples import begun, lively_model, make_corpus, save_model, tiny_recipe
 

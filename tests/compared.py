@@ -3,7 +3,7 @@
 import random
 
 from longloom.eval.compare.systems import Entry
-from longloom.eval.evaluators.request import Findings, digest_of_texts
+from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.scoring import score_texts
 from longloom.eval.translation_scoring import score_translations
 from longloom.trainer.run_folder import RunFolder

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from longloom.trainer.recipe import Recipe, keys
 from longloom.trainer.recipe_files import bundled_recipes, load_recipe
 from tests.manual import PAGES, commands_of
 from tests.released.surface import commands
@@ -20,11 +19,6 @@ def test_a_command_and_its_options_exist_and_its_recipe_loads(words):
     if called[1] == "train" and "/" in words[2] and not re.search(r"\$|\.yaml", words[2]):
         assert words[2] in bundled_recipes()
         load_recipe(words[2], [word for word in words[3:] if word not in flags])
-
-
-def test_every_recipe_key_is_described():
-    text = PAGES["recipes.md"].read_text(encoding="utf-8")
-    assert [key for key, _, _ in keys(Recipe()) if f"`{key}`" not in text] == []
 
 
 @pytest.mark.parametrize("name", PAGES)

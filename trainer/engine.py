@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from longloom.errors import InputError
 from longloom.trainer.allocator import return_freed_memory
 from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
@@ -135,6 +136,9 @@ class Engine:
         self._engine.train()
         self._engine.set_gradient_accumulation_boundary(last)
         sums = self._engine(to_device(batch, self.device))
+        for name in scales:
+            if not isinstance(sums, Mapping) or getattr(sums.get(name), "ndim", None) != 0:
+                raise InputError(f"The model's `forward` must return a dict with the summed loss '{name}'.")
         # DeepSpeed takes the mean over ranks, where the scales call for their sum.
         self._engine.backward(sum(sums[name] * (scale * self.ranks) for name, scale in scales.items()))
         return {name: value.detach() for name, value in sums.items()}

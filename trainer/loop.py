@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,9 +15,9 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.order import Purpose, random_stream
-from longloom.data_shards.corpus.stream import prefetched
+from longloom.data_shards.corpus.stream import Draw, prefetched
 from longloom.data_shards.leaks.digests import Digests
-from longloom.errors import RunError
+from longloom.errors import InputError, RunError
 from longloom.storage.locations import Location, read_from
 from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.engine import Engine
@@ -29,6 +29,7 @@ from longloom.trainer.record.journal import Journal, open_journal
 from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,9 @@ class Loop:
     """One rank's part in a run, from its newest checkpoint to its last step."""
 
     def __init__(self, recipe: Recipe, device: torch.device, journal: Journal | None = None) -> None:
-        self.recipe, self.run, is_first = recipe, RunFolder(recipe.out), dist.get_rank() == 0
+        self.recipe = recipe
+        self.run = RunFolder(recipe.out)
+        is_first = dist.get_rank() == 0
         self._journal = (journal or open_journal(self.run)) if is_first else None
         self._fault: Exception | None = None
         self._wants_to_stop = self._is_stopping = False
@@ -55,8 +58,15 @@ class Loop:
             step = self.progress.step
             checkpoint = self.run.checkpoints.local_folder(step) if step else None
             self.task = make_task(recipe, corpus, checkpoint)
-            self.stream, self.held_out = training_stream(recipe, corpus), validation_set(recipe, corpus)
-            model, settings = self.task.build_model(), json.loads(read_from(self.run.deepspeed) or "{}")
+            self.stream = training_stream(recipe, corpus)
+            self.held_out = validation_set(recipe, corpus)
+            model = self.task.build_model()
+            self._objectives = RecipeObjectives(self.task)
+            self._objectives.add_to(model)
+            self.terms = self._objectives.terms
+            self.empty = self._counted(self.task.empty_batch())
+            self.empty.counts.update(dict.fromkeys(self.empty.counts, 0))
+            settings = json.loads(read_from(self.run.deepspeed) or "{}")
             origin = checkpoint or origin_of(recipe)
             self._record = TrainingRecord(corpus, origin) if is_first else None
             seen = self._seen_before(origin) if origin and is_first else set()
@@ -64,7 +74,7 @@ class Loop:
         self._unseen = [index for index in range(len(self.held_out)) if index not in seen]
         self._unrecorded: list[Digests] = []
         self.engine = Engine(model, recipe, device, settings)
-        self.empty = self.task.empty_batch()
+        self._has_validated = False
         if checkpoint:
             self.update([], step, rate=0.0)  # Changes no weight, and creates the moments.
             with open_tensors(checkpoint / OPTIMIZER) as file:
@@ -77,17 +87,20 @@ class Loop:
 
     def train(self, stop: Callable[[], bool] = lambda: False) -> None:
         """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
-        recipe, steps = self.recipe, range(self.progress.step + 1, self.recipe.last_step + 1)
+        recipe = self.recipe
+        steps = range(self.progress.step + 1, recipe.last_step + 1)
         tokens, seconds, started = 0, 0.0, time.perf_counter()
-        unused = {name for name, weight in self.task.terms.items() if weight}
+        unused = {name for name, weight in self.terms.items() if weight}
         with closing(self._prepared(steps)) as prepared:
             for step in steps:
                 rate = learning_rate(recipe, step)
                 means, counts = self.update(self._next(prepared, stop), step, rate)
                 unused -= means.keys()
                 now = time.perf_counter()
-                tokens, seconds, started = tokens + counts["tokens"], seconds + now - started, now
-                truncated = self.progress.truncated_texts + counts["truncated_texts"]
+                tokens += counts.get("tokens", 0)
+                seconds += now - started
+                started = now
+                truncated = self.progress.truncated_texts + counts.get("truncated_texts", 0)
                 self.progress = replace(self.progress, step=step, truncated_texts=truncated)
                 self._announce(f"loss {means['loss']:.3f}")
                 if step % recipe.log_every == 0 or step == recipe.last_step:
@@ -120,13 +133,14 @@ class Loop:
     ) -> tuple[dict[str, float], dict[str, int]]:
         """One optimizer step on this rank's micro-batches. Returns the global batch's means and counts."""
         batches, counts = self._agree(batches)
-        scales = {name: weight / max(counts[name], 1) for name, weight in self.task.terms.items() if weight}
+        scales = {name: weight / max(counts[name], 1) for name, weight in self.terms.items() if weight}
         sums = []
         for index, batch in enumerate(batches):
             random = random_stream(self.recipe.seed, Purpose.DROPOUT, step, self.engine.rank, index)
             torch.manual_seed(int(random.integers(2**63)))
-            sums.append(self.engine.accumulate(batch, scales, last=index == len(batches) - 1))
-        means = self._means(sums, counts)
+            own_scales = dict.fromkeys(scales, 0.0) if batch is self.empty else scales
+            sums.append(self.engine.accumulate(batch, own_scales, last=index == len(batches) - 1))
+        means = self._means(batches, sums, counts)
         self._require_finite("the loss", math.isfinite(means["loss"]), step)
         self.engine.step(rate)
         return means, counts
@@ -134,20 +148,23 @@ class Loop:
     def validate(self) -> dict[str, float]:
         share = self._unseen[self.engine.rank :: self.engine.ranks]
         with all_ranks():
-            if self.engine.rank == 0:  # A short run has not waited for this before its first step.
+            # A short run has not waited for this before its first step.
+            if self.engine.rank == 0 and not self._has_validated:
                 self.task.fill_caches(self.held_out.shards_reached(), lambda done, total: None)
+            self._has_validated = True
         with all_ranks():
-            own = self.task.micro_batches([self.held_out[index] for index in share])
+            own = self._micro_batches([self.held_out[index] for index in share])
         batches, counts = self._agree(own)
-        return self._means([self.engine.measure(batch) for batch in batches], counts)
+        return self._means(batches, [self.engine.measure(batch) for batch in batches], counts)
 
     def checkpoint(self) -> None:
         step, loss = self.progress.step, None
         if self._unseen:
             self._announce("validating")
             means = self.validate()
-            self._require_finite("the validation loss", math.isfinite(loss := means["loss"]), step)
-            if any(weight and name in means for name, weight in self.task.terms.items()):
+            loss = means["loss"]
+            self._require_finite("the validation loss", math.isfinite(loss), step)
+            if any(weight and name in means for name, weight in self.terms.items()):
                 if len(self._unseen) < len(self.held_out):
                     means["left_out_as_trained_on"] = len(self.held_out) - len(self._unseen)
                 self._log({f"val_{name}": value for name, value in means.items()})
@@ -188,7 +205,7 @@ class Loop:
 
         def write(folder: Path) -> None:
             nonlocal peers_wait
-            self.task.save_model(weights, step, folder)
+            self.task.save_model(self._objectives.save(weights, folder), step, folder)
             weights.clear()
             if self._record:
                 self._record.write(folder)
@@ -217,9 +234,21 @@ class Loop:
                     self._corpus.prefetch(shards := self.stream.shards_of(later, *share))
                     self.task.prefetch(shards)
             draws = self.stream.draws(step, *share)
-            return self.task.micro_batches(draws), digester.of_new(draws)
+            return self._micro_batches(draws), digester.of_new(draws)
 
         return prefetched(prepare, steps)
+
+    def _micro_batches(self, draws: Sequence[Draw]) -> list[Batch]:
+        return [self._counted(batch) for batch in self.task.micro_batches(draws)]
+
+    def _counted(self, batch: Batch) -> Batch:
+        """With a count for every term, the objectives' included."""
+        if not is_dataclass(batch) or not isinstance(getattr(batch, "counts", None), dict):
+            raise InputError(f"A batch of {self.recipe.task} must be a dataclass with a dict `counts`.")
+        self._objectives.count(batch)
+        for name in self.terms.keys() - batch.counts.keys():
+            raise InputError(f"The batches of {self.recipe.task} have no count for the term {name}. Add it.")
+        return batch
 
     def _next(self, prepared: Generator[_Step], stop: Callable[[], bool]) -> Sequence[Batch]:
         """A fault and a wish to stop are kept for `_agree`, which tells the other ranks."""
@@ -240,7 +269,7 @@ class Loop:
         """
         names = list(self.empty.counts)
         own = [len(batches), self._fault is not None, self._wants_to_stop]
-        own += [sum(batch.counts[name] for batch in batches) for name in names]
+        own += [sum(batch.counts.get(name, 0) for batch in batches) for name in names]
         table = torch.zeros(self.engine.ranks, len(own), dtype=torch.long)
         table[self.engine.rank] = torch.tensor(own)
         table = table.to(self.engine.device)
@@ -252,9 +281,14 @@ class Loop:
         missing = max(*sizes, 1) - len(batches)
         return [*batches, *[self.empty] * missing], dict(zip(names, map(sum, counts), strict=True))
 
-    def _means(self, sums: Sequence[Mapping[str, Tensor]], counts: Mapping[str, int]) -> dict[str, float]:
-        terms = self.task.terms
-        totals = torch.stack([torch.stack([part[name] for name in terms]) for part in sums]).double().sum(0)
+    def _means(
+        self, batches: Sequence[Batch], sums: Sequence[Mapping[str, Tensor]], counts: Mapping[str, int]
+    ) -> dict[str, float]:
+        terms = self.terms
+        totals = torch.zeros(len(terms), dtype=torch.float64, device=self.engine.device)
+        for batch, own in zip(batches, sums, strict=True):
+            if batch is not self.empty:
+                totals += torch.stack([own[name] for name in terms])
         dist.all_reduce(totals)
         means = {
             name: total / counts[name]

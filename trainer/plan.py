@@ -16,12 +16,14 @@ from longloom.storage.locations import absolute, is_writable, with_credentials
 from longloom.storage.node_cache import local_folder
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.recipe import Judges, Recipe
-from longloom.trainer.recipe_files import load_recipe, recorded_recipe, save_recipe, storable_keys
+from longloom.trainer.recipe_files import recorded_recipe, save_recipe, stored_recipe
+from longloom.trainer.recipe_keys import storable_keys
 from longloom.trainer.record.card import CARD, Card, locate_model
 from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.record.overlap import check_origin
 from longloom.trainer.resuming import STARTING_WEIGHTS, model_identities, resumed, with_commits
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
+from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Task, make_task, training_stream, validation_set
 
 log = logging.getLogger(__name__)
@@ -125,6 +127,7 @@ def plan_run(recipe: Recipe) -> Plan:
     if recipe.last_step < fewest:
         raise InputError(f"{run.path} is at step {start.step} already. Give steps={fewest} or more.")
     task = make_task(recipe, corpus, local_folder(run.checkpoints.folder(start.step)) if start.step else None)
+    RecipeObjectives(task)  # Refuses objectives whose names clash.
     if recipe.init and not start.step:
         _mention_origin(RunFolder(recipe.init))
     if not start.step:
@@ -135,7 +138,7 @@ def plan_run(recipe: Recipe) -> Plan:
 def _mention_origin(origin: RunFolder) -> None:
     log.info("init is the model of step %d in %s.", Card.read(locate_model(origin.path)).step, origin.path)
     if origin.identity.exists() and (steps := origin.checkpoints.steps()):
-        planned = load_recipe(origin.recipe).last_step
+        planned = stored_recipe(origin).last_step
         if steps[-1] < planned:
             log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
 

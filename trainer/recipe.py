@@ -1,47 +1,38 @@
-"""Every key of a recipe, with its default and its bounds."""
+"""The keys that every recipe has. A task or an objective declares its own beside its code."""
 
-import math
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeVar
 
 from longloom.errors import InputError
+from longloom.keys import filled, get_value, key, keys_of
+from longloom.plugins import Plugin
 from longloom.storage.formats import Format
 
-Section = TypeVar("Section")
+Keys = TypeVar("Keys")
 
-RECIPE_FORMAT = Format("longloom-recipe", 1)
+RECIPE_FORMAT = Format("longloom-recipe", 2)  # Version 2 adds plug-ins and their keys.
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16")
 INT8 = "int8"
 """A precision in which story models can write and be scored, but not train."""
-HINT, BIG_BIRD, LEFT_TO_RIGHT = "hint", "big-bird", "left-to-right"
-MULTI_TASK, DENOISING, PLAN_AND_WRITE, JUDGE = "multi-task", "denoising", "plan-and-write", "judge"
-GRAMMAR = "grammar"
-STORY_TASKS = (HINT, MULTI_TASK, DENOISING, PLAN_AND_WRITE)
-TRANSLATION_TASKS = (BIG_BIRD, LEFT_TO_RIGHT)
-ASPECTS = ("relatedness", "order")
 
 
-def _key(default: Any, **rules: Any) -> Any:
-    """Rules: bounds (`least`, `above`, `most`, `below`), `among`, and `free`: a resumed run may change it."""
-    return field(default=default, metadata=rules)
+def with_options(section: Any, **options: Any) -> Any:
+    """A copy of a section of keys, with the options that are not None checked and in their place."""
+    keys = keys_of(type(section))
+    given = {name: keys[name].parse(value) for name, value in options.items() if value is not None}
+    return replace(section, **given)
 
 
-def _changed(section: Section, given: Mapping[str, Any]) -> Section:
-    """A section's settings, with those that are given and not None in their place."""
-    changed = replace(cast(Any, section), **{key: value for key, value in given.items() if value is not None})
-    check_bounds(changed)
-    return changed
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 @dataclass
 class RandomModel:
-    """The size of the model when `backbone` is `random`."""
-
-    width: int = _key(32, least=1)
-    layers: int = _key(2, least=1)
-    heads: int = _key(2, least=1)
+    width: int = key(32, "The width of a `random` backbone.", ge=1)
+    layers: int = key(2, "Its layers, in the encoder and in the decoder.", ge=1)
+    heads: int = key(2, "Its attention heads.", ge=1)
 
     def check(self) -> None:
         if self.width % self.heads:
@@ -51,141 +42,162 @@ class RandomModel:
 
 
 @dataclass
-class Objectives:
-    order_weight: float = _key(0.0, least=0)
-    similarity_weight: float = _key(0.0, least=0)
-    margin: float = _key(0.1, least=0, most=1)
-
-
-@dataclass
-class Baselines:
-    classifier_weight: float = _key(0.1, above=0)
-    masked_share: float = _key(0.3, least=0, below=1)
-    mean_span: float = _key(3.0, above=0)
-
-
-@dataclass
 class Judges:
-    """The trained judges that the metrics of the same names use."""
-
-    relatedness: str | None = None
-    order: str | None = None
+    relatedness: str | None = key(None, "The run folder of the judge behind the metric `relatedness`.")
+    order: str | None = key(None, "The same for the metric `order`.")
 
 
-@dataclass
-class Translation:
-    vocabulary: int = _key(32000, least=300)
-    sentence_positions: bool = True
-    pre_norm: bool = False
-    tree_temperature: float = _key(1.0, above=0)
-    document_share: float = _key(0.5, least=0, most=1)
-
-
-@dataclass
-class Decoding:
-    end_penalty: float = 0.0
-    max_iterations: int = _key(64, least=1)
-
-    def changed(self, **given: Any) -> "Decoding":
-        return _changed(self, given)
-
-
-@dataclass
-class Tuning:
-    end_penalties: list[float] = field(default_factory=lambda: [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 7])
-    limit: int | None = _key(1000, least=1)
+ASPECTS = tuple(keys_of(Judges))
 
 
 @dataclass
 class Sampling:
-    top_p: float = _key(0.9, above=0, most=1)
-    temperature: float = _key(0.7, least=0)
-    max_tokens: int = _key(512, least=2)
-    seed: int = _key(0, least=0)
+    """Stored with the model, as the defaults of `generate` and `evaluate`."""
 
-    def changed(self, **given: Any) -> "Sampling":
-        return _changed(self, given)
+    top_p: float = key(0.9, "The probability mass of the nucleus that tokens are drawn from.", gt=0, le=1)
+    temperature: float = key(0.7, "Divides the logits. 0 is greedy.", ge=0)
+    max_tokens: int = key(512, "The length of the longest story.", ge=2)
+    seed: int = key(0, "A story depends on this and on its prompt's place in the list.", ge=0)
+    rules: list[str] = key([], "Your own decoding rules, by import path.")
+
+    def changed(self, rules: Any = None, **options: Any) -> Self:
+        """`rules` replace the present ones. They are what the user has named, so they may be imported."""
+        changed = with_options(self, **options)
+        if rules is not None:
+            changed.rules = [Plugin.of(rule) for rule in as_list(rules) if rule not in ("", "none")]
+        return changed
+
+    def to_json(self) -> dict[str, Any]:
+        """Without rules, it equals what every release has stored, so that evaluations compare."""
+        return {name: value for name, value in vars(self).items() if value != []}
+
+    def __repr__(self) -> str:
+        """Labels of stored evaluations are made from it."""
+        return f"Sampling({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"
 
 
 @dataclass
 class Evaluation:
-    actors: int = _key(1, least=0)
-    split: str = _key("val", among=("train", "val", "test"))
-    limit: int | None = _key(500, least=1)
-    batch: int = _key(32, least=1)
-    metrics: list[str] = field(default_factory=lambda: ["ppl", "b-1", "b-2", "lr-2", "sr-1", "d-4"])
-    gpus: float = _key(0.0, least=0, most=1)
+    actors: int = key(1, "Ray actors that evaluate checkpoints. 0 switches evaluation off.", ge=0)
+    split: Literal["train", "val", "test"] = key("val", "The split that they evaluate.")
+    limit: int | None = key(500, "How many of its records they take. `null` is all.", ge=1)
+    batch: int = key(32, "How many records an actor works on at once.", ge=1)
+    metrics: list[str] = key([], "Names of metrics, or import paths of your own. By default the task's.")
+    gpus: float = key(0.0, "The share of a GPU for each actor. At 0 they share the workers'.", ge=0, le=1)
 
 
 @dataclass
 class Tracking:
-    enabled: bool = True
-    experiment: str = "longloom"
+    enabled: bool = key(True, "Whether the run appears in MLflow.")
+    experiment: str = key("longloom", "Its MLflow experiment.")
 
 
 @dataclass
 class Recipe:
-    format_version: int = _key(RECIPE_FORMAT.version, free=True)
-    task: str = _key(HINT, among=(*STORY_TASKS, *TRANSLATION_TASKS, JUDGE, GRAMMAR))
-    data: str = _key("", free=True)  # The corpus may move. Its fingerprint is what must stay.
-    out: str = _key("", free=True)
+    format_version: int = key(RECIPE_FORMAT.version, "The version of the recipe format.", free=True)
+    task: str = key("hint", "One of Longloom's tasks, or the import path of your own.")
+    objectives: list[str] = key([], "Your own losses, by import path, which are added to the task's.")
+    data: str = key("", "The corpus. It may move, but its fingerprint must stay.", free=True)
+    out: str = key("", "The run folder, at a path or in `s3://`.", free=True)
 
-    backbone: str = "facebook/bart-base"
-    init: str | None = None
-    random_model: RandomModel = field(default_factory=RandomModel)
-    dropout: float | None = _key(None, least=0, below=1)
-    max_tokens: int = _key(512, least=8)
-    hint: Objectives = field(default_factory=Objectives)
-    translation: Translation = field(default_factory=Translation)
-    teacher: str | None = None
-    cache: str | None = _key(None, free=True)
+    backbone: str = key(
+        "facebook/bart-base",
+        "A model on the hub or in a folder: causal or encoder-decoder, or an encoder for a judge. "
+        "Or `random`, which translation needs.",
+    )
+    pretrained: bool = key(True, "`false` takes the backbone's shape and tokenizer, with random weights.")
+    init: str | None = key(None, "A run or an exported model to start from, in place of `backbone`.")
+    random_model: RandomModel = key(RandomModel)
+    dropout: float | None = key(
+        None, "One rate for all of the model's dropout. By default its own.", ge=0, lt=1
+    )
+    max_tokens: int = key(
+        512, "The window on each side. A story loses trailing sentences whole, and a prompt its start.", ge=8
+    )
+    teacher: str | None = key(
+        None, "The sentence-transformers model that says how alike sentences are. By default the corpus's."
+    )
+    cache: str | None = key(
+        None,
+        "Where the teacher's embeddings or the vocabulary go, which every worker must reach. By default "
+        "CORPUS/cache, or OUT/cache for a corpus on a web server.",
+        free=True,
+    )
 
-    steps: int | None = _key(None, least=1, free=True)
-    epochs: float = _key(5.0, above=0, free=True)
-    batch: int = _key(10, least=1)
-    seed: int = _key(0, least=0, below=2**63)
-    lanes: int = _key(64, least=1)
-    shuffle_window: int = _key(1000, least=1)
-    optimizer: str = _key("adam", among=("adam", "sm3", "muon"))
-    lr: float = _key(3e-5, least=0)
-    schedule: str = _key("linear", among=("linear", "quadratic-warmup"))
-    warmup: int = _key(0, least=0)
-    momentum: float = _key(0.9, above=0, below=1)
-    adam_beta2: float = _key(0.999, least=0, below=1)
-    adam_epsilon: float = _key(1e-6, above=0)
-    weight_decay: float = _key(0.0, least=0)
-    clip: float = _key(1.0, least=0)
+    steps: int | None = key(
+        None, "The length of the run. Changing it recomputes the schedule.", ge=1, free=True
+    )
+    epochs: float = key(5.0, "The length when `steps` is not set.", gt=0, free=True)
+    batch: int = key(10, "The batch size, over all workers. HINT's negatives come on top.", ge=1)
+    seed: int = key(0, "Fixes the order, negatives, canvases, dropout and random weights.", ge=0, lt=2**63)
+    lanes: int = key(64, "The streams that an epoch is cut into, and so the most workers.", ge=1)
+    shuffle_window: int = key(1000, "How many records of a lane are shuffled together.", ge=1)
+    optimizer: Literal["adam", "sm3", "muon"] = key(
+        "adam", "`adam`, `sm3`, or `muon`, which is Muon for linear layers and Adam for the rest."
+    )
+    lr: float = key(3e-5, "The peak learning rate.", ge=0)
+    schedule: Literal["linear", "quadratic-warmup"] = key(
+        "linear", "`linear` rises and then falls to 0. `quadratic-warmup` rises as a square and then stays."
+    )
+    warmup: int = key(0, "The steps taken to reach the peak rate.", ge=0)
+    momentum: float = key(0.9, "SM3's momentum, or Adam's β1.", gt=0, lt=1)
+    adam_beta2: float = key(0.999, "Adam's β2.", ge=0, lt=1)
+    adam_epsilon: float = key(1e-6, "Adam's ε.", gt=0)
+    weight_decay: float = key(0.0, "Decoupled, as in AdamW.", ge=0)
+    clip: float = key(1.0, "The largest gradient norm. 0 switches clipping off.", ge=0)
 
-    cluster: str | None = _key(None, free=True)
-    workers: int = _key(1, least=1, free=True)
-    threads: int | None = _key(None, least=1, free=True)
-    device: str = _key("auto", among=DEVICES, free=True)
-    precision: str = _key("auto", among=PRECISIONS, free=True)
-    zero: int = _key(0, least=0, most=3, free=True)
-    micro_batch: int | None = _key(None, least=1, free=True)
-    micro_batch_tokens: int = _key(8192, least=1, free=True)
-    activation_checkpointing: bool = _key(False, free=True)
+    cluster: str | None = key(
+        None,
+        "HOST:PORT of a Ray head, `auto`, or `none` for this process alone. By default `RAY_ADDRESS`, "
+        "or else a private Ray.",
+        free=True,
+    )
+    workers: int = key(1, "Training processes, each with one GPU. A launcher overrules it.", ge=1, free=True)
+    threads: int | None = key(
+        None,
+        "CPUs for each worker. By default this machine's are shared out, or 1 on a cluster.",
+        ge=1,
+        free=True,
+    )
+    device: str = key("auto", "`cpu`, `cuda`, or GPUs if there are any.", choices=DEVICES, free=True)
+    precision: str = key(
+        "auto",
+        "`fp32`, `bf16`, or bf16 where the hardware has it. The choice is kept on resuming.",
+        choices=PRECISIONS,
+        free=True,
+    )
+    zero: int = key(0, "The ZeRO stage, 0 to 3.", ge=0, le=3, free=True)
+    micro_batch: int | None = key(
+        None, "The most examples in one forward pass. By default a worker's whole share.", ge=1, free=True
+    )
+    micro_batch_tokens: int = key(8192, "For translation, also the most tokens in one.", ge=1, free=True)
+    activation_checkpointing: bool = key(
+        False, "Recompute each layer in the backward pass, to save memory.", free=True
+    )
+    deepspeed: str | None = key(None, "A JSON file of your own DeepSpeed settings.", free=True)
+    restarts: int = key(3, "How often the workers start again after one has died.", ge=0, free=True)
+    wait_for_nodes: int = key(
+        0, "Seconds to wait for an autoscaler. At 0, too small a cluster is refused.", ge=0, free=True
+    )
+    peer_timeout: int = key(
+        1800, "Seconds to wait for a silent worker. Saving a checkpoint must take less.", ge=1, free=True
+    )
 
-    log_every: int = _key(10, least=1, free=True)
-    checkpoint_every: int = _key(1000, least=1, free=True)
-    keep_checkpoints: int = _key(2, least=1, free=True)
-    validation_limit: int | None = _key(1000, least=1)
-    evaluation: Evaluation = field(default_factory=Evaluation, metadata={"free": True})
-    sampling: Sampling = field(default_factory=Sampling, metadata={"free": True})
-    decoding: Decoding = field(default_factory=Decoding, metadata={"free": True})
-    tuning: Tuning = field(default_factory=Tuning, metadata={"free": True})
-    tracking: Tracking = field(default_factory=Tracking, metadata={"free": True})
+    log_every: int = key(10, "Steps between lines of `metrics.jsonl`.", ge=1, free=True)
+    checkpoint_every: int = key(
+        1000, "Steps between checkpoints. The last step has one too.", ge=1, free=True
+    )
+    keep_checkpoints: int = key(
+        2, "How many of the newest are kept, besides the best. Lowering it deletes none.", ge=1, free=True
+    )
+    validation_limit: int | None = key(1000, "Records behind the validation loss. `null` is all.", ge=1)
+    evaluation: Evaluation = key(Evaluation, free=True)
+    judges: Judges = key(Judges, free=True)
+    sampling: Sampling = key(Sampling, free=True)
+    tracking: Tracking = key(Tracking, free=True)
 
-    deepspeed: str | None = _key(None, free=True)
-    restarts: int = _key(3, least=0, free=True)
-    wait_for_nodes: int = _key(0, least=0, free=True)
-    peer_timeout: int = _key(1800, least=1, free=True)
-
-    pretrained: bool = True
-    baselines: Baselines = field(default_factory=Baselines)
-    aspect: str = _key(ASPECTS[0], among=ASPECTS)
-    judges: Judges = field(default_factory=Judges, metadata={"free": True})
-
+    plugin_keys: dict[str, Any] = field(default_factory=dict, metadata={"is_key": False})
+    """The keys of the task and the objectives, as plain values, so that a recipe opens without their code."""
     stored_in: str = field(default="", compare=False, metadata={"is_key": False})
     """The run folder whose own `recipe.yaml` this was read from, if any."""
 
@@ -195,42 +207,16 @@ class Recipe:
             raise ValueError("The schedule's length is known only once the recipe has met its corpus.")
         return self.steps
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        """The code that the user has named in it."""
+        names = self.task, *self.objectives, *self.sampling.rules, *self.evaluation.metrics
+        return [name for name in names if isinstance(name, Plugin)]
 
-def keys(section: Any, prefix: str = "", free: bool = False) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
-    """(dotted key, value, rules) for every key of a recipe, or of one of its sections."""
-    for entry in fields(section):
-        value, rules = getattr(section, entry.name), {"free": free, **entry.metadata}
-        if is_dataclass(value):
-            yield from keys(value, f"{prefix}{entry.name}.", rules["free"])
-        elif rules.get("is_key", True):
-            yield prefix + entry.name, value, rules
+    def keys(self, section: type[Keys], prefix: str = "") -> Keys:
+        """The values of a task's or an objective's keys."""
+        return filled(section, self.plugin_keys, prefix)
 
-
-_BOUNDS = {
-    "least": ("at least", lambda value, bound: value >= bound),
-    "above": ("above", lambda value, bound: value > bound),
-    "most": ("at most", lambda value, bound: value <= bound),
-    "below": ("below", lambda value, bound: value < bound),
-    "among": ("one of", lambda value, bound: value in bound),
-}
-
-
-def check_bounds(section: Any) -> None:
-    for key, value, rules in keys(section):
-        items = value if isinstance(value, list) else [value]
-        if any(isinstance(item, float) and not math.isfinite(item) for item in items):
-            raise InputError(f"{key} is {value}, and must be a finite number.")
-        for rule, (words, holds) in _BOUNDS.items():
-            if value is not None and rule in rules and not holds(value, rules[rule]):
-                bound = ", ".join(rules[rule]) if rule == "among" else rules[rule]
-                raise InputError(f"{key} is {value!r}, and must be {words} {bound}.")
-
-
-def fixed_differences(before: Recipe, now: Recipe, apart_from: Container[str] = ()) -> list[str]:
-    """The changes that would make a resumed run another experiment."""
-    pairs = zip(keys(before), keys(now), strict=True)
-    return [
-        f"{key} was {old!r} and is now {new!r}"
-        for (key, old, rules), (_, new, _) in pairs
-        if old != new and not rules["free"] and key not in apart_from
-    ]
+    def values(self) -> dict[str, Any]:
+        """By dotted key."""
+        return {name: get_value(self, name) for name in keys_of(Recipe)} | self.plugin_keys

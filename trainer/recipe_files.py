@@ -1,69 +1,127 @@
 """Recipes in YAML: bundled or the user's own, extended, overridden and stored."""
 
-import re
+import logging
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from longloom import configs
-from longloom.data_shards.sources.formats.yaml_nodes import file_named, read_yaml
-from longloom.errors import InputError, first_line, suggest
-from longloom.storage.credentials import public_values
+from longloom.data_shards.sources.formats.yaml_nodes import file_named
+from longloom.errors import InputError, suggest
+from longloom.plugins import Allowed, Plugin, allowed_plugin
+from longloom.settings import Setting, flattened, read_settings, split_override, typed_setting
 from longloom.storage.formats import write_text
 from longloom.storage.locations import Location, absolute, copy_file, is_writable, locate
-from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, check_bounds, keys
+from longloom.trainer.recipe import RECIPE_FORMAT, Recipe
+from longloom.trainer.recipe_keys import Trust, apply_settings, is_loadable, own_keys, storable_keys
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+from longloom.trainer.tasks.task import task_class
+
+log = logging.getLogger(__name__)
 
 _BUNDLED = Path(configs.__file__).parent
-_SCHEMA_LOCK = threading.Lock()
-_NULLS = ("null", "~")
-_Setting = tuple[str, str, Any]
 
 
 def bundled_recipes() -> dict[str, Path]:
-    paths = (path for path in _BUNDLED.glob("*/*.yaml") if path.parent.name != "cluster")
+    paths = sorted(path for path in _BUNDLED.glob("*/*.yaml") if path.parent.name != "cluster")
     return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in paths}
 
 
-def load_recipe(name: str | Location, overrides: Sequence[str] = ()) -> Recipe:
-    """A recipe by path or bundled name, with `key=value` overrides applied and every value checked."""
-    place = locate(name)
-    if isinstance(place, Path):
-        place = _locate(str(name), Path())
-        settings = list(_file_settings(place, ()))
-    else:
-        settings = _in_its_run(place, _remote_settings(place))
-    typed = [("Command line", *split_override(text)) for text in overrides]
-    run = _run_of(place)
-    return _applied(Recipe(stored_in=str(run.path) if run else ""), [*settings, *_with_nulls(typed)])
+def load_recipe(
+    name: str | Location, overrides: Sequence[str] = (), keys: Mapping[str, Any] | None = None
+) -> Recipe:
+    """A recipe that the user means to run, so the code that it names is imported. Every value is checked.
+
+    `name` is a path or a bundled name, `overrides` are `key=value`, and `keys` are Python values.
+    """
+    return _loaded(name, overrides, keys or {}, Plugin.of)
+
+
+def read_recipe(name: str | Location, overrides: Sequence[str] = (), plugins: Allowed = ()) -> Recipe:
+    """A recipe that is only looked at. It imports `plugins` alone, and takes other code's keys unchecked."""
+    return _loaded(name, overrides, {}, lambda path: allowed_plugin(path, plugins) or path)
+
+
+def stored_recipe(run: RunFolder, plugins: Allowed = ()) -> Recipe:
+    return read_recipe(run.recipe, plugins=plugins)
 
 
 def recorded_recipe(run: RunFolder) -> Recipe:
     """The recipe that the run last trained with, whatever has been done to its `recipe.yaml` since."""
     record = RUN_FORMAT.read(run.identity)
     if "recipe" not in record:  # Version 1.
-        return load_recipe(run.recipe)
-    return _applied(Recipe(), [(str(run.identity), key, value) for key, value in record["recipe"].items()])
+        return stored_recipe(run)
+    return apply_settings(Recipe(), list(flattened(record["recipe"], str(run.identity))), str)
 
 
-def _remote_settings(place: Location) -> list[_Setting]:
+def with_settings(recipe: Recipe, settings: Sequence[tuple[str, str, Any]]) -> Recipe:
+    """A copy with (origin, dotted key, value) applied and checked, as if they were overrides."""
+    return apply_settings(deepcopy(recipe), [typed_setting(*setting) for setting in settings], Plugin.of)
+
+
+def _loaded(name: str | Location, overrides: Sequence[str], keys: Mapping[str, Any], trust: Trust) -> Recipe:
+    place = locate(name)
+    if isinstance(place, Path):
+        place = _find(str(place) if place.is_file() else str(name), Path())
+        settings = _file_settings(place)
+    else:
+        settings = _in_its_run(place, _remote_settings(place))
+    given = [typed_setting("Command line", *split_override(text)) for text in overrides]
+    given += flattened(keys, "The call")
+    run = _run_of(place)
+    recipe = apply_settings(Recipe(stored_in=str(run.path) if run else ""), settings + given, trust)
+    if is_loadable(recipe):
+        if not any(setting.key == "evaluation.metrics" for setting in settings + given):
+            metrics = task_class(recipe.task).default_metrics
+            apply_settings(recipe, [Setting(recipe.task, "evaluation.metrics", metrics)], Plugin.of)
+        for key in (recipe.plugin_keys.keys() - own_keys(recipe).keys()) & {own.key for own in given}:
+            log.warning("%s has no effect on the task %s.", key, recipe.task)
+    return recipe
+
+
+def recipe_text(recipe: Recipe) -> str:
+    values: dict[str, Any] = {}
+    for key, value in storable_keys(recipe).items():
+        section, _, name = key.partition(".")
+        if name:
+            values.setdefault(section, {})[name] = value
+        else:
+            values[key] = value
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def save_recipe(recipe: Recipe, path: Location) -> None:
+    write_text(path, recipe_text(recipe))
+
+
+def _find(name: str, beside: Path) -> Path:
+    bundled = bundled_recipes()
+    path = file_named(name, beside) or bundled.get(name)
+    if path is None:
+        raise InputError(f"'{name}' is neither a recipe file nor a bundled recipe. {suggest(name, bundled)}")
+    return path
+
+
+def _file_settings(path: Path) -> list[Setting]:
+    chain = read_settings(path, _find, RECIPE_FORMAT)
+    return [setting for file, own in chain for setting in _in_its_run(file, own)]
+
+
+def _remote_settings(place: Location) -> list[Setting]:
     with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
+        copy = Path(scratch, place.name)
         try:
-            copy_file(place, copy := Path(scratch, place.name))
-            settings = list(_file_settings(copy, ()))
+            copy_file(place, copy)
+            settings = _file_settings(copy)
         except FileNotFoundError:
             raise InputError(f"There is no recipe at {place}. Check the address.") from None
         except InputError as error:
             raise InputError(str(error).replace(scratch, str(place.parent))) from None
-    return [(origin.replace(scratch, str(place.parent)), key, value) for origin, key, value in settings]
+    return [own._replace(origin=own.origin.replace(scratch, str(place.parent))) for own in settings]
 
 
 def _run_of(recipe: Location) -> RunFolder | None:
@@ -72,21 +130,20 @@ def _run_of(recipe: Location) -> RunFolder | None:
     return run if run.recipe == absolute(recipe) and is_writable(recipe) and run.identity.exists() else None
 
 
-def _in_its_run(recipe: Location, settings: list[_Setting]) -> list[_Setting]:
+def _in_its_run(recipe: Location, settings: list[Setting]) -> list[Setting]:
     """A run's own recipe is about the folder that it lies in now, which may be a copy, or have moved."""
     run = _run_of(recipe)
     if not run:
         return settings
-    values = {key: value for _, key, value in settings}
+    values = {setting.key: setting.value for setting in settings}
     former = RUN_FORMAT.read(run.identity).get("recipe", values).get("out")
-    moved = {
-        key: str(run.path) + value.removeprefix(former)
-        for key in ("out", "cache")
-        if former and isinstance(value := values.get(key), str) and f"{value}/".startswith(f"{former}/")
-    }
+    for key in ("out", "cache"):
+        place = values.get(key)
+        if former and isinstance(place, str) and f"{place}/".startswith(f"{former}/"):
+            values[key] = str(run.path) + place.removeprefix(former)
     if values.get("deepspeed") and not _is_at_hand(str(values["deepspeed"])) and run.deepspeed.exists():
-        moved["deepspeed"] = str(run.deepspeed)
-    return [(origin, key, moved.get(key, value)) for origin, key, value in settings]
+        values["deepspeed"] = str(run.deepspeed)
+    return [setting._replace(value=values[setting.key]) for setting in settings]
 
 
 def _is_at_hand(name: str) -> bool:
@@ -94,125 +151,3 @@ def _is_at_hand(name: str) -> bool:
         return locate(name).exists()
     except (InputError, PermissionError):
         return False
-
-
-def with_settings(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
-    """A copy with (origin, dotted key, value) applied and checked, as if they were overrides."""
-    return _applied(deepcopy(recipe), _with_nulls(settings))
-
-
-def _applied(recipe: Recipe, settings: Sequence[_Setting]) -> Recipe:
-    defaults = {key: value for key, value, _ in keys(Recipe())}
-    for origin, key, value in settings:
-        if value is None and any(known.startswith(f"{key}.") for known in defaults):
-            continue  # A section with nothing under it.
-        if key not in defaults:
-            inside = [known for known in defaults if known.startswith(f"{key}.") or known.endswith(f".{key}")]
-            hint = f"Did you mean {' or '.join(map(repr, inside))}?" if inside else suggest(key, defaults)
-            raise InputError(f"{origin}: '{key}' is not a recipe key. {hint}")
-        if isinstance(defaults[key], list) and isinstance(value, str):
-            value = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
-        *sections, name = key.split(".")
-        try:
-            setattr(reduce(getattr, sections, recipe), name, _in_its_type(key, value))
-        except OmegaConfBaseException as error:
-            reason = first_line(error)
-            raise InputError(f"{origin}: '{key}' cannot be {value!r}. {reason}.") from None
-        if key == "format_version":
-            RECIPE_FORMAT.check_version(Path(origin), recipe.format_version)
-    check_bounds(recipe)
-    return recipe
-
-
-def _in_its_type(key: str, value: Any) -> Any:
-    with _SCHEMA_LOCK:
-        OmegaConf.update(_schema(), key, _literal(value), merge=False)
-        found = OmegaConf.select(_schema(), key)
-        return list(found) if OmegaConf.is_list(found) else found
-
-
-@cache
-def _schema() -> Any:
-    """Made once, as it takes a tenth of a second and a study loads dozens of recipes."""
-    return OmegaConf.structured(Recipe)
-
-
-def storable_keys(recipe: Recipe) -> dict[str, Any]:
-    """By dotted key, and without any credentials that its addresses hold."""
-    return public_values({key: value for key, value, _ in keys(recipe)})
-
-
-def save_recipe(recipe: Recipe, path: Location) -> None:
-    values: dict[str, Any] = {}
-    for key, value in storable_keys(recipe).items():
-        section, _, name = key.rpartition(".")
-        (values.setdefault(section, {}) if section else values)[name] = value
-    write_text(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
-
-
-def _literal(value: Any) -> Any:
-    """Escape what OmegaConf would expand, so that a path with `${x}` in it stays as written."""
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    if value == "???":
-        raise OmegaConfBaseException("Give it a value")
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-
-def split_override(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"'{text}' is not of the form key=value. Write, for example, steps=100.")
-    return key.strip(), value
-
-
-def _with_nulls(settings: Sequence[_Setting]) -> list[_Setting]:
-    return [(origin, key, None if value in _NULLS else value) for origin, key, value in settings]
-
-
-def _locate(name: str, beside: Path) -> Path:
-    bundled = bundled_recipes()
-    if path := file_named(name, beside):
-        return path
-    if name in bundled:
-        return bundled[name]
-    raise InputError(f"'{name}' is neither a recipe file nor a bundled recipe. {suggest(name, bundled)}")
-
-
-def _file_settings(path: Path, extending: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:
-    """(file and line, dotted key, value), those of an extended recipe first."""
-    if path.resolve() in extending:
-        raise InputError(f"{path} extends itself. Remove one 'extends' line from the chain.")
-    root = read_yaml(path)
-    if not isinstance(root, yaml.MappingNode):
-        raise InputError(f"{path} is no recipe. Write one 'key: value' a line.")
-    # Before any other key, which a later version may have added or reshaped.
-    for name, node in root.value:
-        if name.value == "format_version" and re.fullmatch("[0-9]{1,9}", str(node.value)):
-            RECIPE_FORMAT.check_version(path, int(node.value))
-    settings: dict[str, tuple[str, Any]] = {}
-    for origin, key, value in _flatten(path, root, ""):
-        if key in settings:
-            raise InputError(f"{origin}: '{key}' is given twice. Keep one.")
-        settings[key] = origin, value
-    if "extends" in settings:
-        base = _locate(str(settings.pop("extends")[1]), path.parent)
-        yield from _file_settings(base, (*extending, path.resolve()))
-    yield from _in_its_run(path, [(origin, key, value) for key, (origin, value) in settings.items()])
-
-
-def _flatten(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, str, Any]]:
-    """Scalars stay text until their key's type is known: YAML alone takes 3e-5 for a word, 010 for 8."""
-    for name, node in mapping.value:
-        origin = f"{path}, line {name.start_mark.line + 1}"
-        if not isinstance(name, yaml.ScalarNode):
-            raise InputError(f"{origin}: a key must be a plain word.")
-        key = prefix + name.value
-        if isinstance(node, yaml.ScalarNode):
-            yield origin, key, None if node.tag.endswith(":null") else node.value
-        elif isinstance(node, yaml.MappingNode) and not prefix:
-            yield from _flatten(path, node, f"{key}.")
-        elif all(isinstance(item, yaml.ScalarNode) for item in node.value):
-            yield origin, key, [item.value for item in node.value]
-        else:
-            raise InputError(f"{origin}: '{key}' is nested too deeply. Give it a value or a list of values.")

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
+from longloom.keys import keys_of
 from longloom.storage.hub import pinned, split_revision
 from longloom.storage.identity import UNKNOWN_FOLDER, is_folder_identity, mark_of, model_identity
-from longloom.trainer.recipe import Recipe, fixed_differences, keys
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import recorded_recipe
+from longloom.trainer.recipe_keys import fixed_differences
 from longloom.trainer.record.card import stored_identity
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
@@ -80,12 +82,15 @@ def _at_commit_of(before: str, now: str) -> str:
 
 
 def _other_models(recorded: dict[str, str], before: Recipe, now: Recipe, run: RunFolder) -> list[str]:
-    found, differences = model_identities(now), []
-    for (key, old, rules), (_, new, _) in zip(keys(before), keys(now), strict=True):
+    found = model_identities(now)
+    old_values, new_values = before.values(), now.values()
+    differences = []
+    for key, declared in keys_of(Recipe).items():
+        old, new = old_values[key], new_values[key]
         if key not in recorded or mark_of(found.get(key, "")) == mark_of(recorded[key]):
             continue
         # Another judge may be named. Where a model is needed and gone, loading it says so.
-        if rules["free"] and (new != old or key not in found):
+        if declared.free and (new != old or key not in found):
             continue
         is_own = new == old and now.stored_in == str(run.path)
         if is_own and key in STARTING_WEIGHTS and run.checkpoints.steps():

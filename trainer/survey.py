@@ -10,8 +10,8 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import TrainingStream
 from longloom.errors import InputError
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.coverage import Coverage
-from longloom.trainer.tasks.task import Task, training_stream
+from longloom.trainer.tasks.objective import RecipeObjectives
+from longloom.trainer.tasks.task import Coverage, Task, training_stream
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,12 @@ def survey_run(recipe: Recipe, corpus: Corpus, task: Task, step: int = 0) -> Non
     A new run is refused if one of its losses can get no example. A run that has begun goes on.
     """
     stream = training_stream(recipe, corpus)
-    losses = {name: weight for name, weight in task.terms.items() if weight}
+    losses = {name: weight for name, weight in RecipeObjectives(task).terms.items() if weight}
     if not step:
         _check_losses(losses, islice(_coverages(task, stream, 0, stream.steps_in(1)), _TEXTS_SEARCHED))
     log.info("Losses that are on: %s.", ", ".join(f"{name} (weight {w:g})" for name, w in losses.items()))
-    if sample := list(islice(_coverages(task, stream, step, recipe.last_step), _TEXTS_SAMPLED)):
+    sample = list(islice(_coverages(task, stream, step, recipe.last_step), _TEXTS_SAMPLED))
+    if sample:
         _report_cuts(sample, recipe.max_tokens)
 
 
@@ -38,7 +39,10 @@ def _coverages(task: Task, stream: TrainingStream, after: int, last: int) -> Ite
         draws = stream.draws(step)
         # A batch comes part by part, and a sample that ends within it should hold some of each.
         for index in np.random.default_rng(step).permutation(len(draws)):
-            yield task.coverage(draws[index])
+            coverage = task.coverage(draws[index])
+            if coverage is None:
+                return
+            yield coverage
 
 
 def _check_losses(losses: dict[str, float], coverages: Iterator[Coverage]) -> None:
@@ -49,6 +53,8 @@ def _check_losses(losses: dict[str, float], coverages: Iterator[Coverage]) -> No
             return
         remedies.update(coverage.unserved)
         seen += 1
+    if not seen:
+        return
     name = min(unserved)
     raise InputError(
         f"{name} is on, but none of the first {seen} training texts gives it an example. {remedies[name]}"

@@ -21,7 +21,8 @@ from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.metrics.table import definition_of
 from longloom.eval.scoring import score_texts
 from longloom.trainer.recipe import Judges
-from longloom.trainer.record.card import StoryCard, find_model
+from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.hint.card import StoryCard
 
 file, relatedness, order, model = sys.argv[1:]
 items = list(json.loads(Path(file).read_text(encoding="utf-8")).values())

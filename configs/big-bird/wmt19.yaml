@@ -20,5 +20,3 @@ warmup: 10000
 clip: 0
 log_every: 100
 checkpoint_every: 5000
-evaluation:
-  metrics: [bleu, doc-bleu, chrf, length-ratio, repeated-ngrams, iterations]

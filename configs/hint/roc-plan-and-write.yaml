@@ -1,5 +1,3 @@
 # Plan&Write (Yao et al., 2019): a keyword for each sentence, then the story.
 extends: hint/roc-seq2seq
 task: plan-and-write
-evaluation:
-  metrics: [b-1, b-2, lr-2, sr-1, d-4]

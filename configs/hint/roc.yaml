@@ -9,5 +9,3 @@ checkpoint_every: 2000
 sampling:
   top_p: 0.9
   temperature: 0.7
-evaluation:
-  metrics: [ppl, b-1, b-2, lr-2, sr-1, d-4]

@@ -13,4 +13,3 @@ checkpoint_every: 1000
 keep_checkpoints: 1
 evaluation:
   actors: 0
-  metrics: [accuracy]

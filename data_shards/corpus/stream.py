@@ -35,6 +35,10 @@ class Draw:
     random: np.random.Generator
     """For everything that a task draws about this sample. It depends on (seed, epoch, sample) alone."""
 
+    @property
+    def record(self) -> Record:
+        return self.entry.record
+
 
 class TrainingStream:
     """Batches with a fixed number of samples from each part of the training split."""

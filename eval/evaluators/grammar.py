@@ -10,7 +10,7 @@ from longloom.eval.findings import Findings
 from longloom.eval.judges import load_judge
 from longloom.eval.statistics.bootstrap import Tally, interval
 from longloom.trainer.hardware import choose_precision
-from longloom.trainer.recipe import GRAMMAR
+from longloom.trainer.tasks.judge.card import GRAMMAR
 
 Outcome = tuple[bool, bool]
 """Whether a sentence is acceptable, and whether the filter accepts it."""

@@ -15,7 +15,7 @@ from longloom.eval.metrics.definition import ratio
 from longloom.eval.statistics.bootstrap import Tally, interval
 from longloom.eval.styles import language_setting
 from longloom.trainer.hardware import choose_precision
-from longloom.trainer.record.card import JudgeCard
+from longloom.trainer.tasks.judge.card import JudgeCard
 
 
 @dataclass(frozen=True, kw_only=True)

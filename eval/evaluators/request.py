@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, Self, cast
 
@@ -12,24 +12,13 @@ from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import agree, language_name
 from longloom.errors import InputError, RunError
-from longloom.eval.findings import Findings, digest, digest_of_texts
+from longloom.eval.findings import Findings, digest
+from longloom.plugins import Plugin
 from longloom.storage.locations import Location
-from longloom.trainer.recipe import Recipe, check_bounds
+from longloom.trainer.recipe import Recipe, with_options
 from longloom.trainer.record.card import Card
 from longloom.trainer.record.overlap import PREPARE_TOGETHER, Overlap
-from longloom.trainer.tasks.task import task_class
-
-__all__ = [
-    "Evaluator",
-    "Findings",
-    "Request",
-    "check_split",
-    "digest",
-    "digest_of_texts",
-    "evaluate_here",
-    "refuse_options",
-    "warn_of_other_style",
-]
+from longloom.trainer.tasks.task import check_corpus_kind
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +41,9 @@ class Request(ABC):
     split: str
     limit: int | None
     metrics: list[str]
+    task: str
+    keys: dict[str, Any] = field(default_factory=dict)
+    """Those of a user's task."""
     batch: int = 32
     device: str = "auto"
     precision: str = "auto"
@@ -71,6 +63,11 @@ class Request(ABC):
     @abstractmethod
     def check_model(self) -> None:
         """Raise what loading would raise, and object to a corpus that does not suit the model."""
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        """What the user has allowed the model to import."""
+        return [self.task] if isinstance(self.task, Plugin) else []
 
     @property
     def setting_keys(self) -> tuple[str, ...]:
@@ -128,7 +125,7 @@ class Request(ABC):
 
     def check(self) -> None:
         """Find bad input before any cluster starts."""
-        task_class(Card.read(self.model).task, self.corpus)
+        check_corpus_kind(self.task, self.corpus)
         check_split(self.corpus, self.split)
         for shard in HeldOut(self.corpus, self.split, self.limit).shards_reached():
             self.corpus.open(shard)
@@ -138,7 +135,7 @@ class Request(ABC):
             log.info("%s They are left out.", self.overlap)
 
     def check_hardware(self) -> None:
-        check_bounds(Recipe(device=self.device, precision=self.precision))
+        with_options(Recipe(), device=self.device, precision=self.precision)
 
     def check_step(self) -> None:
         """For an evaluator that has just loaded the model."""
@@ -162,7 +159,10 @@ class Request(ABC):
             "records": self.size,
             **({"left_out": digest(self.overlap.trained_on)} if self.left_out else {}),
             "metrics": self.metrics,
-            **{key: asdict(cast(Any, value)) if is_dataclass(value) else value for key, value in own.items()},
+            **{
+                key: cast(Any, value).to_json() if is_dataclass(value) else value
+                for key, value in own.items()
+            },
         }
 
 

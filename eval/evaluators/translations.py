@@ -14,10 +14,12 @@ from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.eval.metrics import sacre
 from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
 from longloom.storage.formats import Format
-from longloom.trainer.recipe import Decoding, Recipe
-from longloom.trainer.record.card import TranslationCard, find_model
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import find_model
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.translation.card import TranslationCard
 from longloom.trainer.tasks.translation.files import check_translation
+from longloom.trainer.tasks.translation.keys import Decoding, TranslationKeys
 from longloom.trainer.tasks.translation.translator import Translated, Translator
 
 log = logging.getLogger(__name__)
@@ -69,18 +71,25 @@ class TranslationRequest(Request):
             self._for_tuning(recipe)
 
     def _tunes(self, recipe: Recipe) -> bool:
-        return bool(recipe.tuning.end_penalties and self.corpus.splits["val"])
+        return bool(recipe.keys(TranslationKeys).tuning.end_penalties and self.corpus.splits["val"])
 
     def _for_tuning(self, recipe: Recipe) -> Self:
-        request = replace(self, split="val", limit=recipe.tuning.limit, metrics=["bleu", *self.metrics])
+        request = replace(
+            self,
+            split="val",
+            limit=recipe.keys(TranslationKeys).tuning.limit,
+            metrics=["bleu", *self.metrics],
+        )
         return request.changed({})
 
     def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float | None]:
         """Store with the model the end penalty of the best validation BLEU. A tie goes to the least."""
-        penalties, card = sorted(set(recipe.tuning.end_penalties)), TranslationCard.read(self.model)
+        keys = recipe.keys(TranslationKeys)
+        penalties = sorted(set(keys.tuning.end_penalties))
+        card = TranslationCard.read(self.model)
         if not self._tunes(recipe):
-            log.info("The end penalty is not tuned, and stays %g.", recipe.decoding.end_penalty)
-            replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+            log.info("The end penalty is not tuned, and stays %g.", keys.decoding.end_penalty)
+            replace(card, decoding=keys.decoding, tuning=None).write(self.model)
             return {}
         request = self._for_tuning(recipe)
         asked = {"end_penalties": penalties, "settings": request.changed({"end_penalty": 0.0}).settings()}
@@ -96,7 +105,7 @@ class TranslationRequest(Request):
             found[penalty] = evaluate(request.changed({"end_penalty": penalty}))
             if found[penalty].metrics["bleu"] is None:
                 log.warning("The end penalty is not tuned. %s", found[penalty].missing["bleu"])
-                replace(card, decoding=recipe.decoding, tuning=None).write(self.model)
+                replace(card, decoding=keys.decoding, tuning=None).write(self.model)
                 return {}
             known.append(found[penalty].metrics["bleu"])
             _PROGRESS_FORMAT.write(progress, {"task": task, "bleu": known})
@@ -121,7 +130,9 @@ class TranslationRequest(Request):
 class TranslationEvaluator:
     def __init__(self, request: TranslationRequest) -> None:
         self._request = request
-        self._translator = Translator.load(request.model, device=request.device, precision=request.precision)
+        self._translator = Translator.load(
+            request.model, device=request.device, precision=request.precision, plugins=request.plugins
+        )
         request.check_step()
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
@@ -137,6 +148,7 @@ class TranslationEvaluator:
             [document.sentences for document in documents],
             references,
             request.scored_metrics,
+            sources=[record["source"] for record, _ in found],
             language=request.language,
         )
         if "doc-bleu" in request.metrics and "doc-bleu" not in request.scored_metrics:

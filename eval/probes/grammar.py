@@ -11,7 +11,7 @@ from longloom.eval.judges import Classifier, load_judge
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text
 from longloom.trainer.backbones.files import find_backbone
-from longloom.trainer.recipe import GRAMMAR
+from longloom.trainer.tasks.judge.card import GRAMMAR
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,25 @@
 """`longloom.load`."""
 
-from pathlib import Path
+import os
+from typing import Any
 
-from longloom.trainer.record.card import Card, StoryCard, find_model
-from longloom.trainer.tasks.hint.storyteller import Storyteller
-from longloom.trainer.tasks.translation.translator import Translator
+from longloom.plugins import Allowed
+from longloom.trainer.record.card import Card, find_model
+from longloom.trainer.tasks.task import task_class
 
 
-def load(path: str | Path, *, device: str = "auto", precision: str = "auto") -> Storyteller | Translator:
-    """Open a run folder, an exported model or a checkpoint, ready to `.generate` or `.translate`."""
-    kind = Storyteller if isinstance(Card.read(find_model(path)), StoryCard) else Translator
-    return kind.load(path, device=device, precision=precision)
+def load(
+    path: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto", plugins: Allowed = ()
+) -> Any:
+    """Open a trained model, ready to `.generate` or `.translate`. A `Task` of your own gives its network.
+
+    Args:
+        path: A run folder, an exported model or a checkpoint, at a path or in s3://, or `train`'s result.
+        device: "auto", "cpu" or "cuda".
+        precision: "auto", "fp32", "bf16", or for stories on a CPU "int8".
+        plugins: The modules, by name, or the classes and functions that the model may import. It needs them
+            if it has a task or a decoding rule of your own.
+    """
+    folder = find_model(os.fspath(path))
+    card = Card.read(folder).with_plugins(plugins, folder)
+    return task_class(card.task).load(folder, device=device, precision=precision, plugins=plugins)

@@ -57,10 +57,10 @@ def sync(run: Annotated[str, typer.Argument(help="A run folder.")], as_json: Jso
     """Send MLflow whatever it lacks of a run, as after its server was down."""
     with waiting("Updating MLflow"):
         from longloom.launch.tracking.mirror import Mirror
-        from longloom.trainer.recipe_files import load_recipe
+        from longloom.trainer.recipe_files import stored_recipe
 
         folder = _run_folder(run)
-        recipe = load_recipe(folder.recipe)
+        recipe = stored_recipe(folder)
         with folder.lease("driver"):
             mirror = Mirror(folder, recipe.tracking.experiment)
             mirror.sync("FINISHED" if folder.checkpoints.latest().step == recipe.steps else "KILLED")

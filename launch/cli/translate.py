@@ -63,7 +63,8 @@ def translate(
     from longloom.data_shards.sources.reading import Reading, parse_columns
     from longloom.data_shards.translation_io.input import read_translation_input
     from longloom.data_shards.translation_io.output import check_output_format, format_translation
-    from longloom.trainer.record.card import TranslationCard, locate_model
+    from longloom.trainer.record.card import locate_model
+    from longloom.trainer.tasks.translation.card import TranslationCard
 
     check_output_format(to)
     if as_json and to != "text" and not out:

@@ -6,32 +6,37 @@ from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
 from longloom.eval.evaluators.request import check_split, warn_of_other_style
 from longloom.launch.tracking.run_record import RunRecord
+from longloom.plugins import Allowed
 from longloom.progress import waiting
 from longloom.storage.locations import absolute
 from longloom.trainer.allocator import keep_freed_memory
-from longloom.trainer.recipe import PLAN_AND_WRITE
-from longloom.trainer.record.card import StoryCard, locate_model
+from longloom.trainer.record.card import locate_model
 from longloom.trainer.record.overlap import check_held_out
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.storyteller import Storyteller
-from longloom.trainer.tasks.task import task_class
+from longloom.trainer.tasks.task import check_corpus_kind, task_class
 
 log = logging.getLogger(__name__)
 
 
 @waiting("Loading the model")
-def open_model(model: str, device: str, precision: str) -> tuple[Storyteller, RunRecord | None]:
+def open_model(
+    model: str, device: str, precision: str, plugins: Allowed = ()
+) -> tuple[Storyteller, RunRecord | None]:
     folder = absolute(locate_model(model))
-    if StoryCard.read(folder).task == PLAN_AND_WRITE:
-        raise InputError(
-            f"{model} reads a story only together with that story's keywords. Name another model."
-        )
+    card = StoryCard.read(folder).with_plugins(plugins, folder)
+    reason = getattr(task_class(card.task), "why_no_likelihood", "")
+    if reason:
+        raise InputError(f"{model} cannot be probed or analysed: {reason}. Name another model.")
     keep_freed_memory()
-    return Storyteller.load(folder, device=device, precision=precision), RunRecord.of_model(folder)
+    return Storyteller.load(folder, device=device, precision=precision, plugins=plugins), RunRecord.of_model(
+        folder
+    )
 
 
 def open_corpus(path: str, split: str, *tellers: Storyteller) -> Corpus:
     corpus = Corpus(absolute(path))
-    task_class(tellers[0].card.task, corpus)
+    check_corpus_kind(tellers[0].card.task, corpus)
     check_split(corpus, split)
     warn_of_other_style(corpus, *(teller.card.conventions for teller in tellers))
     return corpus

@@ -27,7 +27,7 @@ from longloom.progress import waiting
 from longloom.storage.lease import Busy, is_held
 from longloom.storage.locations import absolute
 from longloom.trainer.plan import Run
-from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.recipe_files import stored_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _opened(folder: RunFolder) -> Run:
             raise InputError(
                 f"No run has begun in {folder.path} within {_SECONDS_FOR_A_JOB_TO_START} s. Give a run's out."
             )
-    recipe = load_recipe(folder.recipe)
+    recipe = stored_recipe(folder)
     run = Run(recipe, Corpus(recipe.data), folder)
     if run.corpus.fingerprint != RUN_FORMAT.read(folder.identity)["corpus_fingerprint"]:
         raise InputError(
@@ -103,7 +103,7 @@ def _opened(folder: RunFolder) -> Run:
 def _await_last_step(folder: RunFolder) -> None:
     def has_ended() -> bool:
         # Read each time, as a run that is resumed may get another length.
-        return folder.checkpoints.steps()[-1:] == [load_recipe(folder.recipe).last_step]
+        return folder.checkpoints.steps()[-1:] == [stored_recipe(folder).last_step]
 
     if not _while_a_job_lives(folder, has_ended, _SECONDS_FOR_A_JOB_TO_RETURN):
         raise RunError(

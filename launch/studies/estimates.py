@@ -12,7 +12,8 @@ from longloom.data_shards.corpus import Corpus
 from longloom.launch.studies.study_file import CorpusSpec
 from longloom.storage.hub import cached_folder
 from longloom.trainer.hardware import choose_device, choose_precision, matmul_rate
-from longloom.trainer.recipe import HINT, JUDGE, MULTI_TASK, PLAN_AND_WRITE, TRANSLATION_TASKS, Recipe
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.task import task_class
 
 _SECONDS_TO_START = 15
 _BYTES_IN_A_TOKEN = 4.3
@@ -102,20 +103,14 @@ def steps_of(recipe: Recipe, sizes: Sizes) -> int:
 
 
 def _example_tokens(recipe: Recipe, sizes: Sizes) -> float:
-    if recipe.task in TRANSLATION_TASKS:
-        share = recipe.translation.document_share
-        return share * min(sizes.tokens, recipe.max_tokens) + (1 - share) * min(sizes.tokens, 60)
-    has_heads = recipe.task == HINT and (recipe.hint.order_weight or recipe.hint.similarity_weight)
-    has_negatives = has_heads or recipe.task in (MULTI_TASK, JUDGE)
-    return min(sizes.tokens, recipe.max_tokens) * (2 if has_negatives else 1)
+    return task_class(recipe.task).workload(recipe, sizes.tokens).tokens
 
 
 def _parameters(recipe: Recipe) -> float:
-    bodies = 2 if recipe.task == PLAN_AND_WRITE else 1
+    _, bodies, vocabulary = task_class(recipe.task).workload(recipe, 0)
     if recipe.backbone == "random":
         shape = recipe.random_model
-        tokens = recipe.translation.vocabulary if recipe.task in TRANSLATION_TASKS else 256
-        return bodies * shape.width * (28 * shape.layers * shape.width + tokens)
+        return bodies * shape.width * (28 * shape.layers * shape.width + vocabulary)
     folder = Path(recipe.backbone)
     if not folder.is_dir():
         try:

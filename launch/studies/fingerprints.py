@@ -5,7 +5,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from longloom.trainer.recipe import Recipe, keys
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.recipe_keys import known_keys
 
 _MODELS = ("init", "teacher", "backbone")
 _SHAPING = ("steps", "epochs", "checkpoint_every")
@@ -18,17 +19,21 @@ def fingerprint_of(*parts: object) -> str:
 
 def deciding_keys(recipe: Recipe) -> dict[str, Any]:
     """The keys that decide a run's weights, apart from its corpus and the models that it uses."""
-    fixed = [key for key, _, rules in keys(recipe) if not rules["free"] and key not in _MODELS]
+    fixed = [name for name, key in known_keys(recipe).items() if not key.free and name not in _MODELS]
     return _changed(recipe, [*fixed, *(key for key in _SHAPING if key != "epochs" or not recipe.steps)])
 
 
 def tuning_mark(recipe: Recipe) -> str:
-    """Of the keys that change an exported model and need no training."""
-    own = [key for key, _, _ in keys(recipe) if key.startswith(("tuning.", "decoding."))]
+    """Of the keys that change an exported model and need no training: a task's own that may change."""
+    own = [name for name, key in known_keys(recipe).items() if key.free and name in recipe.plugin_keys]
     return fingerprint_of(_changed(recipe, own))
 
 
 def _changed(recipe: Recipe, names: Sequence[str]) -> dict[str, Any]:
     """Defaults are left out, so that a release's new keys change no fingerprint."""
-    pairs = zip(keys(recipe), keys(Recipe()), strict=True)
-    return {key: value for (key, value, _), (_, default, _) in pairs if key in names and value != default}
+    keys = known_keys(recipe)
+    return {
+        name: value
+        for name, value in recipe.values().items()
+        if name in names and value != keys[name].default
+    }

@@ -1,7 +1,7 @@
 """From a study's configuration to its stages. Those with one fingerprint are one stage."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,14 @@ from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study_file import JUDGE_PHASE, slug
 from longloom.storage.locations import absolute, is_writable
-from longloom.trainer.recipe import PLAN_AND_WRITE, STORY_TASKS, Judges, Recipe
+from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.hint.text_task import TextTask
+from longloom.trainer.tasks.task import task_class
+
+
+def _uses_teacher(recipe: Recipe) -> bool:
+    return task_class(recipe.task).uses_teacher(recipe)
 
 
 def _folders(recipe: Recipe) -> dict[str, Any]:
@@ -92,7 +98,7 @@ class Graph:
         own["backbone"] = self.models.mark(recipe.backbone, is_used=earlier is None)
         if earlier is None:
             recipe = replace(recipe, backbone=self.models.settled(recipe.backbone))
-        if recipe.hint.similarity_weight:
+        if _uses_teacher(recipe):
             teacher = self._teacher(recipe, key)
             own["teacher"] = self.models.mark(teacher, is_teacher=True)
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
@@ -127,14 +133,16 @@ class Graph:
     def _evaluate(self, system: str, model: Train | None, recipe: Recipe) -> Evaluate:
         config, sizes = self._config, self._sizes["data"]
         recipe = replace(recipe, data=address(self._corpora["data"].output), **_folders(recipe))
-        metrics = [n for n in config.metrics if recipe.task != PLAN_AND_WRITE or n not in MODEL_METRICS]
+        task = task_class(recipe.task)
+        unmeasurable = MODEL_METRICS if getattr(task, "why_no_likelihood", "") else ()
+        metrics = [name for name in config.metrics if name not in unmeasurable]
         if model and not metrics:
             raise InputError(
                 f"{system} has none of these metrics. Add one that scores its texts, such as b-1."
             )
         records = min(sizes.held_out, config.limit or sizes.held_out)
         teacher = self._teacher(recipe, "data")
-        is_taught = any(needs_teacher(name) or name == "similarity-r" for name in config.metrics)
+        is_taught = any(needs_teacher(name) for name in config.metrics)
         shared: list[object] = [
             self._marks["data"],
             config.split,
@@ -145,7 +153,7 @@ class Graph:
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         shared.append(self._judge_marks)
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
-        sampling = asdict(recipe.sampling) if model and recipe.task in STORY_TASKS else {}
+        sampling = recipe.sampling.to_json() if model and issubclass(task, TextTask) else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)
         # The same for every system and seed, so that MLflow shows their scores in one column.
         label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]
@@ -175,7 +183,7 @@ class Graph:
         """One for each corpus, before the runs that have the similarity loss."""
         found = []
         for key, corpus in self._corpora.items():
-            if runs := [r for r in self.runs if r.needs[0] is corpus and r.recipe.hint.similarity_weight]:
+            if runs := [r for r in self.runs if r.needs[0] is corpus and _uses_teacher(r.recipe)]:
                 found.append(
                     Teach(
                         name=f"teacher {key}",

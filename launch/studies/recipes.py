@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, suggest
+from longloom.keys import Key
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
+from longloom.settings import Setting
 from longloom.storage.credentials import public
-from longloom.trainer.recipe import ASPECTS, Recipe, keys
+from longloom.trainer.recipe import ASPECTS, Recipe
 from longloom.trainer.recipe_files import load_recipe, with_settings
+from longloom.trainer.recipe_keys import known_keys, own_keys
 
 log = logging.getLogger(__name__)
 
-_RULES = {key: rules for key, _, rules in keys(Recipe())}
 _SET_BY_THE_STUDY = {"seed": "Give seeds=0,1,2.", "init": "List the earlier phase under the system."}
 _STUDY_WIDE = ("data", "out", "cluster", "device", "threads", "precision", "restarts", "wait_for_nodes")
 _SHARED_BY_THE_REST = ("backbone", "evaluation.")
@@ -37,6 +39,7 @@ class StudySetting:
 class Recipes:
     def __init__(self, study: StudyFile, settings: Sequence[StudySetting], other_keys: Sequence[str]) -> None:
         self._study, self._settings = study, settings
+        self._keys = self._all_keys()
         for setting in settings:
             self._check(setting, other_keys)
 
@@ -59,8 +62,38 @@ class Recipes:
         return [
             f"{setting.key}={public(setting.value)}"
             for setting in self._settings
-            if setting.is_typed and _changes_results(self._split(setting)[1])
+            if setting.is_typed and self._changes_results(self._split(setting)[1])
         ]
+
+    def _all_keys(self) -> dict[str, Key]:
+        """Longloom's, and those of the user's tasks and objectives anywhere in the study."""
+        study = self._study
+        recipes = [_load(phase.recipe, study.folder) for phase in study.phases.values()]
+        for steps in study.systems.values():
+            recipes += [_load(step[0], study.folder, step[1:]) for step in steps.values()]
+        for setting in self._settings:
+            key = self._split(setting)[1]
+            if key in ("task", "objectives"):
+                recipes.append(with_settings(Recipe(), [(setting.origin, key, setting.value)]))
+            elif key == "recipe":
+                recipes.append(_load(setting.value, setting.folder))
+        keys = known_keys()
+        for recipe in recipes:
+            keys |= own_keys(recipe)
+        return keys
+
+    def _changes_results(self, key: str) -> bool:
+        shaping = ("recipe", "steps", "epochs", "precision", "sampling.", "decoding.", "tuning.")
+        return key.startswith(shaping) or not self._keys[key].free
+
+    def _suits_a_judge(self, key: str) -> bool:
+        return self._keys[key].free and not key.startswith(("evaluation.", "judges."))
+
+    def _under(self, settings: Sequence[StudySetting], scope: str) -> list[Setting]:
+        """Those of recipe keys that have this prefix, without it."""
+        scoped = [setting for setting in settings if setting.key.startswith(scope)]
+        bare = [Setting(setting.origin, setting.key.removeprefix(scope), setting.value) for setting in scoped]
+        return [setting for setting in bare if setting.key in self._keys]
 
     def _scopes(self) -> Iterator[str]:
         """The prefixes that keep a recipe key to one phase of one system, or to one phase."""
@@ -78,8 +111,8 @@ class Recipes:
         if key in _SET_BY_THE_STUDY or (scope and (key in _STUDY_WIDE or key.startswith("tracking."))):
             remedy = _SET_BY_THE_STUDY.get(key, f"Give {key}=... for the whole study.")
             raise InputError(f"{setting.origin}: a study cannot take '{setting.key}'. {remedy}")
-        if key not in _RULES and not (key == "recipe" and scope[:-1] in self._study.phases):
-            known = [*other_keys, *(prefix + name for prefix in ("", *self._scopes()) for name in _RULES)]
+        if key not in self._keys and not (key == "recipe" and scope[:-1] in self._study.phases):
+            known = [*other_keys, *(prefix + name for prefix in ("", *self._scopes()) for name in self._keys)]
             raise InputError(f"{setting.origin}: '{setting.key}' is not a key. {suggest(setting.key, known)}")
         if not setting.is_typed or key.startswith(_SHARED_BY_THE_REST):
             return
@@ -94,38 +127,31 @@ class Recipes:
     def _defining(self, phase: str, step: Sequence[str]) -> dict[str, Any]:
         """The keys in which a system's recipe differs from its phase's."""
         common = _load(self._study.phases[phase].recipe, self._study.folder)
-        pairs = zip(keys(common), keys(_load(step[0], self._study.folder, step[1:])), strict=True)
-        return {key: value for (key, usual, _), (_, value, _) in pairs if value != usual}
+        defaults = {name: key.plain(key.default) for name, key in self._keys.items()}
+        usual = defaults | common.values()
+        own = defaults | _load(step[0], self._study.folder, step[1:]).values()
+        return {key: value for key, value in own.items() if value != usual[key]}
 
     def _recipe(self, system: str, phase: str, defining: dict[str, Any]) -> Recipe:
         recipe = _load(self._study.phases[phase].recipe, self._study.folder)
         for setting in self._settings:
             if setting.key == f"{phase}.recipe":
                 recipe = _load(setting.value, setting.folder)
+        settings = []
         for is_typed in (False, True):
             own = [setting for setting in self._settings if setting.is_typed == is_typed]
-            shared = [found for found in _under(own, "") if phase != JUDGE_PHASE or _suits_a_judge(found[1])]
-            shared += _under(own, f"{phase}.")
+            shared = [s for s in self._under(own, "") if phase != JUDGE_PHASE or self._suits_a_judge(s.key)]
+            shared += self._under(own, f"{phase}.")
             for key in sorted({key for _, key, _ in shared if is_typed and key in defining}):
                 log.info("%s keeps its own %s in %s.", system, key, phase)
-            recipe = with_settings(recipe, shared)
-        recipe = with_settings(recipe, [(self._study.name, key, value) for key, value in defining.items()])
-        return with_settings(recipe, _under(self._settings, f"{slug(system)}.{phase}."))
+            settings += shared
+        settings += [Setting(self._study.name, key, value) for key, value in defining.items()]
+        settings += self._under(self._settings, f"{slug(system)}.{phase}.")
+        # The keys of a user's task or objective are for the systems that have it.
+        code = [setting for setting in settings if setting.key in ("task", "objectives")]
+        known = known_keys(with_settings(recipe, code))
+        return with_settings(recipe, [setting for setting in settings if setting.key in known])
 
 
 def _load(name: str, folder: Path | None, overrides: Sequence[str] = ()) -> Recipe:
     return load_recipe(folder / name if folder and (folder / name).is_file() else name, overrides)
-
-
-def _under(settings: Sequence[StudySetting], scope: str) -> list[tuple[str, str, str]]:
-    scoped = (setting for setting in settings if setting.key.startswith(scope))
-    return [(s.origin, key, s.value) for s in scoped if (key := s.key.removeprefix(scope)) in _RULES]
-
-
-def _suits_a_judge(key: str) -> bool:
-    return _RULES[key]["free"] and not key.startswith(("evaluation.", "judges."))
-
-
-def _changes_results(key: str) -> bool:
-    shaping = ("recipe", "steps", "epochs", "precision", "sampling.", "decoding.", "tuning.")
-    return key.startswith(shaping) or not _RULES[key]["free"]

@@ -23,9 +23,10 @@ from longloom.storage.locations import Location
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.plan import Run, resolved
 from longloom.trainer.recipe import Judges, Recipe
-from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.record.card import CARD, Card, StoryCard
+from longloom.trainer.recipe_files import stored_recipe
+from longloom.trainer.record.card import CARD, Card
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.task import make_task
 
 
@@ -77,7 +78,7 @@ class Train(Stage):
         else:
             set_allocator(recipe)
             in_process.train(recipe, mirrored=False)
-        if (step := self.run.checkpoints.latest().step) < load_recipe(self.run.recipe).last_step:
+        if (step := self.run.checkpoints.latest().step) < stored_recipe(self.run).last_step:
             raise stopped_at(step)
         return self.tuning
 
@@ -140,7 +141,7 @@ class Evaluate(Stage):
         return machine.evaluation(self.recipe if self.model else None, self.sizes, self.limit, judges)
 
     def _of_model(self, resources: Resources) -> Findings:
-        card = Card.read(self.run.model)
+        card = Card.read(self.run.model).with_plugins(self.recipe.plugins, self.run.model)
         if isinstance(card, StoryCard):
             card = replace(card, judges=self.judges, sampling=self.recipe.sampling, teacher=self._teacher)
         request = self._request(card, card.step, resources.device, self.metrics).changed({})

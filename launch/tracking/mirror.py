@@ -15,8 +15,7 @@ from longloom.progress import waiting
 from longloom.storage.credentials import public
 from longloom.storage.lease import check_leases
 from longloom.storage.retries import without_waiting
-from longloom.trainer.recipe import keys
-from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.recipe_files import stored_recipe
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 
 log = logging.getLogger(__name__)
@@ -112,7 +111,7 @@ class Mirror:
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
         entities, identity = library().entities, RUN_FORMAT.read(self._run.identity)
-        values = {key: str(value) for key, value, _ in keys(load_recipe(self._run.recipe))}
+        values = {key: str(value) for key, value in stored_recipe(self._run).values().items()}
         values |= {
             "corpus_fingerprint": identity["corpus_fingerprint"],
             "code_version": identity["code_versions"][-1],

@@ -9,7 +9,7 @@ from longloom.launch.tracking.mirror import Mirror
 from longloom.progress import waiting
 from longloom.storage.formats import check_writable
 from longloom.storage.locations import Location
-from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.recipe_files import stored_recipe
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class RunRecord:
     def __init__(self, run: RunFolder) -> None:
         """Made before the work, so that a bad MLflow address is found first."""
-        tracking = load_recipe(run.recipe).tracking
+        tracking = stored_recipe(run).tracking
         self.run, self._mirror = run, Mirror(run, tracking.experiment) if tracking.enabled else None
 
     @classmethod

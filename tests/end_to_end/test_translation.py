@@ -7,7 +7,7 @@ import sacrebleu
 from mlflow import MlflowClient
 
 import longloom
-from longloom.trainer.record.card import TranslationCard
+from longloom.trainer.tasks.translation.card import TranslationCard
 from tests.samples import losses, toy_documents
 
 

@@ -18,7 +18,7 @@ from longloom.eval.metrics.judged import judge_texts
 from longloom.eval.scoring import score_texts
 from longloom.storage.locations import copy_file
 from longloom.trainer.recipe import Judges
-from longloom.trainer.record.card import JudgeCard
+from longloom.trainer.tasks.judge.card import JudgeCard
 from tests.judges import lively_judge
 from tests.samples import make_corpus, stories
 

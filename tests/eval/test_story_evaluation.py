@@ -26,6 +26,7 @@ from tests.samples import make_corpus, save_model, tiny_recipe
 @pytest.fixture
 def asked(exported, corpus):
     return StoryRequest(
+        task="hint",
         model=exported,
         step=1,
         corpus=corpus,

@@ -94,7 +94,7 @@ def test_perplexity_at_step_0_is_within_a_fifth_of_that_without_markers(stories,
     plain, tokens = perplexity_without_markers(find_backbone(name))
     settings = {"metrics": ["ppl"], "sampling": Sampling(), "teacher": stories.teacher, "precision": "fp32"}
     found = evaluate_here(
-        StoryRequest(model=model, step=1, corpus=stories, split="test", limit=None, **settings)
+        StoryRequest(task="hint", model=model, step=1, corpus=stories, split="test", limit=None, **settings)
     )
     print(f"{name}: {found.metrics['ppl']:.1f} with markers, {plain:.1f} without")
     assert found.counts["scored_tokens"] == tokens and found.metrics["ppl"] < 1.2 * plain

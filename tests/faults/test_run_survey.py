@@ -10,7 +10,7 @@ from longloom.errors import InputError
 from longloom.launch import job
 from longloom.trainer.plan import plan_run
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint.task import hint_terms
+from longloom.trainer.tasks.hint.task import HintKeys
 from tests.judges import judge_recipe
 from tests.manual import commands_of
 from tests.samples import make_corpus, make_parallel, stories, tiny_recipe
@@ -38,7 +38,7 @@ def story_recipe(corpus, **keys):
 
 def test_the_first_command_for_backbones_trains_both_objectives():
     _, _, name, *keys = commands_of("backbones.md")[0]
-    terms = hint_terms(load_recipe(name, keys).hint)
+    terms = load_recipe(name, keys).keys(HintKeys).hint.terms
     assert terms.get("loss_order") and terms.get("loss_similarity")
 
 

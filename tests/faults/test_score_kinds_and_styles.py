@@ -17,7 +17,7 @@ from longloom.eval.scoring import score_texts
 from longloom.eval.stories import StoryRequest
 from longloom.eval.translation_scoring import compare_translations, score_translations
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.record.card import StoryCard
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 from tests.samples import make_corpus, save_model
 
@@ -168,7 +168,7 @@ def test_a_model_of_another_style_is_prompted_and_scored_in_its_own(task, tmp_pa
     monkeypatch.setattr(Storyteller, "sample", retell)
     asked = {"split": "test", "limit": None, "metrics": ["b-1"], "sampling": Sampling(), "precision": "fp32"}
     findings = evaluate_here(
-        StoryRequest(model=model, step=1, corpus=corpus, teacher=corpus.teacher, **asked)
+        StoryRequest(task="hint", model=model, step=1, corpus=corpus, teacher=corpus.teacher, **asked)
     )
     assert findings.metrics["b-1"] == pytest.approx(1)
     assert heard == ["[MALE] did n't go ."] * 2

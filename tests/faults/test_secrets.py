@@ -7,7 +7,7 @@ import pytest
 
 from longloom.launch.evaluation import stored_model
 from longloom.launch.ray import training
-from longloom.trainer.recipe import Recipe, keys
+from longloom.trainer.recipe import Recipe
 from tests.end_to_end.records import training as training_command
 from tests.processes import running
 from tests.released.surface import commands
@@ -75,7 +75,7 @@ def test_nor_where_the_other_arguments_are_sound(name, cli, address, tmp_path, c
 
 
 def test_no_recipe_key_shows_a_secret(cli, address, tmp_path, corpus):
-    for key, default, _ in keys(Recipe()):
+    for key, default in Recipe().values().items():
         if not isinstance(default, int | float) or key == "steps":
             line = ["train", "tiny/hint", f"data={corpus.path}", "out=run", "--json", f"{key}={address}"]
             assert_no_secret(cli(*line), line, tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.findings import Findings
-from longloom.trainer.record.card import TranslationCard
+from longloom.trainer.tasks.translation.card import TranslationCard
 from tests.samples import begun, save_model, tiny_recipe
 
 BLEU = {0: 1.0, 1: 2.0, 2: 5.0, 3: 4.0}
@@ -28,6 +28,8 @@ def test_only_the_penalties_that_are_left_are_tried_unless_the_settings_changed(
 
     with pytest.raises(KeyboardInterrupt):
         request.tune(plan.recipe, evaluate)
-    figures = request.tune(replace(plan.recipe, tuning=replace(plan.recipe.tuning, limit=limit)), evaluate)
+    figures = request.tune(
+        replace(plan.recipe, plugin_keys=plan.recipe.plugin_keys | {"tuning.limit": limit}), evaluate
+    )
     assert tried[3:] == decoded_again
     assert figures["bleu"] == 5 and TranslationCard.read(plan.run.model).decoding.end_penalty == 2

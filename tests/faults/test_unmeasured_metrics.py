@@ -83,6 +83,7 @@ def test_translations_with_nothing_to_measure_give_no_figure():
 
 def test_heads_that_were_never_trained_give_no_figure(task, corpus, tmp_path):
     request = StoryRequest(
+        task="hint",
         model=save_model(task, task.build_model(), tmp_path / "model"),
         step=1,
         corpus=corpus,

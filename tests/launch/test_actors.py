@@ -24,6 +24,7 @@ def actors(shared_ray):
 def asked(exported, corpus):
     metrics = ["ppl", "b-1", "d-4"]
     return StoryRequest(
+        task="hint",
         model=exported,
         step=1,
         corpus=corpus,

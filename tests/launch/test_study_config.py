@@ -9,7 +9,7 @@ from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.graph import Graph
 from longloom.launch.studies.scheduler import longest_way_first
 from longloom.launch.studies.study_file import bundled_studies, load_study
-from longloom.trainer.recipe import Objectives
+from longloom.trainer.tasks.hint.task import HintKeys, HintLosses
 from tests.samples import stories
 
 TABLE_2 = [
@@ -109,10 +109,14 @@ def test_an_override_leaves_a_system_what_it_is():
     made = config("backbone=google-t5/t5-small", "hint.margin=0.5", "workers=2", "lr=1e-4")
     assert made.systems["HINT"]["post-train"].backbone == "google-t5/t5-small"
     assert made.systems["GPT-2"]["fine-tune"].backbone == "openai-community/gpt2"
-    assert made.systems["HINT w/o Dis"]["post-train"].hint == Objectives(0, 0.1, 0.5)
-    assert made.systems["BART"]["fine-tune"].hint == Objectives(0, 0, 0.5)
+    assert made.systems["HINT w/o Dis"]["post-train"].keys(HintKeys).hint == HintLosses(0, 0.1, 0.5)
+    assert made.systems["BART"]["fine-tune"].keys(HintKeys).hint == HintLosses(0, 0, 0.5)
     judge = made.judges["order"]
-    assert (judge.aspect, judge.workers, judge.backbone) == ("order", 2, "FacebookAI/roberta-base")
+    assert (judge.values()["aspect"], judge.workers, judge.backbone) == (
+        "order",
+        2,
+        "FacebookAI/roberta-base",
+    )
     assert "backbone=google-t5/t5-small" in made.title and "workers" not in made.title
 
 
@@ -121,7 +125,7 @@ def test_a_smaller_model_keeps_the_difference_between_the_systems():
         s["train"] for s in config("scale=small", study="big-bird/table-1").systems.values()
     )
     assert baseline.random_model.width == big_bird.random_model.width == 128
-    assert (baseline.translation.sentence_positions, big_bird.translation.sentence_positions) == (False, True)
+    assert [own.values()["translation.sentence_positions"] for own in (baseline, big_bird)] == [False, True]
 
 
 def test_the_longest_chain_starts_first():
@@ -213,7 +217,7 @@ def test_a_title_holds_no_password():
         (["hint/table-2", "limit=0"], "greater than or equal to 1"),
         (["hint/table-2", "split=tset"], "Did you mean 'test'"),
         (["hint/table-2", "finetune.steps=3"], "Did you mean 'fine-tune.steps'"),
-        (["hint/table-2", "fine-tune.lr=-1"], "lr is -1.0"),
+        (["hint/table-2", "fine-tune.lr=-1"], "lr is -1,"),
         (["hint/table-2", "data=missing.csv"], "missing.csv"),
         (["hint/table-2", "data=.", "data.splitt=1"], "Did you mean 'data.split'"),
         (["hint/table-2", "data=.", "data.shard-size=many"], "do not suit"),

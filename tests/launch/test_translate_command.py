@@ -9,7 +9,7 @@ from longloom.data_shards.corpus import write_corpus
 from longloom.data_shards.corpus.pieces import END_OF_SLOT
 from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.findings import Findings
-from longloom.trainer.record.card import TranslationCard
+from longloom.trainer.tasks.translation.card import TranslationCard
 from tests.samples import (
     begun,
     lively_model,
@@ -123,7 +123,7 @@ def test_tuning_reads_validation_data_only_and_again_only_for_other_settings(par
     save_model(plan.task, plan.task.build_model(), plan.run.model)
     assert tuned(plan, {0: 5, 1: 9, 2: 9}) == (1, [("val", 0), ("val", 1), ("val", 2)])
     assert tuned(plan, {}) == (1, []) and "largest" not in caplog.text
-    plan.recipe.tuning.end_penalties = [1, 3]
+    plan.recipe.plugin_keys["tuning.end_penalties"] = [1, 3]
     assert tuned(plan, {1: 9, 3: 10})[0] == 3 and "largest" in caplog.text
     assert len({found["label"] for _, found in plan.run.stored_evaluations()}) == 2
 
@@ -163,7 +163,7 @@ def test_figures_from_before_and_after_tuning_again_get_labels_of_their_own(cli,
     plan = begun(tiny_recipe(parallel, tmp_path, tracking__enabled="false"))
     save_model(plan.task, plan.task.build_model(), plan.run.model)
     for best in (0, 1):
-        plan.recipe.tuning.end_penalties = [best]
+        plan.recipe.plugin_keys["tuning.end_penalties"] = [best]
         tuned(plan, {best: 1})
         assert cli("evaluate", tmp_path, parallel.path, "--actors=0", "--limit=1", "--metrics=chrf").code == 0
     labels = {found["label"] for _, found in plan.run.stored_evaluations()}

@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typer.main import get_command
 
 from longloom.launch.cli import main as cli
-from longloom.trainer.recipe import Recipe, keys
+from longloom.trainer.recipe_keys import known_keys
 
 DOCUMENTED = (
     "longloom:load",
@@ -61,7 +61,7 @@ def _python_lines(name, thing):
 
 
 def surface():
-    recipe = [f"recipe {key}={value!r}" for key, value, _ in keys(Recipe())]
+    recipe = [f"recipe {name}={key.default!r}" for name, key in known_keys().items()]
     python = [
         line for name in DOCUMENTED for line in _python_lines(name.partition(":")[2], resolve_name(name))
     ]

@@ -8,7 +8,7 @@ import pytest
 
 import longloom
 from longloom.eval.analyses import read_analyses
-from longloom.eval.evaluators.request import Findings
+from longloom.eval.findings import Findings
 from longloom.eval.human.study import Study
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder

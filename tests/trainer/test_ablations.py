@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from longloom.trainer.recipe import fixed_differences
 from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.recipe_keys import fixed_differences
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.samples import tiny_recipe
 

@@ -277,7 +277,14 @@ def test_evaluate_gives_the_models_own_perplexity(made, corpus):
         losses += [-log_p[row, label] for row, label in enumerate(story.labels) if label < layout.sen]
     settings = {"metrics": ["ppl", "d-4"], "sampling": Sampling(max_tokens=12), "teacher": corpus.teacher}
     request = StoryRequest(
-        model=export, step=1, corpus=corpus, split="test", limit=None, precision="fp32", **settings
+        task="hint",
+        model=export,
+        step=1,
+        corpus=corpus,
+        split="test",
+        limit=None,
+        precision="fp32",
+        **settings,
     )
     assert evaluate_here(request).metrics["ppl"] == pytest.approx(math.exp(np.mean(losses)), rel=1e-4)
 

@@ -10,8 +10,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Robe
 from longloom.data_shards.corpus.stream import HeldOut
 from longloom.errors import InputError
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.record.card import JudgeCard
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.judge.card import JudgeCard
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.judges import counted_stories, judge_recipe, lively_judge
 from tests.samples import losses, make_corpus, stories

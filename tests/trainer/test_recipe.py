@@ -1,14 +1,13 @@
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
 from longloom.errors import InputError
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.optimizers import learning_rate
-from longloom.trainer.recipe import Recipe, keys
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import bundled_recipes, load_recipe, save_recipe
+from longloom.trainer.recipe_keys import known_keys
+from longloom.trainer.tasks.hint.task import HintKeys
 
 
 def from_text(tmp_path, text, encoding="utf-8"):
@@ -19,11 +18,11 @@ def from_text(tmp_path, text, encoding="utf-8"):
 def test_bundled_recipes_carry_the_papers_settings():
     post, roc, wp = (load_recipe(f"hint/{name}") for name in ("post-train", "roc", "wp"))
     assert (post.steps, post.batch, roc.batch, wp.batch) == (100_000, 5, 10, 4)
-    assert (post.hint.order_weight, post.hint.similarity_weight, post.hint.margin) == (0.1, 0.1, 0.1)
+    assert post.plugin_keys == {"hint.order_weight": 0.1, "hint.similarity_weight": 0.1, "hint.margin": 0.1}
     for recipe in (post, roc, wp):
         assert (recipe.lr, recipe.adam_epsilon, recipe.clip, recipe.max_tokens) == (3e-5, 1e-6, 1.0, 512)
         assert (recipe.sampling.top_p, recipe.sampling.temperature) == (0.9, 0.7)
-    assert not (roc.hint.order_weight or roc.hint.similarity_weight)
+    assert roc.keys(HintKeys).hint.terms == {"loss_lm": 1}
     assert {"lr-5", "sr-10"} <= set(wp.evaluation.metrics)
 
 
@@ -41,7 +40,7 @@ def test_a_users_recipe_extends_a_bundled_one(tmp_path, encoding):
     text += "steps: 010\r\ntracking.enabled: no"
     recipe = from_text(tmp_path, text, encoding)
     assert (recipe.lr, recipe.steps, recipe.tracking.enabled) == (0.00003, 10, False)
-    assert (recipe.hint.margin, recipe.hint.order_weight) == (0.5, 0.1)
+    assert (recipe.values()["hint.margin"], recipe.values()["hint.order_weight"]) == (0.5, 0.1)
 
 
 @pytest.mark.parametrize("value", ["ppl,d-4", "[ppl, d-4]"])
@@ -61,7 +60,7 @@ def test_a_list_on_the_command_line(value):
         ("zero=4", "at most 3"),
         ("lr=nan", "finite"),
         ("precision=fp16", "auto, fp32, bf16"),
-        ("format_version=2", "Upgrade"),
+        ("format_version=3", "Upgrade"),
     ],
 )
 def test_a_bad_override_is_named(override, message):
@@ -99,6 +98,5 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, abilities, 
     assert choose_precision("auto", torch.device("cpu")) == chosen
 
 
-def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-    assert {key for key, _, _ in keys(Recipe())} <= set(re.findall(r"`([\w.]+)`", manual))
+def test_every_key_is_described():
+    assert [name for name, key in known_keys().items() if not key.description] == []

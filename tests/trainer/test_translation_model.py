@@ -14,11 +14,12 @@ import longloom
 from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, PIECES, SEPARATOR, PieceCache, sample_pairs
 from longloom.errors import InputError
 from longloom.trainer.plan import plan_run
-from longloom.trainer.recipe import fixed_differences
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.record.card import TranslationCard
+from longloom.trainer.recipe_keys import fixed_differences
 from longloom.trainer.tasks.task import training_stream
 from longloom.trainer.tasks.translation.canvas import pack_sources, pack_targets
+from longloom.trainer.tasks.translation.card import TranslationCard
+from longloom.trainer.tasks.translation.keys import TranslationKeys
 from tests.samples import (
     lively_model,
     make_parallel,
@@ -91,7 +92,7 @@ def test_the_baseline_starts_from_the_same_weights_but_for_the_sentence_table(pa
 def test_the_papers_recipe_has_the_papers_settings():
     paper = load_recipe("big-bird/wmt19")
     assert vars(paper.random_model) == {"width": 512, "layers": 6, "heads": 8}
-    assert (paper.max_tokens, paper.batch, paper.steps, paper.translation.vocabulary) == (
+    assert (paper.max_tokens, paper.batch, paper.steps, paper.values()["translation.vocabulary"]) == (
         1536,
         512,
         800000,
@@ -108,7 +109,8 @@ def test_a_baseline_differs_in_one_key_and_a_yardstick_has_the_same_size_and_bat
     assert fixed_differences(ours, baseline) == ["translation.sentence_positions was True and is now False"]
     yardstick.dropout = ours.dropout
     assert fixed_differences(ours, yardstick) == ["task was 'big-bird' and is now 'left-to-right'"]
-    assert ours.steps == baseline.steps and ours.tuning == baseline.tuning == yardstick.tuning
+    assert ours.steps == baseline.steps
+    assert len({repr(own.keys(TranslationKeys).tuning) for own in (ours, baseline, yardstick)}) == 1
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

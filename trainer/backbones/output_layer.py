@@ -110,8 +110,13 @@ class OutputLayer(nn.Module):
         else:
             self.register_buffer("bias", torch.zeros(len(self.weight)))  # BART has one, and never trains it.
 
-    def forward(self, states: Tensor, targets: Tensor | Targets) -> Tensor:
-        """-Σ weight · log P(label). states: [rows, width]. A tensor is a label for each row, of weight 1."""
+    def forward(self, states: Tensor, targets: Tensor | Targets | None = None) -> Tensor:
+        """-Σ weight · log P(label). states: [rows, width]. A tensor is a label for each row, of weight 1.
+
+        Without targets it gives the logits, since ZeRO gathers the weights only for a call of the module.
+        """
+        if targets is None:
+            return _capped(F.linear(self._scaled(states), self.weight, self.bias), self.cap).float()
         if isinstance(targets, Tensor):
             rows = torch.arange(len(targets), device=targets.device)
             targets = Targets(rows, targets, torch.ones_like(targets))

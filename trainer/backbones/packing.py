@@ -37,6 +37,10 @@ class Packed:
             sentences=None if sentences is None else _joined(sentences),
         )
 
+    def sequence_of(self, rows: Tensor) -> Tensor:
+        """The number of the sequence that each of these tokens belongs to."""
+        return torch.searchsorted(self.starts.long(), rows, right=True) - 1
+
 
 def _joined(sequences: Sequence[Ids]) -> Tensor:
     return torch.from_numpy(np.concatenate([np.asarray(ids, dtype=np.int64) for ids in sequences]))

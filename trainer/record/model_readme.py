@@ -3,15 +3,14 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import yaml
 
-from longloom.data_shards.text.languages import language_name
 from longloom.storage.formats import write_text
 from longloom.storage.locations import Location, read_from
-from longloom.trainer.record.card import Card, JudgeCard, StoryCard, TranslationCard
+from longloom.trainer.record.card import Card
 from longloom.trainer.record.mlflow_model import mlflow_description
 from longloom.trainer.record.trained_on import describe_trained_on
 
@@ -52,7 +51,8 @@ def describe_export(
         "## Metrics",
         _verbatim("\n".join(map(str.rstrip, table))) if table else "None has been recorded.",
         "## Limits",
-        "\n".join(f"- {limit}" for limit in _limits(card)),
+        "\n".join(f"- {limit}" for limit in card.limits())
+        + "\n- The figures are of one seed, and of text like its corpus.",
         "## Recipe",
         "Folders stand here by their last name, and a model in a folder also by a digest of its files.",
         _verbatim(yaml.safe_dump(shared, sort_keys=False, allow_unicode=True), "yaml"),
@@ -111,18 +111,3 @@ def _without_paths(signature: str) -> str:
 def _verbatim(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def _limits(card: Card) -> Iterator[str]:
-    yield f"Its window is {card.max_tokens} tokens."
-    if isinstance(card, TranslationCard):
-        yield f"It has seen passages of up to {card.most_sentences} sentence(s). Longer ones are split."
-        yield "Its translations may leave out, add or repeat words."
-    if isinstance(card, StoryCard | JudgeCard):
-        yield f"Its language is {language_name(card.conventions.language)}."
-        yield f"The style of its corpus is: {card.conventions.describe()}."
-    if isinstance(card, StoryCard):
-        yield "Its stories may be incoherent, false or offensive, and may repeat its training data."
-    if isinstance(card, JudgeCard):
-        yield f"It knows only the faults in {card.aspect} that its training showed it."
-    yield "The figures are of one seed, and of text like its corpus."

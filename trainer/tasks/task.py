@@ -1,87 +1,185 @@
 """What the loop needs from a task. A task knows nothing of Ray, DeepSpeed or MLflow."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
+import torch
 from torch import Tensor, nn
 
-from longloom.data_shards.corpus import Corpus, Shard
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw, HeldOut, Rows, TrainingStream
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
-from longloom.trainer.recipe import (
-    BIG_BIRD,
-    DENOISING,
-    GRAMMAR,
-    HINT,
-    JUDGE,
-    LEFT_TO_RIGHT,
-    MULTI_TASK,
-    PLAN_AND_WRITE,
-    Recipe,
-)
-from longloom.trainer.tasks.coverage import Coverage
+from longloom.keys import declared_keys, keys_of
+from longloom.plugins import Allowed, is_import_path, required_plugin
+from longloom.trainer.hardware import choose_device
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import Card, find_model
+from longloom.trainer.record.weights_file import WeightsFile
+from longloom.trainer.registry import base_of, built_in_task
 
 Item = TypeVar("Item")
+Report = Callable[[float, float], None]
+"""Is told how much is done, and of how much."""
 
-_CLASSES = {
-    HINT: "hint.task:HintTask",
-    MULTI_TASK: "baselines.multi_task:MultiTask",
-    DENOISING: "baselines.denoising:DenoisingTask",
-    PLAN_AND_WRITE: "baselines.plan_and_write:PlanAndWriteTask",
-    JUDGE: "judge.task:JudgeTask",
-    GRAMMAR: "judge.grammar:GrammarTask",
-    BIG_BIRD: "translation.task:TranslationTask",
-    LEFT_TO_RIGHT: "translation.task:TranslationTask",
-}
+_WEIGHTS = WeightsFile("model", prefix="")
 
 
 class Batch(Protocol):
     """A dataclass of tensors that the task's model takes."""
 
     @property
-    def counts(self) -> Mapping[str, int]:
-        """For each term, what its sum is divided by; also `tokens` and `truncated_texts`."""
+    def counts(self) -> dict[str, int]:
+        """For each term, what its sum is divided by. `tokens` and `truncated_texts` are logged if there."""
 
 
-class Task(Protocol):
-    corpus_kinds: ClassVar[tuple[str, ...]]
+@dataclass(frozen=True)
+class Coverage:
+    """What a task makes of one record, found without a model or a teacher."""
+
+    characters: int
+    cut_characters: int = 0
+    """Those that lie outside the window."""
+    prompt_cut: bool = False
+    unserved: Mapping[str, str] = field(default_factory=dict)
+    """The losses that the record gives no example, each with what it needs and the remedy."""
+
+
+class Workload(NamedTuple):
+    """What a study's estimates of time and disk need to know."""
+
+    tokens: float
+    """For each record of a batch, its negatives included."""
+    networks: int = 1
+    vocabulary: int = 256
+    """Of a `random` backbone."""
+
+
+@dataclass
+class NoKeys:
+    pass
+
+
+class Task:
+    """What is learnt: a model, its batches and its losses.
+
+    For a network of your own, set `terms`, and write `new_model` and `batch`. It is then saved, resumed,
+    sharded and evaluated like any other. For text in and text out, `TextTask` is less work.
+
+    The model's `forward` takes a batch, and returns each term summed over that batch. The loop divides by
+    the term's count over all workers. For ZeRO, `forward` must call the same modules whatever the batch.
+    """
+
+    Keys: ClassVar[type] = NoKeys
+    """A class of the task's recipe keys, a line each, such as `size: int = 8`. They become `self.keys`."""
+    terms: Mapping[str, float] = {"loss_task": 1.0}
+    """The sums that the model returns, each with its weight in the loss. With weight 0 it is only logged."""
+    corpus_kinds: ClassVar[tuple[str, ...]] = ("stories", "books")
+    """The kinds of corpus that it can learn from, as `prepare` names them."""
+    default_metrics: ClassVar[Sequence[Any]] = ()
+    """What is evaluated unless the recipe says otherwise. By default, each term on held-out records."""
+    card_class: ClassVar[type[Card]] = Card
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
-        """To go on from `checkpoint` if given. Bad input is found here, before any work."""
+        """To go on from `checkpoint` if given. Bad input should be found here, before any work."""
+        self.recipe = recipe
+        self.corpus = corpus
+        self.checkpoint = checkpoint
+        self.keys: Any = recipe.keys(declared_keys(type(self)))
+        self.origin = checkpoint or (find_model(recipe.init) if recipe.init else None)
+        """The trained model that it starts from, if any."""
 
     @staticmethod
-    def batch_parts(recipe: Recipe, corpus: Corpus) -> Mapping[str, int]:
-        """How many samples of a batch come from each part of the corpus."""
+    def new_model(keys: Any) -> nn.Module:
+        """The untrained model. torch is seeded beforehand, so that every worker makes the same one."""
+        raise InputError("A task needs the static method `new_model(keys)`, or else TextTask as its base.")
 
-    @property
-    def terms(self) -> Mapping[str, float]:
-        """The sums that the model returns, each with its weight in the loss. Weight 0: only logged."""
+    def batch(self, draws: Sequence[Draw]) -> Batch:
+        """A dataclass of tensors with a dict `counts`, which has each term's count.
+
+        A draw has the `record`, and `random`, a numpy generator. Take all chance from that, and the run
+        resumes exactly on any number of workers.
+        """
+        raise InputError(f"{type(self).__name__} needs the method `batch(self, draws)`.")
+
+    def micro_batches(self, draws: Sequence[Draw]) -> Sequence[Any]:
+        return [self.batch(group) for group in in_micro_batches(draws, self.recipe)]
+
+    def empty_batch(self) -> Any:
+        """What a rank runs while the others have more to do. Its counts are 0, and its sums are ignored."""
+        batch: Any = self.batch([HeldOut(self.corpus, "train", 1)[0]])
+        return replace(batch, counts=dict.fromkeys(batch.counts, 0))
+
+    def build_model(self) -> nn.Module:
+        """With the weights that the run starts from."""
+        torch.manual_seed(self.recipe.seed)
+        model = self.new_model(self.keys)
+        if self.origin:
+            _WEIGHTS.load(self.origin, model)
+        return model
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        _WEIGHTS.write(folder, state)
+        Card(**self.card_fields(step)).write(folder)
+
+    def card_fields(self, step: int) -> dict[str, Any]:
+        """Those that every card has."""
+        fields = {
+            "task": self.recipe.task,
+            "step": step,
+            "corpus_fingerprint": self.corpus.fingerprint,
+            "max_tokens": self.recipe.max_tokens,
+            "metrics": self.recipe.evaluation.metrics,
+        }
+        if is_import_path(self.recipe.task):
+            own = keys_of(declared_keys(type(self)))
+            keys = {name: value for name, value in self.recipe.plugin_keys.items() if name in own}
+            fields |= {"base": base_of(type(self)), "keys": keys}
+        return fields
+
+    @classmethod
+    def load(cls, folder: Path, *, device: str, precision: str, plugins: Allowed) -> Any:
+        """What `longloom.load` returns."""
+        keys = Recipe(plugin_keys=Card.read(folder).keys).keys(declared_keys(cls))
+        with torch.random.fork_rng(devices=[]):
+            model = cls.new_model(keys)
+        _WEIGHTS.load(folder, model)
+        return model.to(choose_device(device)).eval()
+
+    @classmethod
+    def batch_parts(cls, recipe: Recipe, corpus: Corpus) -> Mapping[str, int]:
+        """How many samples of a batch come from each part of the corpus. By default, each part's share."""
+        shards = corpus.shards("train")
+        sizes = {part: sum(s.draws for s in shards if s.part == part) for part in corpus.parts("train")}
+        if len(sizes) < 2:
+            return dict.fromkeys(sizes or [""], recipe.batch)
+        smaller, larger = sorted(sizes, key=sizes.__getitem__)
+        share = min(max(1, round(recipe.batch * sizes[smaller] / sum(sizes.values()))), recipe.batch - 1)
+        return {smaller: share, larger: recipe.batch - share}
+
+    @classmethod
+    def uses_teacher(cls, recipe: Recipe) -> bool:
+        """Whether training needs the teacher's embeddings."""
+        return False
+
+    @classmethod
+    def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
+        return Workload(min(record_tokens, recipe.max_tokens))
 
     def fill_caches(
-        self,
-        shards: Sequence[Shard],
-        report: Callable[[float, float], None],
-        parallel_map: ParallelMap | None = None,
+        self, shards: Sequence[Shard], report: Report, parallel_map: ParallelMap | None = None
     ) -> None:
         """Compute, once and ahead of them, whatever the run's batches from these shards will look up."""
 
     def prefetch(self, shards: Iterable[Shard]) -> None:
         """Start to bring that to this node, if it is remote."""
 
-    def coverage(self, draw: Draw) -> Coverage:
-        """How much of the record fits the window, and which losses it gives no example."""
-
-    def micro_batches(self, draws: Sequence[Draw]) -> Sequence[Batch]: ...
-
-    def empty_batch(self) -> Batch:
-        """A batch that runs every module and adds nothing to any sum or count."""
-
-    def build_model(self) -> nn.Module: ...
-
-    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None: ...
+    def coverage(self, draw: Draw) -> Coverage | None:
+        """How much of the record fits the window, and which losses it gives no example. None if unknown."""
+        return None
 
 
 def in_micro_batches(items: Sequence[Item], recipe: Recipe) -> list[Sequence[Item]]:
@@ -96,23 +194,34 @@ def check_window(recipe: Recipe, positions: int) -> None:
         )
 
 
-def task_class(name: str, corpus: Corpus) -> type[Task]:
-    kind: type[Task] = resolve_name(f"{__package__}.{_CLASSES[name]}")
-    if corpus.kind not in kind.corpus_kinds:
-        commands = " or ".join(f"`longloom prepare {wanted}`" for wanted in kind.corpus_kinds)
+def task_class(name: str) -> type[Task]:
+    """For one of Longloom's names, or for an import path that the user has named."""
+    if not is_import_path(name):
+        return built_in_task(name)
+    found = required_plugin(name, (), "This run").load()
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise InputError(f"{name} is no task. Derive a class from longloom.TextTask or longloom.Task.")
+    return found
+
+
+def check_corpus_kind(task: str, corpus: Corpus) -> None:
+    kinds = task_class(task).corpus_kinds
+    if corpus.kind not in kinds:
+        commands = " or ".join(f"`longloom prepare {wanted}`" for wanted in kinds)
         raise InputError(
-            f"{corpus.path} is a corpus of the kind '{corpus.kind}', and the task {name} needs one made by "
+            f"{corpus.path} is a corpus of the kind '{corpus.kind}', and the task {task} needs one made by "
             f"{commands}."
         )
-    return kind
 
 
 def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> Task:
-    return task_class(recipe.task, corpus)(recipe, corpus, checkpoint)
+    check_corpus_kind(recipe.task, corpus)
+    return task_class(recipe.task)(recipe, corpus, checkpoint)
 
 
 def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:
-    parts = task_class(recipe.task, corpus).batch_parts(recipe, corpus)
+    check_corpus_kind(recipe.task, corpus)
+    parts = task_class(recipe.task).batch_parts(recipe, corpus)
     return TrainingStream(
         corpus, seed=recipe.seed, batch=parts, lanes=recipe.lanes, window=recipe.shuffle_window
     )

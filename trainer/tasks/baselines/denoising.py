@@ -10,13 +10,17 @@ from longloom.errors import InputError
 from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.hint.examples import Example
+from longloom.trainer.tasks.task import Coverage
 
 
 class DenoisingTask(BaselineTask):
+    default_metrics = ("ppl",)
+
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
-        self._share, self._mean_span = recipe.baselines.masked_share, recipe.baselines.mean_span
+        keys = recipe.keys(self.Keys).baselines
+        self._share = keys.masked_share
+        self._mean_span = keys.mean_span
         if not self._share <= self._mean_span <= recipe.max_tokens:  # Below, masks outnumber the tokens.
             raise InputError(
                 f"baselines.mean_span is {self._mean_span}, and must be from baselines.masked_share "
@@ -49,5 +53,5 @@ class DenoisingTask(BaselineTask):
 
 def _window(draw: Draw) -> list[str]:
     """The prompt is its first sentence."""
-    prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+    prompt, sentences = draw.record["prompt"], draw.record["sentences"]
     return [prompt, *sentences] if prompt else sentences

@@ -1,20 +1,51 @@
 """BART-MTL: the language-model loss, and a classifier of human texts and HINT's three kinds of negative."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import Draw
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.baselines.models import CLASSES, MultiTaskBatch, MultiTaskModel
+from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.extra_weights import CLASSIFIER
 from longloom.trainer.tasks.hint.examples import Example, collate, examples_of
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
-from longloom.trainer.tasks.task import in_micro_batches
+from longloom.trainer.tasks.task import Workload
+
+CLASSIFIER = WeightsFile("classifier", prefix="classifier.")
+CLASSES = ("human", "repeat", "substitute", "shuffle")
+
+
+@dataclass(frozen=True)
+class MultiTaskBatch(HintBatch):
+    last_rows: Tensor
+    """[texts]: where each text's end token is the label."""
+    classes: Tensor
+    """[texts]: indices into `CLASSES`."""
+
+
+class MultiTaskModel(HintModel):
+    def __init__(self, story: HintModel) -> None:
+        super().__init__(story.body, story.margin)
+        self.heads = story.heads
+        self.classifier = nn.Linear(story.body.shape.d_model, len(CLASSES))
+        for parameter in self.classifier.parameters():
+            nn.init.zeros_(parameter)  # As HINT's heads start, and the same on every rank.
+
+    def forward(self, batch: MultiTaskBatch) -> dict[str, Tensor]:  # type: ignore[override]
+        states = self.body(batch.source, batch.target)
+        sums = self.language_model_sums(states, batch)
+        with torch.autocast(states.device.type, enabled=False):
+            logits = self.classifier(states[batch.last_rows].float())
+        return sums | {
+            "loss_classifier": F.cross_entropy(logits, batch.classes, reduction="sum"),
+            "classifier_accuracy": (logits.argmax(-1) == batch.classes).float().sum(),
+        }
 
 
 class MultiTask(BaselineTask):
@@ -22,15 +53,19 @@ class MultiTask(BaselineTask):
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         super().__init__(recipe, corpus, checkpoint)
-        self.terms |= {"loss_classifier": recipe.baselines.classifier_weight, "classifier_accuracy": 0.0}
+        weight = self.keys.baselines.classifier_weight
+        self.terms = {**self.terms, "loss_classifier": weight, "classifier_accuracy": 0.0}
+
+    @classmethod
+    def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
+        return Workload(2 * min(record_tokens, recipe.max_tokens))
 
     def examples(self, draw: Draw) -> list[Example]:
         return examples_of(draw, self.layout, order=False, vectors=None, every_negative=True)
 
-    def micro_batches(self, draws: Sequence[Draw]) -> list[HintBatch]:
-        groups = in_micro_batches(draws, self._recipe)
-        texts = ([text for draw in group for text in self.examples(draw)] for group in groups)
-        return [_classified(collate(examples), examples) for examples in texts]
+    def batch(self, draws: Sequence[Draw]) -> HintBatch:
+        examples = [example for draw in draws for example in self.examples(draw)]
+        return _classified(collate(examples), examples)
 
     def empty_batch(self) -> HintBatch:
         return _classified(super().empty_batch(), [])

@@ -1,6 +1,7 @@
-"""What the baselines with objectives of their own share."""
+"""What the baselines with losses of their own share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,28 +9,40 @@ from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
+from longloom.keys import key
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.card import StoryCard, find_model
-from longloom.trainer.tasks.extra_weights import ExtraWeights
+from longloom.trainer.record.weights_file import WeightsFile
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.model import HintModel
-from longloom.trainer.tasks.hint.task import HintTask
+from longloom.trainer.tasks.hint.task import HintKeys
+from longloom.trainer.tasks.hint.text_task import TextTask
 
 
-class BaselineTask(HintTask):
-    extra_weights: ClassVar[tuple[ExtraWeights, ...]] = ()
+@dataclass
+class Baselines:
+    classifier_weight: float = key(0.1, "The weight of `multi-task`'s classifier.", gt=0)
+    masked_share: float = key(0.3, "The share of tokens that `denoising` masks.", ge=0, lt=1)
+    mean_span: float = key(3.0, "The mean length of its masked spans.", gt=0)
+
+
+class BaselineTask(TextTask):
+    @dataclass
+    class Keys:
+        baselines: Baselines = key(Baselines)
+
+    extra_weights: ClassVar[tuple[WeightsFile, ...]] = ()
     """The modules that the task's model has beside HINT's."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
-        if recipe.hint.order_weight or recipe.hint.similarity_weight:
+        hint = recipe.keys(HintKeys).hint
+        if hint.order_weight or hint.similarity_weight:
             raise InputError(
                 f"The task {recipe.task} has neither of HINT's objectives, and would ignore their weights. "
                 "Give hint.order_weight=0 hint.similarity_weight=0."
             )
         super().__init__(recipe, corpus, checkpoint)
-        self._restored_from = checkpoint
-        if not checkpoint and recipe.init:
-            origin = find_model(recipe.init)
-            self._restored_from = origin if StoryCard.read(origin).task == recipe.task else None
+        is_same_task = self.origin and StoryCard.read(self.origin).task == recipe.task
+        self._restored_from = self.origin if is_same_task else None
         if self._restored_from:
             for weights in self.extra_weights:
                 weights.check(self._restored_from)

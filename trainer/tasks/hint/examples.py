@@ -41,7 +41,7 @@ def examples_of(
 
     `vectors` are the teacher's for the text and for its neighbour, or None without L_Sen.
     """
-    prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
+    prompt, sentences = draw.record["prompt"], draw.record["sentences"]
     story = layout.story(prompt, sentences)
     kept = len(story.sen)
     pool = np.concatenate([vectors[0][:kept], vectors[1]]) if vectors else None
@@ -111,6 +111,7 @@ def collate(examples: Sequence[Example]) -> HintBatch:
         order=order_pairs,
         counts={
             "loss_lm": len(labels),
+            "predictions": len(labels),
             "loss_order": order.texts,
             "loss_similarity": similarity.texts,
             "order_logit": len(order_pairs.i),

@@ -12,7 +12,7 @@ from longloom.data_shards.text.languages import ENGLISH, is_english
 from longloom.data_shards.text.sentences import join_sentences, spaces_sentences
 from longloom.trainer.backbones.truncation import end_of, start_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.tasks.coverage import Coverage
+from longloom.trainer.tasks.task import Coverage
 
 _ORDER_NEEDS = (
     "It needs stories of which two sentences or more fit the window. Give hint.order_weight=0, raise "

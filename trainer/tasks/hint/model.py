@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.tasks.objective import Predictions, TaskModel
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,23 @@ def order_loss(logits: Tensor, pairs: Pairs) -> Tensor:
     return (F.binary_cross_entropy_with_logits(logits, pairs.targets, reduction="none") * pairs.shares).sum()
 
 
-class HintModel(nn.Module):
+class HintModel(TaskModel):
     def __init__(self, body: Body, margin: float = 0.1) -> None:
-        super().__init__()
-        self.body, self.heads, self.margin = body, Heads(body.shape.d_model), margin
+        super().__init__(body.shape.d_model)
+        self.body = body
+        self.heads = Heads(self.width)
+        self.margin = margin
 
     def forward(self, batch: HintBatch) -> dict[str, Tensor]:
         """A sum for each term, which the loop divides by the global batch's count."""
         states = self.body(batch.source, batch.target)
-        lm = self.body.output(states[batch.label_rows], batch.labels)
-        return {"loss_lm": lm, **self.heads.sums(states, batch, self.margin)}
+        return self.language_model_sums(states, batch) | self.heads.sums(states, batch, self.margin)
+
+    def language_model_sums(self, states: Tensor, batch: HintBatch) -> dict[str, Tensor]:
+        """L_LM, and the recipe's objectives on the same predictions. states: [target tokens, width]."""
+        predicting = states[batch.label_rows]
+        sums = {"loss_lm": self.body.output(predicting, batch.labels)}
+        if self.objectives:
+            texts = batch.target.sequence_of(batch.label_rows)
+            sums |= self.objective_sums(Predictions(predicting, batch.labels, texts, self.body.output, batch))
+        return sums

@@ -12,6 +12,7 @@ from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded
 from longloom.trainer.decoding.nucleus import sample_nucleus
+from longloom.trainer.decoding.rules import Draft, Rules
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.layout import StoryLayout
 
@@ -31,6 +32,11 @@ class _Story:
         self.tokens += new[: max(1, self._most - len(self.tokens))]
         self.unfed += new
         self.has_ended = token == self._layout.vocabulary.end or len(self.tokens) >= self._most
+
+    def draft(self) -> Draft:
+        vocabulary = self._layout.vocabulary
+        markers = self._layout.sen, vocabulary.end
+        return Draft(tuple(self.tokens), self.source, *markers, vocabulary.decode, vocabulary.encode)
 
 
 class _Queue:
@@ -70,14 +76,16 @@ def sample_stories(
 ) -> list[list[int]]:
     """For each source, the tokens after the opening, with the end token if it came in time.
 
-    `<dis>` is forced after `<sen>` and allowed nowhere else. No other rule is applied. Up to `batch` stories
-    are under way at once, some of which still read their first tokens while others write.
+    `<dis>` is forced after `<sen>` and allowed nowhere else. The only other rules are those of `sampling`.
+    Up to `batch` stories are under way at once. Some still read their first tokens while others write.
     """
     device, wanted = body.output.weight.device, min(sampling.max_tokens, body.shape.max_position_embeddings)
     stories = [
         _Story(source, layout, wanted, random) for source, random in zip(sources, randoms, strict=True)
     ]
-    queue, ended = _Queue(body, stories, batch or len(stories)), 0
+    queue = _Queue(body, stories, batch or len(stories))
+    rules = Rules(sampling.rules)
+    ended = 0
     while queue.stories:
         active, packed = queue.next_batch()
         decoder = (
@@ -93,6 +101,8 @@ def sample_stories(
             free = {place: story for place, story in enumerate(active) if not story.unfed}
             logits = body.output.logits(states[list(free)])
             logits[:, layout.dis] = -torch.inf
+            if rules and free:
+                logits = rules.apply(logits, [story.draft() for story in free.values()])
             drawn = sample_nucleus(
                 logits, sampling.top_p, sampling.temperature, [s.random for s in free.values()]
             )
@@ -100,7 +110,8 @@ def sample_stories(
                 story.write(token)
                 if story.has_ended:
                     active[place] = queue.start_one(decoder, place) or story
-                    report(ended := ended + 1)
+                    ended += 1
+                    report(ended)
             going = [place for place, story in enumerate(active) if not story.has_ended]
             if 0 < len(going) < len(active):
                 decoder.keep(torch.tensor(going, device=device))

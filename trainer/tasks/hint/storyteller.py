@@ -15,18 +15,21 @@ from longloom.data_shards.text.accents import join_accents
 from longloom.data_shards.text.languages import ENGLISH
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.errors import InputError
+from longloom.plugins import Allowed
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.truncation import end_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
-from longloom.trainer.recipe import INT8, PLAN_AND_WRITE, Sampling
-from longloom.trainer.record.card import StoryCard, find_model
+from longloom.trainer.recipe import INT8, Sampling
+from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.files import read_hint
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.sampling import sample_stories
+from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +57,19 @@ class Storyteller:
     precision: str
 
     @classmethod
-    def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Storyteller":
-        folder, in_int8 = find_model(path), precision == INT8
-        place = choose_device("cpu" if in_int8 and device == "auto" else device)
-        card, precision = StoryCard.read(folder), INT8 if in_int8 else choose_precision(precision, place)
+    def load(
+        cls, path: str | Location, *, device: str = "auto", precision: str = "auto", plugins: Allowed = ()
+    ) -> "Storyteller":
+        folder = find_model(path)
+        card = StoryCard.read(folder).with_plugins(plugins, folder)
+        place = choose_device("cpu" if precision == INT8 and device == "auto" else device)
+        if precision != INT8:
+            precision = choose_precision(precision, place)
         model = read_hint(folder).to(place).eval()
         layout = StoryLayout(Vocabulary.read(folder), card.max_tokens, card.conventions.language)
-        teller = cls(model, layout, card, place, precision)
-        if card.task == PLAN_AND_WRITE:
-            from longloom.trainer.tasks.baselines.planning import with_planner  # It builds on this module.
-
-            teller = with_planner(teller, folder)
-        if in_int8:
+        task: Any = task_class(card.task)
+        teller = task.storyteller(cls(model, layout, card, place, precision), folder)
+        if precision == INT8:
             round_to_int8(model.body)
         return teller
 
@@ -87,6 +91,7 @@ class Storyteller:
         top_p: float | None = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        rules: Sequence[Any] | None = None,
         batch: int = 32,
         raw: bool = False,
         report: Callable[[float], None] = lambda done: None,
@@ -94,9 +99,10 @@ class Storyteller:
         """Stories with their sentence boundaries. Settings that are not given are the recipe's.
 
         Prompts and stories are ordinary prose, whatever the corpus's conventions, unless `raw` is set.
+        `rules` are decoding rules, as functions or import paths. They replace the recipe's.
         """
         sampling = self.card.sampling.changed(
-            seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens
+            seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens, rules=rules
         )
         if batch < 1:
             raise InputError(f"batch is {batch}, and must be at least 1.")

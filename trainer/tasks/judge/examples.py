@@ -12,8 +12,8 @@ from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.data_shards.text.substitutions import reordered, substituted
 from longloom.trainer.backbones.truncation import end_of, leading_sentences, start_of
-from longloom.trainer.tasks.coverage import Coverage
 from longloom.trainer.tasks.judge.model import HUMAN, NO_LABEL, PERTURBED, JudgeBatch, padded
+from longloom.trainer.tasks.task import Coverage
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class JudgeLayout:
 
     def pair(self, draw: Draw, aspect: str) -> Pair | None:
         """None if the story allows no negative, or if the change falls in the part that is cut off."""
-        prompt = end_of(draw.entry.record["prompt"], self._room, self._ids)
-        sentences = leading_sentences(draw.entry.record["sentences"], self._room, self._ids)
+        prompt = end_of(draw.record["prompt"], self._room, self._ids)
+        sentences = leading_sentences(draw.record["sentences"], self._room, self._ids)
         if aspect == "order":
             negative = reordered(sentences, draw.random)
         else:
@@ -105,6 +105,7 @@ class JudgeLayout:
         counts = {
             "loss_judge": len(texts),
             "accuracy": len(texts),
+            "predictions": len(texts),
             "unpaired": records + unpaired,
             "tokens": sum(len(text.tokens) for text in texts),
             "truncated_texts": sum(text.truncated for text in texts),

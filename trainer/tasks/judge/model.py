@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.trainer.tasks.objective import Predictions, TaskModel
 
 LABELS = ("perturbed", "human")
 GRAMMAR_LABELS = ("unacceptable", "acceptable")
@@ -34,9 +35,9 @@ def padded(texts: Sequence[Sequence[int]], pad: int) -> tuple[Tensor, Tensor]:
     return tokens, torch.arange(tokens.shape[1]) < torch.tensor([len(text) for text in texts])[:, None]
 
 
-class JudgeModel(nn.Module):
+class JudgeModel(TaskModel):
     def __init__(self, classifier: Any) -> None:
-        super().__init__()
+        super().__init__(classifier.config.hidden_size)
         self.classifier = classifier
 
     @without_cudnn_attention()
@@ -44,11 +45,25 @@ class JudgeModel(nn.Module):
         """[texts, 2], in fp32."""
         return self.classifier(input_ids=tokens, attention_mask=mask).logits.float()
 
+    @without_cudnn_attention()
     def forward(self, batch: JudgeBatch) -> dict[str, Tensor]:
         """A sum for each term, which the loop divides by the global batch's count."""
-        logits = self.logits(batch.tokens, batch.mask)
-        return {
+        output = self.classifier(
+            input_ids=batch.tokens, attention_mask=batch.mask, output_hidden_states=bool(self.objectives)
+        )
+        logits = output.logits.float()
+        sums = {
             "loss_judge": F.cross_entropy(logits, batch.labels, ignore_index=NO_LABEL, reduction="sum"),
             "accuracy": (logits.argmax(-1) == batch.labels).float().sum(),
             "unpaired": batch.unpaired,
         }
+        if self.objectives:
+            sums |= self.objective_sums(_predictions(output.hidden_states[-1], logits, batch))
+        return sums
+
+
+def _predictions(states: Tensor, logits: Tensor, batch: JudgeBatch) -> Predictions:
+    """One for each text, whose state is the mean over its tokens. states: [texts, longest, width]."""
+    means = (states * batch.mask[..., None]).sum(1) / batch.mask.sum(1, keepdim=True)
+    texts = torch.arange(batch.counts["predictions"], device=states.device)
+    return Predictions(means[texts], batch.labels[texts], texts, lambda _: logits[texts], batch)

@@ -126,6 +126,7 @@ def collate(examples: Sequence[Example], term: str) -> TranslationBatch:
         ),
         counts={
             term: sum(example.count for example in examples),
+            "predictions": sum(example.predictions for example in examples if example.count),
             "tokens": sum(example.tokens for example in examples if example.count),
             "truncated_texts": sum(example.passage.cut_from > 0 for example in examples),
         },

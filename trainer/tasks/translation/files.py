@@ -11,7 +11,8 @@ from longloom.data_shards.corpus.pieces import Pieces
 from longloom.errors import InputError
 from longloom.storage.hub import WEIGHTS
 from longloom.trainer.backbones.files import open_tensors
-from longloom.trainer.record.card import CARD, TranslationCard
+from longloom.trainer.record.card import CARD
+from longloom.trainer.tasks.translation.card import TranslationCard
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
 
 
@@ -27,7 +28,7 @@ def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:
     """Raise what loading would raise, without reading the weights."""
     card, pieces = TranslationCard.read(folder), Pieces.read(folder)
     with torch.device("meta"):
-        wanted = _tensors(make_model(card.task, card.design, len(pieces), card.max_tokens))
+        wanted = _tensors(make_model(card.built_in, card.design, len(pieces), card.max_tokens))
     with open_tensors(folder / WEIGHTS) as file:
         stored = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
     if stored != {name: tensor.shape for name, tensor in wanted.items()}:

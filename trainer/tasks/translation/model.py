@@ -11,8 +11,8 @@ from longloom.trainer.backbones.architecture import Architecture, Variant
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder, Layer
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
-from longloom.trainer.recipe import BIG_BIRD
-from longloom.trainer.record.card import Design
+from longloom.trainer.tasks.objective import Predictions, TaskModel
+from longloom.trainer.tasks.translation.card import BIG_BIRD, Design
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class TranslationBatch:
     counts: dict[str, int]
 
 
-class TranslationModel(nn.Module):
+class TranslationModel(TaskModel):
     """Predicts from each of the decoder's states alone, as a left-to-right model does."""
 
     term = "loss_lm"
@@ -34,7 +34,7 @@ class TranslationModel(nn.Module):
     """Roughly, the labels that are end-of-slot over those that are tokens."""
 
     def __init__(self, body: EncoderDecoder) -> None:
-        super().__init__()
+        super().__init__(body.shape.d_model)
         self.body = body
 
     def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
@@ -43,7 +43,19 @@ class TranslationModel(nn.Module):
     def forward(self, batch: TranslationBatch) -> dict[str, Tensor]:
         """The loss, summed. The targets' weights hold all that sets the two kinds of loss apart."""
         predictors = self.predictors(self.body(batch.source, batch.target), batch.rows)
-        return {self.term: self.body.output(predictors, batch.targets)}
+        sums = {self.term: self.body.output(predictors, batch.targets)}
+        if self.objectives:
+            sums |= self.objective_sums(self._predictions(predictors, batch))
+        return sums
+
+    def _predictions(self, predictors: Tensor, batch: TranslationBatch) -> Predictions:
+        """A slot is taught several tokens. Its label is the one of the largest weight."""
+        targets, size = batch.targets, batch.counts["predictions"]
+        heaviest = targets.weights.new_zeros(size).scatter_reduce(0, targets.rows, targets.weights, "amax")
+        candidates = torch.where(targets.weights == heaviest[targets.rows], targets.labels, 0)
+        labels = candidates.new_zeros(size).scatter_reduce(0, targets.rows, candidates, "amax")
+        texts = batch.target.sequence_of(batch.rows[:size])
+        return Predictions(predictors[:size], labels, texts, self.body.output, batch)
 
     @torch.no_grad()
     def initialise(self, seed: int, target_counts: Sequence[int]) -> None:

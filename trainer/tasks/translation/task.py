@@ -1,11 +1,11 @@
 """The translation tasks: Big BIRD, and a left-to-right Transformer on the very same batches."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
 
+from numpy.random import Generator
 from torch import Tensor
 
 from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Shard
@@ -13,11 +13,13 @@ from longloom.data_shards.corpus.pieces import UNKNOWN, PieceCache, Pieces
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
+from longloom.plugins import Allowed
 from longloom.storage.locations import locate
 from longloom.trainer.backbones.packing import within_budget
-from longloom.trainer.recipe import BIG_BIRD, Recipe
-from longloom.trainer.record.card import Design, TranslationCard, find_model
-from longloom.trainer.tasks.coverage import Coverage
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.registry import base_of
+from longloom.trainer.tasks.task import Coverage, Report, Task, Workload
+from longloom.trainer.tasks.translation.card import Design, TranslationCard
 from longloom.trainer.tasks.translation.examples import (
     Example,
     Passage,
@@ -27,41 +29,49 @@ from longloom.trainer.tasks.translation.examples import (
     sample_passage,
 )
 from longloom.trainer.tasks.translation.files import check_translation, load_weights, write_translation
+from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.model import (
     TranslationBatch,
     TranslationModel,
     make_model,
     model_class,
 )
+from longloom.trainer.tasks.translation.translator import Translator
 
 _DROPOUT = 0.1  # Transformer Base's.
+_TOKENS_OF_A_PAIR = 60
 _NEEDS = "It needs pairs that have text on both sides. Check the corpus with `longloom inspect`."
 
 
-class TranslationTask:
-    corpus_kinds: ClassVar[tuple[str, ...]] = (PARALLEL,)
+class TranslationTask(Task):
+    """From left to right."""
+
+    Keys = TranslationKeys
+    corpus_kinds = (PARALLEL,)
+    default_metrics = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams", "iterations")
+    card_class = TranslationCard
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
-        self._recipe, self._corpus = recipe, corpus
-        self._term = model_class(recipe.task).term
+        super().__init__(recipe, corpus, checkpoint)
+        self._method = base_of(type(self))
+        self._term = model_class(self._method).term
         self.terms = {self._term: 1.0}
         if recipe.backbone != "random":
             raise InputError(f"The task {recipe.task} takes no backbone. Give backbone=random, or init=RUN.")
         recipe.random_model.check()
         self._design = Design.of(recipe)
-        self._checkpoint = checkpoint
-        self._trained = checkpoint or (find_model(recipe.init) if recipe.init else None)
-        self._origin: TranslationCard | None = None
+        self._origin_card: TranslationCard | None = None
         self._inherited: Pieces | None = None
-        if self._trained:
-            self._origin, self._inherited = check_translation(self._trained)
-            self._check_fit(self._origin)
+        if self.origin:
+            self._origin_card, self._inherited = check_translation(self.origin)
+            self._check_fit(self._origin_card)
         root = locate(recipe.cache) if recipe.cache else None
-        self._cache = PieceCache(corpus, self._inherited or recipe.translation.vocabulary, root)
+        self._cache = PieceCache(corpus, self._inherited or self.keys.translation.vocabulary, root)
 
-    @staticmethod
-    def batch_parts(recipe: Recipe, corpus: Corpus) -> dict[str, int]:
-        present, share = corpus.parts("train"), recipe.translation.document_share
+    @classmethod
+    def batch_parts(cls, recipe: Recipe, corpus: Corpus) -> dict[str, int]:
+        present = corpus.parts("train")
+        share = recipe.keys(TranslationKeys).translation.document_share
         if len(present) == 1:
             return dict.fromkeys(present, recipe.batch)
         documents = round(share * recipe.batch)
@@ -72,32 +82,37 @@ class TranslationTask:
             )
         return {DOCUMENTS: documents, SENTENCES: recipe.batch - documents}
 
-    def fill_caches(
-        self,
-        shards: Sequence[Shard],
-        report: Callable[[float, float], None],
-        parallel_map: ParallelMap | None = None,
-    ) -> None:
-        if not self._checkpoint:  # A checkpoint holds all that the cache gives.
-            self._cache.fill()
+    @classmethod
+    def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
+        keys = recipe.keys(TranslationKeys).translation
+        document = min(record_tokens, recipe.max_tokens)
+        sentence = min(record_tokens, _TOKENS_OF_A_PAIR)
+        tokens = keys.document_share * document + (1 - keys.document_share) * sentence
+        return Workload(tokens, vocabulary=keys.vocabulary)
 
-    def prefetch(self, shards: Iterable[Shard]) -> None:
-        """The vocabulary serves all shards alike."""
+    @classmethod
+    def load(cls, folder: Path, *, device: str, precision: str, plugins: Allowed) -> Translator:
+        return Translator.load(folder, device=device, precision=precision, plugins=plugins)
+
+    def fill_caches(
+        self, shards: Sequence[Shard], report: Report, parallel_map: ParallelMap | None = None
+    ) -> None:
+        if not self.checkpoint:  # A checkpoint holds all that the cache gives.
+            self._cache.fill()
 
     @cached_property
     def pieces(self) -> Pieces:
         return self._inherited or self._cache.pieces()
 
     def example(self, draw: Draw) -> Example | None:
-        passage = sample_passage(draw.entry.record, self.pieces, self._recipe.max_tokens, draw.random)
-        if passage is None:
-            return None
-        if self._recipe.task == BIG_BIRD:
-            return insertion_example(passage, self._recipe.translation.tree_temperature, draw.random)
+        passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
+        return None if passage is None else self.example_of(passage, draw.random)
+
+    def example_of(self, passage: Passage, random: Generator) -> Example:
         return left_to_right_example(passage)
 
     def coverage(self, draw: Draw) -> Coverage:
-        passage = sample_passage(draw.entry.record, self.pieces, self._recipe.max_tokens, draw.random)
+        passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
         if passage is None:
             return Coverage(0, unserved={self._term: _NEEDS})
         kept = sum(len(self.pieces.decode(tokens)) for tokens in (*passage.source, *passage.target))
@@ -108,7 +123,7 @@ class TranslationTask:
         )
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
-        recipe, examples = self._recipe, filter(None, map(self.example, draws))
+        recipe, examples = self.recipe, filter(None, map(self.example, draws))
         runs = within_budget(
             examples, lambda example: example.tokens, recipe.micro_batch_tokens, recipe.micro_batch
         )
@@ -120,11 +135,11 @@ class TranslationTask:
         return collate([replace(nothing, rows=example.rows[:0], labels=example.labels[:0])], self._term)
 
     def build_model(self) -> TranslationModel:
-        recipe = self._recipe
+        recipe = self.recipe
         dropout = _DROPOUT if recipe.dropout is None else recipe.dropout
-        model = make_model(recipe.task, self._design, len(self.pieces), recipe.max_tokens, dropout)
-        if self._trained:
-            load_weights(model, self._trained)
+        model = make_model(self._method, self._design, len(self.pieces), recipe.max_tokens, dropout)
+        if self.origin:
+            load_weights(model, self.origin)
         else:
             model.initialise(recipe.seed, self._cache.statistics().target_counts)
         model.body.recompute_activations(recipe.activation_checkpointing)
@@ -133,31 +148,32 @@ class TranslationTask:
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         length_ratio, most_sentences = self._lengths()
         card = TranslationCard(
-            task=self._recipe.task,
-            step=step,
-            corpus_fingerprint=self._corpus.fingerprint,
-            max_tokens=self._recipe.max_tokens,
-            metrics=self._recipe.evaluation.metrics,
+            **self.card_fields(step),
             design=self._design,
-            languages=self._corpus.languages,
+            languages=self.corpus.languages,
             length_ratio=length_ratio,
             most_sentences=most_sentences,
-            decoding=self._recipe.decoding,
+            decoding=self.keys.decoding,
         )
         write_translation(folder, state, self.pieces, card)
 
     def _lengths(self) -> tuple[float, int]:
         """The length ratio, and the most sentences that training can put into one example."""
-        if self._checkpoint and self._origin:
-            return self._origin.length_ratio, self._origin.most_sentences
+        if self.checkpoint and self._origin_card:
+            return self._origin_card.length_ratio, self._origin_card.most_sentences
         statistics = self._cache.statistics()
-        most = statistics.most_sentences if self.batch_parts(self._recipe, self._corpus).get(DOCUMENTS) else 1
+        most = statistics.most_sentences if self.batch_parts(self.recipe, self.corpus).get(DOCUMENTS) else 1
         return statistics.length_ratio, most
 
     def _check_fit(self, card: TranslationCard) -> None:
         stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}
-        wanted = {"task": self._recipe.task, "max_tokens": self._recipe.max_tokens, **asdict(self._design)}
+        wanted = {"task": self.recipe.task, "max_tokens": self.recipe.max_tokens, **asdict(self._design)}
         if others := [
             f"{key} {stored[key]}, not {wanted[key]}" for key in stored if stored[key] != wanted[key]
         ]:
-            raise InputError(f"The model in {self._trained} has {'; '.join(others)}. Make the recipe agree.")
+            raise InputError(f"The model in {self.origin} has {'; '.join(others)}. Make the recipe agree.")
+
+
+class BigBirdTask(TranslationTask):
+    def example_of(self, passage: Passage, random: Generator) -> Example:
+        return insertion_example(passage, self.keys.translation.tree_temperature, random)

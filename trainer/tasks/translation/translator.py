@@ -10,13 +10,15 @@ import torch
 
 from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
 from longloom.errors import InputError
+from longloom.plugins import Allowed
 from longloom.storage.locations import Location
 from longloom.trainer.decoding import BATCH_TOKENS
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
-from longloom.trainer.recipe import BIG_BIRD, Decoding
-from longloom.trainer.record.card import TranslationCard, find_model
+from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.translation.card import BIG_BIRD, TranslationCard
 from longloom.trainer.tasks.translation.files import check_translation, load_weights
 from longloom.trainer.tasks.translation.insertion import decode_by_insertion
+from longloom.trainer.tasks.translation.keys import Decoding
 from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Segment, Stop, cut, halves
@@ -68,10 +70,13 @@ class Translator:
     precision: str
 
     @classmethod
-    def load(cls, path: str | Location, *, device: str = "auto", precision: str = "auto") -> "Translator":
+    def load(
+        cls, path: str | Location, *, device: str = "auto", precision: str = "auto", plugins: Allowed = ()
+    ) -> "Translator":
         folder, place = find_model(path), choose_device(device)
         card, pieces = check_translation(folder)
-        model = make_model(card.task, card.design, len(pieces), card.max_tokens)
+        card = card.with_plugins(plugins, folder)
+        model = make_model(card.built_in, card.design, len(pieces), card.max_tokens)
         load_weights(model, folder)
         return cls(model.to(place).eval(), pieces, card, place, choose_precision(precision, place))
 
@@ -155,7 +160,7 @@ class Translator:
         offsets = torch.zeros(len(self.pieces), device=self.device)
         offsets[[UNKNOWN, SEPARATOR, END]] = -torch.inf
         offsets[END_OF_SLOT] = -decoding.end_penalty
-        decode = decode_by_insertion if self.card.task == BIG_BIRD else decode_left_to_right
+        decode = decode_by_insertion if self.card.built_in == BIG_BIRD else decode_left_to_right
         with torch.no_grad(), computing_in(self.precision, self.device):
             decoded = decode(
                 self.model, [[s.tokens for s in passage] for passage in passages], offsets, limits

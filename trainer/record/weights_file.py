@@ -1,4 +1,4 @@
-"""A module that a baseline has beside its story model, in a file of its own."""
+"""The weights of a model, or of one of its modules, in a file of their own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,20 +16,21 @@ WEIGHTS_FORMAT = Format("longloom-extra-weights", 1)
 
 
 @dataclass(frozen=True)
-class ExtraWeights:
+class WeightsFile:
     name: str
-    """The module's name in its model, and the stem of its file."""
+    """The stem of the file."""
+    prefix: str
+    """What the names of its tensors begin with in the whole model."""
 
     def path(self, folder: Path) -> Path:
         return folder / f"{self.name}.safetensors"
 
     def write(self, folder: Path, state: Mapping[str, Tensor]) -> None:
         """`state` is the whole model's."""
-        prefix = f"{self.name}."
         own = {
-            name.removeprefix(prefix): value.contiguous()
+            name.removeprefix(self.prefix): value.contiguous()
             for name, value in state.items()
-            if name.startswith(prefix)
+            if name.startswith(self.prefix)
         }
         save_file(own, self.path(folder), metadata={WEIGHTS_FORMAT.name: str(WEIGHTS_FORMAT.version)})
 
@@ -55,6 +56,3 @@ class ExtraWeights:
 
     def _foreign(self, folder: Path) -> InputError:
         return InputError(f"{self.path(folder)} does not belong to this model. Restore it from a copy.")
-
-
-CLASSIFIER, PLANNER = ExtraWeights("classifier"), ExtraWeights("planner")

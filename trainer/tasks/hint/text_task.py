@@ -1,0 +1,138 @@
+"""Text in, text out: the language-model loss on any backbone. HINT and its baselines build on it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from longloom.data_shards.corpus import Corpus, Record
+from longloom.data_shards.corpus.stream import Draw
+from longloom.data_shards.text.sentences import split_sentences
+from longloom.errors import InputError
+from longloom.plugins import Allowed, describe_failure
+from longloom.storage.identity import shareable_name
+from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.backbones.loading import Shape, body_to_train, open_backbone
+from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import Card
+from longloom.trainer.tasks.hint.card import StoryCard
+from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.files import read_heads, write_hint
+from longloom.trainer.tasks.hint.layout import StoryLayout
+from longloom.trainer.tasks.hint.model import HintBatch, HintModel
+from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.task import Coverage, Task, check_window
+
+
+class TextTask(Task):
+    """A task that turns one text into another, on any backbone. Write `texts`, and the rest is there.
+
+    Its models write with `generate`, and are scored by the metrics of stories against the target.
+    """
+
+    terms: Mapping[str, float] = {"loss_lm": 1.0}
+    default_metrics: ClassVar[Sequence[Any]] = ("ppl", "b-1", "b-2", "lr-2", "sr-1", "d-4")
+    card_class: ClassVar[type[Card]] = StoryCard
+    why_no_likelihood: ClassVar[str] = ""
+    """For a model that cannot score a given story, and so has no perplexity."""
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
+        super().__init__(recipe, corpus, checkpoint)
+        self.teacher = recipe.teacher or corpus.teacher
+        if self.origin:
+            StoryCard.read(self.origin)  # Refuses a model of another kind, or of a newer release.
+        self._is_fresh = not self.origin and not recipe.pretrained
+        self._folder = self.origin
+        if not self.origin and recipe.backbone != "random":
+            self._folder = find_backbone(recipe.backbone, not self._is_fresh)
+        self._shape, vocabulary = self._open_backbone()
+        if len(vocabulary) > self._shape.vocab_size:
+            raise InputError(
+                f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
+                "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
+            )
+        self._heads = read_heads(self.origin, self._shape) if self.origin else None
+        check_window(recipe, self._shape.max_position_embeddings)
+        self.layout = StoryLayout(vocabulary, recipe.max_tokens, corpus.conventions.language)
+
+    def _open_backbone(self) -> tuple[Shape, Vocabulary]:
+        if self._folder:
+            return open_backbone(self._folder, trained=bool(self.origin), weights=not self._is_fresh)
+        size = self.recipe.random_model
+        size.check()
+        vocabulary = Vocabulary.of_bytes()
+        window = self.recipe.max_tokens
+        return Architecture.of_size(size.width, size.layers, size.heads, len(vocabulary), window), vocabulary
+
+    @staticmethod
+    def texts(record: Record, keys: Any) -> tuple[str, str | Sequence[str]]:
+        """What the model reads, and what it should write: a text, or a list of its sentences.
+
+        A story's record has `prompt` and `sentences`. A parallel one has the lists `source` and `target`.
+        """
+        return record["prompt"], record["sentences"]
+
+    @classmethod
+    def as_story(cls, record: Record, keys: Any, language: str) -> Record:
+        """The record's `texts` as a `prompt` and `sentences`, for training and evaluation alike."""
+        try:
+            source, target = cls.texts(record, keys)
+            sentences = split_sentences(target, language) if isinstance(target, str) else list(target)
+        except Exception as error:
+            raise InputError(f"{cls.__name__}.texts failed: {describe_failure(error)}") from error
+        if not all(isinstance(text, str) for text in (source, *sentences)):
+            raise InputError(f"{cls.__name__}.texts must return a string, and a string or a list of strings.")
+        if not any(sentence.strip() for sentence in sentences):
+            raise InputError(
+                f"{cls.__name__}.texts gives nothing to write for the record that reads {source[:60]!r}. "
+                "Check the corpus with `longloom inspect`."
+            )
+        return {"prompt": source, "sentences": sentences}
+
+    def examples(self, draw: Draw) -> list[Example]:
+        story = self.as_story(draw.record, self.keys, self.layout.language)
+        return [Example(self.layout.story(story["prompt"], story["sentences"]), human=True)]
+
+    def coverage(self, draw: Draw) -> Coverage:
+        story = self.as_story(draw.record, self.keys, self.layout.language)
+        return self.layout.coverage(story["prompt"], story["sentences"])
+
+    def batch(self, draws: Sequence[Draw]) -> HintBatch:
+        return collate([example for draw in draws for example in self.examples(draw)])
+
+    def empty_batch(self) -> HintBatch:
+        return collate([Example(self.layout.story("", []), human=False)])
+
+    def build_model(self) -> HintModel:
+        recipe = self.recipe
+        body = body_to_train(
+            self._folder, self._shape, seed=recipe.seed, dropout=recipe.dropout, fresh=self._is_fresh
+        )
+        body.recompute_activations(recipe.activation_checkpointing)
+        model = HintModel(body)
+        if self._heads:
+            model.heads.load_state_dict(self._heads)
+        model.heads.train_only(self.terms)
+        return model
+
+    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+        write_hint(folder, state, self._shape, self.layout.vocabulary)
+        card = StoryCard(
+            **self.card_fields(step),
+            conventions=self.corpus.conventions,
+            teacher=shareable_name(self.teacher),
+            sampling=self.recipe.sampling,
+        )
+        card.with_settings_of(self.recipe).write(folder)
+
+    @classmethod
+    def load(cls, folder: Path, *, device: str, precision: str, plugins: Allowed) -> Storyteller:
+        return Storyteller.load(folder, device=device, precision=precision, plugins=plugins)
+
+    @classmethod
+    def storyteller(cls, writer: Storyteller, folder: Path) -> Storyteller:
+        """The story model that was read from `folder`, with whatever else this task writes with."""
+        return writer

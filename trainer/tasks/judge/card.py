@@ -1,0 +1,52 @@
+"""What a judge or a grammar filter remembers beside its weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.languages import language_name
+from longloom.storage.identity import shareable_name
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import Card
+
+GRAMMAR = "grammar"
+"""The aspect that a grammar filter judges."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeCard(Card):
+    aspect: str
+    conventions: Conventions
+    backbone: str
+    pretrained: bool
+    accuracy: float | None
+    """On validation stories and one negative for each. None if these weights were not validated."""
+    held_out: int
+    """The number of those texts."""
+
+    purpose = "judging texts (the metrics relatedness and order, or grammar)"
+
+    def with_settings_of(self, recipe: Recipe) -> Self:
+        return replace(self, backbone=shareable_name(self.backbone))
+
+    def limits(self) -> Iterator[str]:
+        yield from super().limits()
+        yield f"Its language is {language_name(self.conventions.language)}."
+        yield f"The style of its corpus is: {self.conventions.describe()}."
+        yield f"It knows only the faults in {self.aspect} that its training showed it."
+
+    def remedy(self, wanted: type[Card]) -> str:
+        return f"Name another, or give this one to `score` or `evaluate` as --{self.aspect}."
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"conventions": self.conventions.to_json()}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(conventions=Conventions.from_json(content.pop("conventions")), **content)
+
+
+class GrammarCard(JudgeCard):
+    def remedy(self, wanted: type[Card]) -> str:
+        return "Name another, or give this one to `probe` as --filter."

@@ -1,0 +1,178 @@
+"""Objectives: further losses that a recipe adds to any task."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longloom.errors import InputError
+from longloom.keys import Key, declared_keys, key, keys_of
+from longloom.plugins import Plugin, required_plugin
+from longloom.trainer.record.weights_file import WeightsFile
+from longloom.trainer.tasks.task import Task
+
+
+@dataclass
+class Predictions:
+    """What a model predicts in one micro-batch: the next tokens, the tokens to insert, or texts' classes."""
+
+    states: Tensor
+    """[predictions, width]: the last hidden state behind each."""
+    labels: Tensor
+    """[predictions]: the right answer. For an insertion slot, the token that is taught most."""
+    texts: Tensor
+    """[predictions]: the number of the text that each belongs to. A text's predictions are in its order."""
+    head: Callable[[Tensor], Tensor]
+    """Turns the states into logits."""
+    batch: Any = None
+    """The task's own batch."""
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """[predictions, vocabulary or classes], in fp32. They take memory, so they are made only if read."""
+        return self.head(self.states).float()
+
+
+class Objective(nn.Module):
+    """A further loss for any task. Write `forward`, and name the class under the recipe's `objectives`.
+
+    Its name is the class's in snake case, such as `my_loss` for `MyLoss`. It is logged as `loss_my_loss`,
+    and its keys are `my_loss.weight` and so on. Its parameters are trained, sharded and saved with the model.
+    A plain function of the predictions is an objective too.
+    """
+
+    @dataclass
+    class Keys:
+        """Derive from this to add keys. Their values are `self.keys`."""
+
+        weight: float = key(1.0, "The objective's weight in the loss. At 0 it is only logged.", ge=0)
+
+    def __init__(self, keys: Any, width: int) -> None:
+        """`width` is that of the model's states. Make any layers here."""
+        super().__init__()
+        self.keys = keys
+
+    def forward(self, predictions: Predictions) -> Tensor:
+        """The loss of each prediction, or the sum of those. Never their mean: the loop divides by `count`.
+
+        There may be no predictions. For ZeRO, call the same layers and read `logits` either always or never.
+        """
+        raise InputError(f"{type(self).__name__} needs the method `forward(self, predictions)`.")
+
+    def count(self, batch: Any) -> int:
+        """What a micro-batch adds to the number that the sum is divided by. By default, its predictions."""
+        if "predictions" not in batch.counts:
+            raise InputError("For an objective, the task's batches need the count `predictions`.")
+        return batch.counts["predictions"]
+
+
+class _FunctionObjective(Objective):
+    function: Callable[[Predictions], Tensor]
+
+    def forward(self, predictions: Predictions) -> Tensor:
+        return self.function(predictions)
+
+
+class TaskModel(nn.Module):
+    """A model that takes objectives. Its `forward` returns `sums | self.objective_sums(predictions)`."""
+
+    def __init__(self, width: int) -> None:
+        """`width` is that of the states in its `Predictions`."""
+        super().__init__()
+        self.width = width
+        self.objectives = nn.ModuleDict()
+
+    def objective_sums(self, predictions: Predictions) -> dict[str, Tensor]:
+        return {_term(name): own(predictions).float().sum() for name, own in self.objectives.items()}
+
+
+def objective_keys(path: str) -> Mapping[str, Key]:
+    name, _, keys = _declared(path)
+    return keys_of(keys, f"{name}.")
+
+
+class RecipeObjectives:
+    """The objectives that a recipe adds to its task, as the loop needs them."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._declared: dict[str, tuple[Any, Any]] = {}
+        self._modules = nn.ModuleDict()
+        for path in task.recipe.objectives:
+            name, code, keys = _declared(path)
+            if name in self._declared or _term(name) in task.terms or hasattr(self._modules, name):
+                raise InputError(f"The name of the objective {path}, {name}, is taken. Rename it.")
+            self._declared[name] = code, task.recipe.keys(keys, f"{name}.")
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """The task's and the objectives', each with its weight."""
+        return {
+            **self._task.terms,
+            **{_term(name): keys.weight for name, (_, keys) in self._declared.items()},
+        }
+
+    def add_to(self, model: nn.Module) -> None:
+        if not self._declared:
+            return
+        task = self._task
+        if not isinstance(model, TaskModel):
+            raise InputError(
+                f"The model of {task.recipe.task} takes no objectives. Derive it from longloom.TaskModel."
+            )
+        torch.manual_seed(task.recipe.seed)  # Every rank must make the same layers.
+        for name, (code, keys) in self._declared.items():
+            if isinstance(code, type):
+                objective = code(keys, model.width)
+            else:
+                objective = _FunctionObjective(keys, model.width)
+                objective.function = code
+            # ZeRO waits for a gradient of every parameter that is trained.
+            model.objectives[name] = objective if keys.weight else objective.requires_grad_(False)
+            file = _weights_file(name)
+            is_stored = task.checkpoint or (task.origin and file.path(task.origin).exists())
+            if task.origin and is_stored and objective.state_dict():
+                file.load(task.origin, objective)
+        self._modules = model.objectives
+
+    def count(self, batch: Any) -> None:
+        """Add each objective's count to the batch's."""
+        for name, objective in self._modules.items():
+            batch.counts[_term(name)] = objective.count(batch)  # type: ignore[operator]
+
+    def save(self, state: Mapping[str, Tensor], folder: Path) -> dict[str, Tensor]:
+        """Write their weights, and return the rest, so that the model opens without the objectives' code."""
+        for name in self._modules:
+            file = _weights_file(name)
+            if any(tensor.startswith(file.prefix) for tensor in state):
+                file.write(folder, state)
+        return {name: tensor for name, tensor in state.items() if not name.startswith("objectives.")}
+
+
+def _declared(path: str) -> tuple[str, Any, type]:
+    """An objective's name, its class or function, and the class of its keys."""
+    plugin: Plugin = required_plugin(path, (), "This run")
+    code = plugin.load()
+    is_class = isinstance(code, type) and issubclass(code, Objective)
+    if not is_class and (isinstance(code, type | nn.Module) or not callable(code)):
+        raise InputError(
+            f"{path} is no objective. Name a class derived from longloom.Objective, or a function."
+        )
+    keys = declared_keys(code if is_class else Objective)
+    if "weight" not in keys_of(keys):
+        raise InputError(f"The keys of {path} lack `weight`. Write `class Keys(longloom.Objective.Keys):`.")
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plugin.name).lower()
+    return name, code, keys
+
+
+def _term(name: str) -> str:
+    return f"loss_{name}"
+
+
+def _weights_file(name: str) -> WeightsFile:
+    return WeightsFile(f"objective-{name}", prefix=f"objectives.{name}.")

@@ -1,0 +1,61 @@
+"""What a translation model remembers beside its weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from longloom.errors import InputError
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.card import Card
+from longloom.trainer.tasks.translation.keys import Decoding, TranslationKeys
+
+BIG_BIRD, LEFT_TO_RIGHT = "big-bird", "left-to-right"
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that fixes the shapes of a translation model's weights, beside its window and vocabulary."""
+
+    width: int
+    layers: int
+    heads: int
+    pre_norm: bool
+    sentence_positions: bool
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        size = recipe.random_model
+        options = recipe.keys(TranslationKeys).translation
+        return cls(size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationCard(Card):
+    design: Design
+    languages: list[str]
+    length_ratio: float
+    """Target tokens over source tokens in the training data."""
+    most_sentences: int
+    """In a training example. The model knows no sentence position beyond."""
+    decoding: Decoding
+    tuning: dict[str, Any] | None = None
+    """How the end penalty was chosen on validation data. None if it is still the recipe's."""
+
+    purpose = "translation (`longloom translate`)"
+
+    def check_decoding(self, decoding: Decoding) -> None:
+        if self.built_in != BIG_BIRD and decoding.max_iterations != self.decoding.max_iterations:
+            raise InputError(
+                "max_iterations caps insertion, and this model writes from left to right. Drop it."
+            )
+
+    def limits(self) -> Iterator[str]:
+        yield from super().limits()
+        yield f"It has seen passages of up to {self.most_sentences} sentence(s). Longer ones are split."
+        yield "Its translations may leave out, add or repeat words."
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        decoding = Decoding(**content.pop("decoding"))
+        decoding = decoding.changed(**vars(decoding))  # Checks the values.
+        return cls(design=Design(**content.pop("design")), decoding=decoding, **content)
