@@ -52,9 +52,9 @@ _OF_KIND = {
     ),
     "acceptability": (),
 }
-_LEAST_COUNTS = {"shard_size": 1, "max_sentences": 0, "seed": 0, "sentences": 1, "pseudo_documents": 0}
+LEAST_COUNTS = {"shard_size": 1, "max_sentences": 0, "seed": 0, "sentences": 1, "pseudo_documents": 0}
 _STRINGS = ("format", "encoding", "separator", "marks", "language", "cluster")
-_FLAGS = ("undo", "keep_near_copies", "paper_style", "empty_segments", "overwrite", "dry_run")
+FLAGS = ("undo", "keep_near_copies", "paper_style", "empty_segments", "overwrite", "dry_run")
 
 
 def prepare(
@@ -163,7 +163,7 @@ def prepare(
     """
     options = _given_options(locals())
     check_choice("kind of corpus", str(kind), _BUILDERS)
-    _check_options(kind, options)
+    check_options(kind, options)
     if out is None and not dry_run:
         raise InputError(
             "Give --out CORPUS for the corpus's folder, or --dry-run to see only what it would hold."
@@ -187,7 +187,7 @@ def _given_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Of the parameters of `prepare`, the options that are set, and any that it does not know."""
     options = {}
     for name, value in parameters.items():
-        is_unset = value is None or (value is False and name in _FLAGS)
+        is_unset = value is None or (value is False and name in FLAGS)
         if not is_unset and name not in ("kind", "sources", "unknown"):
             options[name] = value
     if options.get("cluster") == "none":
@@ -195,7 +195,7 @@ def _given_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return options | parameters["unknown"]
 
 
-def _check_options(kind: str, options: Mapping[str, Any]) -> None:
+def check_options(kind: str, options: Mapping[str, Any]) -> None:
     known = (*_OF_EVERY_KIND, *_OF_KIND[kind])
     for name, value in options.items():
         if name not in known:
@@ -204,7 +204,7 @@ def _check_options(kind: str, options: Mapping[str, Any]) -> None:
             raise InputError(f"The option '{name}' {fault}. {suggest(name, known)}")
         if name in _STRINGS and not isinstance(value, str):
             raise InputError(f"{name} is {value!r:.60}. Give a string.")
-        if name in _FLAGS and value not in (True, False):
+        if name in FLAGS and value not in (True, False):
             raise InputError(f"{name} is {value!r:.60}. Give True or False.")
 
 
@@ -244,7 +244,7 @@ def _settings(kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
     settings = {
         name: options[name] for name in ("language", "overwrite", "keep_near_copies") if name in options
     }
-    for name, least in _LEAST_COUNTS.items():
+    for name, least in LEAST_COUNTS.items():
         if name in options:
             settings[name] = arguments.as_count(options[name], name, least)
     if "split" in options:

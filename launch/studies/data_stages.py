@@ -1,19 +1,17 @@
 """The stages that make a study's data ready: `prepare`, and the teacher's embeddings."""
 
+import inspect
 import logging
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from glob import escape
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from longloom.data_shards.corpus import MANIFEST, Corpus
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
+from longloom.data_shards.prepare.arguments import as_count
 from longloom.errors import InputError, suggest
-from longloom.launch.cli.corpora import prepare
+from longloom.launch.api.prepare import FLAGS, LEAST_COUNTS, check_options, prepare
 from longloom.launch.studies import estimates
 from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.estimates import Cost, Machine, Sizes
@@ -29,17 +27,20 @@ from longloom.trainer.tasks.task import rows_read
 
 log = logging.getLogger(__name__)
 
-_NOT_FOR_A_STUDY = ("--out", "--overwrite", "--json", "--cluster")
+_NOT_FOR_A_STUDY = ("kind", "sources", "out", "overwrite", "dry_run", "cluster", "progress", "unknown")
+_OPTIONS = [name for name in inspect.signature(prepare).parameters if name not in _NOT_FOR_A_STUDY]
+_NAME_LISTS = ("male_names", "female_names")
 
 
 @dataclass(kw_only=True, eq=False)
 class Prepare(Stage):
-    """Without arguments it stands for a corpus that is prepared already or, with no place, not yet named."""
+    """Without files it stands for a corpus that is prepared already or, with no place, not yet named."""
 
     key: str
-    source: CorpusSpec
+    spec: CorpusSpec
     place: Location | None
-    arguments: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
     file_bytes: int | None = None
 
     kind = "prepare"
@@ -60,39 +61,32 @@ class Prepare(Stage):
     def check(self) -> None:
         if self.place is None:
             raise InputError(
-                f"The study needs {self.key}=PATH: a corpus made by `longloom prepare {self.source.kind}`, "
+                f"The study needs {self.key}=PATH: a corpus made by `longloom prepare {self.spec.kind}`, "
                 "or its files with commas between them."
             )
 
     def perform(self, resources: Resources) -> None:
-        command = _command(self.source.kind)
-        with redirect_stdout(sys.stderr):
-            command.main([*self.arguments, "--out", address(self.output)], standalone_mode=False)
-        corpus = Corpus(self.output)
+        corpus = prepare(self.spec.kind, self.files, out=address(self.output), progress=False, **self.options)
         counts = [f"{name} {count}" for name, count in corpus.splits.items()]
         counts += [f"dropped as {reason}: {count}" for reason, count in corpus.dropped.items() if count]
         log.warning("%s.", ", ".join(counts))
 
     def cost(self, machine: Machine) -> Cost:
-        if self.place is not None and not self.arguments:
+        if self.place is not None and not self.files:
             return Cost(seconds=0, disk=0)
-        return estimates.preparation(self.file_bytes, self.source)
+        return estimates.preparation(self.file_bytes, self.spec)
 
 
 def address(place: Location) -> str:
     return with_credentials(place)
 
 
-def _command(kind: str) -> Any:
-    group: Any = typer.main.get_command(prepare)
-    return group.commands[kind]
-
-
 def prepare_stage(config: StudyConfig, key: str) -> Prepare:
-    given, source = config.corpora[key], config.study.corpora[key]
-    common: dict[str, Any] = {"name": f"prepare {key}", "out": config.out, "key": key, "source": source}
+    given = config.corpora[key]
+    spec = config.study.corpora[key]
+    common: dict[str, Any] = {"name": f"prepare {key}", "out": config.out, "key": key, "spec": spec}
     if given.place is None:
-        return Prepare(**common, fingerprint=fingerprint_of(key, source.records), place=None)
+        return Prepare(**common, fingerprint=fingerprint_of(key, spec.records), place=None)
     whole = _beside(given.place, given.place.value)
     if not isinstance(whole, Path) or _exists(whole / MANIFEST):
         for name, setting in given.options.items():
@@ -101,42 +95,77 @@ def prepare_stage(config: StudyConfig, key: str) -> Prepare:
             log.info("%s is prepared already, and is used without the study's --%s.", whole, name)
         return Prepare(**common, fingerprint=Corpus(whole).fingerprint, place=whole)
 
-    command, arguments = _command(source.kind), list[str | Path](_files(given.place))
-    named: list[Path] = []
-    options = {name: own for own in command.params for name in own.opts if name not in _NOT_FOR_A_STUDY}
-    for name, setting in sorted(given.options.items()):
-        if (option := options.get(f"--{name}")) is None:
-            known = [f"{key}.{known[2:]}" for known in options if known.startswith("--")]
+    sources = _files(given.place)
+    options = {}
+    # The fingerprint is that of the `prepare` command's words, by which stored studies know their corpora.
+    words: list[str | Path] = [*sources]
+    for flag, setting in sorted(given.options.items()):
+        name = flag.replace("-", "_")
+        if name not in _OPTIONS:
+            known = [f"{key}.{option.replace('_', '-')}" for option in _OPTIONS]
             raise InputError(f"'{setting.key}' is no option of `prepare`. {suggest(setting.key, known)}")
-        if option.is_flag and setting.value not in ("true", "false"):
-            raise InputError(f"{setting.key} is '{setting.value}', and must be true or false.")
-        if option.is_flag:
-            arguments += [f"--{name}"] * (setting.value == "true")
-            continue
-        plain = setting.value.split(",") if option.multiple else [setting.value]
-        for value in _files(setting) if option.metavar == "FILE" else plain:
-            if option.metavar == "[TEXT=]FILE":
-                parts = [_files(replace(setting, value=part))[0] for part in str(value).split("=", 1)]
-                named += parts
-                value = "=".join(map(str, parts))
-            arguments += [f"--{name}", value]
-    try:
-        command.make_context(source.kind, [*map(str, arguments), "--out", "unused"])
-    except typer.TyperException as error:
-        raise InputError(f"The options of {key} do not suit `prepare`: {error}") from None
-    files = {path: _files_in(path) for path in arguments if isinstance(path, Path)}
-    content = [
-        [(file.name, file_sha256(file)) for file in files[part]] if isinstance(part, Path) else part
-        for part in arguments
-    ]
-    fingerprint = fingerprint_of(source.kind, content, list(map(file_sha256, named)))
+        options[name] = _option_value(name, setting)
+        if options[name] is True:
+            words.append(f"--{flag}")
+        elif options[name] is not False:
+            for value in _option_words(options[name], setting):
+                words += [f"--{flag}", value]
+    check_options(spec.kind, options)
+
+    files = {path: _files_in(path) for path in words if isinstance(path, Path)}
+    content = [_checksums(files[word]) if isinstance(word, Path) else word for word in words]
+    with_ids = _document_ids(given.options["document-ids"]) if "document_ids" in options else []
+    fingerprint = fingerprint_of(
+        spec.kind, content, [file_sha256(file) for pair in with_ids for file in pair]
+    )
     return Prepare(
         **common,
         fingerprint=fingerprint,
         place=config.out / "corpora" / f"{key}-{fingerprint}",
-        arguments=list(map(str, arguments)),
+        files=sources,
+        options=options,
         file_bytes=sum(file.stat().st_size for own in files.values() for file in own),
     )
+
+
+def _option_value(name: str, setting: StudySetting) -> Any:
+    """From its text to what `prepare` takes."""
+    text = setting.value
+    if name in FLAGS:
+        if text not in ("true", "false"):
+            raise InputError(f"{setting.key} is '{text}', and must be true or false.")
+        return text == "true"
+    if name in LEAST_COUNTS:
+        try:
+            return as_count(int(text), setting.key, LEAST_COUNTS[name])
+        except ValueError:
+            raise InputError(f"{setting.key} is '{text}'. Give a whole number.") from None
+    if name in ("val", "test"):
+        return _files(setting)
+    if name in _NAME_LISTS:
+        first, *others = _files(setting)
+        if others:
+            raise InputError(f"{setting.key} names several files. Give one, with a name on each line.")
+        return first
+    if name == "document_ids":
+        return ["=".join(map(str, pair)) for pair in _document_ids(setting)]
+    return text.split(",") if name in ("allow", "story_column") else text
+
+
+def _option_words(value: Any, setting: StudySetting) -> list[str | Path]:
+    if isinstance(value, list):
+        return value
+    return [value] if isinstance(value, Path) else [setting.value]
+
+
+def _document_ids(setting: StudySetting) -> list[list[Path]]:
+    """Each is a file of ids, or a text and its file of ids."""
+    pairs = [pair.split("=", 1) for pair in setting.value.split(",")]
+    return [[_files(replace(setting, value=name))[0] for name in pair] for pair in pairs]
+
+
+def _checksums(files: list[Path]) -> list[tuple[str, str]]:
+    return [(file.name, file_sha256(file)) for file in files]
 
 
 def _beside(setting: StudySetting, name: str) -> Location:

@@ -40,7 +40,7 @@ class Graph:
         self._config, self._corpora = config, corpora
         self.models = StudyModels(config.out, may_fetch)
         self._opened = {key: stage.corpus() for key, stage in corpora.items()}
-        self._sizes = {key: Sizes.of(self._opened[key], s.source, config.split) for key, s in corpora.items()}
+        self._sizes = {key: Sizes.of(self._opened[key], s.spec, config.split) for key, s in corpora.items()}
         self._marks = {key: (self._opened[key] or stage).fingerprint for key, stage in corpora.items()}
         self._runs = {path.name.rpartition("-")[2]: path for path in (config.out / "runs").glob("*")}
         self._stages: dict[str, Stage] = {}

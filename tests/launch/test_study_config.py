@@ -157,6 +157,18 @@ def test_a_corpus_from_files_is_known_by_their_content(tmp_path):
     assert mark() != second
 
 
+def test_a_corpus_from_files_keeps_the_fingerprint_that_a_release_gave_it(tmp_path):
+    for name in ("a.txt", "b.txt", "v.txt", "m.txt"):
+        (tmp_path / name).write_text(f"Ann ran {name}. Bo sat.\n")
+    options = "val=v.txt,b.txt paper-style=true undo=false male_names=m.txt story-column=a,b"
+    options += " allow=losses,pieces max-sentences=05 seed=0 teacher=x"
+    keys = [f"data.{option}" for option in options.split()]
+    stage = prepare_stage(config("data=a.txt,b.txt", *keys, study="hint/table-3"), "data")
+    assert stage.fingerprint == "db12a8a2ca0e"
+    assert stage.options["val"] == [tmp_path / "v.txt", tmp_path / "b.txt"]
+    assert (stage.options["max_sentences"], stage.options["story_column"]) == (5, ["a", "b"])
+
+
 def test_the_corpus_teacher_counts(tmp_path):
     found = []
     for name in ("one", "other"):
@@ -220,7 +232,8 @@ def test_a_title_holds_no_password():
         (["hint/table-2", "fine-tune.lr=-1"], "lr is -1,"),
         (["hint/table-2", "data=missing.csv"], "missing.csv"),
         (["hint/table-2", "data=.", "data.splitt=1"], "Did you mean 'data.split'"),
-        (["hint/table-2", "data=.", "data.shard-size=many"], "do not suit"),
+        (["hint/table-2", "data=.", "data.shard-size=many"], "Give a whole number"),
+        (["hint/table-2", "data=.", "data.marks=d"], "applies to parallel, not to stories"),
         (["hint/table-2"], "needs data=PATH"),
     ],
 )
