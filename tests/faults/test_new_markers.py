@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 
 import pytest
 import torch
@@ -12,8 +13,10 @@ import longloom
 from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.stories import StoryRequest
 from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.task import make_task
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
 from tests.samples import make_corpus, save_model, tiny_recipe
@@ -141,10 +144,21 @@ def test_the_markers_are_fitted_to_the_backbone_and_nothing_else_changes(
     monkeypatch.setattr(new_embeddings, "_RATE", 0.0)
     blended = task.build_model()
     after, before = (
-        sum(new_embeddings._loss(model.body, task.layout, story) for story in laid_out)
+        sum(new_embeddings._loss(model.body, story.source, story.inputs) for story in laid_out)
         for model in (fitted, blended)
     )
     assert after < before
     for ours, theirs in zip(fitted.parameters(), blended.parameters(), strict=True):
         changed = {place[0] for place in (ours != theirs).nonzero().tolist()}
         assert changed in (set(), {task.layout.sen, task.layout.dis}) and ours.grad is None
+
+
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+def test_the_markers_are_fitted_on_stories_laid_out_as_in_training(tmp_path, kind):
+    from longloom.trainer.backbones.huggingface import new_embeddings
+
+    _, vocabulary = open_backbone(make_backbone(kind, tmp_path))
+    for max_tokens, text in product((8, 24, 64, 128), new_embeddings._STORIES):
+        prompt, *sentences = text.split("|")
+        story = StoryLayout(vocabulary, max_tokens).story(prompt, sentences)
+        assert new_embeddings._laid_out(text, vocabulary, max_tokens) == (story.source, story.inputs)

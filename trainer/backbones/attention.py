@@ -51,7 +51,8 @@ def attend_grouped(
     mixed: dict[int, Tensor] = {}
     for members in groups.values():
         gq, gk, gv = (_stacked([piece[i] for i in members]).transpose(1, 2) for piece in pieces)
-        mixed.update(zip(members, _dense(gq, gk, gv, causal, rate).transpose(1, 2).unbind(), strict=True))
+        outputs = _dense(gq, gk, gv, causal, rate).transpose(1, 2)
+        mixed.update(zip(members, outputs.unbind(), strict=True))
     return torch.cat([mixed[index] for index in range(len(mixed))])
 
 
@@ -83,7 +84,8 @@ def attend_flash(
 @cache
 def flash_works(device: torch.device, head_width: int) -> bool:
     """Whether the flash kernel gives the plain one's results and gradients on this device."""
-    long, short = (to_device(Packed.of([[0] * n for n in ns]), device) for ns in ((5, 37, 1), (9, 2, 4)))
+    long = to_device(Packed.of([[0] * 5, [0] * 37, [0]]), device)
+    short = to_device(Packed.of([[0] * 9, [0] * 2, [0] * 4]), device)
     random = torch.Generator().manual_seed(0)
 
     def sample(like: Packed) -> Tensor:

@@ -36,7 +36,8 @@ class Attention(nn.Module):
         return self.k_proj(x).unflatten(-1, (self.heads, -1)), self.v_proj(x).unflatten(-1, (self.heads, -1))
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return self.out_proj(context(self, x, self.q_proj(x).unflatten(-1, (self.heads, -1))).flatten(-2))
+        queries = self.q_proj(x).unflatten(-1, (self.heads, -1))
+        return self.out_proj(context(self, x, queries).flatten(-2))
 
 
 def packed_context(
@@ -129,7 +130,8 @@ class EncoderDecoder(nn.Module):
         super().__init__()
         self.shape, self.variant = shape, variant
         self.shared = Embedding(shape.vocab_size, shape.d_model)
-        self.encoder, self.decoder = Stack(shape, variant, False), Stack(shape, variant, True)
+        self.encoder = Stack(shape, variant, reads_source=False)
+        self.decoder = Stack(shape, variant, reads_source=True)
         self.output = OutputLayer(self.shared)
         if variant.sentence_positions:
             # One table for both sides, which is what aligns them. A window may hold a sentence a token.

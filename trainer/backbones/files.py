@@ -17,7 +17,8 @@ def find_backbone(name: str, weights: bool = True) -> Path:
     if Path(name).is_dir():
         return Path(name)
     try:
-        if cached := cached_backbone(name, weights):
+        cached = cached_backbone(name, weights)
+        if cached:
             return cached
         log.info("Fetching %s.", name)
         return fetch_backbone(name, weights)

@@ -27,7 +27,8 @@ def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) 
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())
-        kind, is_tied = config["model_type"], config.get("tie_word_embeddings", True)
+        kind = config["model_type"]
+        is_tied = config.get("tie_word_embeddings", True)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is no model's configuration ({error}). Check the model's path.") from None
     if kind == "bart" and is_tied:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Holder = TypeVar("Holder")
+Item = TypeVar("Item")
 Ids = Sequence[int] | NDArray[np.int64]
 
 
@@ -47,10 +48,10 @@ def _joined(sequences: Sequence[Ids]) -> Tensor:
 
 
 def within_budget(
-    items: Iterable[Holder], size: Callable[[Holder], int], budget: int, most: int | None = None
-) -> Iterator[list[Holder]]:
+    items: Iterable[Item], size: Callable[[Item], int], budget: int, most: int | None = None
+) -> Iterator[list[Item]]:
     """Runs of up to `most` items, whose sizes fit the budget. A larger item is a run of its own."""
-    run: list[Holder] = []
+    run: list[Item] = []
     used = 0
     for item in items:
         needed = size(item)

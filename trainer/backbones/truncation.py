@@ -25,7 +25,8 @@ def end_of(text: str, count: int, encode: Encode) -> str:
 def leading_sentences(sentences: Sequence[str], count: int, encode: Encode) -> list[str]:
     """The sentences that begin in `start_of` their text, none of them longer than that."""
     reach = len(start_of(" ".join(sentences), count, encode))
-    found, place = [], 0
+    found = []
+    place = 0
     for sentence in sentences:
         if place > reach:
             break

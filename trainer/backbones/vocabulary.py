@@ -48,7 +48,8 @@ class Frame:
 
 
 def _special(tokenizer: Tokenizer, role: str) -> int:
-    if (token := tokenizer.token_to_id(_SPECIALS[role])) is None:
+    token = tokenizer.token_to_id(_SPECIALS[role])
+    if token is None:
         raise ValueError(f"it lacks {_SPECIALS[role]}")
     return token
 
@@ -66,7 +67,9 @@ class Vocabulary:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True
-        self._tokenizer, self._is_bart, self.frame = tokenizer, frame is None, frame or _bart_frame(tokenizer)
+        self._tokenizer = tokenizer
+        self._is_bart = frame is None
+        self.frame = frame or _bart_frame(tokenizer)
         self.start, self.end, self.mask = self.frame.dis, self.frame.end, self.frame.sen
         pad = tokenizer.token_to_id(self.frame.special_tokens.get("pad", ""))
         self.pad = self.end if pad is None else pad

@@ -54,14 +54,18 @@ class HuggingFaceBody(nn.Module):
     def forward(self, source: Packed, target: Packed) -> Tensor:
         """The states at the target's tokens, [target tokens, width]. Each module runs once, as ZeRO needs."""
         if self.shape.config.is_encoder_decoder:
-            context, tokens, skipped = self.read(source), target.tokens, [0] * len(target.lengths)
+            context = self.read(source)
+            tokens = target.tokens
+            skipped = [0] * len(target.lengths)
         else:
             pairs = zip(source.tokens.split(source.lengths), target.tokens.split(target.lengths), strict=True)
-            context, skipped = {}, source.lengths
+            context = {}
             tokens = torch.cat([side for pair in pairs for side in pair])
+            skipped = source.lengths
         tokens, mask = padded(tokens, [a + b for a, b in zip(skipped, target.lengths, strict=True)])
         states = self.network.get_decoder()(input_ids=tokens, attention_mask=mask, use_cache=False, **context)
-        return states[0][mask.bool() & (mask.cumsum(1) > mask.new_tensor(skipped)[:, None])]
+        is_target = mask.bool() & (mask.cumsum(1) > mask.new_tensor(skipped)[:, None])
+        return states[0][is_target]
 
     def recompute_activations(self, on: bool) -> None:
         recompute_activations(self.network, on)

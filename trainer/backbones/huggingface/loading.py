@@ -42,8 +42,9 @@ def read_shape(folder: Path) -> tuple[HuggingFaceShape, Vocabulary]:
         limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
         positions = min((limit for limit in limits if limit and limit > 0), default=None)
         stored_rows, width = _head_shape(config)
+        markers: list[int] = []
         if (folder / FRAME).exists():
-            vocabulary, markers = Vocabulary.read(folder), list[int]()
+            vocabulary = Vocabulary.read(folder)
         else:
             vocabulary, markers = add_markers(folder, config, positions)
         rows = max(stored_rows, len(vocabulary), *(marker + 1 for marker in markers))
@@ -68,7 +69,7 @@ def read_body(
                 setattr(part, key, float(dropout))
     with refusing(folder, _A_BACKBONE), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = random_network(config) if fresh else _read_with_room(folder, config, shape)
+        network = random_network(config) if fresh else _read_and_grow(folder, config, shape)
         body = HuggingFaceBody(network, shape).eval()
         fit_output(body)
         if shape.new_rows and not fresh:
@@ -85,7 +86,8 @@ def write_body(
     names = [name for name in skeleton.state_dict() if f"network.{name}" in state]  # Tied weights come once.
     tensors = {name: state[f"network.{name}"].contiguous() for name in names}
     save_file(tensors, folder / WEIGHTS, {"format": "pt"})
-    config, ids = deepcopy(shape.config), {"eos_token_id": vocabulary.end}
+    config = deepcopy(shape.config)
+    ids = {"eos_token_id": vocabulary.end}
     if config.is_encoder_decoder:
         ids["decoder_start_token_id"] = vocabulary.frame.opening[0]
     config.update(ids | {"architectures": [type(skeleton).__name__], "dtype": torch.float32})
@@ -114,7 +116,8 @@ def _resize(config: Any, before: int, after: int) -> None:
 def _head_shape(config: Any) -> torch.Size:
     with torch.device("meta"):
         skeleton = random_network(config)
-    if not isinstance(head := skeleton.get_output_embeddings(), nn.Linear):
+    head = skeleton.get_output_embeddings()
+    if not isinstance(head, nn.Linear):
         raise ValueError("it has no linear output layer")
     experts = [part for name, part in skeleton.named_modules() if name.endswith(".experts")]
     if any(isinstance(part, nn.ModuleList | nn.ModuleDict) for part in experts):
@@ -122,8 +125,8 @@ def _head_shape(config: Any) -> torch.Size:
     return head.weight.shape
 
 
-def _read_with_room(folder: Path, config: Any, shape: HuggingFaceShape) -> Any:
-    """With a place for each new row."""
+def _read_and_grow(folder: Path, config: Any, shape: HuggingFaceShape) -> Any:
+    """With zeros in each new row."""
     _resize(config, shape.vocab_size, shape.stored_rows)
     network = read_network(folder, config)
     for tensor in (*network.parameters(), *network.buffers()):

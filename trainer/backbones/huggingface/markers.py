@@ -13,22 +13,26 @@ MARKERS = ("<sen>", "<dis>")
 
 def add_markers(folder: Path, config: Any, positions: int | None) -> tuple[Vocabulary, list[int]]:
     """The vocabulary, and the ids that are new to it. Raises ValueError if the tokenizer will not do."""
-    stock = read_tokenizer(folder)
-    tokenizer: Any = getattr(stock, "backend_tokenizer", None)
+    original = read_tokenizer(folder)
+    tokenizer: Any = getattr(original, "backend_tokenizer", None)
     if tokenizer is None:
-        raise ValueError(f"its {type(stock).__name__} has no form that the tokenizers library can run")
+        raise ValueError(f"its {type(original).__name__} has no form that the tokenizers library can run")
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    word, decoder = tokenizer.encode("a", add_special_tokens=False).ids, config.get_text_config(decoder=True)
+    word = tokenizer.encode("a", add_special_tokens=False).ids
+    decoder = config.get_text_config(decoder=True)
     if tokenizer.decode(word).strip() != "a":  # Without its files, transformers makes up an empty one.
         raise ValueError("its tokenizer is missing or empty")
-    if (pieces := tokenizer.get_vocab_size(with_added_tokens=False)) > decoder.vocab_size:
+    pieces = tokenizer.get_vocab_size(with_added_tokens=False)
+    if pieces > decoder.vocab_size:
         raise ValueError(f"it has {decoder.vocab_size} embeddings for {pieces} tokens")
-    if (end := _first_id(stock.eos_token_id, getattr(decoder, "eos_token_id", None))) is None:
+    end = _first_id(original.eos_token_id, getattr(decoder, "eos_token_id", None))
+    if end is None:
         raise ValueError("it has no end token")
 
     new = [marker for marker in MARKERS if tokenizer.token_to_id(marker) is None]
-    roles = {role: str(token) for role in ("bos", "pad", "unk") if (token := getattr(stock, f"{role}_token"))}
+    named = {role: getattr(original, f"{role}_token") for role in ("bos", "pad", "unk")}
+    roles = {role: str(token) for role, token in named.items() if token}
     roles["eos"] = tokenizer.id_to_token(end)
     tokenizer.add_special_tokens([AddedToken(token, normalized=False) for token in (roles["eos"], *MARKERS)])
     sen, dis = map(tokenizer.token_to_id, MARKERS)
@@ -40,7 +44,8 @@ def add_markers(folder: Path, config: Any, positions: int | None) -> tuple[Vocab
         start = _first_id(
             getattr(config, "decoder_start_token_id", None), getattr(decoder, "bos_token_id", None), end
         )
-        after, opening = after or [end], [start, *(token for token in before if token != start)]
+        after = after or [end]
+        opening = [start, *(token for token in before if token != start)]
     else:
         # Not the end token, after which a pre-trained model would forget the prompt.
         after, opening = [], [dis]

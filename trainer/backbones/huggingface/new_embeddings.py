@@ -15,15 +15,16 @@ from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, Hugging
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 
-_SEN_STARTS_FROM, _DIS_STARTS_FROM = {" ": 6, ".": 1, "!": 1, "?": 1}, {" ": 3, ".": 2, "!": 2, "?": 2}
+_SEN_STARTS_FROM = {" ": 6, ".": 1, "!": 1, "?": 1}
+_DIS_STARTS_FROM = {" ": 3, ".": 2, "!": 2, "?": 2}
 _ROWS_SAMPLED = 1024
 _MARKER_NOISE = 0.25
 _MARKER_WEIGHT = 0.3
 _RARE = -8.0  # A log-probability.
 _RATE = 0.25  # Adam's, for the offsets. Chosen on ROCStories, with GPT-2 and SmolLM2.
 _PASSES = 2
+_MAX_TOKENS = 128
 # Model-written. They differ in length, so that a marker learns no one place for a story to end.
 _STORIES = (
     "The ferry was late again.|Omar bought a coffee and waited.|An hour later it came into view.",
@@ -71,7 +72,8 @@ def grow_tables(network: Any, shape: HuggingFaceShape) -> None:
 @torch.enable_grad()
 def fill_new_rows(body: HuggingFaceBody, vocabulary: Vocabulary, seed: int) -> None:
     """No other weight changes, and the result depends on the seed alone."""
-    tables, mixtures = _tables(body.network), _mixtures(body.shape, vocabulary, seed)
+    tables = _tables(body.network)
+    mixtures = _mixtures(body.shape, vocabulary, seed)
 
     def write_rows() -> list[Tensor]:
         """Returns each table's new rows, as a function of the offsets."""
@@ -80,13 +82,12 @@ def fill_new_rows(body: HuggingFaceBody, vocabulary: Vocabulary, seed: int) -> N
             table.data[list(mixtures)] = block.detach()
         return blocks
 
-    layout = StoryLayout(vocabulary, min(128, body.shape.max_position_embeddings))
+    max_tokens = min(_MAX_TOKENS, body.shape.max_position_embeddings)
     adam = torch.optim.Adam([mixture.offsets for mixture in mixtures.values()], _RATE, betas=(0.5, 0.9))
     texts = _STORIES * _PASSES
     for step, text in enumerate(texts):
-        prompt, *sentences = text.split("|")
-        story, blocks = layout.story(prompt, sentences), write_rows()
-        loss = _loss(body, layout, story)
+        blocks = write_rows()
+        loss = _loss(body, *_laid_out(text, vocabulary, max_tokens))
         gradients = torch.autograd.grad(loss, tables, materialize_grads=True)  # A table may lie unused.
         adam.zero_grad()
         torch.autograd.backward(blocks, [gradient[list(mixtures)] for gradient in gradients])
@@ -95,23 +96,47 @@ def fill_new_rows(body: HuggingFaceBody, vocabulary: Vocabulary, seed: int) -> N
     write_rows()
 
 
-def _loss(body: HuggingFaceBody, layout: StoryLayout, story: Story) -> Tensor:
+def _laid_out(text: str, vocabulary: Vocabulary, max_tokens: int) -> tuple[list[int], list[int]]:
+    """A story's source and the decoder's inputs, as HINT lays them out in training."""
+    frame = vocabulary.frame
+    prompt, *sentences = text.split("|")
+    shared = frame.shared_positions
+    room = min(max_tokens, shared // 2) if shared else max_tokens
+    room -= len(frame.before_prompt) + len(frame.after_prompt)
+    words = vocabulary.encode(prompt)
+    source = [*frame.before_prompt, *words[max(len(words) - room, 0) :], *frame.after_prompt]
+
+    limit = min(max_tokens, shared - len(source)) if shared else max_tokens
+    inputs = [*frame.opening]
+    for number, sentence in enumerate(sentences):
+        words = vocabulary.encode(frame.space + sentence if number or frame.decoder_only else sentence)
+        room = limit - len(inputs) - 2
+        if number and len(words) > room:
+            break
+        inputs += [*words[:room], frame.sen, frame.dis]
+    return source, inputs
+
+
+def _loss(body: HuggingFaceBody, source: list[int], inputs: list[int]) -> Tensor:
     """The language-model loss. The markers' own labels count less, so that the fit serves the words.
 
     `<sen>` follows a full stop, which `<dis>` resembles. So `<sen>` is also made rare after `<dis>`, or the
     first steps of training would teach the model to write nothing but the two in turn.
     """
-    states = body(Packed.of([story.source]), Packed.of([story.inputs]))
-    weights = torch.ones(len(story.labels))
-    weights[[place for sen in story.sen for place in (sen, sen + 1)]] = _MARKER_WEIGHT
-    targets = Targets(torch.arange(len(weights)), torch.tensor(story.labels), weights)
-    after_dis = body.output.logits(states[torch.tensor(story.inputs) == layout.dis]).log_softmax(-1)
-    return body.output(states, targets) + _MARKER_WEIGHT * (after_dis[:, layout.sen] - _RARE).relu().sum()
+    frame = body.shape.vocabulary.frame
+    states = body(Packed.of([source]), Packed.of([inputs]))
+    labels = torch.tensor([*inputs[1:], frame.end])
+    weights = torch.ones(len(labels))
+    weights[(labels == frame.sen) | (labels == frame.dis)] = _MARKER_WEIGHT
+    targets = Targets(torch.arange(len(labels)), labels, weights)
+    after_dis = body.output.logits(states[torch.tensor(inputs) == frame.dis]).log_softmax(-1)
+    return body.output(states, targets) + _MARKER_WEIGHT * (after_dis[:, frame.sen] - _RARE).relu().sum()
 
 
 def _tables(network: Any) -> list[Tensor]:
     """Those with a row for each token. One that is shared comes once."""
-    head, sides = network.get_output_embeddings(), [network, network.get_decoder()]
+    head = network.get_output_embeddings()
+    sides = [network, network.get_decoder()]
     if network.config.is_encoder_decoder:
         sides.append(network.get_encoder())
     tables = [head.weight, head.bias, *(side.get_input_embeddings().weight for side in sides)]
@@ -120,7 +145,8 @@ def _tables(network: Any) -> list[Tensor]:
 
 def _mixtures(shape: HuggingFaceShape, vocabulary: Vocabulary, seed: int) -> dict[int, _Mixture]:
     """The noise matters: a plain blend could never outscore its own rows, which would be written for it."""
-    frame, random = vocabulary.frame, torch.Generator().manual_seed(seed)
+    frame = vocabulary.frame
+    random = torch.Generator().manual_seed(seed)
     bases = {frame.sen: _blend(vocabulary, _SEN_STARTS_FROM), frame.dis: _blend(vocabulary, _DIS_STARTS_FROM)}
     mixtures = {}
     for row in shape.new_rows:
@@ -132,7 +158,8 @@ def _mixtures(shape: HuggingFaceShape, vocabulary: Vocabulary, seed: int) -> dic
 
 def _blend(vocabulary: Vocabulary, weights: dict[str, int]) -> dict[int, float]:
     """The tokens of those characters that have one, with shares that sum to 1."""
-    word, found = vocabulary.encode("a"), {}
+    word = vocabulary.encode("a")
+    found = {}
     for character, weight in weights.items():
         *before, last = vocabulary.encode(f"a{character}")  # A tokenizer may put a space before a text.
         if before == word:

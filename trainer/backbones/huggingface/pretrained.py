@@ -32,7 +32,8 @@ _FILE_KEY = re.compile(r"vocab|merges|init_inputs|(?!special_tokens_map_).*_(?:f
 def quietly() -> Iterator[None]:
     """Without the progress bar and the table of missing weights, which we check ourselves."""
     settings: Any = transformers.logging
-    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    verbosity = settings.get_verbosity()
+    has_bars = settings.is_progress_bar_enabled()
     settings.set_verbosity_error()
     settings.disable_progress_bar()
     try:
@@ -62,7 +63,8 @@ def read_config(path: Path) -> Any:
         return {key: value for key, value in entries.items() if key.lstrip("_") not in _IGNORED_KEYS}
 
     given = json.loads(path.read_bytes(), object_hook=wanted)
-    if (name := given["model_type"]) not in transformers.CONFIG_MAPPING:
+    name = given["model_type"]
+    if name not in transformers.CONFIG_MAPPING:
         raise ValueError(f"transformers has no '{name}' model, and a model's own code is never run")
     if given.get("quantization_config"):
         raise ValueError("its weights are quantised")
@@ -71,7 +73,8 @@ def read_config(path: Path) -> Any:
 
 def read_generative_config(path: Path) -> Any:
     config = read_config(path)
-    name, is_decoder = config.model_type, getattr(config, "is_decoder", False)
+    name = config.model_type
+    is_decoder = getattr(config, "is_decoder", False)
     if config.is_encoder_decoder:
         writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
     elif type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
@@ -84,7 +87,9 @@ def read_generative_config(path: Path) -> Any:
 
 
 def _files_named(settings: Path) -> Iterator[str]:
-    for key, value in json.loads(settings.read_bytes()).items() if settings.exists() else ():
+    if not settings.exists():
+        return
+    for key, value in json.loads(settings.read_bytes()).items():
         if _FILE_KEY.fullmatch(key):
             names = value if isinstance(value, list) else [value]
             yield from (name for name in names if isinstance(name, str))
@@ -133,7 +138,8 @@ def read_network(folder: Path, config: Any) -> Any:
         ignore_mismatched_sizes=True,  # To name the weight ourselves.
         output_loading_info=True,
     )
-    if faulty := sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]):
+    faulty = sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
+    if faulty:
         raise InputError(
             f"The weights in {folder} have no '{faulty[0]}' of the shape that its config.json calls for. "
             "Restore the files from one model."
@@ -144,6 +150,7 @@ def read_network(folder: Path, config: Any) -> Any:
 def read_text_to_text(folder: Path) -> tuple[Any, Any]:
     """An encoder-decoder as it is stored, with no markers and no generation defaults, and its tokenizer."""
     with refusing(folder, "an encoder-decoder model with its tokenizer, such as google-t5/t5-base"):
-        if not (config := read_generative_config(folder / "config.json")).is_encoder_decoder:
+        config = read_generative_config(folder / "config.json")
+        if not config.is_encoder_decoder:
             raise ValueError("it is only a decoder")
         return read_network(folder, config).eval(), read_tokenizer(folder)

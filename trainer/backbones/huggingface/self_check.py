@@ -37,8 +37,10 @@ def fit_output(body: HuggingFaceBody) -> None:
 
     It must do so in a padded batch and with the cache too, which a model that looks ahead cannot.
     """
-    network, output, (sources, targets) = body.network, body.output, _texts(body)
-    if is_split := network.config.is_encoder_decoder:
+    network, output = body.network, body.output
+    sources, targets = _texts(body)
+    has_encoder = network.config.is_encoder_decoder
+    if has_encoder:
         inputs = {"input_ids": sources[0], "decoder_input_ids": targets[0]}
     else:
         inputs = {"input_ids": sources[0] + targets[0]}
@@ -58,7 +60,7 @@ def fit_output(body: HuggingFaceBody) -> None:
         raise ValueError("its logits are not those of a linear layer on its last states")
 
     decoder = HuggingFaceDecoder(body, Packed.of(sources))
-    fed = torch.tensor([targets[0] if is_split else sources[0] + targets[0]] * 2)
+    fed = torch.tensor([targets[0] if has_encoder else sources[0] + targets[0]] * 2)
     steps = [decoder.feed(fed[:, :-2])[:1], decoder.feed(fed[:, -2:-1])[:1]]
     decoder.keep(torch.tensor([0]))
     if not _agree(output.logits(torch.cat([*steps, decoder.feed(fed[:1, -1:])])), own):
@@ -74,7 +76,8 @@ def freeze_unused(body: HuggingFaceBody) -> None:
     waiting: list[Any] = [body.output.logits(states[:1]).grad_fn]
     seen = set()
     while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
+        node = waiting.pop()
+        if node is not None and node not in seen:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     used = {node.variable for node in seen if hasattr(node, "variable")}
