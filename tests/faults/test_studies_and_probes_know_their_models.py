@@ -92,14 +92,14 @@ def test_a_teacher_counts_by_its_pooling_and_not_by_its_place(teacher, begun_by_
 
 
 def test_a_probe_set_is_of_one_encoder_and_one_commit_of_its_filter(teacher, publish):
-    from longloom.eval.probes.building import StudyConfig
+    from longloom.eval.probes.building import Design
 
-    config = StudyConfig(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
+    design = Design(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
     publish("a" * 40)
-    before = config.settings()
+    before = design.settings()
     publish("b" * 40)
     pool_otherwise(teacher)
-    assert [key for key, value in config.settings().items() if value != before[key]] == ["filter", "encoder"]
+    assert [key for key, value in design.settings().items() if value != before[key]] == ["filter", "encoder"]
 
 
 def test_a_correlation_of_one_pair_is_missing(cli, exported):
