@@ -95,7 +95,7 @@ class Follower:
             except (InputError, RunError, OSError) as error:
                 log.warning("Step %d was not evaluated, and training goes on. %s", steps[-1], error)
 
-    def finish(self, actors: Evaluators | None = None) -> dict[str, Any]:
+    def finish(self, actors: Evaluators | None = None) -> Findings:
         """`evaluate_best_and_last`, whatever else was skipped. `actors` take over."""
         last = self._run.checkpoints.latest()
         self._mention_skipped(last.step, sparing=(last.best_step, *self._run.own_evaluations()))
@@ -110,28 +110,26 @@ class Follower:
         self._seen = newest
 
 
-def evaluate_best_and_last(plan: Run, evaluate: Evaluate) -> dict[str, Any]:
+def evaluate_best_and_last(plan: Run, evaluate: Evaluate) -> Findings:
     """After training. Returns the best checkpoint's stored evaluation under the recipe's present settings."""
     run = plan.run
     last = run.checkpoints.latest()
-    done = run.own_evaluations()
 
     def with_progress(step: int, label: str = "") -> str:
         with progress(f"Evaluating step {step}", _request(plan, step).size) as update:
             return _evaluate_and_store(plan, step, evaluate, update, label)
 
-    for step in sorted({last.best_step, last.step} - set(done)):
-        with_progress(step)
-    if last.best_step not in done:
-        return run.own_evaluations()[last.best_step]
+    missing = {last.best_step, last.step} - run.own_evaluations().keys()
+    names = {step: with_progress(step) for step in sorted(missing)}
+    if last.best_step in names:
+        return Findings.read(run, names[last.best_step])
     best = _request(plan, last.best_step)
     settings = best.settings()
-    for _, found in run.stored_evaluations():
+    for name, found in run.stored_evaluations():
         if found["step"] == last.best_step and _has_settings(found["settings"], settings):
-            return found
+            return Findings.read(run, name)
     # The settings have changed since. It needs a label, as MLflow takes no second value for a step.
-    name = with_progress(last.best_step, f"{best.split}-{best.size}-{digest(settings)}")
-    return dict(run.stored_evaluations())[name]
+    return Findings.read(run, with_progress(last.best_step, f"{best.split}-{best.size}-{digest(settings)}"))
 
 
 def _has_settings(stored: dict[str, Any], wanted: dict[str, Any]) -> bool:

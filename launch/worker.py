@@ -64,5 +64,11 @@ def run_loop(
                 if run.worker_status.exists():  # Other workers of this job were here before.
                     log.warning("The workers were restarted, and go on from step %d.", run.recover().step)
         loop = Loop(recipe, choose_device(recipe.device), journal)
-        loop.train(stop)
+        try:
+            loop.train(stop)
+        except BaseException:
+            if dist.get_world_size() == 1:  # Closing waits for the device, which may wait for a lost rank.
+                loop.engine.close()
+            raise
+        loop.engine.close()
     return loop.progress.step

@@ -13,9 +13,11 @@ from longloom.version import VERSION
 if TYPE_CHECKING:
     from longloom.data_shards.corpus import Corpus
     from longloom.eval.metrics.custom import Metric, Sample
+    from longloom.keys import key
+    from longloom.launch.api.evaluate import evaluate
     from longloom.launch.api.load import load
     from longloom.launch.api.prepare import prepare
-    from longloom.keys import key
+    from longloom.launch.api.train import train
     from longloom.trainer.decoding.rules import Draft
     from longloom.trainer.tasks.hint.text_task import TextTask
     from longloom.trainer.tasks.objective import Objective, Predictions, TaskModel
@@ -44,7 +46,7 @@ _HOMES = {
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Task", "TextTask", "TaskModel", "Objective", "Predictions", "Draft", "key", "Corpus", "InputError", "Metric", "RunError", "Sample", "__version__", "load", "prepare"]
+__all__ = ["Corpus", "Draft", "InputError", "Metric", "Objective", "Predictions", "RunError", "Sample", "Task", "TaskModel", "TextTask", "__version__", "evaluate", "key", "load", "prepare", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -54,6 +54,12 @@ def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
     with _without("mlflow"):  # DeepSpeed's autotuner would import it, which takes seconds.
         import deepspeed
 
+    accelerator = deepspeed.get_accelerator().device_name()
+    if accelerator != device.type:  # It is chosen at the first import.
+        raise InputError(
+            f"DeepSpeed is set up for {accelerator} in this process, and cannot change to {device.type}. "
+            "Restart Python, or leave out cluster=none."
+        )
     logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
     logging.getLogger("DeepSpeed").addFilter(_is_news)
     # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator for CPUs
@@ -130,6 +136,10 @@ class Engine:
         if self.ranks == 1 and self._stage == 0:  # It would copy all gradients twice, to average one of each.
             self._engine.enable_backward_allreduce = False
         self._return_freed_memory()
+
+    def close(self) -> None:
+        """ZeRO's hooks would keep the model and the process groups alive for good."""
+        self._engine.destroy()
 
     def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
         """Add the gradient of Σ scale · sum to the step's, and return the model's sums."""

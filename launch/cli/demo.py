@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longloom import configs
+from longloom.launch.api.train import train_recipe
 from longloom.launch.cli.output import JsonFlag, print_json, print_table, results
 from longloom.progress import waiting
 from longloom.storage.locations import Location
@@ -50,7 +51,6 @@ def demo(
         from longloom.data_shards.prepare.books import prepare_books
         from longloom.data_shards.prepare.stories import prepare_stories
         from longloom.eval.judges import check_judge
-        from longloom.launch.ray.training import train
         from longloom.trainer.recipe import ASPECTS
         from longloom.trainer.recipe_files import load_recipe
 
@@ -70,12 +70,12 @@ def demo(
         prepare_books([_SAMPLE / "books"], books, overwrite=overwrite)
         prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10", overwrite=overwrite)
     log.info("%s Post-training on the tales, with all three losses.", next(stages))
-    train(post_training)
+    train_recipe(post_training)
     for aspect, recipe in judging.items():
         log.info("%s Training the judge of %s on the stories.", next(stages), aspect)
-        train(recipe)
+        train_recipe(recipe)
     log.info("%s Fine-tuning on the stories, while an actor evaluates.", next(stages))
-    summary = train(fine_tuning)
+    summary = train_recipe(fine_tuning).to_json()
     if judging.keys() - summary["metrics"].keys():  # It was trained and scored before there were judges.
         summary["metrics"] |= _scored_again(fine_tuning)
     log.info("%s Writing stories.", next(stages))

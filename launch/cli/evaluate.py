@@ -4,13 +4,10 @@ from typing import Annotated
 
 import typer
 
-from longloom.errors import InputError
+from longloom.launch.api import evaluate as api
 from longloom.launch.cli import options
-from longloom.launch.cli.output import JsonFlag, print_json, print_scores
-from longloom.progress import waiting
+from longloom.launch.cli.output import JsonFlag, print_json, print_scores, reserving_stdout
 from longloom.trainer.allocator import keep_freed_memory
-
-_DEFAULTS = "test", 32, "auto", "auto"  # Of --split, --batch, --device and --precision.
 
 
 def evaluate(
@@ -65,78 +62,39 @@ def evaluate(
         typer.Option("--leave-out-trained", help="Score only the records that the model was not trained on."),
     ] = False,
     overwrite: options.Overwrite = False,
+    plugins: options.Plugins = None,
 ) -> None:
     """Let a model write or translate a corpus's records, and score it."""
-    judges = {"relatedness": relatedness, "order": order}
-    given = {
-        **judges,
-        "teacher": teacher,
-        "seed": seed,
-        "top_p": top_p,
-        "temperature": temperature,
-        "max_tokens": max_tokens,
-        "end_penalty": end_penalty,
-        "max_iterations": max_iterations,
-    }
-    if follow:
-        others = (model, corpus, limit, metrics, out, *given.values())
-        is_changed = (split, batch, device, precision) != _DEFAULTS or leave_out_trained or overwrite
-        if is_changed or any(other is not None for other in others):
-            raise InputError(
-                "--follow takes its settings from the run's recipe. Give only --actors, --gpus and --cluster."
-            )
-        _follow(follow, actors, gpus, cluster, as_json)
-        return
-    if not model or not corpus:
-        raise InputError("Give a MODEL and a CORPUS, or --follow RUN.")
-
-    with waiting("Opening the model"):
-        from longloom.data_shards.corpus import Corpus
-        from longloom.eval.evaluators.kinds import make_request
-        from longloom.launch.evaluation import stored_model
-        from longloom.storage.locations import absolute
-        from longloom.storage.outputs import check_output
-        from longloom.trainer.record.card import Card, locate_model
-
-        folder = absolute(locate_model(model))
-        card = Card.read(folder)
-        request = make_request(
-            card,
-            model=folder,
-            step=card.step,
-            corpus=Corpus(absolute(corpus)),
+    keep_freed_memory()
+    with reserving_stdout(as_json):
+        result = api.evaluate(
+            model,
+            corpus,
             split=split,
             limit=limit,
-            metrics=metrics or [*card.metrics, *(aspect for aspect, judge in judges.items() if judge)],
+            metrics=metrics,
+            out=out,
+            overwrite=overwrite,
+            leave_out_trained=leave_out_trained,
+            teacher=teacher,
+            relatedness=relatedness,
+            order=order,
+            seed=seed,
+            top_p=top_p,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            end_penalty=end_penalty,
+            max_iterations=max_iterations,
             batch=batch,
             device=device,
             precision=precision,
-            leave_out="always" if leave_out_trained else "never",
-        ).changed(given)
-    inputs = [model, corpus, teacher, *judges.values()]
-    output = None if out is None else check_output(out, "evaluate", inputs=inputs, overwrite=overwrite)
-    if out and not request.writes:
-        raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
-    keep_freed_memory()
-    findings = stored_model.evaluate(request, 1 if actors is None else actors, cluster, gpus or 0)
-    if output:
-        findings.write_samples(output.path)
-        output.record()
-    if as_json:
-        print_json(findings.figures())
-    else:
-        print_scores(
-            findings.metrics, findings.signatures, findings.counts, findings.intervals, findings.missing
+            cluster=cluster,
+            actors=actors,
+            gpus=gpus,
+            follow=follow,
+            plugins=plugins or (),
         )
-
-
-def _follow(run: str, actors: int | None, gpus: float | None, cluster: str | None, as_json: bool) -> None:
-    from longloom.launch.evaluation import sidecar
-
-    best = sidecar.follow(run, actors, gpus, cluster)
     if as_json:
-        print_json({key: value for key, value in best.items() if key != "statistics"})
+        print_json(result.to_json())
     else:
-        print_scores(
-            best["metrics"], best["signatures"], best["counts"], best["intervals"], best.get("missing")
-        )
+        print_scores(result.metrics, result.signatures, result.counts, result.intervals, result.missing)

@@ -13,7 +13,6 @@ import typer
 from typer.main import get_command
 
 from longloom.errors import InputError, Preempted, RunError, exit_code
-from longloom.progress import notices, printing_notices, showing
 from longloom.storage.credentials import credentials_set_aside, public
 
 # Command: (its module in this folder, its line in the list of commands).
@@ -75,10 +74,13 @@ def __getattr__(name: str) -> typer.Typer:
     return globals()[name]
 
 
-def _refuse_addresses_as_paths(command: Any) -> None:
-    """In a command and all below it. `Path` would take s3://lab/study for a folder called `s3:`."""
+def _wrap(command: Any) -> None:
+    """Let a command, and all below it, show their progress and refuse an address as a path.
+
+    `Path` would take s3://lab/study for a folder called `s3:`.
+    """
     for below in getattr(command, "commands", {}).values():
-        _refuse_addresses_as_paths(below)
+        _wrap(below)
     work = command.callback
 
     def checked(**values: Any) -> Any:
@@ -90,7 +92,10 @@ def _refuse_addresses_as_paths(command: Any) -> None:
                         f"'{parameter.opts[0]}' takes a path on this machine, and "
                         f"{str(path).replace(':/', '://', 1)} is an address. Copy it to or from a path."
                     )
-        return work(**values)
+        from longloom.progress import printing_notices, showing  # --help does not wait for rich.
+
+        with printing_notices(), showing():
+            return work(**values)
 
     if work:
         command.callback = checked
@@ -105,9 +110,10 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
             command = get_command(_make_app(arguments))
-            _refuse_addresses_as_paths(command)
-            with printing_notices(), showing():
-                command(arguments, prog_name="longloom")
+            _wrap(command)
+            command(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:
+        from longloom.progress import notices
+
         notices.print(public(str(error) if isinstance(error, Preempted) else f"Error: {error}"))
         sys.exit(exit_code(error))

@@ -3,18 +3,24 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
-from longloom.launch.api.result import format_cell
+from longloom.launch.api.result import Result, format_cell
 from longloom.progress import PLAIN
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 results = Console(**PLAIN)
+
+
+def reserving_stdout(as_json: bool) -> AbstractContextManager[object]:
+    """With --json, what a library or a user's code prints in the block goes to standard error."""
+    return redirect_stdout(sys.stderr) if as_json else nullcontext()
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -28,6 +34,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(format_cell, row))
     results.print(table)
+
+
+def print_result(result: Result) -> None:
+    header, *rows = result.table()
+    print_table([str(title) for title in header], rows)
+    for remark in result.remarks():
+        results.print(remark, soft_wrap=True)
 
 
 def print_scores(

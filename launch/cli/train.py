@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-from longloom.launch.cli.output import JsonFlag, print_json, print_table, results
+from longloom.errors import Preempted, exit_code
+from longloom.launch.api.train import train_recipe
+from longloom.launch.cli.output import JsonFlag, print_json, print_result, reserving_stdout
+from longloom.launch.resources import NO_CLUSTER
 from longloom.progress import waiting
 
 
@@ -22,27 +25,22 @@ def train(
     loaded = load_recipe(recipe, overrides or [])
 
     with waiting("Loading the libraries"):
-        from longloom.launch.distributed import in_process, launched
-        from longloom.launch.ray import training
-        from longloom.launch.resources import NO_CLUSTER
+        from longloom.launch.distributed import launched
         from longloom.launch.worker import set_allocator
+        from longloom.trainer.ranks import AllRanksError
 
-    if launched.is_launched():
-        summary = launched.train(loaded)
-    elif loaded.cluster == NO_CLUSTER:
+    if loaded.cluster == NO_CLUSTER:
         set_allocator(loaded)
-        summary = in_process.train(loaded)
-    else:
-        summary = training.train(loaded)
-    if summary is None:  # Under a launcher, rank 0 alone speaks.
+    try:
+        with reserving_stdout(as_json):
+            result = train_recipe(loaded)
+    except (AllRanksError, Preempted) as error:
+        if launched.is_launched() and launched.local_rank():  # One process on each host says why.
+            raise typer.Exit(exit_code(error)) from None
+        raise
+    if launched.is_launched() and launched.rank():
         return
     if as_json:
-        print_json(summary)
-        return
-    print_table(("metric", "value"), summary["metrics"].items())
-    for name, reason in summary["missing"].items():
-        results.print(f"{name} is n/a. {reason}")
-    results.print(
-        f"The model of step {summary['best_step']} of {summary['step']} is in {summary['model']}.",
-        soft_wrap=True,
-    )
+        print_json(result.to_json())
+    else:
+        print_result(result)

@@ -12,7 +12,7 @@ from longloom.launch import job
 from longloom.launch.distributed import process_group
 from longloom.launch.follower import evaluate_best_and_last
 from longloom.launch.preemption import Preemption, stopped_at
-from longloom.launch.process_state import restoring_environment, restoring_torch
+from longloom.launch.process_state import restoring_torch
 from longloom.launch.resources import check_local_request, cores
 from longloom.launch.worker import run_loop
 from longloom.trainer.hardware import choose_device, choose_precision
@@ -31,7 +31,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     check_local_request(1, recipe.threads, 0, recipe.device)
     process_group.refuse_existing()
     device = choose_device(recipe.device)
-    with restoring_environment(), restoring_torch(), Preemption() as preemption, job.claimed(recipe) as run:
+    with restoring_torch(), Preemption() as preemption, job.claimed(recipe) as run:
         torch.set_num_threads(recipe.threads or cores())
         plan, mirror = job.checked_plan(recipe, mirrored)
         job.fill_caches(plan)
@@ -40,7 +40,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
         with mirror.following() if mirror else nullcontext():
             if not job.is_trained(plan):
                 _train(plan, device, preemption)
-            figures = evaluate_best_and_last(plan, evaluate_here)["metrics"] if job.evaluates(plan) else {}
+            figures = evaluate_best_and_last(plan, evaluate_here).metrics if job.evaluates(plan) else {}
             figures |= job.tune(plan, evaluate_here)
             job.close_record(run, plan.recipe)
         return job.summary(run, figures, mirror)

@@ -6,23 +6,24 @@ Rank 0 also does what the driver does on Ray, apart from evaluation.
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from longloom.background import repeating
-from longloom.errors import InputError, Preempted, RunError, exit_code, first_line
+from longloom.errors import InputError, RunError, first_line
 from longloom.eval.evaluators.request import evaluate_here
 from longloom.launch import job
 from longloom.launch.distributed import process_group
 from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.preemption import Preemption, stopped_at
+from longloom.launch.process_state import restoring_torch
 from longloom.launch.resources import START_SECONDS, cores
 from longloom.launch.tracking.mirror import Mirror
 from longloom.launch.worker import run_worker
@@ -30,7 +31,6 @@ from longloom.progress import waiting
 from longloom.trainer.hardware import choose_device, choose_precision, gpu_count
 from longloom.trainer.plan import Plan
 from longloom.trainer.ranks import (
-    AllRanksError,
     all_ranks,
     explaining_gpu_memory,
     from_rank_zero,
@@ -48,43 +48,51 @@ def is_launched() -> bool:
     return all(os.environ.get(name) for name in _VARIABLES)
 
 
-def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any] | None:
-    """The run's summary on rank 0, and None on the others."""
-    # They are about DeepSpeed's calls, and no user's business.
-    warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
+def rank() -> int:
+    return _number("RANK")
+
+
+def local_rank() -> int:
+    """Among the processes of this host."""
+    return _number("LOCAL_RANK")
+
+
+def train(recipe: Recipe) -> dict[str, Any]:
+    """Every rank calls it, and gets the run's summary."""
+    process_group.refuse_existing()
     try:
-        # DeepSpeed writes to standard output, which belongs to the result.
-        with Preemption() as preemption, redirect_stdout(sys.stderr):
-            return _train(recipe, preemption, mirrored)
-    except (AllRanksError, Preempted) as error:
-        if _number("LOCAL_RANK"):  # One process on each host says why.
-            sys.exit(exit_code(error))
-        raise
+        with (
+            restoring_torch(),
+            Preemption() as preemption,
+            redirect_stdout(sys.stderr),  # DeepSpeed writes to standard output, which belongs to the result.
+            process_group.leaving(),
+        ):
+            return _train(recipe, preemption)
     except RuntimeError as error:
         if not has_lost_contact(error):
             raise
         raise RunError(
-            f"Rank {_number('RANK')} has lost contact with another worker ({first_line(error)[:300]}). "
+            f"Rank {rank()} has lost contact with another worker ({first_line(error)[:300]}). "
             "See the other hosts' output. The same command goes on from the last checkpoint."
         ) from None
 
 
-def _train(recipe: Recipe, preemption: Preemption, mirrored: bool) -> dict[str, Any] | None:
+def _train(recipe: Recipe, preemption: Preemption) -> dict[str, Any]:
     device = _join(recipe)
     threads = recipe.threads or max(1, cores() // _ranks_on_this_host())
-    plan = mirror = None
+    recipe = replace(recipe, workers=dist.get_world_size())
+    side = dist.new_group(backend="gloo", timeout=timedelta(seconds=recipe.peer_timeout))
+    plan: Plan | None = None  # Only rank 0 has one.
+    summary: dict[str, Any] = {}
     with ExitStack() as stack:
-        recipe = replace(recipe, workers=dist.get_world_size())
-        side = dist.new_group(backend="gloo", timeout=timedelta(seconds=recipe.peer_timeout))
         _claim(recipe, stack, side)
         with _rank_zero_at_work(side):
-            if dist.get_rank() == 0:
-                plan, mirror = _begin(recipe, device, stack, mirrored)
+            if rank() == 0:
+                plan, mirror = _begin(recipe, device, stack)
         recipe, is_trained = from_rank_zero((plan.recipe, job.is_trained(plan)) if plan else (recipe, False))
         if not is_trained:
-            with preemption.deferring(lambda: True), explaining_gpu_memory(), ExitStack() as showing:
-                if plan:
-                    showing.enter_context(job.watching(plan, device.type))
+            watching = job.watching(plan, device.type) if plan else nullcontext()
+            with preemption.deferring(lambda: True), explaining_gpu_memory(), watching:
                 step = run_worker(recipe, threads, stop=lambda: preemption.received, has_terminal=True)
                 if step < recipe.last_step or preemption.received:
                     raise stopped_at(step)
@@ -94,8 +102,9 @@ def _train(recipe: Recipe, preemption: Preemption, mirrored: bool) -> dict[str, 
                 torch.set_num_threads(recipe.threads or cores())
                 tuned = job.tune(plan, evaluate_here)
                 job.close_record(plan.run, recipe)
-        dist.destroy_process_group()
-    return job.summary(plan.run, tuned, mirror) if plan else None
+                stack.close()
+                summary = job.summary(plan.run, tuned, mirror)
+    return from_rank_zero(summary, side)
 
 
 def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
@@ -103,7 +112,7 @@ def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
     with ExitStack() as marking:
         own = "", ""
         with _rank_zero_at_work(group):
-            if dist.get_rank() == 0:
+            if rank() == 0:
                 run = stack.enter_context(job.claimed(recipe))
                 own = str(run.path), marking.enter_context(run.marked())
         out, mark = from_rank_zero(own, group)
@@ -111,10 +120,8 @@ def _claim(recipe: Recipe, stack: ExitStack, group: dist.ProcessGroup) -> None:
             RunFolder(out).require_mark(mark)
 
 
-def _begin(
-    recipe: Recipe, device: torch.device, stack: ExitStack, mirrored: bool
-) -> tuple[Plan, Mirror | None]:
-    plan, mirror = job.checked_plan(recipe, mirrored)
+def _begin(recipe: Recipe, device: torch.device, stack: ExitStack) -> tuple[Plan, Mirror | None]:
+    plan, mirror = job.checked_plan(recipe)
     if device.type == "cuda":
         check_gpus_are_used(plan)
     job.fill_caches(plan)
@@ -131,7 +138,7 @@ def _begin(
 def _rank_zero_at_work(group: dist.ProcessGroup) -> Iterator[None]:
     """Filling a cache or tuning may outlast `peer_timeout`, so rank 0 keeps saying that it is busy."""
     with all_ranks(group):
-        if dist.get_rank():
+        if rank():
             while from_rank_zero(False, group):
                 pass
             yield
@@ -140,26 +147,33 @@ def _rank_zero_at_work(group: dist.ProcessGroup) -> Iterator[None]:
             with repeating(lambda: from_rank_zero(True, group), seconds=1):
                 yield
         finally:
-            # A signal to the job may have ended the others. If nothing else failed, `together` reports it.
+            # A signal to the job may have ended the others. If nothing else failed, `all_ranks` reports it.
             with suppress(RuntimeError):
                 from_rank_zero(False, group)
 
 
 def _join(recipe: Recipe) -> torch.device:
-    rank, ranks, device = _number("RANK"), _number("WORLD_SIZE"), choose_device(recipe.device)
+    ranks = _number("WORLD_SIZE")
+    device = choose_device(recipe.device)
     if device.type == "cuda":
         if _ranks_on_this_host() > gpu_count():
             raise InputError(
                 f"The launcher starts {_ranks_on_this_host()} workers on a host with {gpu_count()} GPUs. "
                 "Lower its slots, or give device=cpu."
             )
-        device = torch.device("cuda", _number("LOCAL_RANK"))
-    if rank == 0 and recipe.workers not in (1, ranks):
+        device = torch.device("cuda", local_rank())
+    if rank() == 0 and recipe.workers not in (1, ranks):
         log.warning("The launcher has started %d workers, so workers=%d is not used.", ranks, recipe.workers)
-    host, port = os.environ["MASTER_ADDR"], _number("MASTER_PORT")
+    host = os.environ["MASTER_ADDR"]
+    port = _number("MASTER_PORT")
+    address = process_group.own_address(host)
+    is_private = process_group.is_loopback(address) and _ranks_on_this_host() == ranks
+    if is_private:
+        os.environ.update(process_group.loopback_only())
     try:
-        with nullcontext() if _number("LOCAL_RANK") else waiting("Waiting for the other workers"):
-            process_group.join(_store(host, port, rank, ranks), rank, ranks, device, recipe.peer_timeout)
+        with nullcontext() if local_rank() else waiting("Waiting for the other workers"):
+            store = process_group.meet(_store(host, port, is_private), rank(), ranks, address, START_SECONDS)
+            process_group.join(store, rank(), ranks, device, recipe.peer_timeout)
     except (OSError, dist.DistError) as error:
         raise RunError(
             f"The {ranks} workers have not met at {host}:{port}: {first_line(error)[:300]} Check that every "
@@ -168,18 +182,14 @@ def _join(recipe: Recipe) -> torch.device:
     return device
 
 
-def _store(host: str, port: int, rank: int, ranks: int) -> dist.Store:
-    address = process_group.own_address(host)
-    is_private = process_group.is_loopback(address) and _ranks_on_this_host() == ranks
-    if is_private:
-        os.environ.update(process_group.loopback_only())
+@cache  # A script may train again, and a quick rank would connect to a store that is about to close.
+def _store(host: str, port: int, is_private: bool) -> dist.Store:
     has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # torchrun serves the store itself.
-    if rank == 0 and is_private and not has_agent:
-        store = process_group.serve_store(host, port, START_SECONDS)
-    else:
-        is_server, timeout = rank == 0 and not has_agent, timedelta(seconds=START_SECONDS)
-        store = dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
-    return process_group.meet(store, rank, ranks, address, START_SECONDS)
+    is_server = rank() == 0 and not has_agent
+    if is_server and is_private:
+        return process_group.serve_store(host, port, START_SECONDS)
+    timeout = timedelta(seconds=START_SECONDS)
+    return dist.TCPStore(host, port, is_master=is_server, timeout=timeout, wait_for_workers=False)
 
 
 def _ranks_on_this_host() -> int:

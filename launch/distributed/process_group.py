@@ -18,6 +18,7 @@ import torch.distributed as dist
 
 from longloom.errors import InputError, RunError
 from longloom.trainer.engine import destroy_process_groups
+from longloom.trainer.ranks import AllRanksError
 
 
 def loopback_only() -> dict[str, str]:
@@ -107,19 +108,22 @@ def join_alone(device: torch.device, peer_timeout: int) -> None:
 @contextmanager
 def leaving() -> Iterator[None]:
     """After the block, leave the group that it has joined, so that this process can train again."""
+    are_ranks_in_step = True
     try:
         with warnings.catch_warnings():
             # They are about DeepSpeed's calls, and no user's business.
             warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
             yield
-    except (KeyboardInterrupt, InputError, RunError) as error:
+    except BaseException as error:
+        are_ranks_in_step = isinstance(error, AllRanksError)
         # A notebook keeps the last traceback, and so the engine. An error in someone's code is left whole,
         # for the debugger.
-        if error.__cause__ is None:
+        if isinstance(error, KeyboardInterrupt | InputError | RunError) and error.__cause__ is None:
             _clear_frames(error)
         raise
     finally:
-        if dist.is_initialized():
+        # Leaving may wait for a rank that is dead, or is inside a collective call.
+        if dist.is_initialized() and (are_ranks_in_step or dist.get_world_size() == 1):
             destroy_process_groups()
         gc.collect()  # The engine is a cycle of references, and holds the model's memory and gloo's ports.
 

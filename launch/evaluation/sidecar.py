@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.kinds import request_of_run
+from longloom.eval.findings import Findings
 from longloom.launch.follower import Follower, ThisProcess
 from longloom.launch.job import close_record
 from longloom.launch.preemption import Preemption
@@ -38,7 +38,7 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
 
 
 @waiting("Following the run")
-def follow(name: str, actors: int | None, gpus: float | None, address: str | None) -> dict[str, Any]:
+def follow(name: str, actors: int | None, gpus: float | None, address: str | None) -> Findings:
     """Evaluate until the run has ended. Returns the figures of its best checkpoint."""
     if actors == 0:
         raise InputError("--follow needs an actor, or --cluster none to evaluate in this process.")
@@ -54,17 +54,17 @@ def follow(name: str, actors: int | None, gpus: float | None, address: str | Non
             else:
                 best = _follow_on_ray(run, actors or run.recipe.evaluation.actors or 1, address)
         _hand_in(run)
-    return {key: value for key, value in best.items() if key != "label"}
+    return best
 
 
-def _follow_here(run: Run) -> dict[str, Any]:
+def _follow_here(run: Run) -> Findings:
     follower = Follower(run, ThisProcess())
     with follower.following():
         _await_last_step(run.run)
     return follower.finish()
 
 
-def _follow_on_ray(run: Run, actors: int, address: str | None) -> dict[str, Any]:
+def _follow_on_ray(run: Run, actors: int, address: str | None) -> Findings:
     gpus = run.recipe.evaluation.gpus
     wait = run.recipe.wait_for_nodes
     if cluster_address(address) is None:

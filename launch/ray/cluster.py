@@ -19,6 +19,7 @@ import psutil
 
 from longloom.errors import InputError, RunError, first_line
 from longloom.launch.distributed.process_group import loopback_only
+from longloom.launch.process_state import restoring_environment
 from longloom.launch.ray.capacity import await_room
 from longloom.launch.resources import NO_CLUSTER, cluster_address, cores, most_local_workers
 from longloom.progress import waiting
@@ -69,17 +70,20 @@ def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
             "This work needs Ray, so the cluster cannot be none. Leave it out to start Ray on this machine."
         )
     address = cluster_address(named)
-    os.environ.update({name: os.environ.get(name, value) for name, value in _QUIET.items()})
-    if address is None:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read at import; 0 means loopback.
-    import ray
+    with restoring_environment():
+        for name, value in _QUIET.items():
+            os.environ.setdefault(name, value)
+        if address is None:
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read at import; 0 is loopback.
+        import ray
 
-    if ray.is_initialized():
-        yield Cluster(private=False)
-        return
-    # Ray reports a dead process on standard output, which belongs to the result.
-    with redirect_stdout(sys.stderr), _private_ray() if address is None else _joined_ray(address) as cluster:
-        yield cluster
+        if ray.is_initialized():
+            yield Cluster(private=False)
+            return
+        connection = _private_ray() if address is None else _joined_ray(address)
+        # Ray reports a dead process on standard output, which belongs to the result.
+        with _restoring_sigterm(), redirect_stdout(sys.stderr), connection as cluster:
+            yield cluster
 
 
 @contextmanager
@@ -146,6 +150,17 @@ def _private_ray() -> Iterator[Cluster]:
                     process.kill()
             psutil.wait_procs(started, timeout=2)
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _restoring_sigterm() -> Iterator[None]:
+    """Where there is no handler of ours, Ray's ends the block in good order. It would then stay for good."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

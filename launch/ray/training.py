@@ -96,7 +96,7 @@ def _train_and_evaluate(
         if is_replaced:
             actors.stop()
         last = successors if is_replaced else actors
-        return follower.finish(last)["metrics"] | job.tune(plan, last.evaluate)
+        return follower.finish(last).metrics | job.tune(plan, last.evaluate)
 
 
 def _train(plan: Plan, placement: Placement, preemption: Preemption, held: WorkerGpus | None = None) -> None:

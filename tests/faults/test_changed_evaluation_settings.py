@@ -19,5 +19,5 @@ def test_the_best_checkpoint_is_evaluated_once_for_each_temperature(corpus, tmp_
     for temperature in (0.7, 0.0, 0.0, 0.7):
         plan.recipe.sampling.temperature = temperature
         found = Follower(plan, SimpleNamespace(evaluate=evaluate)).finish()
-        assert found["metrics"] == {"d-4": temperature}
+        assert found.metrics == {"d-4": temperature}
     assert asked == [0.7, 0.0]

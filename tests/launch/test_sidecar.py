@@ -12,8 +12,9 @@ from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 
 
+@pytest.mark.parametrize("cluster", ["local", "none"])
 def test_it_evaluates_as_checkpoints_come_and_logs_to_the_jobs_mlflow_run(
-    shared_ray, corpus, cli, tmp_path, monkeypatch
+    cluster, shared_ray, corpus, cli, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store := f"sqlite:///{tmp_path}/mlflow.db")
     plan = begun(tiny_recipe(corpus, tmp_path / "run", evaluation__metrics="ppl"))
@@ -29,7 +30,7 @@ def test_it_evaluates_as_checkpoints_come_and_logs_to_the_jobs_mlflow_run(
 
     (thread := threading.Thread(target=job)).start()
     try:
-        figures = cli("evaluate", "--follow", run.path, "--json").json
+        figures = cli("evaluate", "--follow", run.path, "--cluster", cluster, "--json").json
     finally:
         ended.set()
         thread.join()

@@ -1,0 +1,211 @@
+"""`longloom.evaluate`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+from longloom.errors import InputError
+from longloom.launch.api.result import Result, format_cell
+from longloom.launch.process_state import restoring_environment, restoring_torch
+from longloom.plugins import Allowed
+from longloom.progress import showing, waiting
+from longloom.storage.locations import absolute
+from longloom.storage.outputs import check_output
+
+if TYPE_CHECKING:
+    from longloom.data_shards.corpus import Corpus
+    from longloom.eval.findings import Findings
+    from longloom.eval.metrics.names import GivenMetrics
+
+
+@dataclass(repr=False)
+class EvaluateResult(Result):
+    """A model's scores on a corpus.
+
+    Attributes:
+        step: The training step of the model.
+        settings: All that the scores depend on, apart from the model.
+        metrics: Each metric's score, or None where it could not be measured.
+        signatures: How each score was made. Scores can be compared only if these agree.
+        intervals: The 95% interval of each score that has one.
+        counts: How many records were scored, and how many of them were special, such as empty or cut.
+        test_set: A digest of the evaluated records' text.
+        missing: For each metric that is None, why it could not be measured.
+        samples: What the model wrote, as one dict for each record. Empty if no metric needs texts.
+    """
+
+    step: int
+    settings: dict[str, Any]
+    metrics: dict[str, float | None]
+    signatures: dict[str, str]
+    intervals: dict[str, list[float]]
+    counts: dict[str, int]
+    test_set: str
+    missing: dict[str, str]
+    samples: list[dict[str, Any]]
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "samples"}
+
+    def table(self) -> list[Sequence[object]]:
+        rows: list[Sequence[object]] = [("metric", "value", "95% interval")]
+        for name, value in self.metrics.items():
+            rows.append((name, value, " to ".join(map(format_cell, self.intervals.get(name, ())))))
+        return rows
+
+    def remarks(self) -> list[str]:
+        missing = [f"{name} is n/a. {reason}" for name, reason in self.missing.items()]
+        counts = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in self.counts.items())
+        return [*missing, counts]
+
+
+def evaluate(
+    model: str | os.PathLike[str] | None = None,
+    corpus: "str | os.PathLike[str] | Corpus | None" = None,
+    *,
+    split: str = "test",
+    limit: int | None = None,
+    metrics: "GivenMetrics | None" = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    leave_out_trained: bool = False,
+    teacher: str | os.PathLike[str] | None = None,
+    relatedness: str | os.PathLike[str] | None = None,
+    order: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    top_p: float | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    end_penalty: float | None = None,
+    max_iterations: int | None = None,
+    batch: int = 32,
+    device: str = "auto",
+    precision: str = "auto",
+    cluster: str | None = None,
+    actors: int | None = None,
+    gpus: float | None = None,
+    follow: str | os.PathLike[str] | None = None,
+    plugins: Allowed = (),
+    progress: bool = True,
+) -> EvaluateResult:
+    """Let a model write or translate a corpus's records, and score it, as `longloom evaluate` does.
+
+    If the model lies in a run folder, the evaluation is added to that run and to MLflow.
+
+    Args:
+        model: A result of `train`, a run folder, an exported model or a checkpoint, at a path or in s3://.
+        corpus: A corpus made by `prepare`, or its folder.
+        split: "train", "val" or "test".
+        limit: Evaluate only so many of the first records.
+        metrics: Names such as "ppl", and your own metrics as functions, objects or import paths. By default,
+            the recipe's and those of the judges given.
+        out: A file to save the texts in, as JSON Lines.
+        overwrite: Replace `out` even if it is not an earlier output of `evaluate`.
+        leave_out_trained: Score only the records that the model was not trained on.
+        teacher: The model that embeds sentences. By default, the one that the model was trained with.
+        relatedness: The trained judge of the metric relatedness.
+        order: The trained judge of the metric order.
+        seed: For sampling stories. By default the recipe's, as are the next three.
+        top_p: The probability mass of the nucleus that tokens are sampled from.
+        temperature: Of sampling. 0 is greedy.
+        max_tokens: The length of the longest story.
+        end_penalty: Higher gives longer translations. By default, the model's tuned value.
+        max_iterations: The most rounds of insertion in a translation. By default, the recipe's.
+        batch: How many texts are worked on together.
+        device: "auto", "cpu" or "cuda".
+        precision: "auto", "fp32", "bf16", or for stories on a CPU "int8".
+        cluster: The address of a Ray cluster to join, or "none" to work in this process, without Ray.
+            By default, Ray is started on this machine.
+        actors: How many Ray actors share the records. The default is 1, and 0 works in this process.
+        gpus: Each actor's share of a GPU. By default a GPU each, or equal shares if there are fewer.
+        follow: In place of `model` and `corpus`, a run whose checkpoints are evaluated as they come, as its
+            recipe says. The call returns when the run has ended, with the scores of its best checkpoint.
+        plugins: Your modules, or the classes themselves, that the model needs and may import.
+        progress: Whether to show progress bars and print notices.
+
+    Returns:
+        The scores, their intervals, and the texts that the model wrote.
+
+    Raises:
+        InputError: The model, the corpus or an option is wrong. The message gives the remedy.
+        RunError: The evaluation could not be finished.
+    """
+    _check_numbers(limit=limit, batch=batch, actors=actors, gpus=gpus)
+    teacher, relatedness, order = (place and os.fspath(place) for place in (teacher, relatedness, order))
+    options = {
+        "relatedness": relatedness,
+        "order": order,
+        "teacher": teacher,
+        "seed": seed,
+        "top_p": top_p,
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+        "end_penalty": end_penalty,
+        "max_iterations": max_iterations,
+    }
+    if follow:
+        is_given = any(value is not None for value in (model, corpus, limit, metrics, out, *options.values()))
+        is_changed = (split, batch, device, precision) != ("test", 32, "auto", "auto")
+        if is_given or is_changed or leave_out_trained or overwrite:
+            raise InputError(
+                "--follow takes its settings from the run's recipe. Give only --actors, --gpus, --cluster "
+                "and --plugin."
+            )
+        with showing(progress), restoring_environment(), restoring_torch():
+            from longloom.launch.evaluation import sidecar
+
+            return _result(sidecar.follow(os.fspath(follow), actors, gpus, cluster))
+    if not model or corpus is None or corpus == "":
+        raise InputError("Give a MODEL and a CORPUS, or --follow RUN.")
+
+    with showing(progress), restoring_environment():
+        with waiting("Opening the model"):
+            from longloom.data_shards.corpus import Corpus
+            from longloom.eval.evaluators.kinds import make_request
+            from longloom.eval.metrics.names import metric_names
+            from longloom.launch.evaluation import stored_model
+            from longloom.trainer.record.card import Card, locate_model
+
+            folder = absolute(locate_model(os.fspath(model)))
+            corpus = Corpus(absolute(corpus.path if isinstance(corpus, Corpus) else os.fspath(corpus)))
+            card = Card.read(folder)
+            request = make_request(
+                card,
+                model=folder,
+                step=card.step,
+                corpus=corpus,
+                split=split,
+                limit=limit,
+                metrics=metric_names(metrics or [])
+                or [*card.metrics, *(a for a in ("relatedness", "order") if options[a])],
+                batch=batch,
+                device=device,
+                precision=precision,
+                leave_out="always" if leave_out_trained else "never",
+            ).changed(options)
+        output = None
+        if out is not None:
+            inputs = [os.fspath(model), corpus.path, teacher, relatedness, order]
+            output = check_output(os.fspath(out), "evaluate", inputs=inputs, overwrite=overwrite)
+            if not request.writes:
+                raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")
+        with restoring_torch():
+            findings = stored_model.evaluate(request, 1 if actors is None else actors, cluster, gpus or 0)
+        if output:
+            findings.write_samples(output.path)
+            output.record()
+        return _result(findings)
+
+
+def _check_numbers(limit: int | None, batch: int, actors: int | None, gpus: float | None) -> None:
+    for name, value, least in (("limit", limit, 1), ("batch", batch, 1), ("actors", actors, 0)):
+        if value is not None and (not isinstance(value, Integral) or value < least):
+            raise InputError(f"{name} is {value!r}, and must be a whole number of at least {least}.")
+    if gpus is not None and (not isinstance(gpus, Real) or not 0 <= float(gpus) <= 1):
+        raise InputError(f"gpus is {gpus!r}, and must be a share between 0 and 1.")
+
+
+def _result(findings: "Findings") -> EvaluateResult:
+    return EvaluateResult(**{field.name: getattr(findings, field.name) for field in fields(EvaluateResult)})
