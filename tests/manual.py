@@ -5,7 +5,7 @@ import shlex
 
 from tests.processes import ROOT
 
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 
 
 def commands_of(name):

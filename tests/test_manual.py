@@ -6,6 +6,7 @@ import pytest
 
 from longloom.trainer.recipe_files import bundled_recipes, load_recipe
 from tests.manual import PAGES, commands_of
+from tests.processes import ROOT
 from tests.released.surface import commands
 
 SHOWN = [pytest.param(words, id=f"{name}:{words[1]}") for name in PAGES for words in commands_of(name)]
@@ -21,15 +22,33 @@ def test_a_command_and_its_options_exist_and_its_recipe_loads(words):
         load_recipe(words[2], [word for word in words[3:] if word not in flags])
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_to_a_file_and_a_heading(name):
-    for file, anchor in re.findall(
-        r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name].read_text(encoding="utf-8")
-    ):
-        target = PAGES[name].parent / file if file else PAGES[name]
+def anchors_of(page):
+    headings = re.findall("^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def links_of(page):
+    """Each as the file that it leads to, and its anchor."""
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in links]
+
+
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in links_of(page):
         assert target.exists()
-        if anchor:
-            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {target.name for target, _ in links_of(PAGES["README.md"])}
+    assert set(PAGES) - linked == {"README.md"}
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = ("benchmarks", "configs", "data_shards", "eval", "examples", "launch", "longloom", "trainer")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
+    text = "".join(
+        file.read_text(encoding="utf-8") for file in files if file.suffix in (".py", ".yaml", ".md")
+    )
+    assert [page for page in re.findall(r"docs/[\w/-]+\.md", text) if not (ROOT / page).exists()] == []

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 SAMPLE = Path(configs.__file__).parent / "demo" / "sample"
 # These pages give the commands behind long measurements, or need a cluster. tests/clusters runs the latter.
-NOT_RUN = ("results.md", "performance.md", "clusters.md", "statistics.md")
+NOT_RUN = ("results.md", "performance.md", "clusters.md")
 PLACEHOLDERS = {"RECIPE", "HOST:PORT"}
 SHORT = "steps=2 batch=2 lanes=2 shuffle_window=16 validation_limit=4 evaluation.actors=0 precision=fp32"
 TINY = {
@@ -106,13 +106,13 @@ def desk(tmp_path_factory, shared_ray):
         write_translations()
         must_run("prepare stories stories.csv --test test.source --out corpora/roc")
         must_run("prepare books novels --out corpora/books")
-        shutil.copytree("corpora", "data")
         for run, direction in (("en-de", "train.en train.de"), ("de-en", "train.de train.en")):
             must_run(f"prepare parallel {direction} --out corpora/{run}")
             must_run(f"train big-bird/small data=corpora/{run} out=runs/{run}")
         for seed, run in enumerate(("bart-0", "bart-1", "hint-0", "hint-1")):
             must_run(f"train hint/roc data=corpora/roc out=runs/{run} seed={seed} hint.order_weight=0.1")
             must_run(f"evaluate runs/{run} corpora/roc")
+        must_run("train hint/roc data=corpora/roc out=runs/gpt-2 backbone=distilbert/distilgpt2")
         for run, copy in (("bart-0", "bart"), ("hint-0", "hint"), ("hint-0", "roc")):
             shutil.copytree(f"runs/{run}", f"runs/{copy}")
         return Path.cwd()
@@ -129,7 +129,7 @@ def output_of(words):
 def test_a_page_can_be_followed(page, desk, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     for _, *words in commands_of(page):
-        if PLACEHOLDERS & set(words) or words == ["ui"]:  # A server never ends.
+        if PLACEHOLDERS & set(words) or words[0] in ("ui", "demo"):  # The demo has a test of its own.
             continue
         if out := output_of(words):
             shutil.rmtree(out, ignore_errors=True)
@@ -139,4 +139,4 @@ def test_a_page_can_be_followed(page, desk, cli, tmp_path, monkeypatch):
         assert outcome.code == 0, f"{words}\n{outcome.err}"
         assert Path(out).exists() if out else outcome.out.strip(), words
     for program in programs_of(page):
-        exec(program, {})
+        exec(program.replace("step-00002000", "step-00000002"), {})

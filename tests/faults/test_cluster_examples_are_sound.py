@@ -45,7 +45,7 @@ def cluster_commands():
 
 def test_the_examples_are_found():
     files = {command.id for command in cluster_commands()}
-    assert files >= {"README.md", "clusters.md", "ray.yaml", "kuberay.yaml", "hostfile", "slurm.sbatch"}
+    assert files >= {"clusters.md", "ray.yaml", "kuberay.yaml", "hostfile", "slurm.sbatch"}
 
 
 @pytest.mark.parametrize(("words", "workers"), list(cluster_commands()))

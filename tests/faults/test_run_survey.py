@@ -37,7 +37,7 @@ def story_recipe(corpus, **keys):
 
 
 def test_the_first_command_for_backbones_trains_both_objectives():
-    _, _, name, *keys = commands_of("backbones.md")[0]
+    _, _, name, *keys = next(words for words in commands_of("training.md") if "backbone=" in words[-1])
     terms = load_recipe(name, keys).keys(HintKeys).hint.terms
     assert terms.get("loss_order") and terms.get("loss_similarity")
 
