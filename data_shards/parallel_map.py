@@ -30,12 +30,15 @@ def in_chunks(
 
 
 def _chunks(items: Iterable[tuple[Tag, A, int]]) -> Iterator[list[tuple[Tag, A]]]:
-    chunk, size = [], 0
+    chunk = []
+    size = 0
     for tag, item, characters in items:
         chunk.append((tag, item))
-        if (size := size + characters + _ITEM_OVERHEAD) >= _CHUNK_CHARACTERS:
+        size += characters + _ITEM_OVERHEAD
+        if size >= _CHUNK_CHARACTERS:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk
 

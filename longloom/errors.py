@@ -21,7 +21,9 @@ class Preempted(RunError):
 
 
 def exit_code(error: Exception) -> int:
-    return 2 if isinstance(error, InputError) else 143 if isinstance(error, Preempted) else 1
+    if isinstance(error, InputError):
+        return 2
+    return 143 if isinstance(error, Preempted) else 1
 
 
 def reason_of(error: Exception) -> str:

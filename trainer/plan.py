@@ -10,7 +10,7 @@ from longloom.data_shards.corpus import Corpus, Shard
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.storage.formats import write_text
-from longloom.storage.identity import is_folder
+from longloom.storage.identity import is_folder, refuse_address
 from longloom.storage.lease import check_leases
 from longloom.storage.locations import absolute, is_writable, with_credentials
 from longloom.storage.node_cache import local_folder
@@ -165,8 +165,7 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         )
 
     for key, name in (("backbone", recipe.backbone), ("teacher", recipe.teacher or "")):
-        if ":/" in name:
-            raise InputError(f"{key} cannot be an address. Name a model on the hub, or a folder.")
+        refuse_address(name, key)
 
     def settled(name: str) -> str:
         return with_credentials(absolute(name))

@@ -25,7 +25,7 @@ from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError, suggest
 from longloom.storage.formats import Format
-from longloom.storage.identity import shareable_name, teacher_of
+from longloom.storage.identity import is_folder, shareable_name
 from longloom.storage.locations import Location, locate
 from longloom.storage.node_cache import goes_through_cache
 
@@ -35,7 +35,8 @@ SPLITS = ("train", "val", "test")
 MANIFEST = "manifest.json"
 FORMAT = Format("longloom-corpus", 2)  # Version 2 adds the keys of parallel corpora, all optional.
 DEFAULT_SHARD_SIZE = 1000
-PARALLEL, ACCEPTABILITY = "parallel", "acceptability"
+PARALLEL = "parallel"
+ACCEPTABILITY = "acceptability"
 DOCUMENTS, SENTENCES = "documents", "sentences"  # The parts of a parallel corpus.
 _SENTENCES_PER_DRAW = 10
 _BYTES_CHECKED_AHEAD = 64 * 2**20
@@ -78,7 +79,7 @@ class Corpus:
         try:
             self.kind: str = manifest["kind"]
             self.fingerprint: str = manifest["fingerprint"]
-            self.teacher: str = teacher_of(manifest, self.path)
+            self.teacher: str = _teacher(manifest, self.path)
             self.splitter: str = manifest["splitter"]
             self.conventions = Conventions.from_json(manifest["conventions"])
             self.dropped: dict[str, int] = dict(manifest["dropped"])
@@ -196,6 +197,15 @@ class Corpus:
     def records(self, split: str, limit: int | None = None) -> Iterator[Record]:
         """The split's first `limit` records, or all of them, in their stored order."""
         return islice(chain.from_iterable(map(self.open, self.shards(split))), limit)
+
+
+def _teacher(manifest: Mapping[str, Any], corpus: Location) -> str:
+    """A name that loads the manifest's teacher or, if its folder is gone, its identity."""
+    if "teacher_folder" in manifest and isinstance(corpus, Path):
+        folder = str((corpus / manifest["teacher_folder"]).resolve())
+        if is_folder(folder):
+            return folder
+    return manifest["teacher"]
 
 
 def _check_entry(shard: Shard) -> None:

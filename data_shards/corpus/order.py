@@ -58,7 +58,9 @@ class Order:
     """An endless sequence of samples. Positions run on from one epoch into the next."""
 
     def __init__(self, sizes: Sequence[int], seed: int, lanes: int, window: int) -> None:
-        self._sizes, self._seed, self._window = tuple(sizes), seed, window
+        self._sizes = tuple(sizes)
+        self._seed = seed
+        self._window = window
         # Keyed by the epoch alone: hashing the sizes would make every sample cost more in a larger corpus.
         self._sequence = lru_cache(maxsize=4)(partial(_shard_sequence, self._sizes, seed))
         self.size = sum(sizes)
@@ -79,12 +81,12 @@ class Order:
     def neighbour(self, position: int) -> Address | None:
         epoch, n = divmod(position, self.size)
         index = self._index(epoch, n)
-        if not (others := [other for other in (index - 1, index + 1) if 0 <= other < self.size]):
+        others = [other for other in (index - 1, index + 1) if 0 <= other < self.size]
+        if not others:
             return None
         # Rows are shuffled in every epoch, so the adjacent record is a random one of a shard already at hand.
-        return self._address(
-            epoch, others[random_stream(self._seed, Purpose.NEIGHBOUR, epoch, n).integers(len(others))]
-        )
+        random = random_stream(self._seed, Purpose.NEIGHBOUR, epoch, n)
+        return self._address(epoch, others[random.integers(len(others))])
 
     def shards_reached(self, samples: int) -> set[int]:
         """Every shard that the first `samples` positions, or their neighbours, can lie in."""
@@ -95,7 +97,8 @@ class Order:
         for lane in range(min(self.lanes, samples)):
             windows = (samples - 1 - lane) // self.lanes // self._window + 1
             span = self._span(lane)[: windows * self._window]
-            first, last = max(span[0] - 1, 0), min(span[-1] + 1, self.size - 1)
+            first = max(span[0] - 1, 0)
+            last = min(span[-1] + 1, self.size - 1)
             reached.update(shards[bisect_right(starts, first) - 1 : bisect_right(starts, last)])
         return reached
 

@@ -32,7 +32,8 @@ class Pieces:
     """Text never encodes to a marker, and bytes stand in for unknown characters, so nothing is lost."""
 
     def __init__(self, model: bytes) -> None:
-        self._model, self._processor = model, SentencePieceProcessor()
+        self._model = model
+        self._processor = SentencePieceProcessor()
         self._processor.load_from_serialized_proto(model)
 
     @classmethod
@@ -79,7 +80,8 @@ class PieceCache:
     """A vocabulary with its statistics on a corpus. It is given, or learnt at a given size."""
 
     def __init__(self, corpus: Corpus, wanted: int | Pieces, root: Location | None = None) -> None:
-        self._corpus, self._wanted = corpus, wanted
+        self._corpus = corpus
+        self._wanted = wanted
         key = wanted if isinstance(wanted, int) else wanted.fingerprint
         name = f"vocabulary-v{_FACTS.version}-{corpus.fingerprint}-{key}"
         self._folder = (root or corpus.path / "cache") / name
@@ -88,8 +90,10 @@ class PieceCache:
     def fill(self) -> None:
         if not self._facts.exists():
             self._learn()
-        if isinstance(self._wanted, int) and (size := len(self.pieces())) < self._wanted:
-            log.info("The training text supports %d pieces of the %d asked for.", size, self._wanted)
+        if isinstance(self._wanted, int):
+            size = len(self.pieces())
+            if size < self._wanted:
+                log.info("The training text supports %d pieces of the %d asked for.", size, self._wanted)
 
     def pieces(self) -> Pieces:
         if not self._facts.exists():
@@ -102,7 +106,8 @@ class PieceCache:
     def _learn(self) -> None:
         make_cache_folder(self._folder, "the vocabulary")
         pairs, most_sentences = sample_pairs(self._corpus, _MOST_PAIRS)
-        if isinstance(pieces := self._wanted, int):
+        pieces = self._wanted
+        if isinstance(pieces, int):
             log.info("Learning a vocabulary of %d pieces from %d training pairs.", pieces, len(pairs))
             pieces = learn_pieces([text for pair in pairs for text in pair], pieces)
         source_tokens = sum(len(pieces.encode(source)) for source, _ in pairs)
@@ -120,7 +125,9 @@ def sample_pairs(corpus: Corpus, most: int) -> tuple[list[tuple[str, str]], int]
     Beyond `most`, every n-th pair is taken, so that each kind of data has its share.
     """
     kept: list[tuple[str, str]] = []
-    stride, seen, longest = 1, 0, 1
+    stride = 1
+    seen = 0
+    longest = 1
     for record in corpus.records("train"):
         longest = max(longest, len(record["source"]))
         for pair in zip(record["source"], record["target"], strict=True):
@@ -128,7 +135,8 @@ def sample_pairs(corpus: Corpus, most: int) -> tuple[list[tuple[str, str]], int]
                 kept.append(pair)
             seen += 1
             if len(kept) > most:
-                kept, stride = kept[::2], 2 * stride
+                kept = kept[::2]
+                stride *= 2
     return kept, longest
 
 
@@ -152,7 +160,8 @@ def learn_pieces(texts: Sequence[str], size: int) -> Pieces:
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
-        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+        needed = re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))
+        if needed:
             raise InputError(
                 f"translation.vocabulary is {size}, and the corpus's characters alone need {needed[1]}. "
                 "Raise it."

@@ -19,7 +19,8 @@ from longloom.storage.node_cache import goes_through_cache, node_cache
 _INDEX_ENTRY = struct.Struct("<QQ")  # The offset and the size of a record.
 # A USTAR header: the name, the mode and owner, the size, the date, the checksum, and the rest.
 _HEADER = struct.Struct("100s 24s 12s 12s 8s 356s")
-_MODE_AND_OWNER, _DATE = b"0000444\0" + b"0000000\0" * 2, b"00000000000\0"
+_MODE_AND_OWNER = b"0000444\0" + b"0000000\0" * 2
+_DATE = b"00000000000\0"
 _TYPE_AND_MAGIC = tarfile.REGTYPE + bytes(100) + tarfile.POSIX_MAGIC
 _FIXED_SUM = sum(_MODE_AND_OWNER + _DATE + b" " * 8 + _TYPE_AND_MAGIC)
 stored_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
@@ -69,7 +70,9 @@ class EncodedShard:
     def of(cls, name: str, records: Iterable[str]) -> "EncodedShard":
         """Of records as `stored_json` gives them. The same name and records always give the same bytes."""
         stem = name.removesuffix(".tar")
-        members, places, offset = [], [], 0
+        members = []
+        places = []
+        offset = 0
         for row, record in enumerate(records):
             content = record.encode()
             members.append(_tar_member(f"{stem}-{row:06d}.json".encode(), content))
@@ -77,9 +80,12 @@ class EncodedShard:
             offset += len(members[-1])
         end = 2 * tarfile.BLOCKSIZE
         members.append(bytes(end + -(offset + end) % tarfile.RECORDSIZE))
-        tar, index = b"".join(members), b"".join(places)
-        tar_sum, index_sum = (hashlib.sha256(content).hexdigest() for content in (tar, index))
-        return cls(Shard(name, len(places), tar_sum, len(tar), index_sum), tar, index)
+        tar = b"".join(members)
+        index = b"".join(places)
+        shard = Shard(
+            name, len(places), hashlib.sha256(tar).hexdigest(), len(tar), hashlib.sha256(index).hexdigest()
+        )
+        return cls(shard, tar, index)
 
     def write(self, folder: Path) -> Shard:
         for name, content in ((self.shard.name, self.tar), (self.shard.index_name, self.index)):
@@ -97,7 +103,7 @@ def _tar_member(name: bytes, content: bytes) -> bytes:
 
 
 @dataclass(frozen=True)
-class _File:
+class _ShardFile:
     """One of a shard's two files, as the manifest describes it."""
 
     place: Location
@@ -105,7 +111,8 @@ class _File:
     sha256: str
 
     def check(self, copy: Path, whole: bool = True) -> None:
-        if (found := copy.stat().st_size) != self.size:
+        found = copy.stat().st_size
+        if found != self.size:
             raise self.damaged(f"has {found:,} bytes where {self.size:,} were written")
         if whole and file_sha256(copy) != self.sha256:
             raise self.damaged("was altered: its checksum differs from the manifest's")
@@ -142,9 +149,9 @@ class _File:
         )
 
 
-def _files(folder: Location, shard: Shard) -> tuple[_File, _File]:
-    index = _File(folder / shard.index_name, shard.count * _INDEX_ENTRY.size, shard.index_sha256)
-    return _File(folder / shard.name, shard.size, shard.sha256), index
+def _files(folder: Location, shard: Shard) -> tuple[_ShardFile, _ShardFile]:
+    index = _ShardFile(folder / shard.index_name, shard.count * _INDEX_ENTRY.size, shard.index_sha256)
+    return _ShardFile(folder / shard.name, shard.size, shard.sha256), index
 
 
 def prefetch_shard(folder: Location, shard: Shard) -> None:
@@ -194,7 +201,8 @@ class ShardReader:
 
     def _parsed(self, content: bytes) -> dict[str, Any]:
         try:
-            record, end = _decode_json(text := content.decode())
+            text = content.decode()
+            record, end = _decode_json(text)
             if end == len(text):
                 return record
         except ValueError:

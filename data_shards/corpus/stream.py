@@ -12,8 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from longloom.data_shards.corpus import Corpus, Record, Shard, ShardReader, draws_of
+from longloom.data_shards.corpus import Corpus, Record, draws_of
 from longloom.data_shards.corpus.order import Address, Order, Purpose, random_stream
+from longloom.data_shards.corpus.shards import Shard, ShardReader
 
 Item = TypeVar("Item")
 Rows = dict[Shard, Collection[int]]
@@ -80,7 +81,9 @@ def _seed_of(part: str, seed: int) -> int:
 
 class _PartStream:
     def __init__(self, corpus: Corpus, part: str, seed: int, batch: int, lanes: int, window: int) -> None:
-        self._corpus, self._seed, self.batch = corpus, seed, batch
+        self._corpus = corpus
+        self._seed = seed
+        self.batch = batch
         self._shards = [shard for shard in corpus.shards("train") if shard.part == part]
         self._open = lru_cache(maxsize=4 * lanes)(self._opened)
         self.order = Order([shard.draws for shard in self._shards], seed, lanes, window)
@@ -116,7 +119,8 @@ class _PartStream:
         return random_stream(self._seed, Purpose.SAMPLE, *divmod(position, self.order.size))
 
     def entry(self, address: Address) -> Entry:
-        reader, row = self._open(address.shard)[0], self._row(address)
+        reader, _ = self._open(address.shard)
+        row = self._row(address)
         return Entry(reader[row], self._shards[address.shard], row)
 
     def _row(self, address: Address) -> int:
@@ -125,7 +129,8 @@ class _PartStream:
 
     def _opened(self, number: int) -> tuple[ShardReader, list[int] | None]:
         """The order counts draws. If a record may have several: where those of each record end."""
-        reader = self._corpus.open(shard := self._shards[number])
+        shard = self._shards[number]
+        reader = self._corpus.open(shard)
         return reader, list(accumulate(map(draws_of, reader))) if shard.extra_draws else None
 
 
@@ -137,7 +142,8 @@ class _TrainingDraw(Draw):
 
     @classmethod
     def at(cls, stream: _PartStream, position: int) -> Draw:
-        draw, entry = object.__new__(cls), stream.entry(stream.order.address(position))
+        entry = stream.entry(stream.order.address(position))
+        draw = object.__new__(cls)
         vars(draw).update(entry=entry, _stream=stream, _position=position)
         return draw
 
@@ -157,7 +163,8 @@ class HeldOut:
     """The first records of a split, in stored order and with the same draws every time."""
 
     def __init__(self, corpus: Corpus, split: str, limit: int | None, seed: int = 0) -> None:
-        self._shards, self._seed = corpus.shards(split), seed
+        self._shards = corpus.shards(split)
+        self._seed = seed
         self._open = lru_cache(maxsize=4)(corpus.open)
         addresses = (Address(i, row) for i, s in enumerate(self._shards) for row in range(s.count))
         self._addresses = list(islice(addresses, limit))

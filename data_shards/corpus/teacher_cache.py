@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from longloom.data_shards.corpus import Corpus, Shard
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Entry, Rows
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.teacher import load_teacher, teacher_identity
@@ -47,7 +48,9 @@ class TeacherCache:
         self, corpus: Corpus, teacher: str, root: Location | None = None, device: str = "auto"
     ) -> None:
         self._device = "cpu" if device == "cpu" else None  # A job on CPUs must not take another's GPU.
-        self._corpus, self._teacher, self._root = corpus, teacher, root or corpus.path / "cache"
+        self._corpus = corpus
+        self._teacher = teacher
+        self._root = root or corpus.path / "cache"
         self._parts: dict[str, dict[str, str]] = {}  # By shard, each part's name and, if remote, its version.
         self._index = lru_cache(maxsize=_SHARDS_INDEXED)(self._read_index)
 
@@ -66,11 +69,13 @@ class TeacherCache:
         """Embed the shards' records, or `only` some, unless they are cached. Reports (done, in all)."""
         wanted = {shard: range(shard.count) if only is None else only.get(shard, ()) for shard in shards}
         self._list_parts()
-        missing = {shard: rows for shard in wanted if (rows := self._missing(shard, wanted[shard]))}
+        missing = {shard: self._missing(shard, rows) for shard, rows in wanted.items()}
+        missing = {shard: rows for shard, rows in missing.items() if rows}
         if not missing:
             return
         make_cache_folder(self.folder, "the teacher's embeddings")
-        total, done = sum(map(len, missing.values())), 0
+        total = sum(map(len, missing.values()))
+        done = 0
         texts = (self._texts(shard, rows) for shard, rows in missing.items())
         if parallel_map:
             files = parallel_map(partial(_embedded, self._teacher, self._device), texts)

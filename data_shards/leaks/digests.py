@@ -15,7 +15,8 @@ from longloom.data_shards.leaks.near_copies import NearCopySearch, sample_sizes
 
 # A document counts as trained on if more than this share of its source text is in pairs that were.
 DOCUMENT_SHARE = 0.1
-_SAMPLES_OF_A_STORY, _LONGEST_STRIDE = 12, 16
+_SAMPLES_OF_A_STORY = 12
+_LONGEST_STRIDE = 16
 _STORIES_TOGETHER = 50_000
 
 
@@ -32,7 +33,9 @@ class Digests:
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "Digests":
-        whole, sizes, sampled = list[int](), list[int](), list[int]()
+        whole: list[int] = []
+        sizes: list[int] = []
+        sampled: list[int] = []
         for record in records:
             if "source" in record:
                 whole += map(_pair_digest, record["source"], record["target"])
@@ -56,7 +59,8 @@ class Digests:
             is_new[1:] = whole[1:] != whole[:-1]
             return cls(whole[is_new], sizes, sampled)
         whole, kept = np.unique(whole, return_index=True)
-        starts, chosen = _starts(sizes), []
+        starts = _starts(sizes)
+        chosen = []
         for first in range(0, len(kept), _STORIES_TOGETHER):  # The indices take more room than the digests.
             stories = kept[first : first + _STORIES_TOGETHER]
             lengths = starts[stories + 1] - starts[stories]
@@ -86,13 +90,12 @@ class Digests:
         return bool(place < len(self.whole) and int(self.whole[place]) == digest)
 
     def _has_document(self, record: Record) -> bool:
-        known = sum(
-            len(source)
-            for source, *targets in zip(
-                record["source"], record["target"], *record.get("references", ()), strict=True
-            )
-            if any(self._has(_pair_digest(source, target)) for target in targets)
-        )
+        known = 0
+        for source, *targets in zip(
+            record["source"], record["target"], *record.get("references", ()), strict=True
+        ):
+            if any(self._has(_pair_digest(source, target)) for target in targets):
+                known += len(source)
         return known > DOCUMENT_SHARE * sum(map(len, record["source"]))
 
     def _near_copies(self, stories: dict[int, Record]) -> set[int]:

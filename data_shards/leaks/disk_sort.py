@@ -32,7 +32,9 @@ class Buckets:
     """Keys are below `keys`. Of a key with over `most_per_key` rows, no more than so many need be kept."""
 
     def __init__(self, db: sqlite3.Connection, table: str, keys: int = 2**32, most_per_key: int = 0) -> None:
-        self._db, self._table, self._most_per_key = db, table, most_per_key
+        self._db = db
+        self._table = table
+        self._most_per_key = most_per_key
         self._first_keys = np.arange(_BUCKETS) * keys // _BUCKETS
         self._waiting: list[NDArray[np.uint64]] = []
         self._waiting_rows = 0
@@ -60,9 +62,11 @@ class Buckets:
         if not self._waiting:
             return
         rows = np.sort(np.concatenate(self._waiting))
-        self._waiting, self._waiting_rows = [], 0
+        self._waiting = []
+        self._waiting_rows = 0
         if self._most_per_key:
-            keys, is_kept = keys_of(rows), np.ones(len(rows), bool)
+            keys = keys_of(rows)
+            is_kept = np.ones(len(rows), bool)
             is_kept[self._most_per_key :] = keys[self._most_per_key :] != keys[: -self._most_per_key]
             rows = rows[is_kept]
         blocks = enumerate(np.split(rows, keys_of(rows).searchsorted(self._first_keys[1:])))

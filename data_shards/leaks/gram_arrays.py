@@ -16,19 +16,22 @@ Digest = Callable[[bytes], NDArray[np.uint32]]
 
 _SPACE = ord(" ")
 # Any odd numbers with well mixed bits would do. Products wrap around at 2**64.
-_BYTE_FACTOR, _WORD_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9
+_BYTE_FACTOR = 0x9E3779B97F4A7C15
+_WORD_FACTOR = 0xBF58476D1CE4E5B9
 
 
 def distinct_grams(texts: Sequence[Text], digest: Digest) -> tuple[Numbers, NDArray[np.uint32], Numbers]:
     """For each distinct 6-gram of each text: the text's index, the digest, and 1 if after the prompt."""
     pieces = [b" %s %s %s" % (text.prompt, text.rest, BREAK) for text in texts]
-    run, lengths = b"".join(pieces), np.array([len(piece) for piece in pieces])
+    run = b"".join(pieces)
+    lengths = np.array([len(piece) for piece in pieces])
     prompt_ends = np.cumsum(lengths) - lengths + [1 + len(text.prompt) for text in texts]
     data = np.frombuffer(run, np.uint8)
     word_starts = _word_starts(data)
     breaks_before = np.cumsum(np.concatenate([[False], data[word_starts] == ord(BREAK)]))
     first_words = np.flatnonzero(breaks_before[GRAM_WORDS:] == breaks_before[:-GRAM_WORDS])
-    starts, digests = word_starts[first_words], digest(run)[first_words].astype(np.int64)
+    starts = word_starts[first_words]
+    digests = digest(run)[first_words].astype(np.int64)
     owners = np.repeat(np.arange(len(texts)), lengths)[starts]
     # One sort brings a text's equal 6-grams together, with any that starts in the prompt first.
     rows = np.sort(owners << 33 | digests << 1 | (starts >= prompt_ends[owners]))

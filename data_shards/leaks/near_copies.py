@@ -34,7 +34,8 @@ class NearCopySearch:
     """
 
     def __init__(self, scratch: Path | None = None, digest: Digest = quick_digests) -> None:
-        self._db, self._digest = sqlite3.connect(scratch or ""), digest
+        self._db = sqlite3.connect(scratch or "")
+        self._digest = digest
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
             CREATE TABLE held_out (id INTEGER PRIMARY KEY, number INTEGER, size INTEGER);
@@ -44,7 +45,9 @@ class NearCopySearch:
         # Under each 6-gram, the texts that have it. One more than the limit shows a stock phrase.
         self._held_out = Buckets(self._db, "held_out_grams", most_per_key=STOCK_PHRASE_TEXTS + 1)
         self._training = Buckets(self._db, "training_grams", most_per_key=STOCK_PHRASE_TEXTS + 1)
-        self._held_out_texts, self._training_texts, self._longest_stride = 0, 0, 1
+        self._held_out_texts = 0
+        self._training_texts = 0
+        self._longest_stride = 1
         # A bit for each held-out 6-gram, which keeps nearly all of the training text out of the file.
         self._filter = np.zeros(_FILTER_BYTES, np.uint8)
 
@@ -117,14 +120,18 @@ def sample_sizes(sizes: Numbers, strides: Numbers) -> Numbers:
 
 
 def _batches(texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[Numbers, list[Text]]]:
-    numbers, batch, size = [], [], 0
+    numbers = []
+    batch = []
+    size = 0
     for number, text in texts:
         numbers.append(number)
         batch.append(text)
         size += len(text.prompt) + len(text.rest) + 1
         if size >= _BYTES_TOGETHER:
             yield np.array(numbers), batch
-            numbers, batch, size = [], [], 0
+            numbers = []
+            batch = []
+            size = 0
     if batch:
         yield np.array(numbers), batch
 

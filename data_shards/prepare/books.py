@@ -11,16 +11,15 @@ from longloom.data_shards.parallel_map import in_chunks
 from longloom.data_shards.prepare.build import Build, Options, story_entry
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, shares_to_draw
 from longloom.data_shards.prepare.style import in_language
-from longloom.data_shards.sources.books import LAYOUTS, BookPassage, read_books, read_passages
+from longloom.data_shards.sources.books import LAYOUTS, BookPassage, read_passages, sample_lines
 from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.folders import Name, files_by_split
-from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading, check_choice
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError
 from longloom.storage.locations import Location
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 BOOK_SENTENCES = 10
 
@@ -46,8 +45,9 @@ def prepare_books(
     found = files_by_split({"train": files, "val": val, "test": test}, reading, _is_book)
     sources = {name: list({file.identity: file for file in own}.values()) for name, own in found.items()}
     shares = shares_to_draw(split, sources)
-    splits, every = [name for name in SPLITS for _ in sources[name]], list(chain(*sources.values()))
-    style = in_language(style, language, [(file, file) for file in every], _first_lines)
+    every = list(chain(*sources.values()))
+    splits = [name for name in SPLITS for _ in sources[name]]
+    style = in_language(style, language, [(file, file) for file in every], sample_lines)
     with Build.start(out, every, reading, Pool, style, **options) as build:
         passages = in_chunks(build.parallel_map, BookPassage.sentences, _passages(build, every))
         entries = in_chunks(
@@ -62,8 +62,9 @@ def prepare_books(
                     "sentences that one window needs. Give longer texts, or a smaller --sentences."
                 )
         build.drop_repeats()
-        if cut := build.pool.draw_books(shares):
-            logger.info(f"{cut} file(s) were split in contiguous blocks, for lack of separate books.")
+        cut = build.pool.draw_books(shares)
+        if cut:
+            log.info(f"{cut} file(s) were split in contiguous blocks, for lack of separate books.")
         build.drop_near_copies()
         build.check_sizes(shares, "windows", "Books are drawn whole. Choose them with --val and --test.")
         build.write("books", (), shares)
@@ -75,22 +76,11 @@ def _is_book(file: File) -> bool:
     return file.suffix in (".txt", ".jsonl", ".parquet", ".arrow")
 
 
-def _first_lines(file: File) -> list[str]:
-    """From past the title page."""
-    lines = list(
-        islice(filter(str.strip, chain.from_iterable(own for _, own in read_books(file, Ledger()))), 600)
-    )
-    return lines[len(lines) // 2 :] + lines[: len(lines) // 2]
-
-
 def _passages(build: Build[Pool], files: Sequence[File]) -> Iterator[tuple[_Book, BookPassage, int]]:
     language = build.style.language
     for index, file in enumerate(files):
-        yield (
-            (index, 0),
-            BookPassage("", True, language),
-            0,
-        )  # So that `_windows` hears of a file with no text too.
+        # So that `_windows` hears of a file with no text too.
+        yield (index, 0), BookPassage("", True, language), 0
         for number, book in enumerate(read_passages(file, language, build.ledger)):
             for passage in book:
                 yield (index, number), passage, build.has_read(len(passage.text), file)
@@ -109,4 +99,4 @@ def _windows(
             build.ledger.drop("leftover_sentences", "".join(window), len(window))
         if not has_any:
             build.ledger.dropped["short_files"] += 1
-            logger.warning(f"{files[index]} has fewer than {sentences + 1} sentences, so it adds nothing.")
+            log.warning(f"{files[index]} has fewer than {sentences + 1} sentences, so it adds nothing.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, Unpack
 
 from longloom.data_shards.corpus import DEFAULT_SHARD_SIZE, SPLITS, Record, write_corpus
 from longloom.data_shards.parallel_map import ParallelMap
@@ -21,10 +21,9 @@ from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.data_shards.text.size import text_size
 from longloom.errors import InputError, RunError
-from longloom.storage.identity import teacher_entries
 from longloom.storage.locations import Location, locate
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # Called as progress(done, total, note).
 Progress = Callable[[float, float, str], None]
@@ -46,8 +45,12 @@ class Options(TypedDict, total=False):
     parallel_map: ParallelMap
 
 
-Made = tuple[PoolEntry, dict[str, int], dict[str, int]]
-"""An entry, with what making it adds to the ledger's `changed` and `left_out`."""
+class StyledEntry(NamedTuple):
+    """An entry, with what making it adds to the ledger."""
+
+    entry: PoolEntry
+    changed: dict[str, int]
+    left_out: dict[str, int]
 
 
 def styled_record(style: Conventions, prompt: str, sentences: Sequence[str]) -> tuple[Record, int]:
@@ -58,17 +61,20 @@ def styled_record(style: Conventions, prompt: str, sentences: Sequence[str]) -> 
     return {"prompt": " ".join(styled[: len(opening)]), "sentences": styled[len(opening) :]}, len(replaced)
 
 
-def story_entry(style: Conventions, texts: Sequence[str]) -> Made:
+def story_entry(style: Conventions, texts: Sequence[str]) -> StyledEntry:
     """Of a prompt and the sentences after it."""
     joined = [join_accents(text) for text in texts]
     record, replaced = styled_record(style, joined[0], joined[1:])
-    entry, changed = Pool.entry(record), {}
+    entry = Pool.entry(record)
+    changed = {}
     if replaced:
         changed["names_replaced"] = replaced
     if joined != texts:
         changed["accents_joined"] = 1
-    is_restyled = changed or style.lower_case or style.spaced_punctuation
-    return entry, changed, {"restyled": text_size("".join(texts)) - entry[3]} if is_restyled else {}
+    left_out = {}
+    if changed or style.lower_case or style.spaced_punctuation:
+        left_out["restyled"] = text_size("".join(texts)) - entry.characters
+    return StyledEntry(entry, changed, left_out)
 
 
 @dataclass
@@ -96,11 +102,11 @@ class Build(Generic[AnyPool]):
         style: Conventions | None = None,
         **options: Unpack[Options],
     ) -> Iterator["Build[AnyPool]"]:
-        from longloom.data_shards.teacher import default_teacher  # It brings numpy with it.
+        from longloom.data_shards.teacher import default_teacher, teacher_entries  # It brings numpy with it.
 
-        out, style, paths = locate(out), style or Conventions(), [file.path for file in files]
-        if options.setdefault("shard_size", DEFAULT_SHARD_SIZE) < 1:
-            raise InputError("A shard cannot be empty. Give a --shard-size of 1 or more.")
+        out = locate(out)
+        style = style or Conventions()
+        paths = [file.path for file in files]
         total = sum(path.stat().st_size for path in paths)
         teacher = teacher_entries(options.get("teacher") or default_teacher(style.language), out)
         try:
@@ -129,7 +135,7 @@ class Build(Generic[AnyPool]):
             self.progress(self.read_bytes // 1000, total // 1000 + 1, f"kB, reading {file.name}")
         return characters
 
-    def counting(self, results: Iterable[Made]) -> Iterator[PoolEntry]:
+    def counting(self, results: Iterable[StyledEntry]) -> Iterator[PoolEntry]:
         for entry, changed, left_out in results:
             if changed or left_out:
                 self.ledger.changed.update(changed)
@@ -149,8 +155,9 @@ class Build(Generic[AnyPool]):
         for reason, drop in (("leaks", self.pool.drop_leaks), ("duplicates", self.pool.drop_duplicates)):
             with self.dropping(reason):
                 self.ledger.dropped[reason] = drop()
-        if shared := self.pool.count_val_in_test():
-            logger.warning(f"{shared} validation record(s) are in the test files too. Both sets keep them.")
+        shared = self.pool.count_val_in_test()
+        if shared:
+            log.warning(f"{shared} validation record(s) are in the test files too. Both sets keep them.")
 
     def drop_near_copies(self) -> None:
         if self.options.get("keep_near_copies"):
@@ -173,7 +180,7 @@ class Build(Generic[AnyPool]):
     def write(self, kind: str, in_file_order: Sequence[str], shares: Shares) -> None:
         """A corpus of prompts and sentences."""
         if self.style.placeholders and not self.ledger.changed["names_replaced"]:
-            logger.warning("No name was replaced. Names are recognised only with their capital letter.")
+            log.warning("No name was replaced. Names are recognised only with their capital letter.")
         self.write_shards(
             in_file_order,
             shares,
@@ -185,18 +192,21 @@ class Build(Generic[AnyPool]):
 
     def write_shards(self, in_file_order: Sequence[str], shares: Shares, **facts: Any) -> None:
         """Write the pool as a corpus. `facts` are those of `write_corpus` that depend on its kind."""
-        ledger, in_records = self.ledger, self.pool.characters()
+        ledger = self.ledger
+        in_records = self.pool.characters()
         plausibility.check_losses(ledger, in_records, self.reading)
         left_out = {reason: size for reason, size in sorted(ledger.left_out.items()) if size}
         counts = {name: self.pool.count(name) for name in SPLITS}
-        if empty := [name for name, share in shares.items() if share and not counts[name]]:
-            logger.warning(f"No records are left for {' and '.join(empty)}.")
+        empty = [name for name, share in shares.items() if share and not counts[name]]
+        if empty:
+            log.warning(f"No records are left for {' and '.join(empty)}.")
         written = 0
 
         def records(name: str, part: str) -> Iterator[str]:
             nonlocal written
             for record in self.pool.texts(name, name not in in_file_order, part):
-                if (written := written + 1) % 1000 == 1:
+                written += 1
+                if written % 1000 == 1:
                     self.progress(written, sum(counts.values()), "records, writing shards")
                 yield record
 
@@ -209,7 +219,7 @@ class Build(Generic[AnyPool]):
             dropped={"duplicates": 0, "leaks": 0, "empty": 0} | dict(sorted((+ledger.dropped).items())),
             changed=dict(sorted((+ledger.changed).items())),
             text={"read": ledger.read, "in_records": in_records, "left_out": left_out},
-            shard_size=self.options["shard_size"],
+            shard_size=self.options.get("shard_size", DEFAULT_SHARD_SIZE),
             parallel_map=self.parallel_map,
             splits_are_apart=not self.options.get("keep_near_copies"),
             **facts,

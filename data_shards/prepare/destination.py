@@ -101,7 +101,8 @@ def _existing_manifest(out: Location) -> Manifest | None:
 
 
 def _commit(staging: Path, out: Location, overwrite: bool) -> None:
-    old, new = _existing_manifest(out), FORMAT.read(staging / MANIFEST)
+    old = _existing_manifest(out)
+    new = FORMAT.read(staging / MANIFEST)
     for key in ("fingerprint", "teacher"):
         if old is not None and not _is_same(key, old, new) and not overwrite:
             raise InputError(
@@ -130,7 +131,8 @@ def _is_same(key: str, old: Manifest, new: Manifest) -> bool:
 
 
 def _replace(staging: Path, out: Location, old: Manifest | None, new: Manifest) -> None:
-    earlier, wanted = _files(old) | _unfinished_files(out, new), _files(new)
+    earlier = _files(old) | _unfinished_files(out, new)
+    wanted = _files(new)
     in_the_way = sorted((wanted - earlier) & {path.name for path in out.iterdir()})
     if in_the_way:
         raise InputError(

@@ -54,16 +54,16 @@ class PairPool(Pool):
         stay = 0
         for row, record in self._rows("train", DOCUMENTS):
             pairs = list(zip(record["source"], record["target"], strict=True))
-            held = [False, *(self._is_held_out(*pair) for pair in pairs), False]
-            kept = [
-                pair
-                for pair, before, itself, after in zip(pairs, held, held[1:], held[2:], strict=False)
-                if not (itself and (before or after or len(pair[0]) > STOCK_PHRASE_CHARACTERS))
-            ]
-            if all(held[1:-1]):
+            held = [self._is_held_out(*pair) for pair in pairs]
+            if all(held):
                 dropped["leaks"] += 1
                 self._remove(row)
                 continue
+            kept = []
+            for index, pair in enumerate(pairs):
+                is_alone = sum(held[max(0, index - 1) : index + 2]) == 1
+                if not held[index] or (is_alone and len(pair[0]) <= STOCK_PHRASE_CHARACTERS):
+                    kept.append(pair)
             stay += sum(held) - (len(pairs) - len(kept))
             if len(kept) < len(pairs):
                 dropped["leaked_pairs"] += len(pairs) - len(kept)
@@ -83,7 +83,8 @@ class PairPool(Pool):
         """Cut the pairs out of their records, and return their number."""
         count = 0
         for row, own in groupby(numbers, lambda number: number // _PAIRS_IN_A_ROW):
-            record, found = self._record(row), {number % _PAIRS_IN_A_ROW for number in own}
+            record = self._record(row)
+            found = {number % _PAIRS_IN_A_ROW for number in own}
             count += len(found)
             for side in ("source", "target"):
                 record[side] = [text for index, text in enumerate(record[side]) if index not in found]
@@ -98,7 +99,8 @@ class PairPool(Pool):
         for part in self.parts("train"):
             counts = allot(self.count("train", part), shares)
             for split in ("test", "val"):
-                if not (count := counts.get(split, 0)):
+                count = counts.get(split, 0)
+                if not count:
                     continue
                 if max_pairs:
                     count = _count_within(self.sample("train", min(count, max_pairs), part), max_pairs)
@@ -112,15 +114,13 @@ class PairPool(Pool):
             document: Record = {
                 side: [record[side][0] for record in records] for side in ("source", "target")
             }
-            # A sentence with fewer references than its neighbours repeats its first, which changes no score.
             for index in range(max(len(record.get("references", ())) for record in records)):
-                versions = [[*each.get("references", ())[index:], each["target"]][0][0] for each in records]
+                versions = [_reference(record, index) for record in records]
                 document.setdefault("references", []).append(versions)
             for row, _ in group[1:]:
                 self._remove(row)
-            content, key, spelling, _ = self.entry(document)
             characters = sum(text_size(self.text(record)) for record in records)  # Without those repeats.
-            self._put(split, DOCUMENTS, [(group[0][0], (content, key, spelling, characters))])
+            self._put(split, DOCUMENTS, [(group[0][0], self.entry(document)._replace(characters=characters))])
 
     def _is_held_out(self, source: str, target: str) -> bool:
         query = "SELECT 1 FROM held_out WHERE key = ?"
@@ -142,11 +142,18 @@ def _pair_key(source: str, target: str) -> bytes:
     return text_key(f"{source}\0{target}")
 
 
+def _reference(sentence: Record, index: int) -> str:
+    """A sentence with fewer references than its neighbours repeats its first, which changes no score."""
+    further = sentence.get("references", ())
+    return further[index][0] if index < len(further) else sentence["target"][0]
+
+
 def _count_within(records: Iterator[Record], max_pairs: int) -> int:
     """How many of the first records it takes to reach `max_pairs`."""
     count = pairs = 0
     for record in records:
-        count, pairs = count + 1, pairs + len(record["source"])
+        count += 1
+        pairs += len(record["source"])
         if pairs >= max_pairs:
             break
     return count

@@ -22,7 +22,7 @@ from longloom.data_shards.text.languages import Languages, agree, base_language
 from longloom.errors import InputError
 from longloom.storage.locations import Location
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # About the size of a WMT test set. A twentieth of WMT's training data would take days to translate.
 MAX_DRAWN_PAIRS = 3000
@@ -44,15 +44,15 @@ def prepare_parallel(
 
     Without `split`, the splits that are not given take 5% of each part, up to `MAX_DRAWN_PAIRS`.
     """
-    if pseudo_documents < 0:
-        raise InputError(f"--pseudo-documents cannot be {pseudo_documents}. Give a number of sentences.")
-    reading, given = reading or Reading(), {"train": files, "val": val, "test": test}
+    reading = reading or Reading()
+    given = {"train": files, "val": val, "test": test}
     found = files_by_split(given, reading, lambda file: has_data_suffix(file) or bool(file.language))
     sources = {name: pair_up(own) for name, own in found.items()}
     shares = shares_to_draw(split or DEFAULT_SHARES, sources)
     assign_ids(sources, document_ids)
     with Build.start(out, list(chain(*found.values())), reading, PairPool, **options) as build:
-        pool, dropped = build.pool, build.ledger.dropped
+        pool = build.pool
+        dropped = build.ledger.dropped
         direction = _read(build, sources)
         build.drop_repeats()
         with build.dropping("leaks"):
@@ -65,10 +65,11 @@ def prepare_parallel(
         remedy = "Documents are drawn whole. If the lines that part them are stray, give --marks none."
         build.check_sizes(shares, "pairs", remedy)
         if pseudo_documents and not any(SENTENCES in pool.parts(name) for name in SPLITS):
-            logger.warning("All the text is in documents already, so --pseudo-documents changes nothing.")
+            log.warning("All the text is in documents already, so --pseudo-documents changes nothing.")
             pseudo_documents = 0
-        for name in SPLITS if pseudo_documents else ():
-            pool.group_sentences(name, pseudo_documents)
+        if pseudo_documents:
+            for name in SPLITS:
+                pool.group_sentences(name, pseudo_documents)
         build.write_shards(
             [name for name in ("val", "test") if sources[name]],
             shares,
@@ -88,9 +89,8 @@ def _read(build: Build[PairPool], sources: Mapping[str, Sequence[ParallelFile]])
             opened.append((name, file, read_parallel(file, build.ledger)))
     direction = _direction([(file, bitext) for _, file, bitext in opened], build.reading)
     records = chain.from_iterable(_records(build, *each) for each in opened)
-    for (name, part), run in groupby(
-        in_chunks(build.parallel_map, PairPool.entry, records), lambda row: row[0]
-    ):
+    entries = in_chunks(build.parallel_map, PairPool.entry, records)
+    for (name, part), run in groupby(entries, lambda row: row[0]):
         build.pool.add_entries(name, (entry for _, entry in run), part=part)
     return direction
 
@@ -98,14 +98,16 @@ def _read(build: Build[PairPool], sources: Mapping[str, Sequence[ParallelFile]])
 def _records(
     build: Build[PairPool], split: str, file: ParallelFile, bitext: Bitext
 ) -> Iterator[tuple[tuple[str, str], Record, int]]:
-    has_any, split_accents = False, 0
+    has_any = False
+    split_accents = 0
     for is_document, record in bitext.records:
         if split == "train":
             _keep_for_training(record, build.ledger)
         else:
             pairs = zip(record["source"], record["target"], strict=True)
             build.ledger.changed["empty_pairs_kept"] += sum(not all(pair) for pair in pairs)
-        if segments := record["source"] + record["target"]:
+        segments = record["source"] + record["target"]
+        if segments:
             has_any = True
             split_accents += sum(map(has_split_accents, segments))
             characters = build.has_read(sum(map(len, segments)), file.files[0])
@@ -122,12 +124,14 @@ def _keep_for_training(record: Record, ledger: Ledger) -> None:
         pairs = list(zip(record["source"], record["target"], strict=True))
         for pair in pairs:
             ledger.drop("empty", "" if all(pair) else "".join(pair), count=not all(pair))
-        record["source"], record["target"] = ([pair[side] for pair in pairs if all(pair)] for side in (0, 1))
+        record["source"] = [source for source, target in pairs if source and target]
+        record["target"] = [target for source, target in pairs if source and target]
 
 
 def _direction(found: Sequence[tuple[ParallelFile, Bitext]], reading: Reading) -> Languages:
     """As given or as the files state it, and otherwise as their text shows."""
-    direction, witness = reading.languages, "--languages"
+    direction = reading.languages
+    witness = "--languages"  # What first showed the direction, for messages.
     for file, bitext in found:
         stated = bitext.languages
         if not all(map(agree, stated, direction)):
@@ -145,12 +149,8 @@ def _direction(found: Sequence[tuple[ParallelFile, Bitext]], reading: Reading) -
         direction = (direction[0] or stated[0], direction[1] or stated[1])
     for file, bitext in found:
         guessed = bitext.guessed
-        if (
-            all(guessed)
-            and all(direction)
-            and not agree(*guessed)
-            and all(map(agree, guessed, direction[::-1]))
-        ):
+        are_known = all(guessed) and all(direction)
+        if are_known and not agree(*guessed) and all(map(agree, guessed, direction[::-1])):
             reading.stop_unless_allowed(
                 "misalignment",
                 f"The text of {file} is {_shown(guessed)}, but {witness} is {_shown(direction)}. Give the "
@@ -168,7 +168,7 @@ def _direction(found: Sequence[tuple[ParallelFile, Bitext]], reading: Reading) -
             witness = f"the text of {file}"
         direction = (direction[0] or guessed[0], direction[1] or guessed[1])
     if all(direction) and not any(reading.languages):
-        logger.info(f"Translating {direction[0]} into {direction[1]}, as in {witness}. See --languages.")
+        log.info(f"Translating {direction[0]} into {direction[1]}, as in {witness}. See --languages.")
     return direction
 
 

@@ -7,7 +7,8 @@ from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.reading import Reading
 
 # Smaller inputs are trials, in which any share can come about.
-_FEWEST_CHARACTERS, _FEWEST_HELD_OUT = 500, 50
+_FEWEST_CHARACTERS = 500
+_FEWEST_HELD_OUT = 50
 _UNEXPLAINED_SHARE = 0.01
 
 # The reasons that should take only a part of the text, each with what to do if it takes most.
@@ -36,7 +37,8 @@ def check_explained(ledger: Ledger, in_records: int, reading: Reading) -> None:
 def check_losses(ledger: Ledger, in_records: int, reading: Reading) -> None:
     kept = in_records + ledger.left_out["not_drawn"]
     losses = {reason: ledger.left_out[reason] for reason in _REMEDIES}
-    lost, reason = sum(losses.values()), max(losses, key=losses.__getitem__)
+    lost = sum(losses.values())
+    reason = max(losses, key=losses.__getitem__)
     if lost > max(kept, _FEWEST_CHARACTERS):
         reading.stop_unless_allowed(
             "losses",

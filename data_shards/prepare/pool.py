@@ -12,7 +12,7 @@ from contextlib import closing
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from longloom.data_shards.corpus import SPLITS, Record
 from longloom.data_shards.corpus.shards import parse_record, stored_json
@@ -23,8 +23,6 @@ from longloom.errors import InputError
 
 Amount = TypeVar("Amount")
 Shares = Mapping[str, Fraction]
-# A record's `stored_json`, its key, a digest of its exact spelling, and the size of its text.
-PoolEntry = tuple[str, bytes, bytes, int]
 
 DEFAULT_SHARES = "90/5/5"
 # More windows than the longest novels have: such a file is many books without boundaries.
@@ -33,9 +31,21 @@ MAX_BOOK_RECORDS = 10_000
 _QUOTES = "\"'`“”‘’"
 _NOT_IN_ASCII_KEYS = bytes(code for code in range(128) if chr(code).isspace() or chr(code) in _QUOTES)
 _CACHE_KB = 8192  # SQLite sorts in runs of this size too, and merges them on disk.
-_INSERTED_TOGETHER = 200
+_INSERT_BATCH_SIZE = 200
 _RECORDS_BETWEEN_REPORTS = 1000
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class PoolEntry(NamedTuple):
+    """All that the pool keeps of a record."""
+
+    content: str
+    """The record as `stored_json` gives it."""
+    key: bytes
+    """What copies of the record have in common."""
+    spelling: bytes
+    """A digest of its exact text."""
+    characters: int
 
 
 def parse_shares(split: str) -> dict[str, Fraction]:
@@ -43,7 +53,8 @@ def parse_shares(split: str) -> dict[str, Fraction]:
     parts = [part.strip() for part in split.split("/")]
     if len(parts) == 3 and all(re.fullmatch(r"\d{1,9}(\.\d{1,9})?|\.\d{1,9}", part) for part in parts):
         weights = [Fraction(part) for part in parts]
-        if total := sum(weights):
+        total = sum(weights)
+        if total:
             return {name: weight / total for name, weight in zip(SPLITS, weights, strict=True)}
     raise InputError(f"--split '{split}' is not the shares of train, val and test. Write it like 90/5/5.")
 
@@ -88,7 +99,8 @@ def allot(count: int, shares: Shares) -> dict[str, int]:
     The first split with a share takes what the others leave.
     """
     first, *others = _wanted(shares)
-    counts, left = {}, count
+    counts = {}
+    left = count
     for index, name in enumerate(others):
         reserved = len(others) - index
         counts[name] = max(0, min(max(1, round(count * shares[name])), left - reserved))
@@ -98,7 +110,8 @@ def allot(count: int, shares: Shares) -> dict[str, int]:
 
 class Pool:
     def __init__(self, path: Path) -> None:
-        self._db, self._search_file = sqlite3.connect(path), path.with_suffix(".grams")
+        self._db = sqlite3.connect(path)
+        self._search_file = path.with_suffix(".grams")
         self._db.executescript(
             f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;
             PRAGMA cache_size = -{_CACHE_KB}; PRAGMA temp_store = FILE;
@@ -124,24 +137,22 @@ class Pool:
 
     @classmethod
     def entry(cls, record: Record) -> PoolEntry:
-        """All that the pool keeps of a record. Any machine can work it out."""
+        """It needs no pool, so any machine can work it out."""
         content = stored_json(record)
         # The spelling decides which copy stays, and so the fingerprint. It has the keys in their own order.
         spelling = content if list(record) == sorted(record) else _to_json(record)
-        return content, cls.key(record), _digest(spelling), text_size(cls.text(record))
-
-    def add(self, split: str, records: Iterable[Record], is_book: bool = False, part: str = "") -> int:
-        """Add records and return their number. Those of a book are dealt together."""
-        return self.add_entries(split, map(self.entry, records), is_book, part)
+        return PoolEntry(content, cls.key(record), _digest(spelling), text_size(cls.text(record)))
 
     def add_entries(
         self, split: str, entries: Iterable[PoolEntry], is_book: bool = False, part: str = ""
     ) -> int:
-        first, book = self._next_id, hashlib.sha256()
+        """Returns their number. Those of a book go to one split together."""
+        first = self._next_id
+        book = hashlib.sha256()
         numbered = enumerate(entries, first)
-        while batch := list(islice(numbered, _INSERTED_TOGETHER)):
+        while batch := list(islice(numbered, _INSERT_BATCH_SIZE)):
             self._put(split, part, batch, first if is_book else None)
-            book.update(b"".join(key for _, (_, key, _, _) in batch))
+            book.update(b"".join(entry.key for _, entry in batch))
             self._next_id += len(batch)
         if is_book:
             self._db.execute("UPDATE rows SET book = ? WHERE id >= ?", (book.digest()[:16], first))
@@ -246,7 +257,7 @@ class Pool:
             whole = []
         books = iter(whole)
         for split, count in allot(len(whole), shares).items():
-            for _, book in zip(range(count), books, strict=False):
+            for book in islice(books, count):
                 self._db.execute(
                     "UPDATE rows SET split = ? WHERE book = ? AND split = 'train'", (split, book)
                 )
@@ -289,7 +300,9 @@ class Pool:
             for row, (_, key, spelling, characters) in entries
         ]
         self._db.executemany("REPLACE INTO rows VALUES (?, ?, ?, ?, NULL, ?, ?, ?)", rows)
-        self._db.executemany("REPLACE INTO texts VALUES (?, ?)", [(row, entry[0]) for row, entry in entries])
+        self._db.executemany(
+            "REPLACE INTO texts VALUES (?, ?)", [(row, entry.content) for row, entry in entries]
+        )
 
     def _move(self, counts: Mapping[str, int], selection: str, *values: bytes | str) -> None:
         query = f"SELECT id FROM rows WHERE split = 'train' AND {selection} LIMIT ?"

@@ -9,7 +9,7 @@ from typing import Unpack
 
 from longloom.data_shards.corpus import SPLITS, Corpus
 from longloom.data_shards.parallel_map import in_chunks
-from longloom.data_shards.prepare.build import Build, Made, Options, story_entry
+from longloom.data_shards.prepare.build import Build, Options, StyledEntry, story_entry
 from longloom.data_shards.prepare.pool import DEFAULT_SHARES, Pool, counts_to_draw, shares_to_draw
 from longloom.data_shards.prepare.style import in_language
 from longloom.data_shards.sources.folders import Name
@@ -24,7 +24,7 @@ from longloom.data_shards.text.size import text_size
 from longloom.errors import InputError
 from longloom.storage.locations import Location
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 WRITING_PROMPTS_SENTENCES = 10
 
@@ -63,17 +63,17 @@ def prepare_stories(
     if counts and split != DEFAULT_SHARES:
         raise InputError("--draw and --split both say how large the splits are. Give only one of them.")
     if seed and not counts:
-        logger.warning("--seed has no effect without --draw.")
+        log.warning("--seed has no effect without --draw.")
     every = list(chain(*sources.values()))
     style = in_language(style, language, [(each.file, each) for each in every], _first_texts)
-    with Build.start(out, [*filter(None, chain(*every))], reading, Pool, style, **options) as build:
+    inputs = [file for source in every for file in (source.file, source.target) if file]
+    with Build.start(out, inputs, reading, Pool, style, **options) as build:
         items = chain.from_iterable(
             _items(build, name, source, max_sentences) for name in SPLITS for source in sources[name]
         )
-        for name, run in groupby(
-            in_chunks(build.parallel_map, partial(_entry, style), items), lambda row: row[0]
-        ):
-            build.pool.add_entries(name, build.counting(row[1] for row in run))
+        entries = in_chunks(build.parallel_map, partial(_entry, style), items)
+        for name, run in groupby(entries, lambda row: row[0]):
+            build.pool.add_entries(name, build.counting(entry for _, entry in run))
         build.drop_repeats()
         if counts:
             build.pool.draw_counts(counts, seed)
@@ -88,8 +88,8 @@ def prepare_stories(
 
 
 def _first_texts(source: StoryFile) -> Iterator[str]:
-    stories = islice(read_stories(source.file, Ledger(), target=source.target), 4 * _SAMPLED_STORIES)
-    return (story.text if isinstance(story.text, str) else " ".join(story.text) for story in stories)
+    stories = read_stories(source.file, Ledger(), target=source.target)
+    return (story.whole_text for story in islice(stories, 4 * _SAMPLED_STORIES))
 
 
 def _items(
@@ -103,11 +103,12 @@ def _items(
     has_any = False
     for story in chain(sample, stories):
         prompt = story.prompt and _one_line(story.prompt)
-        text = story.text if isinstance(story.text, str) else " ".join(story.text)
+        text = story.whole_text
         if not _WORD_CHARACTER.search(text.replace(_NEWLINE, " ")) or (prompt == "" and split == "train"):
             build.ledger.drop("empty", (story.prompt or "") + text)
             continue
-        if newlines := text.count(_NEWLINE) + (story.prompt or "").count(_NEWLINE):
+        newlines = text.count(_NEWLINE) + (story.prompt or "").count(_NEWLINE)
+        if newlines:
             build.ledger.left_out["markup"] += newlines * len(_NEWLINE)
         has_any = True
         yield split, (prompt, story.text, limit), build.has_read(len(prompt or "") + len(text), source.file)
@@ -115,7 +116,7 @@ def _items(
         raise InputError(f"{source.file} holds no stories. Check the file, or how it is read (--format).")
 
 
-def _entry(style: Conventions, item: _Item) -> Made:
+def _entry(style: Conventions, item: _Item) -> StyledEntry:
     prompt, text, limit = item
     if isinstance(text, str):
         sentences = split_sentences(text.replace(_NEWLINE, "\n"), style.language)
@@ -131,7 +132,7 @@ def _entry(style: Conventions, item: _Item) -> Made:
     if limit and len(sentences) > limit:
         changed |= {"stories_cut": 1, "sentences_cut": len(sentences) - limit}
         left_out["sentences_cut"] = text_size("".join(sentences[limit:]))
-    return entry, changed, left_out
+    return StyledEntry(entry, changed, left_out)
 
 
 def _is_writing_prompts(source: StoryFile, sample: Sequence[RawStory]) -> bool:

@@ -42,10 +42,16 @@ def asked_style(paper_style: bool, male_names: Any, female_names: Any) -> Conven
 def read_names(given: Any, option: str = "names") -> tuple[str, ...]:
     """Sorted. A file has one name a line, and its lines that start with # are comments."""
     if isinstance(given, Iterable) and not is_path(given):
-        place, unit, advice, lines = option, "item", "Give a list of names.", iter(given)
+        place = option
+        unit = "item"
+        advice = "Give a list of names."
+        lines = iter(given)
     else:
         file = File(as_path(given, option))
-        place, unit, advice, lines = str(file), "line", "Give one name a line.", file.lines()
+        place = str(file)
+        unit = "line"
+        advice = "Give one name a line."
+        lines = file.lines()
     names = set()
     for number, line in enumerate(lines, 1):
         name = str(line).strip().strip(",;\t").strip('"')

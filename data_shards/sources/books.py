@@ -24,6 +24,7 @@ from longloom.data_shards.text.sentences import ends_sentence, split_sentences
 LAYOUTS = ("wrapped", "paragraphs", "sentences")
 
 _SAMPLE_LINES = 2000
+_LANGUAGE_SAMPLE_LINES = 600
 _PARAGRAPH_LINES = 2000
 _LONGEST_PARAGRAPH = 10_000
 _TEXT = ("text", "sentences", "content", "book", "story", "sentence", *BARE)
@@ -42,7 +43,7 @@ _NOTE = re.compile(
     r"\[_?(?:Illustration|Picture|Image|Frontispiece|Footnote|Sidenote|Transcriber|Copyright)", re.IGNORECASE
 )
 
-SHORT_LINE = 40
+_SHORT_LINE = 40
 _HEADING_WIDTH = 80
 
 _NUMBER = (
@@ -80,20 +81,28 @@ class BookPassage(NamedTuple):
         return [self.text] if self.is_sentence and self.text else split_sentences(self.text, self.language)
 
 
-def read_books(file: File, ledger: Ledger) -> Iterator[tuple[bool, Iterator[str]]]:
-    """For each book in a file, whether it is one of Project Gutenberg's, and its own lines."""
-    for _, rows in groupby(_numbered_lines(file, ledger), lambda row: row[0]):
-        for number, own in groupby(number_books((line for _, line in rows), ledger), lambda row: row[0]):
-            yield number > 0, without_notes((line for _, line in own), ledger)
-
-
 def read_passages(file: File, language: str, ledger: Ledger) -> Iterator[Iterator[BookPassage]]:
     """For each book in a file, its passages."""
     residue = Residue(file, ledger)
-    for is_gutenberg, lines in read_books(file, ledger):
+    for is_gutenberg, lines in _books(file, ledger):
         passages = _passages(lines, file.reading.format, is_gutenberg, language, ledger)
         yield (each._replace(text=" ".join(residue.clean(each.text).split())) for each in passages)
     residue.check()
+
+
+def sample_lines(file: File) -> list[str]:
+    """Some of the first lines, by which the language is known. Those past the title page come first."""
+    lines = chain.from_iterable(own for _, own in _books(file, Ledger()))
+    sample = list(islice(filter(str.strip, lines), _LANGUAGE_SAMPLE_LINES))
+    middle = len(sample) // 2
+    return sample[middle:] + sample[:middle]
+
+
+def _books(file: File, ledger: Ledger) -> Iterator[tuple[bool, Iterator[str]]]:
+    """For each book in a file, whether it is one of Project Gutenberg's, and its own lines."""
+    for _, rows in groupby(_numbered_lines(file, ledger), lambda row: row[0]):
+        for number, own in groupby(_number_books((line for _, line in rows), ledger), lambda row: row[0]):
+            yield number > 0, _without_notes((line for _, line in own), ledger)
 
 
 def _numbered_lines(file: File, ledger: Ledger) -> Iterator[tuple[int, str]]:
@@ -136,7 +145,8 @@ def _passages(
         if is_gutenberg and index < 3 and _CREDIT.match(paragraph[0]):
             ledger.drop("gutenberg_lines", "".join(paragraph), len(paragraph))
             continue
-        if headings := count_heading_lines(paragraph, language):
+        headings = _count_heading_lines(paragraph, language)
+        if headings:
             ledger.drop("heading_lines", "".join(paragraph[:headings]), headings)
         text = " ".join(unwrap("\n".join(paragraph[headings:]), is_hard_wrapped=True).split())
         if is_gutenberg and "_" in text:
@@ -151,11 +161,8 @@ def _detect_layout(sample: Sequence[str], language: str) -> str:
     # Short lines are left out, as a list of contents says nothing about the body.
     inner = [line for line, following in pairwise(sample) if display_width(line) > 25 and following.strip()]
     if inner and not has_stops("".join(inner)):  # Then only lines of one length show that they were wrapped.
-        return (
-            "wrapped"
-            if mostly([len(line) > 0.8 * max(map(len, inner)) for line in inner[:100]])
-            else "paragraphs"
-        )
+        longest = max(map(len, inner))
+        return "wrapped" if mostly([len(line) > 0.8 * longest for line in inner[:100]]) else "paragraphs"
     if not inner or sum(not ends_sentence(line) for line in inner) > 0.4 * len(inner):
         return "wrapped"
     lines = [line for line in sample if line.strip()][-300:]
@@ -173,10 +180,10 @@ def _paragraphs(lines: Iterable[str], language: str) -> Iterator[list[str]]:
         if paragraph:
             last = paragraph[-1]
             # A picture or a page break can leave a gap in the middle of a sentence.
-            is_cut = display_width(last) > SHORT_LINE and not ends_sentence(last)
-            goes_on = is_cut and (line[0].islower() or (is_wrapped_prose(paragraph) and last[-1].isalpha()))
+            is_cut = display_width(last) > _SHORT_LINE and not ends_sentence(last)
+            goes_on = is_cut and (line[0].islower() or (_is_wrapped_prose(paragraph) and last[-1].isalpha()))
             is_full = len(paragraph) >= _PARAGRAPH_LINES * (1 if ends_sentence(last) else 2)
-            at_chapter = not is_english(language) and (is_other_chapter(line) or is_other_chapter(last))
+            at_chapter = not is_english(language) and (_is_other_chapter(line) or _is_other_chapter(last))
             if (after_gap and not (goes_on and has_stops(last))) or is_full or at_chapter:
                 yield paragraph
                 paragraph = []
@@ -186,14 +193,18 @@ def _paragraphs(lines: Iterable[str], language: str) -> Iterator[list[str]]:
         yield paragraph
 
 
-def number_books(lines: Iterator[str], ledger: Ledger) -> Iterator[tuple[int, str]]:
+def _number_books(lines: Iterator[str], ledger: Ledger) -> Iterator[tuple[int, str]]:
     """The books' own lines, each with the number of Gutenberg headers before it: 0 in a plain file."""
     head = list(islice(lines, _HEADER_LINES))
-    book, inside, marker_lines = 0, not any(map(_START.match, head)), 0
+    book = 0
+    inside = not any(map(_START.match, head))
+    marker_lines = 0
     for line in chain(head, lines):
         if _START.match(line):
+            book += 1
+            inside = True
             # A long title pushes the marker's closing stars onto the next lines.
-            book, inside, marker_lines = book + 1, True, 0 if line.rstrip().endswith("*") else 2
+            marker_lines = 0 if line.rstrip().endswith("*") else 2
         elif marker_lines and line.strip():
             marker_lines = 0 if line.rstrip().endswith("*") else marker_lines - 1
         elif _END.match(line):
@@ -206,11 +217,16 @@ def number_books(lines: Iterator[str], ledger: Ledger) -> Iterator[tuple[int, st
             ledger.drop("gutenberg_lines", line)
 
 
-def without_notes(source: Iterable[str], ledger: Ledger) -> Iterator[str]:
+def _without_notes(source: Iterable[str], ledger: Ledger) -> Iterator[str]:
     """The lines without `[Illustration: ...]` and its kin, which can nest and span paragraphs."""
-    lines, ahead = iter(source), list[str]()
-    while (line := ahead.pop(0) if ahead else next(lines, None)) is not None:
-        parts, position = [], 0
+    lines = iter(source)
+    ahead: list[str] = []  # Read in search of a note's end.
+    while True:
+        line = ahead.pop(0) if ahead else next(lines, None)
+        if line is None:
+            return
+        parts = []
+        position = 0
         while note := _NOTE.search(line, position):
             parts.append(line[position : note.start()])
             position, depth = _close(line, note.start(), 0)
@@ -222,7 +238,9 @@ def without_notes(source: Iterable[str], ledger: Ledger) -> Iterator[str]:
                     end, depth = _close(later, 0, depth)
                     if not depth:
                         ledger.leave_out("bracketed_notes", "".join([*ahead[:index], later[:end]]))
-                        line, position, ahead = later, end, ahead[index + 1 :]
+                        line = later
+                        position = end
+                        ahead = ahead[index + 1 :]
                         break
         yield "".join(parts) + line[position:]
 
@@ -236,17 +254,17 @@ def _close(line: str, start: int, depth: int) -> tuple[int, int]:
     return len(line), depth
 
 
-def is_other_chapter(line: str) -> bool:
+def _is_other_chapter(line: str) -> bool:
     """Whether a line opens a chapter in another language than English."""
     return len(line) <= _HEADING_WIDTH and bool(_OTHER_CHAPTER.fullmatch(line))
 
 
-def is_wrapped_prose(paragraph: list[str]) -> bool:
+def _is_wrapped_prose(paragraph: list[str]) -> bool:
     """Whether these are several lines that were wrapped, as opposed to broken by hand."""
-    return len(paragraph) > 1 and all(display_width(line) > SHORT_LINE for line in paragraph[:-1][-3:])
+    return len(paragraph) > 1 and all(display_width(line) > _SHORT_LINE for line in paragraph[:-1][-3:])
 
 
-def count_heading_lines(paragraph: list[str], language: str) -> int:
+def _count_heading_lines(paragraph: list[str], language: str) -> int:
     """How many of a paragraph's first lines are no part of the story."""
     if all(display_width(line) <= _HEADING_WIDTH for line in paragraph):
         is_heading = _is_english_heading if is_english(language) else _is_other_heading
@@ -258,7 +276,7 @@ def count_heading_lines(paragraph: list[str], language: str) -> int:
 def _is_english_heading(paragraph: list[str]) -> bool:
     text = " ".join(paragraph)
     numbered = sum(bool(_CHAPTER.match(line) or _NUMBERED.match(line)) for line in paragraph)
-    is_title = not (ends_sentence(text) or _LEADS_ON.search(text) or is_wrapped_prose(paragraph))
+    is_title = not (ends_sentence(text) or _LEADS_ON.search(text) or _is_wrapped_prose(paragraph))
     is_capitals = text.isupper() and not re.search(r"^[\"“‘'`]|[!?]|\[", text)
     return numbered > len(paragraph) / 2 or is_title or is_capitals or not re.search(r"[^\W_]", text)
 
@@ -266,9 +284,9 @@ def _is_english_heading(paragraph: list[str]) -> bool:
 def _is_other_heading(paragraph: list[str]) -> bool:
     """A number may be a date's, and a capital an acronym's in a script that has no case."""
     text = " ".join(paragraph)
-    if all(map(is_other_chapter, paragraph)) or re.fullmatch(r"(?:[IVXLC]+|\d{1,3})\.?", text):
+    if all(map(_is_other_chapter, paragraph)) or re.fullmatch(r"(?:[IVXLC]+|\d{1,3})\.?", text):
         return True
     if not re.search(r"[^\W_]", text):
         return not regex.search(r"[…。!?！？\p{Pi}「]", text)
     is_capitals = not regex.search(r"[\p{Ll}\p{Lo}!?]|^\P{Lu}", text) and len(text) > 5
-    return is_capitals or (has_stops(text) and not (_NO_TITLE.search(text) or is_wrapped_prose(paragraph)))
+    return is_capitals or (has_stops(text) and not (_NO_TITLE.search(text) or _is_wrapped_prose(paragraph)))

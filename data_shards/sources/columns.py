@@ -26,6 +26,8 @@ _ID = ("id", "idx", "segid", "segmentid", "sentid", "sentenceid", "storyid")
 
 
 class Fields(NamedTuple):
+    """A row, with the columns in which a record's parts were found."""
+
     schema: "Schema"
     line: int
     has_lines: bool
@@ -53,7 +55,8 @@ class Fields(NamedTuple):
             raise InputError(
                 f"{self.place}, has a {part} of over {MAX_LINE_CHARACTERS:,} characters. Split it."
             )
-        if not whole.isprintable() and (found := self.schema.forbidden.search(whole)):
+        found = None if whole.isprintable() else self.schema.forbidden.search(whole)
+        if found:
             raise InputError(
                 f"{self.place}, holds \\u{ord(found[0]):04x}, which is not a character. Remove it."
             )
@@ -116,8 +119,10 @@ class Schema(ABC):
             return None
 
         def place(name: str) -> int:
+            if name in names:
+                return names.index(name)
             key = field_key(name)
-            return names.index(name) if name in names else keys.index(key) if key in keys else int(key) - 1
+            return keys.index(key) if key in keys else int(key) - 1
 
         return self.find(keys, names, {part: tuple(map(place, own)) for part, own in self.chosen.items()})
 
@@ -137,20 +142,23 @@ class Schema(ABC):
 
 
 class NamedSchema(Schema):
+    """For records whose parts are known by the names of their columns alone."""
+
     def __init__(
         self, file: File, names: Mapping[str, Collection[str]], needed: Collection[str], remedy: str
     ) -> None:
         """`names` has, for each part, what a header may call it, the likeliest first."""
         super().__init__(file, names)
-        self._names, self._needed, self.remedy = names, needed, remedy
+        self._names = names
+        self._needed = needed
+        self.remedy = remedy
 
     def find(self, keys: Sequence[str], names: Sequence[str], chosen: Columns) -> Columns | None:
-        found = {
-            part: first_of(map(field_key, own), keys, chosen) for part, own in self._names.items()
-        } | chosen
-        return (
-            {part: own for part, own in found.items() if own} if all(map(found.get, self._needed)) else None
-        )
+        found = {part: first_of(map(field_key, own), keys, chosen) for part, own in self._names.items()}
+        found |= chosen
+        if not all(map(found.get, self._needed)):
+            return None
+        return {part: own for part, own in found.items() if own}
 
 
 def field_key(name: str) -> str:
@@ -163,7 +171,10 @@ def first_of(
 ) -> tuple[int, ...]:
     """The place of the first of the wanted keys that no other part has taken, or nothing."""
     used = set(chain(*taken.values()))
-    return next(((keys.index(key),) for key in wanted if key in keys and keys.index(key) not in used), ())
+    for key in wanted:
+        if key in keys and keys.index(key) not in used:
+            return (keys.index(key),)
+    return ()
 
 
 def could_be_name(cell: str) -> bool:
@@ -172,9 +183,12 @@ def could_be_name(cell: str) -> bool:
 
 def read_fields(format: str, schema: Schema, ledger: Ledger) -> Iterator[Fields]:
     """Each row of the schema's file. The text of its parts is the caller's to account for."""
-    file, has_lines = schema.file, format in ("table", "jsonl", "tmx")
+    file = schema.file
+    has_lines = format in ("table", "jsonl", "tmx")
     rows = read_rows(file, format, schema.is_header, ledger)
-    names, columns, unread = None, Columns(), list[int]()
+    names = None
+    columns = Columns()
+    unread: list[int] = []
     if format in CELLS:
         rows, columns = _without_header(rows, schema, ledger)
     for row in rows:
@@ -182,7 +196,8 @@ def read_fields(format: str, schema: Schema, ledger: Ledger) -> Iterator[Fields]
             columns = _named_columns(schema, row.names, file.at(row.line, has_lines), is_first=names is None)
         if row.names != names or not row.names:
             texts = {index for part, own in columns.items() if part not in schema.labels for index in own}
-            names, unread = row.names, [index for index in range(len(row.values)) if index not in texts]
+            names = row.names
+            unread = [index for index in range(len(row.values)) if index not in texts]
         ledger.read += nested_size(row.values)
         if unread:
             ledger.left_out["other_columns"] += nested_size([row.values[index] for index in unread])
@@ -193,7 +208,8 @@ def _named_columns(schema: Schema, names: tuple[str, ...], place: str, is_first:
     columns = schema.columns_of(names)
     if columns is None:
         raise schema.refusal(place, names)
-    keys, used = [name.casefold() for name in names], set(chain(*columns.values()))
+    keys = [name.casefold() for name in names]
+    used = set(chain(*columns.values()))
     for index in used:
         if keys.count(keys[index]) > 1 and not schema.is_by_number:
             raise InputError(f"{place}: two columns are named '{names[index]}'. Keep one.")
@@ -217,7 +233,8 @@ def _without_header(rows: Iterator[Row], schema: Schema, ledger: Ledger) -> tupl
     if not any(width(row.values) for row in sample):
         return _without_header(dropwhile(lambda row: not width(row.values), rows), schema, ledger)
     filled = [row for row in sample if width(row.values)]
-    table_width, start = usual_width(row.values for row in filled), 0
+    table_width = usual_width(row.values for row in filled)
+    start = 0
     while schema.is_title(filled[0].values, table_width) or _stands_apart(filled, table_width):
         ledger.drop("title_lines", ledger.take("".join(filled.pop(0).values)))
         start = filled[0].line
@@ -255,7 +272,10 @@ def _is_unknown_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> 
 def flattened(values: Sequence[Any]) -> Iterator[Any]:
     """With the items of a list in its place, and without the missing values."""
     for value in values:
-        yield from value if isinstance(value, list) else [] if value is None else [value]
+        if isinstance(value, list):
+            yield from value
+        elif value is not None:
+            yield value
 
 
 def nested_size(value: Any) -> int:
@@ -263,7 +283,8 @@ def nested_size(value: Any) -> int:
     try:
         return text_size("".join(value))
     except TypeError:
-        size, waiting = 0, list(value)
+        size = 0
+        waiting = list(value)
         while waiting:
             value = waiting.pop()
             if isinstance(value, str):
@@ -274,33 +295,39 @@ def nested_size(value: Any) -> int:
 
 
 def check_row_ids(files: Sequence[File]) -> None:
-    """Files with other ids number their rows each in its own way, and pass."""
+    """Rows of several files are paired by position, so refuse the same ids in another order.
+
+    Files with other ids number their rows each in its own way, and pass.
+    """
     formats = {file.identity: (file, detect_format(file)) for file in files}.values()
     tables = [(file, format) for file, format in formats if format in (*CELLS, *OBJECTS)]
     if len(tables) < 2:
         return
-    found = [(file, ids) for file, format in tables if (ids := _row_ids(file, format))]
+    found = [(file, _row_ids(file, format)) for file, format in tables]
+    found = [(file, ids) for file, ids in found if ids]
     for file, ids in found[1:]:
         first, expected = found[0]
         if ids != expected and sorted(ids) == sorted(expected):
-            rows = enumerate(zip(expected, ids, strict=True), 1)
-            number, (ours, theirs) = next(row for row in rows if row[1][0] != row[1][1])
+            index = next(index for index in range(len(ids)) if ids[index] != expected[index])
             file.reading.stop_unless_allowed(
                 "misalignment",
-                f"Record {number} has the id {ours!r} in {first}, and {theirs!r} in {file}. Records are "
-                "paired by position, so sort the files alike.",
+                f"Record {index + 1} has the id {expected[index]!r} in {first}, and {ids[index]!r} in "
+                f"{file}. Records are paired by position, so sort the files alike.",
             )
 
 
 def _row_ids(file: File, format: str) -> list[str]:
-    ids, names, place = [], None, 0
+    ids = []
+    names = None
+    place = 0
     try:
         rows = read_rows(file, format, lambda cells, _: _place_of_id(cells) >= 0, Ledger())
     except InputError:  # Of a workbook's several sheets, none has ids.
         return []
     for row in rows:
         if row.names != names:
-            names, place = row.names, _place_of_id(row.names)
+            names = row.names
+            place = _place_of_id(row.names)
         if place < 0:
             return []
         ids.append(str(row.values[place]).strip())

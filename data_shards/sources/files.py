@@ -31,7 +31,8 @@ MAX_DEPTH = 100
 _CHUNK_BYTES = 1 << 16
 _UNLIMITED_BYTES = 2 << 20
 _LINE_OVERHEAD = 50  # What a string takes in memory besides its text.
-_HEAD_LINES, _HEAD_CHARACTERS = 2000, 1_000_000
+_HEAD_LINES = 2000
+_HEAD_CHARACTERS = 1_000_000
 _SAMPLE_BYTES = 100_000
 _LONG_ASCII = re.compile(rb"[\0-\x7f]{160,}")
 # chardet takes English with a few accents or curly quotes for these. They need --encoding.
@@ -44,7 +45,9 @@ _RARE_ENCODINGS = (
     "cp775",
     *(f"iso8859-{part}" for part in (3, 10, 14, 15, 16)),
 )
-_SURE, _DECLARED, _FEWEST_TELLING_BYTES = 0.1, 0.9, 6
+_SURE = 0.1
+_DECLARED = 0.9
+_FEWEST_TELLING_BYTES = 6
 _SHEET = re.compile(r"(.*\.xls[xm])#(.+)", re.IGNORECASE)
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office document",
@@ -63,17 +66,23 @@ class File:
     _original: "File | None"
 
     def __init__(self, name: str | Location, reading: Reading | None = None) -> None:
-        self.reading, self.sheet, self.is_stdin = reading or Reading(), "", name == "-"
-        self.place, self._original = locate(name), None
+        self.reading = reading or Reading()
+        self.sheet = ""
+        self.is_stdin = name == "-"
+        self.place = locate(name)
+        self._original = None
         in_workbook = _SHEET.fullmatch(str(self.place))
         if in_workbook and not (isinstance(self.place, Path) and self.place.exists()):
-            self.place, self.sheet = locate(in_workbook[1]), in_workbook[2]
+            self.place = locate(in_workbook[1])
+            self.sheet = in_workbook[2]
         self.name = re.sub(r"(?i)\.(?:gz|bz2|xz|zst)$", "", self.place.name)
         self.suffix = PurePosixPath(self.name).suffix.lower()
         self.stem = PurePosixPath(self.name).stem
 
     def __str__(self) -> str:
-        return "standard input" if self.is_stdin else str(self.place) + f"#{self.sheet}" * bool(self.sheet)
+        if self.is_stdin:
+            return "standard input"
+        return f"{self.place}#{self.sheet}" if self.sheet else str(self.place)
 
     def at(self, number: int, has_lines: bool = True) -> str:
         """A place in it, for messages."""
@@ -95,7 +104,8 @@ class File:
         """The same file under other options."""
         _ = self.path  # So that the two share one copy of a pipe, which lasts as long as the original.
         other = copy(self)
-        other.reading, other._original = replace(self.reading, **changes), self
+        other.reading = replace(self.reading, **changes)
+        other._original = self
         return other
 
     def tell(self, notice: str, is_warning: bool = False, once_for: str = "") -> None:
@@ -166,7 +176,8 @@ class File:
     @cached_property
     def encoding(self) -> str:
         """As chardet finds it. The user's word holds for a file that is not in Unicode."""
-        given, sample = self.reading.encoding, _telling_bytes(self.chunks())
+        given = self.reading.encoding
+        sample = _telling_bytes(self.chunks())
         try:
             "".encode(given or "utf-8")
         except (LookupError, ValueError):
@@ -178,7 +189,8 @@ class File:
         found = chardet.detect(
             sample, exclude_encodings=_RARE_ENCODINGS, prefer_superset=True, no_match_encoding=None
         )
-        name, confidence = found["encoding"] or "", found["confidence"]
+        name = found["encoding"] or ""
+        confidence = found["confidence"]
         if name.lower().startswith("utf") and confidence >= _SURE:
             return name
         if given:
@@ -197,7 +209,8 @@ class File:
 
     def blocks(self) -> Iterator[str]:
         """Its text, in pieces of any length."""
-        decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        line = 1
         for chunk in chain(self.chunks(), [b""]):
             try:
                 text = decoder.decode(chunk, final=not chunk)
@@ -216,9 +229,15 @@ class File:
 
     def lines(self) -> Iterator[str]:
         """Without their ends. So that aligned files stay aligned, CR ends one only in a file with no LF."""
-        ending, pending, size, number = "", list[str](), 0, 1
+        ending = ""
+        pending: list[str] = []
+        size = 0
+        number = 1
         for text in self.blocks():
-            ending = ending or ("\n" if "\n" in text else "\r" if "\r" in text[:-1] else "")
+            if not ending and "\n" in text:
+                ending = "\n"
+            elif not ending and "\r" in text[:-1]:
+                ending = "\r"
             first, *others = text.split(ending or "\n")
             pending.append(first)
             size += len(first)
@@ -230,7 +249,9 @@ class File:
             if others:
                 for line in ("".join(pending), *others[:-1]):
                     yield line.rstrip("\r").lstrip("\ufeff")  # Files joined with `cat` keep their marks.
-                pending, size, number = others[-1:], len(others[-1]), number + len(others)
+                pending = others[-1:]
+                size = len(others[-1])
+                number = number + len(others)
         last = "".join(pending).removesuffix("\x1a").lstrip("\ufeff")  # DOS ends a file with Ctrl-Z.
         if last:
             yield last.rstrip("\r")
@@ -249,7 +270,8 @@ class File:
 
     def whole(self) -> str:
         """For a format that cannot be read line by line."""
-        lines, size = [], 0
+        lines = []
+        size = 0
         for line in self.lines():
             lines.append(line)
             size += len(line) + _LINE_OVERHEAD

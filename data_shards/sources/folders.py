@@ -34,18 +34,18 @@ def list_files(name: Name, reading: Reading, is_data: IsData) -> list[File]:
         return [name]
     if not _is_folder(name):
         return [File(name, reading)]
-    folder, wanted, others = locate(name), list[File](), list[str]()
+    folder = locate(name)
+    wanted: list[File] = []
+    others: list[str] = []
     for below in sorted(_names_below(folder), key=lambda below: below.split("/")):
         file = File(folder / below, reading)
         if any(part.startswith((".", "__MACOSX")) for part in below.split("/")):
             continue
-        if (
-            is_data(file)
-            and not _ABOUT_THE_DATA.fullmatch(file.name)
-            and not _BOOKKEEPING.fullmatch(file.name)
-        ):
+        if _BOOKKEEPING.fullmatch(file.name):
+            continue
+        if is_data(file) and not _ABOUT_THE_DATA.fullmatch(file.name):
             wanted.append(file)
-        elif not _BOOKKEEPING.fullmatch(file.name):
+        else:
             others.append(file.place.name)
     if not wanted:
         raise InputError(
@@ -120,7 +120,9 @@ def _names_below(folder: Location) -> list[str]:
 
 def _splits_of(files: Sequence[File], folder: Location) -> list[str]:
     """As in train.csv, train/a.txt or train-00000-of-00002.parquet, or, if most are so, roc_train.csv."""
-    exact, loose, configurations = [], [], set()
+    exact = []
+    loose = []
+    configurations = set()
     for file in files:
         below = str(file.place).removeprefix(f"{folder}/").lower()
         parents = [part.removeprefix("partial-") for part in below.split("/")[:-1]]  # As the hub converts.

@@ -59,7 +59,8 @@ def parse_columns(text: str | None, parts: Sequence[str], in_order: Sequence[str
     for index, item in enumerate(items):
         part, is_named, name = map(str.strip, item.partition("="))
         if not is_named:
-            part, name = in_order[min(index, len(in_order) - 1)] if len(items) > 1 else parts[0], item
+            part = in_order[min(index, len(in_order) - 1)] if len(items) > 1 else parts[0]
+            name = item
         if not name or bool(is_named) != ("=" in items[0]):
             raise InputError(f"--columns '{text}' is not a list of columns. Write it like {parts[0]}=NAME.")
         check_choice("part in --columns", part, parts)

@@ -10,7 +10,8 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.text.size import text_size
 
-_FIRST_TEXTS, _THEN_EVERY = 1000, 101
+_FIRST_TEXTS = 1000
+_THEN_EVERY = 101
 _ENTITY = r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-zA-Z]\w{1,9});"
 _BACKSLASHED = r"(?:\\r)?\\n|(?:\\u[0-9a-fA-F]{4})+"
 _LANGUAGE_TAG = r"(?:[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}|__[a-z]{2,3}__) ?"  # NLLB, mBART and M2M-100.
@@ -91,9 +92,12 @@ class Residue:
 
     def __init__(self, file: File, ledger: Ledger, tolerated: str = "") -> None:
         """What matches `tolerated` is not counted."""
-        self._file, self._ledger, self._tolerated = file, ledger, tolerated
+        self._file = file
+        self._ledger = ledger
+        self._tolerated = tolerated
         self._passed = self._seen = 0
-        self._counts, self._examples = Counter[Sign](), dict[Sign, str]()
+        self._counts = Counter[Sign]()
+        self._examples: dict[Sign, str] = {}
 
     def clean(self, text: str) -> str:
         if self._file.reading.undo:
@@ -118,10 +122,12 @@ class Residue:
     def _look_at(self, text: str) -> None:
         self._seen += bool(text)
         text = re.sub(self._tolerated, "", text) if self._tolerated else text
-        for sign in _SIGNS if _ANY_SIGN.search(text) else ():
-            if found := re.search(sign.pattern, text):
-                self._counts[sign] += 1
-                self._examples.setdefault(sign, text[max(0, found.start() - 20) : found.start() + 30])
+        if _ANY_SIGN.search(text):
+            for sign in _SIGNS:
+                found = re.search(sign.pattern, text)
+                if found:
+                    self._counts[sign] += 1
+                    self._examples.setdefault(sign, text[max(0, found.start() - 20) : found.start() + 30])
         if self._passed == _FIRST_TEXTS:
             self.check()
 

@@ -55,7 +55,7 @@ class Conventions:
         """The style of a sample of stories, each given as its sentences."""
         sentences = [PLACEHOLDER.sub("", sentence) for story in stories for sentence in story]
         cased = [sentence for sentence in sentences if sentence.lower() != sentence.upper()]
-        stops = [stop for sentence in sentences if (stop := _FINAL_STOP.search(sentence[-40:]))]
+        stops = list(filter(None, (_FINAL_STOP.search(sentence[-40:]) for sentence in sentences)))
         if not is_english(language):
             # A few Latin words say nothing about a script that has no case.
             cased = list(filter(_OPENS_IN_CASED_SCRIPT.match, sentences))

@@ -52,7 +52,8 @@ def split_english(text: str) -> list[str]:
     """The sentences of a text, with single spaces. An empty line always ends one; a line break does not."""
     sentences = []
     for block in _PARAGRAPH_BREAK.split(text):
-        paragraph, start = " ".join(block.split()), 0
+        paragraph = " ".join(block.split())
+        start = 0
         for end in _breaks(paragraph):
             sentences.append(paragraph[start:end])
             start = end + 1
@@ -95,7 +96,9 @@ def _breaks(text: str) -> Iterator[int]:
     # Both changes keep the length, so Punkt's positions hold for the real text.
     masked = _NOT_ABBREVIATED.sub(lambda match: "x" * len(match[0]), text.translate(_FOR_PUNKT))
     cased = not re.sub(_PLACEHOLDER, "", text).islower()
-    start, reviewed, in_quotes = 0, 0, False
+    start = 0
+    reviewed = 0
+    in_quotes = False
     for stop in _proposed_stops(masked):
         if stop <= reviewed:
             continue

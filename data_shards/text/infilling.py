@@ -19,7 +19,8 @@ def infilled(
         left -= spans[-1]
     # The spans and the tokens that stay, which are written as -1, in a uniformly random order.
     pieces = random.permutation(np.array([*spans, *[-1] * (len(tokens) - hidden)], dtype=np.int64))
-    noisy, position = [], 0
+    noisy = []
+    position = 0
     for length in pieces.tolist():
         noisy.append(tokens[position] if length < 0 else mask)
         position += abs(length)

@@ -35,7 +35,8 @@ def _common() -> dict[str, str]:
     known = {"greek": "el", "punjabi": "pa", "slovene": "sl", "farsi": "fa"}
     known |= {"deutsch": "de", "englisch": "en", "anglais": "en"}  # As headers have them.
     for language in pycountry.languages:
-        if code := getattr(language, "alpha_2", ""):
+        code = getattr(language, "alpha_2", "")
+        if code:
             name = language.name.partition(" (")[0].lower()
             known |= dict.fromkeys((code, language.alpha_3, name), code)
     return known
@@ -60,7 +61,8 @@ def language_code(text: str, rare: bool = False) -> str:
 
 
 def parse_language(text: str, option: str = "--language") -> str:
-    if code := language_code(text, rare=True):
+    code = language_code(text, rare=True)
+    if code:
         return code
     names = [name for name in _common() if len(name) > 3]
     offer = suggest(text.lower(), names)
@@ -127,7 +129,8 @@ def detect_language(texts: Iterable[str]) -> str:
     sample: list[str] = []
     size = 0
     for text in texts:
-        if start := text[:_SAMPLED_OF_A_TEXT].encode(errors="replace").decode().strip():
+        start = text[:_SAMPLED_OF_A_TEXT].encode(errors="replace").decode().strip()
+        if start:
             sample.append(start)
             size += len(start)
         if size > _SAMPLED_CHARACTERS:

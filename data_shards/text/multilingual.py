@@ -13,7 +13,8 @@ from longloom.data_shards.text.scripts import CLOSERS, STOPS, UNSPACED_LETTER, u
 SPLITTER = "sentencex/1"
 
 # sentencex takes time quadratic in the length of some texts, so it sees a long paragraph in windows.
-_WINDOW, _MARGIN = 1500, 100
+_WINDOW = 1500
+_MARGIN = 100
 _CONTEXT = 40
 
 _PARAGRAPH_BREAK = regex.compile(r"\n[^\S\n]*\n")
@@ -63,7 +64,8 @@ _GERMAN_OPENER = regex.compile(
 def split(text: str, language: str) -> list[str]:
     sentences = []
     for block in _PARAGRAPH_BREAK.split(text):
-        paragraph, start = " ".join(unwrap(block).split()), 0
+        paragraph = " ".join(unwrap(block).split())
+        start = 0
         for end in _breaks(paragraph, language):
             sentences.append(paragraph[start:end].strip())
             start = end
@@ -81,7 +83,9 @@ def _breaks(text: str, language: str) -> Iterator[int]:
     sure = [
         stop.end() for pattern in (_SURE_STOP, _BAR_FOR_DANDA, _THAI_END) for stop in pattern.finditer(text)
     ]
-    reviewed, in_quotes, has_words = 0, False, False
+    reviewed = 0
+    in_quotes = False
+    has_words = False
     for stop in sorted({*_proposals(text, language, cased), *sure}):
         if stop <= reviewed:
             continue
@@ -130,7 +134,10 @@ def _end_of_closers(text: str, stop: int, closers: str, in_quotes: bool) -> int:
         end = _ATTACHED_UNSPACED.match(text, stop).end()
         return end + (in_quotes and text[end] == '"')
     in_quotes ^= '"' in text[stop:end]
-    while len(mark := text[end : end + 3].rstrip(" ,.")) == 2 and mark[0] == " ":
+    while True:
+        mark = text[end : end + 3].rstrip(" ,.")
+        if len(mark) != 2 or mark[0] != " ":
+            break
         if mark[1] not in closers and not (in_quotes and mark[1] == '"'):
             break
         in_quotes ^= mark[1] == '"'

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-MALE, FEMALE, NEUTRAL = "[MALE]", "[FEMALE]", "[NEUTRAL]"
+MALE = "[MALE]"
+FEMALE = "[FEMALE]"
+NEUTRAL = "[NEUTRAL]"
 PLACEHOLDER = re.compile(r"(\[(?:MALE|FEMALE|NEUTRAL)\])")
 DEFAULT_NAMES = {MALE: "John", FEMALE: "Mary", NEUTRAL: "Alex"}
 
@@ -85,10 +87,8 @@ class NameLists:
 def _is_name(word: re.Match[str], known: bool) -> bool:
     """Whether a listed word names a person here. `known`: it does so somewhere in the same story."""
     lower = word[0].lower()
-    before, after = (
-        word.string[max(0, word.start() - 12) : word.start()],
-        word.string[word.end() : word.end() + 24],
-    )
+    before = word.string[max(0, word.start() - 12) : word.start()]
+    after = word.string[word.end() : word.end() + 24]
     if lower in _NEVER_NAMES or _BEFORE_SURNAME_OR_PLACE.search(before):
         return False
     if lower in _MONTHS and (re.match(r" \d", after) or (not known and _BEFORE_MONTH.search(before))):

@@ -41,6 +41,7 @@ def shuffled(size: int, random: np.random.Generator) -> list[int]:
     """A uniform permutation of two or more things, other than the identity."""
     if size < 2:
         raise ValueError("A shuffle needs two sentences or more.")
-    while (picks := random.permutation(size).tolist()) == list(range(size)):
-        pass
-    return picks
+    while True:
+        picks = random.permutation(size).tolist()
+        if picks != list(range(size)):
+            return picks

@@ -13,7 +13,8 @@ from longloom.data_shards.text.names import PLACEHOLDER
 
 _STRAIGHT = str.maketrans("“”‘’", "\"\"''")
 # The tokenizer would cut [MALE] in three, so its brackets pass as letters that no real text has.
-_OPEN, _CLOSE = "\U00010400", "\U00010401"
+_OPEN = "\U00010400"
+_CLOSE = "\U00010401"
 
 # NLTK's detokenizer needs the quotes to be paired, which those of a generated sentence seldom are.
 _JOINS = [

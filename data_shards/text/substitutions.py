@@ -55,9 +55,10 @@ def reordered(sentences: Sequence[str], random: np.random.Generator) -> Perturbe
     """The sentences in an order that reads differently. None if there is no such order."""
     if len(set(sentences)) < 2:
         return None
-    while (changed := [sentences[pick] for pick in shuffled(len(sentences), random)]) == list(sentences):
-        pass
-    return Perturbed("shuffle", changed)
+    while True:
+        changed = [sentences[pick] for pick in shuffled(len(sentences), random)]
+        if changed != list(sentences):
+            return Perturbed("shuffle", changed)
 
 
 def substituted(
@@ -80,7 +81,8 @@ def substituted(
         spans = list(find(sentences))
         donors = list({(d.text, d.role): d for d in find(other) if stems(d.text) - known}.values())
         wanted = max(1, round(random.uniform(*shares) * len(spans)))
-        if swaps := _matched(spans, donors, random)[:wanted]:
+        swaps = _matched(spans, donors, random)[:wanted]
+        if swaps:
             changed = list(sentences)
             for span, text in sorted(swaps, key=lambda swap: -swap[0].start):
                 sentence = changed[span.sentence]
@@ -93,9 +95,11 @@ def _matched(
     spans: Sequence[_Span], donors: Sequence[_Span], random: np.random.Generator
 ) -> list[tuple[_Span, str]]:
     """Spans in random order, each with a text of its role. No text is given twice."""
-    left, swaps = [donors[i] for i in random.permutation(len(donors))], []
+    left = [donors[i] for i in random.permutation(len(donors))]
+    swaps = []
     for span in (spans[i] for i in random.permutation(len(spans))):
-        if donor := next((donor for donor in left if donor.role == span.role), None):
+        donor = next((donor for donor in left if donor.role == span.role), None)
+        if donor:
             swaps.append((span, donor.text))
             left = [other for other in left if other.text != donor.text]
     return swaps
@@ -120,7 +124,8 @@ def _words(sentences: Sequence[str]) -> Iterator[_Span]:
     for index, sentence in enumerate(sentences):
         before = ""
         for token in _TOKEN.finditer(sentence):
-            if _is_content(word := token[0]):
+            word = token[0]
+            if _is_content(word):
                 needs_an = before in ("a", "an") and word[0] in "aeiou"
                 role = _CLASS.get(before), _ENDING.findall(word)[0], before in ("a", "an"), needs_an
                 yield _Span(index, *token.span(), word, role)
@@ -134,7 +139,8 @@ def _phrases(sentences: Sequence[str]) -> Iterator[_Span]:
         letters = {"preposition": "p", "to": "t", "determiner": "d"}
         tags = "".join("c" if _is_content(t[0]) else letters.get(_CLASS.get(t[0], ""), "-") for t in tokens)
         for phrase in re.finditer("([pt]d?|d)c+", tags):
-            start, end = tokens[phrase.start()].start(), tokens[phrase.end() - 1].end()
+            start = tokens[phrase.start()].start()
+            end = tokens[phrase.end() - 1].end()
             role = "p" if phrase[1] in ("pd", "td") else phrase[1]
             yield _Span(index, start, end, sentence[start:end], (role,))
 

@@ -28,7 +28,8 @@ _PROSE_SAMPLE_LINES = 500
 # In WMT's test sets about one segment in twenty holds a second sentence; most paragraphs do.
 _SHARE_OF_LONGER_LINES = 0.25
 # Less evidence will do once the text is known to be prose.
-_SHARE_OF_WRAPS, _SHARE_OF_WRAPS_IN_PROSE = 0.5, 0.25
+_SHARE_OF_WRAPS = 0.5
+_SHARE_OF_WRAPS_IN_PROSE = 0.25
 _WRAP_WIDTHS = range(30, 161)
 # People who wrap by hand, and programs that balance lines, break somewhat before the margin.
 _FULL = 0.85
@@ -52,7 +53,8 @@ class TranslationInput:
 
 def read_translation_input(file: File, document_ids: File | None = None) -> TranslationInput:
     """The reading's `languages` are those of the model, if they are known."""
-    given, is_aligned = file.reading.format, file.reading.marks != "auto" or document_ids is not None
+    given = file.reading.format
+    is_aligned = file.reading.marks != "auto" or document_ids is not None
     check_choice("format", given, INPUT_FORMATS)
     if given == "prose" and is_aligned:
         raise InputError("Prose is one document, and takes no document marks or ids. Pass `--format lines`.")
@@ -86,7 +88,7 @@ def read_translation_input(file: File, document_ids: File | None = None) -> Tran
         lines = [
             raw if raw.strip() == line else line for raw, line in zip(file.lines(), side.lines, strict=True)
         ]
-        sign = "" if given or side.mark in ("d", "tags") else signs_of_prose(lines, language)
+        sign = "" if given or side.mark in ("d", "tags") else _signs_of_prose(lines, language)
         if sign:
             log.info(
                 f"Reading {file} as prose, since {sign} (`--format lines` reads it as one segment a line)."
@@ -106,7 +108,7 @@ def read_prose(text: str, language: str = "") -> TranslationInput:
 
 
 def _prose(lines: Sequence[str], name: str, language: str) -> TranslationInput:
-    paragraphs = find_paragraphs(lines, language)
+    paragraphs = _find_paragraphs(lines, language)
     layout: list[str | int] = []
     end = 0
     for paragraph in paragraphs:
@@ -125,9 +127,11 @@ class Paragraph:
     sentences: list[str]
 
 
-def find_paragraphs(lines: Sequence[str], language: str) -> list[Paragraph]:
+def _find_paragraphs(lines: Sequence[str], language: str) -> list[Paragraph]:
     """An empty line ends a paragraph, and so does a line break that is not a hard wrap."""
-    width, paragraphs, start = _wrap_width(lines, _SHARE_OF_WRAPS_IN_PROSE, language), [], 0
+    width = _wrap_width(lines, _SHARE_OF_WRAPS_IN_PROSE, language)
+    paragraphs = []
+    start = 0
     for number, (line, following) in enumerate(pairwise([*lines, ""]), 1):
         if not line.strip():
             start = number
@@ -138,7 +142,7 @@ def find_paragraphs(lines: Sequence[str], language: str) -> list[Paragraph]:
     return paragraphs
 
 
-def signs_of_prose(lines: Sequence[str], language: str) -> str:
+def _signs_of_prose(lines: Sequence[str], language: str) -> str:
     """Why these lines read as prose, or "" if each seems to be one segment."""
     sample = lines[:_PROSE_SAMPLE_LINES]
     filled = [line for line in sample if line.strip()]
@@ -173,10 +177,8 @@ def _wrap_width(lines: Sequence[str], share: float, language: str) -> int:
 def _is_full(line: str, following: str, width: int) -> bool:
     word = following.split()[0]
     # Wide characters can be broken anywhere.
-    return (
-        display_width(line.rstrip()) + 1 + (len(word) if display_width(word) == len(word) else 1)
-        > _FULL * width
-    )
+    unbreakable = len(word) if display_width(word) == len(word) else 1
+    return display_width(line.rstrip()) + 1 + unbreakable > _FULL * width
 
 
 def _runs_on(line: str, following: str, width: int) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from html import escape
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, islice, pairwise
 
 from longloom.data_shards.sources.formats.documents import Document
 from longloom.data_shards.text.sentences import join_sentences
@@ -64,12 +64,12 @@ def _writable(
     documents: Sequence[Sequence[str]], forbidden: re.Pattern[str], side: str, output_format: str
 ) -> list[list[str]]:
     """Mend what the format cannot hold, and say so. A refusal would cost the whole translation."""
-    places = [
-        f"U+{ord(found[0]):04X} in sentence {number} of document {index}"
-        for index, document in enumerate(documents, 1)
-        for number, sentence in enumerate(document, 1)
-        if (found := forbidden.search(sentence))
-    ]
+    places = []
+    for index, document in enumerate(documents, 1):
+        for number, sentence in enumerate(document, 1):
+            found = forbidden.search(sentence)
+            if found:
+                places.append(f"U+{ord(found[0]):04X} in sentence {number} of document {index}")
     if places:
         log.warning(
             f"{len(places)} sentence(s) of the {side} hold a character that {output_format} output cannot, "
@@ -86,11 +86,10 @@ def _mirror(
 ) -> Iterator[str]:
     sentences = chain.from_iterable(translations)
     for line in layout:
-        yield (
-            line
-            if isinstance(line, str)
-            else join_sentences(filter(None, [next(sentences) for _ in range(line)]), language)
-        )
+        if isinstance(line, str):
+            yield line
+        else:
+            yield join_sentences(filter(None, list(islice(sentences, line))), language)
 
 
 def _json_lines(source: TranslationInput, translations: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.cudnn import without_cudnn_attention
 from longloom.trainer.backbones.files import find_backbone
 
 _BATCH = 64

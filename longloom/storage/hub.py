@@ -74,8 +74,9 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / WEIGHTS]
     try:
         names = set(json.loads(index.read_bytes())["weight_map"].values())
-        if outside := [name for name in names if Path(name).name != name or name == ".."]:
-            raise ValueError(f"'{outside[0]}' is not the name of a file in this folder")
+        for name in names:
+            if Path(name).name != name or name == "..":
+                raise ValueError(f"'{name}' is not the name of a file in this folder")
         return sorted(folder / name for name in names)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{index} is damaged ({error}). Restore it from a copy.") from None

@@ -5,20 +5,13 @@ An identity is NAME@MARK. The name is for people, and the mark alone says whethe
 
 import hashlib
 import json
-import logging
-import os
 import re
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from longloom.errors import InputError
-from longloom.storage.hub import is_commit, pinned, split_revision
-from longloom.storage.locations import Location
 from longloom.storage.formats import file_sha256
-
-log = logging.getLogger(__name__)
+from longloom.storage.hub import is_commit, pinned, split_revision
 
 UNKNOWN_FOLDER = "sha256-unknown"
 """The mark of a folder that is not there. Its bare name might be taken for one on the hub."""
@@ -37,6 +30,12 @@ def is_folder(name: str) -> bool:
         return bool(name) and Path(name).expanduser().is_dir()
     except PermissionError:
         return False
+
+
+def refuse_address(name: str, option: str) -> None:
+    """Models are loaded from the hub or from a folder. The name is not repeated: it may hold a password."""
+    if ":/" in name:
+        raise InputError(f"{option} cannot be an address. Name a model on the hub, or a folder.")
 
 
 def model_identity(name: str) -> str:
@@ -87,29 +86,3 @@ def _checksum(file: Path) -> str:
 @cache
 def _cached_checksum(file: Path, version: object) -> str:
     return file_sha256(file)
-
-
-def teacher_entries(teacher: str, corpus: Location) -> dict[str, str]:
-    """How a corpus's manifest names its teacher. A folder is found from the corpus, by a relative path."""
-    if ":/" in teacher:
-        raise InputError("--teacher cannot be an address. Name a model on the hub, or a folder.")
-    folder = Path(teacher).expanduser()
-    if not folder.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", teacher):
-            raise InputError("--teacher names no folder, and is no name on the hub. Check it.")
-        return {"teacher": teacher}
-    entries, folder = {"teacher": folder_identity(folder)}, folder.resolve()
-    # A path that climbs to the root would spell out the absolute one.
-    if isinstance(corpus, Path) and corpus.resolve().parts[:2] == folder.parts[:2]:
-        return entries | {"teacher_folder": os.path.relpath(folder, corpus.resolve())}
-    log.info("The corpus does not store where its teacher is. Give teacher=%s to `train`.", teacher)
-    return entries
-
-
-def teacher_of(manifest: Mapping[str, Any], corpus: Location) -> str:
-    """A name that loads the manifest's teacher or, if its folder is gone, its identity."""
-    if "teacher_folder" in manifest and isinstance(corpus, Path):
-        folder = (corpus / manifest["teacher_folder"]).resolve()
-        if folder.is_dir():
-            return str(folder)
-    return manifest["teacher"]

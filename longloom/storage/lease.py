@@ -29,7 +29,7 @@ _BEAT_SECONDS = 3.0
 _SILENT_BEATS = 10
 _LOOKS_IN_A_BEAT = 3
 _RELEASED = "released"
-_SECONDS_OF_A_GLANCE = 0.5  # `is_held` takes a lock for a moment, which must not turn a job away.
+_SHORTEST_WAIT_SECONDS = 0.5  # `is_held` takes a lock for a moment, which must not turn a job away.
 # Lustre's and NFS's options with which a lock succeeds, but holds on one node only.
 _NODE_LOCAL_LOCKS = {"localflock", "nolock", "local_lock=all", "local_lock=flock"}
 
@@ -99,7 +99,7 @@ def check_leases(folder: Location) -> None:
 def _file_lock(path: Path, wait: float) -> Iterator[None]:
     lock = FileLock(path)
     try:
-        lock.acquire(timeout=max(wait, _SECONDS_OF_A_GLANCE))
+        lock.acquire(timeout=max(wait, _SHORTEST_WAIT_SECONDS))
     except Timeout:
         raise Busy(path.parent) from None
     try:
@@ -126,9 +126,12 @@ def _heartbeat_beside(lock: Path, wait: float) -> Iterator[None]:
 
 @contextmanager
 def _heartbeat(lock: Location, wait: float) -> Iterator[None]:
-    token, stop = uuid.uuid4().hex, threading.Event()
-    while not _claim(lock, number := _await_free(lock, wait) + 1, token):
-        pass
+    token = uuid.uuid4().hex
+    while True:
+        number = _await_free(lock, wait) + 1
+        if _claim(lock, number, token):
+            break
+    stop = threading.Event()
     file = lock / str(number)
 
     def write(text: str) -> None:
@@ -167,12 +170,15 @@ def _claim(lock: Location, number: int, token: str) -> bool:
 
 def _await_free(lock: Location, wait: float) -> int:
     """The newest file's number, once its holder is gone. Looks are counted, as an outage is no silence."""
-    deadline, before, looks = time.monotonic() + wait, None, 0
+    deadline = time.monotonic() + wait
+    before = None
+    looks = 0
     while True:
         number = _newest(lock)
-        now = number, read_from(lock / str(number)).decode() if number else _RELEASED
+        content = read_from(lock / str(number)).decode() if number else _RELEASED
+        now = number, content
         looks = looks + 1 if now == before else 0
-        if now[1] == _RELEASED or looks >= _SILENT_BEATS * _LOOKS_IN_A_BEAT:
+        if content == _RELEASED or looks >= _SILENT_BEATS * _LOOKS_IN_A_BEAT:
             return number
         if before not in (None, now) and time.monotonic() >= deadline:
             raise Busy(lock.parent)

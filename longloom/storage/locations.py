@@ -28,7 +28,8 @@ def _remote(address: str) -> "StoragePath":
     from longloom.storage.remote import StoragePath
 
     scheme, _, rest = address.partition("://")
-    scheme, (host, _, key) = scheme.lower(), rest.partition("/")
+    scheme = scheme.lower()
+    host, _, key = rest.partition("/")
     # To fsspec, :: joins two addresses.
     if scheme not in ("s3", "http", "https", "gs", "az", "hf") or not host or "::" in rest.partition("?")[0]:
         raise InputError(
@@ -97,7 +98,10 @@ def remove_folder(folder: Location) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         return
     for name, version in folder.versions().items():
-        (folder / name).unlink() if version else remove_folder(folder / name)
+        if version:
+            (folder / name).unlink()
+        else:
+            remove_folder(folder / name)
 
 
 def move_folder(folder: Location, target: Location) -> None:

@@ -21,15 +21,16 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from longloom.errors import InputError, RunError, reason_of
+from longloom.storage.formats import finish_file
 from longloom.storage.lease import has_flock
 from longloom.storage.locations import Location, copy_file
 from longloom.storage.retries import number_from_environment, without_waiting
-from longloom.storage.formats import finish_file
 
 if TYPE_CHECKING:
     from longloom.storage.remote import StoragePath
 
-FOLDER, SIZE = "LONGLOOM_NODE_CACHE", "LONGLOOM_NODE_CACHE_GB"
+FOLDER = "LONGLOOM_NODE_CACHE"
+SIZE = "LONGLOOM_NODE_CACHE_GB"
 _DOWNLOADS_AT_ONCE = 4
 _TRIES = 3
 _FOLDERS_IN_USE = 2
@@ -63,7 +64,8 @@ def _opened(named: str | None, gigabytes: float) -> "NodeCache":
 class NodeCache:
     def __init__(self, root: Path, most_bytes: int) -> None:
         # Folders of its own, so that nothing else in the user's is ever removed.
-        self._entries, self._work = root / "longloom-entries-v1", root / "longloom-downloads"
+        self._entries = root / "longloom-entries-v1"
+        self._work = root / "longloom-downloads"
         self._most_bytes = most_bytes
         for folder in (self._entries, self._work):
             folder.mkdir(parents=True, exist_ok=True)
@@ -79,15 +81,17 @@ class NodeCache:
     @contextmanager
     def file(self, source: Location, key: str, check: Check) -> Iterator[Path]:
         """A copy that stays while the block runs. It is fetched and checked unless it is here already."""
-        entry, is_new = self._entries / key, False
+        entry = self._entries / key
+        is_new = False
         while (handle := _hold(entry)) is None:
             with self._fetching(key) as scratch:
-                if is_new := not entry.exists():
+                is_new = not entry.exists()
+                if is_new:
                     self._download(source, scratch, check)
                     scratch.replace(entry)
         try:
             if is_new:
-                self._make_room()
+                self._evict()
             yield entry
         finally:
             os.close(handle)
@@ -122,7 +126,7 @@ class NodeCache:
                 os.close(self._held_folders.popleft())
             names = [name for name, version in listed.items() if version and name not in sparing]
             if all(self._add(source / name, listed[name], entry / name) for name in names):
-                self._make_room()
+                self._evict()
                 return entry
         raise RunError(f"{source} keeps changing while it is read. Name a checkpoint, or wait for its run.")
 
@@ -166,7 +170,7 @@ class NodeCache:
                 if not left:  # Until then, the fault may have come on the way.
                     raise
 
-    def _make_room(self) -> None:
+    def _evict(self) -> None:
         entries = []
         for entry in self._entries.iterdir():
             with suppress(FileNotFoundError):
@@ -176,14 +180,22 @@ class NodeCache:
         entries = [(used, entry, size) for used, entry, size in entries if entry.is_file() or _is_idle(entry)]
         excess = sum(size for _, _, size in entries) - self._most_bytes
         for _, entry, size in sorted(entries):
-            if excess > 0 and (handle := _hold(entry, alone=True)) is not None:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
-                os.close(handle)
-                excess -= size
+            if excess <= 0:
+                break
+            handle = _hold(entry, alone=True)
+            if handle is None:
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink(missing_ok=True)
+            os.close(handle)
+            excess -= size
 
 
 def _is_idle(entry: Path) -> bool:
-    if (handle := _hold(entry, alone=True)) is not None:
+    handle = _hold(entry, alone=True)
+    if handle is not None:
         os.close(handle)
     return handle is not None
 

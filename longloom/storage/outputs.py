@@ -14,19 +14,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longloom.errors import InputError, reason_of
-from longloom.storage.locations import Location, absolute, is_writable, locate
 from longloom.storage.formats import Format, check_writable, file_sha256, is_stream, write_text
+from longloom.storage.locations import Location, absolute, is_writable, locate
 
 RECEIPT_FORMAT = Format("longloom-receipt", 1)
 
-CORPUS, RUN, MODEL = "corpus", "run", "model"
+CORPUS = "corpus"
+RUN = "run"
+MODEL = "model"
 _MARKS = {CORPUS: "manifest.json", RUN: "run.json", MODEL: "longloom.json"}
 _MARK_BYTES = 400  # The format's name comes first in each.
 
 
 @dataclass(frozen=True)
 class Output:
-    """A place that a command has leave to write."""
+    """A place that a command may write."""
 
     path: Location
     """Absolute, and with links followed, so that the file behind a link is the one replaced."""
@@ -67,7 +69,8 @@ def check_output(
 
     `inputs` are all the files and folders that the command reads. Names of no file are passed over.
     """
-    given, is_folder = _located(out, option), holds is not None or becomes is not None
+    given = _located(out, option)
+    is_folder = holds is not None or becomes is not None
     try:
         if not is_writable(given):
             raise _Refused("this kind of storage can only be read. Give a path or an s3:// address.")
@@ -76,9 +79,9 @@ def check_output(
         if not becomes or _kind_of(output.path) != becomes:  # One that is there already may go on.
             for place in dict.fromkeys([given, *targets]):
                 _check_outside(place)
-        _check_form(output.path, is_folder)
+        _check_file_or_folder(output.path, is_folder)
         replaced = list(filter(_has_content, targets))
-        _check_unread(replaced, inputs)
+        _check_not_an_input(replaced, inputs)
         for target in replaced:
             if not overwrite and not _is_earlier_output(_followed(target), command):
                 raise _Refused(
@@ -106,7 +109,8 @@ def _located(out: str | Location, option: str) -> Location:
     if not isinstance(place, Path):
         return place
     # `Path` folds the two slashes of an address. The rest may hold a password, and is not shown.
-    if scheme := re.match(r"([A-Za-z][\w+.-]+):(?:/|$)", str(place)):
+    scheme = re.match(r"([A-Za-z][\w+.-]+):(?:/|$)", str(place))
+    if scheme:
         raise InputError(
             f"{option} starts like an address, and would make a folder called '{scheme[1]}:'. "
             "Give a path, or s3://BUCKET/NAME as a string with both slashes."
@@ -125,7 +129,7 @@ def _entries(folder: Location, wanted: Sequence[str]) -> list[Location]:
     return [folder / name for name in names if name in wanted or "*" in wanted]
 
 
-def _check_form(place: Location, is_folder: bool) -> None:
+def _check_file_or_folder(place: Location, is_folder: bool) -> None:
     if is_folder and (place.is_file() or is_stream(place)):
         raise _Refused("it is a file. Name a folder.")
     if not is_folder and place.is_dir() and not is_stream(place):
@@ -155,7 +159,8 @@ def _check_outside(place: Location) -> None:
     if isinstance(place, Path) and place.is_symlink():
         folders += _upwards(place.parent.resolve())
     for folder in folders:
-        if kind := _kind_of(folder):
+        kind = _kind_of(folder)
+        if kind:
             raise _Refused(
                 f"{folder} holds a {kind}, whose files belong together. "
                 "Choose a place outside it: --overwrite does not apply there."
@@ -187,7 +192,7 @@ def _has_content(place: Location) -> bool:
     return place.exists()
 
 
-def _check_unread(targets: Sequence[Location], inputs: Iterable[str | Location | None]) -> None:
+def _check_not_an_input(targets: Sequence[Location], inputs: Iterable[str | Location | None]) -> None:
     """No target may be an input or a file in one, under whatever name."""
     if not targets:
         return

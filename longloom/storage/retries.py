@@ -1,4 +1,4 @@
-"""Requests to remote storage: which failures pass, and how long they are waited out."""
+"""Requests to remote storage: which failures are transient, and how long they are waited out."""
 
 import errno
 import logging
@@ -10,15 +10,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from longloom.storage.credentials import public
 from longloom.errors import InputError, RunError, first_line
+from longloom.storage.credentials import public
 
 log = logging.getLogger(__name__)
 
 PATIENCE = "LONGLOOM_STORAGE_PATIENCE"
 _FIRST_CONTACT_SECONDS = 10  # A store that has never answered is more likely misspelt than down.
-_PASSING = (408, 409, 429, "RequestTimeout", "IncompleteBody")  # Statuses of HTTP, and codes of S3.
+_TRANSIENT = (408, 409, 429, "RequestTimeout", "IncompleteBody")  # Statuses of HTTP, and codes of S3.
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_ERRNO_OF_STATUS = {404: errno.ENOENT, 412: errno.EEXIST, 507: errno.ENOSPC}
 _CREDENTIALS = {"s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", "hf": "HF_TOKEN"}
 
 _once = ContextVar("once", default=False)
@@ -33,7 +34,8 @@ class Unreachable(RunError):
 def number_from_environment(name: str, default: float) -> float:
     text = os.environ.get(name, "").strip()
     try:
-        if 0 <= (number := float(text or default)) < math.inf:
+        number = float(text or default)
+        if 0 <= number < math.inf:
             return number
     except ValueError:
         pass
@@ -62,22 +64,23 @@ def with_retries(request: Callable[..., Any], store: str, address: str) -> Calla
     patience = number_from_environment(PATIENCE, 600)
     failure_times: list[float] = []
 
-    def may_pass(attempt: Any) -> bool:
+    def should_retry(attempt: Any) -> bool:
         error = attempt.outcome.exception()
         if error and (not isinstance(error, Exception) or isinstance(error, InputError | RunError)):
             return False  # Ctrl-C, or the verdict on a request within this one.
-        lasting = error and _lasting(error, address)
-        if error and not lasting:
+        permanent = error and _permanent_error(error, address)
+        if error and not permanent:
             return True
         _answered.add(store)
         _silent.discard(store)
-        if lasting:
-            raise lasting from None
+        if permanent:
+            raise permanent from None
         return False
 
-    def check_patience(attempt: Any) -> None:
+    def check_timeout(attempt: Any) -> None:
         failure_times.append(attempt.outcome_timestamp)
-        waited, reason = failure_times[-1] - failure_times[0], _reason(attempt.outcome.exception())
+        waited = failure_times[-1] - failure_times[0]
+        reason = _reason(attempt.outcome.exception())
         if _answered.isdisjoint({store, "any"}):
             if waited >= min(patience, _FIRST_CONTACT_SECONDS):
                 raise InputError(
@@ -93,16 +96,16 @@ def with_retries(request: Callable[..., Any], store: str, address: str) -> Calla
             )
 
     pauses = tenacity.wait_exponential(0.2, max=5)
-    return tenacity.retry(retry=may_pass, before_sleep=check_patience, wait=pauses)(request)
+    return tenacity.retry(retry=should_retry, before_sleep=check_timeout, wait=pauses)(request)
 
 
-def _lasting(error: Exception, address: str) -> Exception | None:
+def _permanent_error(error: Exception, address: str) -> Exception | None:
     """The error to raise, unless another try may succeed. Refusals are not quoted: they may repeat a key."""
     status, code = status_and_code(error)
     if isinstance(error, FileNotFoundError):
         status = 404
-    if number := {404: errno.ENOENT, 412: errno.EEXIST, 507: errno.ENOSPC}.get(status):
-        return OSError(number, os.strerror(number), address)
+    if status in _ERRNO_OF_STATUS:
+        return OSError(_ERRNO_OF_STATUS[status], os.strerror(_ERRNO_OF_STATUS[status]), address)
     if code == "RequestTimeTooSkewed":
         return InputError(f"{address} is refused, as this machine's clock is wrong. Set it, on every node.")
     if "Token" in code:
@@ -116,7 +119,7 @@ def _lasting(error: Exception, address: str) -> Exception | None:
     if not status and isinstance(error, OSError) and error.errno in (*_LOCAL_FAULTS, errno.EEXIST):
         return error
     is_malformed = isinstance(error, ValueError | ssl.SSLError) or "Validation" in code
-    if is_malformed or (0 < status < 500 and status not in _PASSING and code not in _PASSING):
+    if is_malformed or (0 < status < 500 and status not in _TRANSIENT and code not in _TRANSIENT):
         return InputError(f"Cannot use {address}: {_reason(error)}. Check the address.")
     return None
 

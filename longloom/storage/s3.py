@@ -11,7 +11,9 @@ from longloom.storage.retries import status_and_code, with_retries, without_wait
 class RetryingS3(S3FileSystem):
     """botocore's and s3fs's retries are off, as they count attempts and cannot wait for a given time."""
 
-    retries, connect_timeout, read_timeout = 1, 10, 30
+    retries = 1
+    connect_timeout = 10
+    read_timeout = 30
 
     def __init__(self, **options: Any) -> None:
         config = options.pop("config_kwargs", {}) | {"retries": {"total_max_attempts": 1}}
@@ -20,7 +22,8 @@ class RetryingS3(S3FileSystem):
 
     async def _call_s3(self, method: str, *defaults: dict[str, Any], **fields: Any) -> Any:
         """Every request of s3fs goes through this."""
-        send, store = super()._call_s3, f"s3://{fields['Bucket']}"
+        send = super()._call_s3
+        store = f"s3://{fields['Bucket']}"
 
         async def attempt() -> Any:
             try:

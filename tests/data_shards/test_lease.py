@@ -53,7 +53,7 @@ def test_of_jobs_that_start_at_once_exactly_one_gets_in(run):
 def test_a_killed_job_loses_its_lease(run):
     code = f"""
 from longloom.storage.locations import locate
-from longloom.data_shards import lease
+from longloom.storage import lease
 lease._BEAT_SECONDS = 0.1
 lease._NODE_LOCAL_LOCKS = {lease._NODE_LOCAL_LOCKS}
 with lease.lease(locate({str(run.lock("driver"))!r})):

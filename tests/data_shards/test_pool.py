@@ -34,8 +34,8 @@ def test_the_pool_knows_the_size_of_the_stories_that_it_still_has(tmp_path):
     other = {"prompt": "", "sentences": ["It rained."]}
     with closing(Pool(tmp_path / "pool")) as pool:
         assert pool.characters() == 0
-        pool.add("train", [story, story, other])
-        pool.add("test", [other])
+        pool.add_entries("train", map(pool.entry, [story, story, other]))
+        pool.add_entries("test", map(pool.entry, [other]))
         assert (pool.characters(), pool.size("train")) == (2 * 17 + 2 * 9, 3)
         pool.drop_leaks()
         pool.drop_duplicates()
@@ -50,9 +50,9 @@ def test_the_size_of_pairs_follows_cuts_and_outlasts_grouping(tmp_path):
     ]
     document = {"source": ["One.", leak, "Two."], "target": ["Eins.", "Zu lang.", "Zwei."]}
     with closing(PairPool(tmp_path / "pool")) as pool:
-        pool.add("test", test, part=SENTENCES)
-        pool.add("train", [document], part=DOCUMENTS)
-        pool.add("train", [{"source": ["No."], "target": ["Nein."]}], part=SENTENCES)
+        pool.add_entries("test", map(pool.entry, test), part=SENTENCES)
+        pool.add_entries("train", map(pool.entry, [document]), part=DOCUMENTS)
+        pool.add_entries("train", map(pool.entry, [{"source": ["No."], "target": ["Nein."]}]), part=SENTENCES)
         kept = visible(leak, "Zu lang. Viel zu lang. Yes. Ja. One. Two. Eins. Zwei. No. Nein.")
         assert (pool.characters(), pool.size("train")) == (kept + visible(leak, "Zu lang."), 4)
         pool.drop_held_out_sentences()

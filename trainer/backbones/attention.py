@@ -2,33 +2,18 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from longloom.cudnn import without_cudnn_attention
 from longloom.errors import first_line
 from longloom.trainer.backbones.cpu_kernels import dropout
 from longloom.trainer.backbones.packing import Packed, to_device
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """On H100 and B200 torch prefers cuDNN, which builds a plan for each shape, and ours seldom recur.
-
-    Unlike `sdpa_kernel`, this leaves the caller's choice among the other back ends as it is.
-    """
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 def attend(

@@ -6,7 +6,7 @@ from torch import Tensor, arange, cat, tensor, zeros_like
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.cudnn import without_cudnn_attention
 from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, Layer
 from longloom.trainer.backbones.packing import Packed
 

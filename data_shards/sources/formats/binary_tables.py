@@ -28,7 +28,8 @@ def _parsing(file: File, format: str) -> Iterator[None]:
 
 def read_columnar(file: File, format: str) -> Iterator[dict[str, Any]]:
     """The rows of a Parquet or Arrow file."""
-    size, unpacked = file.path.stat().st_size, 0
+    size = file.path.stat().st_size
+    unpacked = 0
     with _parsing(file, format.capitalize()):
         for batch in _parquet_batches(file, size) if format == "parquet" else _arrow_batches(file, size):
             batch.validate(full=True)
@@ -58,7 +59,8 @@ def _parquet_batches(file: File, size: int) -> Iterator[Any]:
 def _arrow_batches(file: File, size: int) -> Iterator[Any]:
     import pyarrow
 
-    unpacked, tail = 0, b""
+    unpacked = 0
+    tail = b""
     for chunk in file.chunks():
         window = tail + chunk
         starts = (found.start() - 5 for found in _COMPRESSED_BUFFER.finditer(window, 5))
@@ -90,13 +92,12 @@ def _decoded_size(file: File, array: Any, depth: int) -> int:
     is_dictionary = isinstance(array, pyarrow.DictionaryArray)
     values = array.dictionary if is_dictionary else array
     if not re.fullmatch("(large_)?(string|binary)", str(values.type)):
-        return int(
-            len(array) + (array.nbytes if str(values.type).endswith("_view") and not array.offset else 0)
-        )
+        is_whole_view = str(values.type).endswith("_view") and not array.offset
+        return int(len(array) + (array.nbytes if is_whole_view else 0))
     lengths = compute.binary_length(values)
-    return int(
-        len(array) + (compute.sum(lengths.take(array.indices) if is_dictionary else lengths).as_py() or 0)
-    )
+    if is_dictionary:
+        lengths = lengths.take(array.indices)
+    return int(len(array) + (compute.sum(lengths).as_py() or 0))
 
 
 def sheet_names(file: File) -> list[str]:
@@ -106,15 +107,16 @@ def sheet_names(file: File) -> list[str]:
             raise InputError(
                 f"{file.place} has no sheet '{file.sheet}'. {suggest(file.sheet, book.sheetnames)}"
             )
-        return (
-            [file.sheet] if file.sheet else [s.title for s in book.worksheets if s.sheet_state == "visible"]
-        )
+        if file.sheet:
+            return [file.sheet]
+        return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
 def read_sheet(file: File, name: str) -> Iterator[Cells]:
     from openpyxl.utils.escape import unescape
 
-    size, unpacked = file.path.stat().st_size, 0
+    size = file.path.stat().st_size
+    unpacked = 0
     with _workbook(file) as book:
         sheet = book[name]
         sheet.reset_dimensions()  # Some programs state them wrongly, which would cut rows off.

@@ -71,7 +71,8 @@ def _cut(lines: Iterable[str], delimiter: str, is_quoted: bool, strict: bool) ->
         return
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     ended = (line.replace("\r", " ") + "\n" for line in lines)
-    reader, line = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
     try:
         for cells in reader:
             yield line, cells
@@ -82,7 +83,10 @@ def _cut(lines: Iterable[str], delimiter: str, is_quoted: bool, strict: bool) ->
 
 def _has_quoted_cells(lines: Iterable[str]) -> bool:
     """Of a TSV file. Programs that quote do so by a rule. Otherwise a quotation mark is text, anywhere."""
-    needs_quotes, is_inside, all_text_quoted, quoted_cells = False, False, True, 0
+    needs_quotes = False
+    is_inside = False
+    all_text_quoted = True
+    quoted_cells = 0
     spans_rows = has_doubled = False
     reasons = {",", ";"}  # A spreadsheet quotes just the cells that hold its locale's delimiter.
     for line in lines:
@@ -91,9 +95,11 @@ def _has_quoted_cells(lines: Iterable[str]) -> bool:
             reasons = reasons and {each for each in reasons if each not in line}
             continue
         # A cell with a line break in it goes on in the next line.
-        was_inside, is_inside = is_inside, (is_inside + line.count('"')) % 2 == 1
+        was_inside = is_inside
+        is_inside = (is_inside + line.count('"')) % 2 == 1
         line = '"' * was_inside + line + '"' * is_inside
-        rest, cells = _QUOTED_CELL.sub("", line), _QUOTED_CELL.findall(line)
+        rest = _QUOTED_CELL.sub("", line)
+        cells = _QUOTED_CELL.findall(line)
         quoted = "".join(cells)
         if '"' in rest:
             return False

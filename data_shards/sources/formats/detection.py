@@ -19,7 +19,10 @@ FORMAT_OF_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv"), "table"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".sgm", ".sgml"), "sgml"),
-    **{".xml": "xml", ".tmx": "tmx", ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow"},
+    **dict.fromkeys((".arrow", ".feather"), "arrow"),
+    ".xml": "xml",
+    ".tmx": "tmx",
+    ".parquet": "parquet",
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
 }
 _OF_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
@@ -51,8 +54,11 @@ def detect_format(file: File) -> str:
             return format
     if file.magic.startswith(b"PK") and _is_workbook(file):
         return "xlsx"
-    if given := file.reading.format:
-        return "table" if given == "tsv" else given if given in NAMED else "text"
+    given = file.reading.format
+    if given == "tsv":
+        return "table"
+    if given:
+        return given if given in NAMED else "text"
     lines = [line.strip() for line in file.head if line.strip()]
     start = "\n".join(lines)
     by_suffix = FORMAT_OF_SUFFIX.get(file.suffix)
@@ -120,7 +126,8 @@ def refuse_formatted_prose(file: File) -> None:
         raise _markup_refused(file, "HTML")
     signs = [bool(_MARKDOWN_LINE.search(start)), bool(_MARKDOWN_INLINE.search(start))]
     is_named = file.suffix in (".md", ".markdown")
-    if _MARKDOWN_BLOCK.search(start) or (any(signs) if is_named else all(signs) and start.startswith("#")):
+    has_enough_signs = any(signs) if is_named else all(signs) and start.startswith("#")
+    if has_enough_signs or _MARKDOWN_BLOCK.search(start):
         raise _markup_refused(file, "Markdown")
 
 

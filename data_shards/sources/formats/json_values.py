@@ -54,8 +54,10 @@ class _Stream:
 
     def __init__(self, file: File) -> None:
         self.line = 1
-        self._file, self._blocks = file, file.blocks()
-        self._text, self._position = "", 0
+        self._file = file
+        self._blocks = file.blocks()
+        self._text = ""
+        self._position = 0
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
@@ -79,9 +81,8 @@ class _Stream:
             except json.JSONDecodeError as error:
                 # A fault well before the end of what was read is one that more text cannot mend.
                 is_cut = len(self._text) - error.pos < 20 or error.msg.startswith("Unterminated")
-                line = self.line + self._text.count(
-                    "\n", self._position, min(error.pos, len(self._text.rstrip()))
-                )
+                place = min(error.pos, len(self._text.rstrip()))
+                line = self.line + self._text.count("\n", self._position, place)
                 if not (is_cut and self._read_more()):
                     raise self._fault(line, f"is not JSON ({error.msg})") from None
             except KeyError as error:
@@ -111,7 +112,8 @@ class _Stream:
             size += len(block)
             if size > min(2 * unread, MAX_LINE_CHARACTERS):
                 break
-        self._text, self._position = "".join(parts), 0
+        self._text = "".join(parts)
+        self._position = 0
         return size > unread
 
     def _fault(self, line: int, fault: str) -> InputError:

@@ -23,7 +23,8 @@ IsHeader = Callable[[Sequence[str], Sequence[Cells]], bool]
 BARE = ("\0",)
 """The names of a JSON value that is no object."""
 
-_ROWS_ABOVE_HEADER, _WIDE_TITLES = 20, 5
+_ROWS_ABOVE_HEADER = 20
+_WIDE_TITLES = 5
 _CELL_EDGE = re.compile(r'\t|[,;|]"?[^\W\d]')  # In prose, a space comes before the next word.
 _FENCE = re.compile(r"```\w*\s*")
 _SUM = re.compile(r"[\W\d]*(?:totals?|grand total|sum)[\W\d]*\d[\W\d]*", re.IGNORECASE)
@@ -87,15 +88,18 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
 
 def _find_header(rows: Sequence[Cells], is_header: IsHeader) -> Cells | None:
     """The widest wins, so that a title such as "Story" is not taken for it."""
-    headers = [
-        row
-        for index, row in enumerate(rows[:_ROWS_ABOVE_HEADER])
+    headers = []
+    for index, (line, cells) in enumerate(rows[:_ROWS_ABOVE_HEADER]):
         # Under the wrong delimiter, prose has clauses that are one word.
-        if not any(" " in cell.strip() and ends_sentence(cell) for cell in row[1])
-        and sum(width(above) >= width(row[1]) > 1 for _, above in rows[:index]) <= _WIDE_TITLES
-        and not any(_share_values(row[1], below) for _, below in rows[index + 1 : index + 2])
-        and is_header([cell.strip() for cell in row[1]], rows[:index])
-    ]
+        if any(" " in cell.strip() and ends_sentence(cell) for cell in cells):
+            continue
+        above = rows[:index]
+        if sum(width(other) >= width(cells) > 1 for _, other in above) > _WIDE_TITLES:
+            continue
+        if index + 1 < len(rows) and _share_values(cells, rows[index + 1][1]):
+            continue
+        if is_header([cell.strip() for cell in cells], above):
+            headers.append((line, cells))
     return max(headers, key=lambda row: width(row[1]), default=None)
 
 
@@ -106,7 +110,8 @@ def _share_values(cells: Sequence[str], below: Sequence[str]) -> bool:
 
 def _delimiter_and_header(file: File, is_header: IsHeader) -> tuple[str, Cells | None]:
     tables = {delimiter: first_cells(file, delimiter) for delimiter in DELIMITERS}
-    headers = {key: header for key, rows in tables.items() if (header := _find_header(rows, is_header))}
+    found = {delimiter: _find_header(rows, is_header) for delimiter, rows in tables.items()}
+    headers = {delimiter: header for delimiter, header in found.items() if header}
     if not headers:
         return max(tables, key=lambda key: _evenness([cells for _, cells in tables[key]], key)), None
     delimiter = max(headers, key=lambda key: (len(headers[key][1]), -headers[key][0], key == ","))
@@ -121,9 +126,8 @@ def _delimiter_and_header(file: File, is_header: IsHeader) -> tuple[str, Cells |
 def _evenness(rows: Sequence[Sequence[str]], delimiter: str) -> float:
     """The share of rows that a delimiter cuts alike. Prose has no tabs, so they outrank the others."""
     usual = usual_width(rows)
-    share = sum(len(row) > 1 if delimiter == "\t" else width(row) == usual > 1 for row in rows) / max(
-        len(rows), 1
-    )
+    alike = sum(len(row) > 1 if delimiter == "\t" else width(row) == usual > 1 for row in rows)
+    share = alike / max(len(rows), 1)
     if share > 0.5:
         return share + (delimiter == "\t")
     if delimiter == "\t" and share:
@@ -150,7 +154,8 @@ def _sheet_and_header(file: File, is_header: IsHeader) -> tuple[str, Cells | Non
 
 def _below_header(file: File, rows: Iterator[Cells], header: Cells | None, ledger: Ledger) -> Iterator[Row]:
     first_line, cells_of_header = header or (0, [])
-    names, has_begun = tuple(cell.strip() for cell in cells_of_header), False
+    names = tuple(cell.strip() for cell in cells_of_header)
+    has_begun = False
     for line, cells in rows:
         text = "".join(cells)
         if line == first_line or (not has_begun and text.lower().startswith("sep=")):
@@ -193,13 +198,11 @@ def _records_inside(whole: dict[str, Any], is_header: IsHeader) -> list[Any]:
             return [{"id": key} | record for key, record in whole.items()]
     if is_header(list(whole), ()):
         return [whole]
-    lists = [  # As `translate --json` and many APIs write.
-        items
-        for key, items in whole.items()
-        if isinstance(items, list)
-        and items
-        and (key == "documents" or len(whole) == 1 or isinstance(items[0], dict))
-    ]
+    lists = []  # As `translate --json` and many APIs write.
+    for key, items in whole.items():
+        is_filled_list = isinstance(items, list) and items
+        if is_filled_list and (key == "documents" or len(whole) == 1 or isinstance(items[0], dict)):
+            lists.append(items)
     return lists[0] if len(lists) == 1 else [whole]
 
 

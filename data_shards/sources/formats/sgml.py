@@ -28,7 +28,9 @@ _CHARACTERS = {"quot": '"', "lt": "<", "gt": ">", "amp": "&"}
 def read_sgml(file: File, ledger: Ledger) -> list[TranslationSide]:
     """A side for each `sysid` of each set, with the role that its set declares."""
     sides: dict[tuple[str, str], TranslationSide] = {}
-    kind, of_set, starts = "", dict[str, str](), list[int]()
+    kind = ""
+    of_set: dict[str, str] = {}
+    starts: list[int] = []
     document: Document | None = None
     opened = 0
     for line, tag, attributes, text in _elements(file, ledger):
@@ -41,7 +43,9 @@ def read_sgml(file: File, ledger: Ledger) -> list[TranslationSide]:
             side = TranslationSide(
                 str(file), "sgml", [], name=name, language=language, attributes=of_set, role=SETS.get(kind)
             )
-            document, starts, opened = Document([], attributes.pop("docid", ""), [], attributes), [], line
+            document = Document([], attributes.pop("docid", ""), [], attributes)
+            starts = []
+            opened = line
             sides.setdefault((kind, name), side).documents.append(document)
         elif tag == "p" and document:
             starts.append(len(document.sentences))
@@ -62,16 +66,24 @@ def read_sgml(file: File, ledger: Ledger) -> list[TranslationSide]:
 
 def _elements(file: File, ledger: Ledger) -> Iterator[tuple[int, str, dict[str, str], str]]:
     """Each tag's line, name and attributes, and a segment's text, in which nothing else is markup."""
-    text, position, line, counted, name = file.whole(), 0, 1, 0, ""
+    text = file.whole()
+    position = 0
+    line = 1
+    counted = 0
+    name = ""
     while tag := _TAG.search(text, position):
         # Text outside segments is accounted for above the first tag and in an element such as <title>.
         between = ledger.take(text[position : tag.start()])
         if name in ("", "!--") or (tag[1].lower() == f"/{name}" and name not in ("doc", "p", *SETS)):
             ledger.leave_out("markup", between)
         line += text.count("\n", counted, tag.start())
-        counted, position, name, content = tag.start(), tag.end(), tag[1].lower(), ""
+        counted = tag.start()
+        position = tag.end()
+        name = tag[1].lower()
+        content = ""
         if name == "!--":
-            position = end + 3 if (end := text.find("-->", position)) >= 0 else len(text)
+            end = text.find("-->", position)
+            position = end + 3 if end >= 0 else len(text)
             continue
         if name == "/seg":
             raise InputError(f"{file}, line {line}, closes a segment that no <seg> opens. Mend the tag.")

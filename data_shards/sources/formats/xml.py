@@ -40,7 +40,11 @@ class _Event(NamedTuple):
 def read_xml(file: File, ledger: Ledger) -> list[TranslationSide]:
     """The source, and a side for each translator and system with the documents that they translated."""
     sides: dict[tuple[Role, str, str], TranslationSide] = {}
-    dataset, doc, starts, parts, size = dict[str, str](), dict[str, str](), list[int](), list[str](), 0
+    dataset: dict[str, str] = {}
+    doc: dict[str, str] = {}
+    starts: list[int] = []
+    parts: list[str] = []
+    size = 0
     document: Document | None = None
     for kind, line, tags, attributes, text in _events(file):
         size += len(text) + 10
@@ -50,12 +54,14 @@ def read_xml(file: File, ledger: Ledger) -> list[TranslationSide]:
             ledger.leave_out("markup", ledger.take(text))
         elif kind == "text":
             ledger.take(text)
-            parts += [text] * (tag == "seg")
+            if tag == "seg":
+                parts.append(text)
         elif kind == "close":
             if document and tag == "seg":
                 document.sentences.append(one_line("".join(parts)))
             elif document and tag in TAGS:
-                document.paragraphs, document = count_paragraphs(starts, len(document.sentences)), None
+                document.paragraphs = count_paragraphs(starts, len(document.sentences))
+                document = None
         elif "seg" in tags[:-1]:
             _refuse(file, line, f"has the element <{tag}> inside a segment. Write its < as &lt;")
         elif tag == "dataset":
@@ -65,10 +71,9 @@ def read_xml(file: File, ledger: Ledger) -> list[TranslationSide]:
         elif tag in TAGS and tags[-2:-1] == ("doc",):
             name = "" if tag == "src" else attributes.get("translator") or attributes.get("system", "")
             language = attributes.get("lang") or attributes.get("language", "")
-            document, starts = (
-                Document([], doc.get("id", ""), [], {k: v for k, v in doc.items() if k != "id"}),
-                [],
-            )
+            others = {key: value for key, value in doc.items() if key != "id"}
+            document = Document([], doc.get("id", ""), attributes=others)
+            starts = []
             side = TranslationSide(
                 str(file), "xml", [], name=name, language=language, attributes=dataset, role=TAGS[tag]
             )
@@ -92,7 +97,9 @@ def read_xml(file: File, ledger: Ledger) -> list[TranslationSide]:
 
 def read_tmx(file: File, ledger: Ledger) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each unit's line, and its texts as {"translation": {language: text}}, the source language first."""
-    source, language, first_line = "", "", 0
+    source = ""
+    language = ""
+    first_line = 0
     # Each language so far, with no text. A unit may lack one.
     known = dict.fromkeys(file.reading.languages if all(file.reading.languages) else (), "")
     unit: dict[str, list[str]] = {}
@@ -116,7 +123,8 @@ def read_tmx(file: File, ledger: Ledger) -> Iterator[tuple[int, dict[str, Any]]]
         elif tags[-1] == "header":
             source = attributes.get("srclang", "").removeprefix("*all*")
         elif tags[-1] == "tu":
-            unit, first_line = {}, line
+            unit = {}
+            first_line = line
         elif tags[-1] == "ph" and language:
             unit[language].append("\0")
         elif tags[-1] == "tuv":
@@ -139,7 +147,9 @@ def _segment(parts: list[str]) -> str:
 
 def _events(file: File) -> Iterator[_Event]:
     """The parser reads the file's own declaration of its encoding, unless the user names one."""
-    parser, events, tags = expat.ParserCreate(), list[_Event](), list[str]()
+    parser = expat.ParserCreate()
+    events: list[_Event] = []
+    tags: list[str] = []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(tags) >= MAX_DEPTH:
@@ -160,9 +170,12 @@ def _events(file: File) -> Iterator[_Event]:
         _refuse(file, parser.CurrentLineNumber, fault)
 
     parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, characters
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = characters
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
-    since_tag, waiting = 0, list[Any]()
+    since_tag = 0
+    waiting: list[Any] = []
     chunks: Iterator[Any] = file.blocks() if file.reading.encoding else file.chunks()
     try:
         for number, chunk in enumerate(chunks):

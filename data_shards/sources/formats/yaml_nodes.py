@@ -1,6 +1,7 @@
 """A YAML file as its nodes. No value is built, so no tag can run code or open a file."""
 
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -15,16 +16,19 @@ MAX_NODES = 50_000
 def file_named(name: str, beside: Path) -> Path | None:
     """None if there is none, also for a name that no file could have."""
     with suppress(OSError, RuntimeError, ValueError):
-        if (path := beside / Path(name).expanduser()).is_file():
+        path = beside / Path(name).expanduser()
+        if path.is_file():
             return path
     return None
 
 
 def read_yaml(path: Path) -> yaml.Node | None:
-    lines, size = [], 0
+    lines = []
+    size = 0
     for line in File(path).lines():
         lines.append(line)
-        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+        size += len(line) + 1
+        if size > MAX_CHARACTERS:
             raise InputError(
                 f"{path} is longer than {MAX_CHARACTERS:,} characters. Check that it is the file meant."
             )
@@ -36,15 +40,14 @@ def read_yaml(path: Path) -> yaml.Node | None:
         raise InputError(
             f"{place}: this is not YAML ({getattr(error, 'problem', error)}). Mend it."
         ) from None
-    waiting, count = [root], 0
+    waiting = [root]
+    count = 0
     while waiting:
-        if isinstance(node := waiting.pop(), yaml.CollectionNode):
-            parts = (
-                [part for pair in node.value for part in pair]
-                if isinstance(node, yaml.MappingNode)
-                else node.value
-            )
-            if (count := count + len(parts)) > MAX_NODES:
+        node = waiting.pop()
+        if isinstance(node, yaml.CollectionNode):
+            parts = list(chain(*node.value)) if isinstance(node, yaml.MappingNode) else node.value
+            count += len(parts)
+            if count > MAX_NODES:
                 raise InputError(
                     f"{path} has more than {MAX_NODES:,} values, aliases included. Write it without them."
                 )

@@ -10,14 +10,16 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.errors import InputError
 
-OPENING, CLOSING = "<d>", "</d>"
+OPENING = "<d>"
+CLOSING = "</d>"
 
 # A line that is a tag, or one element, as IWSLT's <title>...</title> and Europarl's <CHAPTER ID=1>.
 _TAG_LINE = re.compile(r"<(/?)([a-zA-Z][\w:-]*+)(?:\s[^<>]*+)?/?>(?:.*</\2>)?", re.IGNORECASE)
 _AROUND_TEXT = frozenset("a b code div em font g h1 h2 h3 h4 i li s seg span strong td u".split())  # noqa: SIM905
 # A tag with neither attributes nor content is one of these, or else a word such as <unk> or <empty>.
 _BARE = frozenset("article chapter d doc document eod p section speaker story talk text".split())  # noqa: SIM905
-_METADATA, _LINES_TO_A_TAG = ("chapter", "doc", "talkid", "title", "url"), 500
+_METADATA = ("chapter", "doc", "talkid", "title", "url")
+_LINES_TO_A_TAG = 500
 _INSIDE_DOCUMENTS = ("p", "speaker")
 
 
@@ -76,7 +78,8 @@ class Survey:
             self._after_empty = self._after_empty or segment.line
             return
         if self._after_empty and self.segments:
-            self.breaks, self.first_break = self.breaks + 1, self.first_break or self._after_empty
+            self.breaks = self.breaks + 1
+            self.first_break = self.first_break or self._after_empty
         if not self.segments:
             self.opens_with_tag = bool(segment.tag())
         if not all(segment.cells):
@@ -84,7 +87,8 @@ class Survey:
         if "<" in segment.cells[0]:
             self.has_openings = self.has_openings or segment.cells[0].lower() == OPENING
             self.metadata_lines += segment.tag() in _METADATA
-        self.segments, self._after_empty = self.segments + 1, 0
+        self.segments = self.segments + 1
+        self._after_empty = 0
 
     def mark(self, file: File, has_lines: bool, ids_are_guessed: bool) -> str:
         """What parts the documents: "d", "tags", "ids", "empty" or "". Only lines can be marks."""
@@ -110,7 +114,10 @@ def group(segments: Iterable[MarkedLine], mark: str, ledger: Ledger) -> Iterator
     if mark == "ids":
         kept = (each for each in segments if each.id or each.row or not each.is_empty)
         for key, run in groupby(kept, lambda each: (each.id, each.row)):
-            yield from [list(run)] if any(key) else group(run, "", ledger)  # noqa: B031
+            if any(key):
+                yield list(run)
+            else:
+                yield from ([each] for each in run)
     elif mark == "empty":
         yield from (
             list(run) for is_empty, run in groupby(segments, lambda each: each.is_empty) if not is_empty
@@ -122,30 +129,36 @@ def group(segments: Iterable[MarkedLine], mark: str, ledger: Ledger) -> Iterator
 
 
 def _between_tags(segments: Iterable[MarkedLine], mark: str, ledger: Ledger) -> Iterator[list[MarkedLine]]:
-    document, is_open = list[MarkedLine](), False
+    document: list[MarkedLine] = []
+    is_open = False
     for segment in segments:
         tag = segment.tag()
         if not tag or (mark == "d" and tag not in ("d", "/d")):
             if is_open or document or not segment.is_empty:
                 document.append(segment)
             continue
-        ledger.drop(
-            "tag_lines" if mark == "tags" else "markup", "".join(segment.cells), count=int(mark == "tags")
-        )
+        if mark == "tags":
+            ledger.drop("tag_lines", "".join(segment.cells))
+        else:
+            ledger.leave_out("markup", "".join(segment.cells))
         if tag.lstrip("/") not in _INSIDE_DOCUMENTS:
             if document:
                 yield document
-            document, is_open = [], tag == "d"
+            document = []
+            is_open = tag == "d"
     if document:
         yield document
 
 
 def without_empty_end(segments: Iterable[MarkedLine]) -> Iterator[MarkedLine]:
     """Up to the last that has text or an id."""
-    first_empty, count = MarkedLine(0, ()), 0
+    first_empty = MarkedLine(0, ())
+    count = 0
     for segment in segments:
         if segment.is_empty and not (segment.id or segment.row):
-            first_empty, count = first_empty if count else segment, count + 1
+            if not count:
+                first_empty = segment
+            count += 1
             continue
         if count:
             yield from (first_empty._replace(line=first_empty.line + n) for n in range(count))

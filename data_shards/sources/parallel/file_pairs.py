@@ -34,7 +34,8 @@ class ParallelFile:
 
 
 def pair_up(files: Sequence[File]) -> list[ParallelFile]:
-    found, rest = [], ((file, pair_format(file)) for file in _across_folders(files))
+    found = []
+    rest = ((file, pair_format(file)) for file in _across_folders(files))
     for file, format in rest:
         if _holds_both(file, format):
             found.append(ParallelFile((file,), (format,)))
@@ -49,13 +50,10 @@ def pair_up(files: Sequence[File]) -> list[ParallelFile]:
         if file.identity == target.identity:
             raise InputError(f"{file} is given as its own translation. Give the source, then the target.")
         pair = ParallelFile((file, target), (format, target_format))
-        wanted, backwards = file.reading.languages, (target.language, file.language)
-        if (
-            not agree(*wanted)
-            and all(backwards)
-            and "xml" not in pair.formats
-            and all(map(agree, backwards, wanted))
-        ):
+        wanted = file.reading.languages
+        backwards = (target.language, file.language)
+        is_reversed = not agree(*wanted) and all(backwards) and all(map(agree, backwards, wanted))
+        if is_reversed and "xml" not in pair.formats:
             log.warning(f"Taking {target} as the source and {file} as the target, by --languages.")
             pair = ParallelFile(pair.files[::-1], pair.formats[::-1])
         found.append(pair)
@@ -79,7 +77,7 @@ def _across_folders(files: Sequence[File]) -> Sequence[File]:
     wanted = files[0].reading.languages
     if any(wanted) and all(map(agree, (other, first), wanted)):
         sides.reverse()
-    paired = list[File]()
+    paired: list[File] = []
     for source, target in zip_longest(*sides):
         if not (source and target and _unmarked_name(source) == _unmarked_name(target)):
             lone = min(filter(None, (source, target)), key=_unmarked_name)
@@ -99,9 +97,8 @@ def _holds_both(file: File, format: str) -> bool:
     if format == "xml":
         return any(side.role == "reference" for side in read_xml(file, Ledger()))
     columns = file.reading.columns
-    return format not in ("text", "sgml") and not (
-        "source" in columns and columns["source"] == columns.get("target")
-    )
+    has_one_column = "source" in columns and columns["source"] == columns.get("target")
+    return format not in ("text", "sgml") and not has_one_column
 
 
 def assign_ids(given: Mapping[str, Sequence[ParallelFile]], options: Sequence[str | Path]) -> None:

@@ -6,9 +6,12 @@ from statistics import StatisticsError, correlation, pstdev
 
 from longloom.data_shards.sources.files import File
 
-_BLOCK, _FEWEST_PAIRS, _MAX_SHIFT = 100, 30, 5
+_BLOCK = 100
+_FEWEST_PAIRS = 30
+_MAX_SHIFT = 5
 # The logarithms of lengths correlate by about 0.9 in news, 0.8 in captions, and 0.2 between neighbours.
-_ALIGNED, _UNRELATED = 0.6, 0.3
+_ALIGNED = 0.6
+_UNRELATED = 0.3
 _SHARE_SHIFTED, _SHARE_UNRELATED = 0.1, 0.25  # Of the blocks.
 _LEAST_SPREAD = 0.15  # Lengths that hardly vary show nothing.
 
@@ -17,7 +20,7 @@ class LengthCheck:
     """Takes the pairs of one input in order. It judges them block by block."""
 
     def __init__(self) -> None:
-        self._block = list[tuple[int, float, float]]()
+        self._block: list[tuple[int, float, float]] = []
         self._blocks = self._shifted = 0
         self._unrelated = self._first_unrelated = 0
         self._first_shift = (0, 0)
@@ -52,14 +55,16 @@ class LengthCheck:
             )
 
     def _close_block(self) -> None:
-        block, self._block = self._block, []
+        block = self._block
+        self._block = []
         pairs = [(first, second) for _, first, second in block]
         if len(pairs) < _FEWEST_PAIRS:
             return
         self._blocks += 1
         if _correlation(pairs) >= _UNRELATED:
             return
-        self._unrelated, self._first_unrelated = self._unrelated + 1, self._first_unrelated or block[0][0]
+        self._unrelated = self._unrelated + 1
+        self._first_unrelated = self._first_unrelated or block[0][0]
         firsts, seconds = zip(*pairs, strict=True)
         for shift in range(-_MAX_SHIFT, _MAX_SHIFT + 1):
             moved = list(zip(firsts[max(0, shift) :], seconds[max(0, -shift) :], strict=False))
@@ -77,6 +82,6 @@ def _correlation(pairs: Sequence[tuple[float, float]], if_unknown: float = 1.0) 
         found = correlation(firsts, seconds)
     except StatisticsError:
         return if_unknown
-    return (
-        if_unknown if found < _UNRELATED and min(pstdev(firsts), pstdev(seconds)) < _LEAST_SPREAD else found
-    )
+    if found < _UNRELATED and min(pstdev(firsts), pstdev(seconds)) < _LEAST_SPREAD:
+        return if_unknown
+    return found

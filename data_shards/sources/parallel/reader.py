@@ -9,7 +9,7 @@ from typing import Any
 from longloom.data_shards.sources.columns import check_row_ids
 from longloom.data_shards.sources.files import File, read_aligned
 from longloom.data_shards.sources.formats.detection import OBJECTS, refuse_ids_in_lines
-from longloom.data_shards.sources.formats.documents import TranslationSide, one_line
+from longloom.data_shards.sources.formats.documents import one_line
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.data_shards.sources.parallel.document_marks import (
     OPENING,
@@ -38,8 +38,11 @@ from longloom.errors import InputError
 log = logging.getLogger(__name__)
 
 # Mined corpora have a stray empty line now and then, which makes no documents of what lies between.
-_MAX_MEAN_DOCUMENT, _MAX_MEAN_OF_FEW, _FEW_DOCUMENTS = 2000, 400, 5
-_SAMPLED_PAIRS, _FEWEST_PAIRS = 300, 15
+_MAX_MEAN_DOCUMENT = 2000
+_MAX_MEAN_OF_FEW = 400
+_FEW_DOCUMENTS = 5
+_SAMPLED_PAIRS = 300
+_FEWEST_PAIRS = 15
 
 
 @dataclass
@@ -56,8 +59,10 @@ class Bitext:
 
 def read_parallel(pair: ParallelFile, ledger: Ledger) -> Bitext:
     """Check the text in a first pass, and open the stream of its records."""
-    first, schema = pair.files[0], PairSchema(pair.files[0])
-    whole, stated = None, (first.language, pair.files[-1].language)
+    first = pair.files[0]
+    schema = PairSchema(pair.files[0])
+    whole = None
+    stated = (first.language, pair.files[-1].language)
     if pair.formats == ("xml",) or (len(pair.files) == 2 and pair.formats != ("text", "text")):
         whole, stated = _of_sides(pair, ledger)
 
@@ -68,7 +73,9 @@ def read_parallel(pair: ParallelFile, ledger: Ledger) -> Bitext:
             return _cleaned(pair, _of_lines(first, pair.files[1], ledger), ledger)
         return _cleaned(pair, without_empty_end(read_segments(pair.formats[0], schema, ledger)), ledger)
 
-    survey, lengths, sample = Survey(), LengthCheck(), list[tuple[str, ...]]()
+    survey = Survey()
+    lengths = LengthCheck()
+    sample: list[tuple[str, ...]] = []
     for segment in segments(Ledger()):
         survey.add(segment)
         lengths.add(segment.line, segment.cells[0], segment.cells[1])
@@ -135,30 +142,25 @@ def _cleaned(pair: ParallelFile, segments: Iterable[MarkedLine], ledger: Ledger)
 def _of_sides(pair: ParallelFile, ledger: Ledger) -> tuple[list[MarkedLine], Languages]:
     """Of markup, or of a table for each language. They are read whole."""
     first, last = pair.files[0], pair.files[-1]
-    (source, *others) = read_sides(
-        first, pair.formats[0], "source", ledger if first is not last else Ledger()
-    )
+    source, *others = read_sides(first, pair.formats[0], "source", Ledger() if first is last else ledger)
     if others:
         raise InputError(f"{first} holds {len(others) + 1} texts where one source belongs. Give it second.")
     found = read_sides(last, pair.formats[-1], "reference", ledger)
     references = [side for side in found if agree(side.language, last.reading.languages[1])] or found
-    ledger.leave_out(
-        "other_versions", "".join(chain(*(side.sentences for side in found if side not in references)))
-    )
+    unused = [side.sentences for side in found if side not in references]
+    ledger.leave_out("other_versions", "".join(chain(*unused)))
     if first is last:  # It was read twice, and its source is no other version.
         ledger.left_out["other_versions"] -= text_size("".join(source.sentences))
     languages = sorted({side.language for side in references if side.language})
     if len(languages) > 1:
         raise InputError(f"{last} has references in {' and '.join(languages)}. Pick one with --languages.")
-    frame: TranslationSide = (
-        source
-        if source.mark == "markup" or (source.mark and references[0].mark != "markup")
-        else references[0]
-    )
+    # The side that marks its documents best sets them for all.
+    source_leads = source.mark == "markup" or (source.mark and references[0].mark != "markup")
+    frame = source if source_leads else references[0]
     sides = [align(side, frame, partial=side.format == "xml") for side in (source, *references)]
     if not (source.has_ids and references[0].has_ids):
         check_row_ids(pair.files)
-    segments = list[MarkedLine]()
+    segments: list[MarkedLine] = []
     for number, (document, own, *versions) in enumerate(zip(frame.documents, *sides, strict=True), 1):
         if own and not any(versions):  # WMT's XML carries test suites, which have a source alone.
             ledger.drop("documents_without_reference", "".join(own))
@@ -198,7 +200,8 @@ def _check_breaks(segments: Iterable[MarkedLine], pair: ParallelFile) -> None:
 
     That is how breaks at different lines look. Empty segments seldom fall so evenly.
     """
-    first, counts = 0, [0, 0]
+    first = 0
+    counts = [0, 0]
     for segment in chain(segments, [MarkedLine(0, ("", ""))]):
         if not segment.is_empty:
             if not all(segment.cells):
@@ -211,4 +214,5 @@ def _check_breaks(segments: Iterable[MarkedLine], pair: ParallelFile) -> None:
                 "or, if these are empty segments, give --empty-segments."
             )
         else:
-            first, counts = 0, [0, 0]
+            first = 0
+            counts = [0, 0]

@@ -63,7 +63,8 @@ def _of_markup(file: File, format: str, role: Role, ledger: Ledger) -> list[Tran
 def _of_segments(
     file: File, format: str, role: Role, ledger: Ledger, ids: File | None, residue: Residue
 ) -> list[TranslationSide]:
-    schema, has_lines = PairSchema(file, [role]), format in ("text", *CELLS)
+    schema = PairSchema(file, [role])
+    has_lines = format in ("text", *CELLS)
     found: Iterable[MarkedLine]
     if format == "text":
         found = (MarkedLine(number, (ledger.take(line),)) for number, line in enumerate(file.lines(), 1))
@@ -83,36 +84,30 @@ def _of_segments(
         survey.add(segment)
     mark = "ids" if ids else survey.mark(file, has_lines, schema.has_guessed_ids)
     # A system's last translation may well be empty.
-    runs = list(
-        group(segments if role == "system" or not mark else without_empty_end(segments), mark, ledger)
-    )
-    sides = [
-        TranslationSide(
-            str(file),
-            format,
-            _documents(runs, index, mark),
-            mark,
-            language=schema.languages[role != "source"],
+    kept = segments if role == "system" or not mark else without_empty_end(segments)
+    runs = list(group(kept, mark, ledger))
+    language = schema.languages[0 if role == "source" else 1]
+    sides = []
+    for index in range(max((len(each.cells) for each in segments), default=1)):
+        sides.append(
+            TranslationSide(str(file), format, _documents(runs, index, mark), mark, language=language)
         )
-        for index in range(max((len(each.cells) for each in segments), default=1))
-    ]
     if has_lines:
-        for side, lines in zip(
-            sides, zip_longest(*(each.cells for each in segments), fillvalue=""), strict=False
-        ):
-            side.lines, side.places = list(lines), [each.line for run in runs for each in run]
+        columns = zip_longest(*(each.cells for each in segments), fillvalue="")
+        for side, lines in zip(sides, columns, strict=False):
+            side.lines = list(lines)
+            side.places = [each.line for run in runs for each in run]
     return sides
 
 
 def _documents(runs: Sequence[Sequence[MarkedLine]], index: int, mark: str) -> list[Document]:
     """A document that lacks one of the references has no sentences in that side."""
-    return [
-        Document(
-            [each.cells[index] for each in run] if all(index < len(each.cells) for each in run) else [],
-            run[0].id if mark == "ids" else "",
-        )
-        for run in runs
-    ]
+    documents = []
+    for run in runs:
+        has_side = all(index < len(each.cells) for each in run)
+        sentences = [each.cells[index] for each in run] if has_side else []
+        documents.append(Document(sentences, run[0].id if mark == "ids" else ""))
+    return documents
 
 
 def align(side: TranslationSide, frame: TranslationSide, *, partial: bool = False) -> list[list[str]]:
@@ -148,10 +143,9 @@ def union(sides: Sequence[TranslationSide]) -> TranslationSide:
 
 def _by_id(side: TranslationSide, frame: TranslationSide, partial: bool) -> list[list[str]]:
     ours, theirs = _index(side), _index(frame)
-    for has, lacks, names in (
-        (frame, side, [] if partial else [name for name in theirs if name not in ours]),
-        (side, frame, [name for name in ours if name not in theirs]),
-    ):
+    missing = [] if partial else [name for name in theirs if name not in ours]
+    extra = [name for name in ours if name not in theirs]
+    for has, lacks, names in ((frame, side, missing), (side, frame, extra)):
         if names:
             raise InputError(
                 f"{lacks} lacks {len(names)} document(s) of {has}, first '{names[0]}'. Give files with the "
@@ -175,12 +169,12 @@ def _segments(
 ) -> list[str]:
     if partial and not ours.sentences:
         return []
-    by_id, wanted = dict(zip(ours.segment_ids, ours.sentences, strict=False)), set(theirs.segment_ids)
+    by_id = dict(zip(ours.segment_ids, ours.sentences, strict=False))
+    wanted = set(theirs.segment_ids)
     are_unique = len(by_id) == len(ours.sentences) and len(wanted) == len(theirs.sentences)
     # In WMT's XML, a segment that was not translated is left out.
-    if are_unique and (
-        by_id.keys() == wanted or (partial and side.format == "xml" and by_id.keys() < wanted)
-    ):
+    lacks_some = partial and side.format == "xml" and by_id.keys() < wanted
+    if are_unique and (by_id.keys() == wanted or lacks_some):
         return [by_id.get(name, "") for name in theirs.segment_ids]
     if len(ours.sentences) != len(theirs.sentences):
         raise _other_size(side, len(ours.sentences), frame, frame.documents.index(theirs))
@@ -202,7 +196,8 @@ def _by_line(side: TranslationSide, lines: Sequence[str], frame: TranslationSide
     if side.sizes == frame.sizes or (side.mark == "tags" and sum(side.sizes) == sum(frame.sizes)):
         return _cut(side.sentences, frame.sizes)
     for places in _usual_places(frame.sizes):
-        if (picked := _pick(side, lines, places)) is not None:
+        picked = _pick(side, lines, places)
+        if picked is not None:
             return _cut(picked, frame.sizes)
     raise _out_of_step(side, frame)
 
@@ -239,9 +234,11 @@ def _out_of_step(side: TranslationSide, frame: TranslationSide) -> InputError:
             f"{side} has {len(side.sizes)} documents and {frame} has {len(frame.sizes)}. Give files with the "
             "same documents."
         )
-    count, unit = sum(side.sizes), "segments"
+    count = sum(side.sizes)
+    unit = "segments"
     if side.lines is not None and side.mark not in ("d", "tags"):
-        count, unit = len(side.lines), "lines"
+        count = len(side.lines)
+        unit = "lines"
     empty = next((number for number, line in enumerate(side.lines or [], 1) if not line), None)
     note = f" Its line {empty} is empty." if empty else ""
     return InputError(
@@ -251,7 +248,9 @@ def _out_of_step(side: TranslationSide, frame: TranslationSide) -> InputError:
 
 
 def _other_size(side: TranslationSide, size: int, frame: TranslationSide, index: int) -> InputError:
-    document, where, remedy = frame.documents[index], "", ""
+    document = frame.documents[index]
+    where = ""
+    remedy = ""
     if side.format == "text" and side.mark in ("empty", "d", "tags"):
         last = sum(side.sizes[:index]) + min(size, len(document.sentences)) - 1
         where = f", so they part at line {side.places[last] + 2} of {side}"

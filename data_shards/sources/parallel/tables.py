@@ -32,7 +32,8 @@ SOURCE = ("source", "src", "sourcetext", "sourcesentence", "srctext")
 TARGET = ("target", "tgt", "trg", "reference", "ref", "targettext", "targetsentence", "tgttext", "trgtext")
 SYSTEM = ("translation", "hypothesis", "hyp", "mt")
 _DOCUMENT = ("docid", "documentid", "document", "doc")
-_GENERATED, _TEXT = ("prediction", "generation"), ("text", "sentences", "sentence")
+_GENERATED = ("prediction", "generation")
+_TEXT = ("text", "sentences", "sentence")
 _ALONE = {  # Further names, where only one side is read.
     "source": (*_TEXT[::-1], "input"),
     "target": ("output", *_TEXT, *_GENERATED),
@@ -101,7 +102,8 @@ class PairSchema(Schema):
             return None
         if "target" in columns:
             texts = tuple(index for index in columns["target"] if index not in lists)
-            columns["target"], columns["references"] = texts[:1], texts[1:] + lists
+            columns["target"] = texts[:1]
+            columns["references"] = texts[1:] + lists
         columns["document"] = chosen.get("document") or first_of(_DOCUMENT, keys, columns)
         columns["id"] = first_of(["id"], keys, columns)
         return columns
@@ -155,7 +157,8 @@ class PairSchema(Schema):
         if _looks_like_header(rows) or len(texts) < len(self.parts) or has_choice:
             return None
         source, target = texts[0], texts[:2][-1]
-        named, wanted = languages_in_name(self.file.name), self.file.reading.languages
+        named = languages_in_name(self.file.name)
+        wanted = self.file.reading.languages
         if all(named) and any(wanted) and all(map(agree, named[::-1], wanted)):
             named, source, target = (named[1], named[0]), target, source
         self.languages = named
@@ -174,7 +177,7 @@ class PairSchema(Schema):
         return super().fit(row, table_width, widest)
 
 
-def refuse_labels(schema: PairSchema, rows: Sequence[Fields]) -> None:
+def _refuse_labels(schema: PairSchema, rows: Sequence[Fields]) -> None:
     """A column called `source` may name the corpus or the language, while another has the sentences."""
     if len(rows) < _FEWEST_ROWS or not rows[0].names:
         return
@@ -185,7 +188,9 @@ def refuse_labels(schema: PairSchema, rows: Sequence[Fields]) -> None:
     unread = sorted(cells.keys() - set(chain(*columns.values())))
     prose = [names[index] for index in unread if mostly(list(map(ends_sentence, cells[index])))]
     for part in ("source", "target"):
-        for index in () if part in schema.chosen else columns.get(part, ()):
+        if part in schema.chosen:
+            continue
+        for index in columns.get(part, ()):
             if prose and any(cells[index]) and _are_labels(cells[index]):
                 raise InputError(
                     f"In {schema.file}, the column '{names[index]}' has labels such as "
@@ -218,24 +223,24 @@ def _looks_like_header(rows: Sequence[Sequence[str]]) -> bool:
     ):
         return True
     openings = [re.split(r"[\W_]", cell.strip().lower())[0] for cell in first if could_be_name(cell)]
-    if (
-        sum(word in (*SOURCE, *TARGET) or (len(word) > 3 and bool(language_code(word))) for word in openings)
-        > 1
-    ):
+    sides = [
+        word for word in openings if word in (*SOURCE, *TARGET) or (len(word) > 3 and language_code(word))
+    ]
+    if len(sides) > 1:
         return True  # Such as "Source (EN)" or "French sentences".
     are_identifiers = all(re.fullmatch(r"[a-z\d_.]*", cell.strip()) for cell in first)
     return are_identifiers and mostly([" " in "".join(row) for row in below])
 
 
 def _language_columns(names: Sequence[str]) -> dict[str, int]:
-    inside = {
-        language_code(name[12:], rare=True) or name[12:].lower(): index
-        for index, name in enumerate(names)
-        if name.lower().startswith("translation.")
-    }
-    codes = {
-        code: index for index, name in enumerate(names) if (code := language_code(name.partition(" (")[0]))
-    }
+    """The place of each language's column. Those inside an object called `translation` come first."""
+    inside = {}
+    for index, name in enumerate(names):
+        outer, dot, inner = name.lower().partition(".")
+        if outer == "translation" and dot:
+            inside[language_code(inner, rare=True) or inner] = index
+    codes = {language_code(name.partition(" (")[0]): index for index, name in enumerate(names)}
+    codes.pop("", None)
     if len(codes) > 2:
         codes.pop("id", None)  # Far more often a row's number than Indonesian.
     if len(inside) > 2:
@@ -266,12 +271,15 @@ def read_segments(format: str, schema: PairSchema, ledger: Ledger) -> Iterator[M
     """With a cell for each of the schema's roles, followed by one for each further reference."""
     rows = read_fields(format, schema, ledger)
     sample = list(islice(rows, _SAMPLED_ROWS))
-    refuse_labels(schema, [fields for fields in sample if fields.names == sample[0].names])
+    _refuse_labels(schema, [fields for fields in sample if fields.names == sample[0].names])
     for number, fields in enumerate(chain(sample, rows), 1):
         values = [fields.values[index] for part in schema.parts for index in fields.columns[part][:1]]
         name = fields.label("document") if fields.columns.get("document") else ""
         for further in fields.of("references"):
-            values += further if isinstance(further, list) else [further] if further else []
+            if isinstance(further, list):
+                values += further
+            elif further:
+                values.append(further)
         values += [None] * (len(schema.parts) - len(values))  # Its list of references may be empty.
         if format in CELLS:
             cells = tuple(one_line("".join(fields.text(each, "text"))) for each in values)
@@ -281,7 +289,8 @@ def read_segments(format: str, schema: PairSchema, ledger: Ledger) -> Iterator[M
         texts = _sentences(fields, values, schema)
         row = 0
         if not name and (isinstance(values[0], list) or len(texts[0]) > 1):
-            name, row = fields.label("id"), number
+            name = fields.label("id")
+            row = number
         yield from (MarkedLine(fields.line, each, name, row) for each in zip(*texts, strict=True))
 
 
@@ -290,7 +299,8 @@ def _sentences(fields: Fields, values: Sequence[object], schema: PairSchema) -> 
     texts = [fields.text(value, "text") for value in values]
     sides = [[*map(one_line, text if isinstance(text, list) else text.strip().split("\n"))] for text in texts]
     lengths = set(map(len, sides))
-    if len(sides[0]) > 1 and isinstance(reference := schema.reference_beside(fields), str):
+    reference = schema.reference_beside(fields) if len(sides[0]) > 1 else None
+    if isinstance(reference, str):
         lengths.add(reference.strip().count("\n") + 1)
     if len(lengths) > 1 and not any(isinstance(text, list) for text in texts):
         return [[" ".join(filter(None, side))] for side in sides]

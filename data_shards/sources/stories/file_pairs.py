@@ -1,6 +1,6 @@
 """Which of a user's files hold stories alone, and which pair up as prompts and their stories."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from longloom.data_shards.sources.files import File
@@ -11,7 +11,8 @@ from longloom.data_shards.sources.stories.plain_text import SEPARATOR
 from longloom.data_shards.sources.stories.separators import find_marker
 from longloom.errors import InputError
 
-_MANY_FILES, _PARAGRAPHS_OF_A_STORY = 10, 100
+_MANY_FILES = 10
+_PARAGRAPHS_OF_A_STORY = 100
 _PARTNERS = {
     ".source": ".target",
     ".wp_source": ".wp_target",
@@ -32,14 +33,12 @@ def find_story_files(given: Mapping[str, Sequence[Name]], reading: Reading) -> d
     found = files_by_split(given, reading, lambda file: has_data_suffix(file) or file.suffix in _PARTNERS)
     for files in found.values():
         _refuse_a_story_a_file(files)
-    return {
-        split: list(
-            {
-                tuple(each and each.identity for each in pair): pair for pair in _paired(files, reading)
-            }.values()
-        )
-        for split, files in found.items()
-    }
+    return {split: _each_once(_paired(files, reading)) for split, files in found.items()}
+
+
+def _each_once(sources: Iterable[StoryFile]) -> list[StoryFile]:
+    by_identity = {(each.file.identity, each.target and each.target.identity): each for each in sources}
+    return list(by_identity.values())
 
 
 def _refuse_a_story_a_file(files: Sequence[File]) -> None:

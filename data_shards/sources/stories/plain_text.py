@@ -30,10 +30,15 @@ class RawStory(NamedTuple):
     """Prose, or ready sentences."""
     references: tuple[str, ...] = ()
 
+    @property
+    def whole_text(self) -> str:
+        return self.text if isinstance(self.text, str) else " ".join(self.text)
+
 
 def read_story_text(file: File, ledger: Ledger, is_output: bool) -> Iterator[RawStory]:
     """The n-th text of an output belongs to the n-th prompt, so it keeps its empty lines and its title."""
-    layout, numbered = file.reading.format, enumerate(map(ledger.take, file.lines()), 1)
+    layout = file.reading.format
+    numbered = enumerate(map(ledger.take, file.lines()), 1)
     marker = find_marker(file, "outputs" if is_output else "stories")
     if marker:
         pieces = groupby(between_markers(numbered, marker, ledger), lambda row: row[0])
@@ -45,10 +50,8 @@ def read_story_text(file: File, ledger: Ledger, is_output: bool) -> Iterator[Raw
     if layout == "paragraphs":
         blocks = groupby(numbered, lambda row: bool(row[1].strip()))
         return (_one_story(file, rows) for is_filled, rows in blocks if is_filled)
-    lines = (
-        RawStory(number, None, line)
-        for number, line in (numbered if is_output else _below_title(numbered, ledger))
-    )
+    kept = numbered if is_output else _below_title(numbered, ledger)
+    lines = (RawStory(number, None, line) for number, line in kept)
     if layout == "prompted" or (layout is None and _is_prompted(file, is_output)):
         return (_prompted(file, story, ledger) for story in lines)
     if layout is None and not is_output:
@@ -75,7 +78,8 @@ def is_title(line: str) -> bool:
 
 def has_title(texts: Sequence[str]) -> bool:
     """Whether the first text looks like a title, as hardly any of the others does."""
-    first, rest = texts[0], [text for text in texts[1:] if text]
+    first = texts[0]
+    rest = [text for text in texts[1:] if text]
     return bool(first) and is_title(first) and 10 * sum(map(is_title, rest)) < len(rest)
 
 
@@ -140,10 +144,13 @@ def _below_title(numbered: Iterator[tuple[int, str]], ledger: Ledger) -> Iterato
 
 
 def _one_story(file: File, lines: Iterable[tuple[int, str]]) -> RawStory:
-    parts, size, first = [], 0, 0
+    parts = []
+    size = 0
+    first = 0
     for number, line in lines:
         parts.append(line)
-        size, first = size + len(line) + 1, first or number
+        size = size + len(line) + 1
+        first = first or number
         if size > MAX_LINE_CHARACTERS:
             raise InputError(
                 f"{file} has a story of over {MAX_LINE_CHARACTERS:,} characters, from line {first}. Check "

@@ -72,7 +72,8 @@ class StorySchema(Schema):
 
     def __init__(self, file: File, purpose: StoryUse = "corpus") -> None:
         super().__init__(file, ("prompt", "story", "reference"))
-        self.purpose, self._has_sentence_in_each = purpose, False
+        self.purpose = purpose
+        self._has_sentence_in_each = False
         if purpose == "prompts":
             self.remedy = "Give --columns NAME or NUMBER for the prompts, or --format lines for whole lines."
         if purpose == "output":  # A model that writes bytes can write a NUL.
@@ -123,7 +124,8 @@ class StorySchema(Schema):
 
     def guess(self, rows: Sequence[Sequence[str]]) -> Columns | None:
         """A story, a prompt and a story, or a sentence in each column. None may hold ids or titles."""
-        usual, widest = usual_width(rows), max(map(width, rows))
+        usual = usual_width(rows)
+        widest = max(map(width, rows))
         columns = [[row[i] for row in rows if i < len(row) and row[i].strip()] for i in range(usual)]
         is_prose = all(2 * sum(map(ends_sentence, cells)) >= len(cells) for cells in columns)
         if all(map(could_be_name, rows[0])) or not is_prose or usual == 1 < widest:
@@ -216,7 +218,7 @@ def _story(fields: Fields, ledger: Ledger) -> RawStory:
     references = tuple(fields.joined(each, "reference") for each in flattened(fields.of("reference")))
     lists = [value for value in (*prompts, *texts) if isinstance(value, list) and value]
     if lists and (any(isinstance(each[0], dict) for each in lists) or _is_chat_column(fields)):
-        return RawStory(fields.line, *first_exchange(fields, prompts, texts, ledger), references)
+        return RawStory(fields.line, *_first_exchange(fields, prompts, texts, ledger), references)
     prompt = " ".join(fields.joined(value, "prompt") for value in prompts).strip() if prompts else None
     text = fields.text(texts[0], "story") if len(texts) == 1 else fields.text(list(flattened(texts)), "story")
     return RawStory(fields.line, prompt, text, references)
@@ -232,23 +234,23 @@ def _cleaned(stories: Iterator[RawStory], file: File, ledger: Ledger) -> Iterato
                 line, prompt and residue.clean(prompt), text, tuple(map(residue.clean, references))
             )
         else:
-            residue.clean((text if isinstance(text, str) else " ".join(text)) or prompt or "")
+            residue.clean(story.whole_text or prompt or "")
         yield story
     residue.check()
 
 
-def first_exchange(fields: Fields, prompts: list[Any], texts: list[Any], ledger: Ledger) -> tuple[str, str]:
+def _first_exchange(fields: Fields, prompts: list[Any], texts: list[Any], ledger: Ledger) -> tuple[str, str]:
     """Of a chat, what the user says first and the answer. Later turns make no sense without those before."""
     said: dict[str, list[str]] = {"user": [], "assistant": []}
-    for own_roles, values in (
-        (["user"], prompts),
-        (["assistant"] if prompts else ["user", "assistant"], texts),
-    ):
+    # A turn that is only a text has the role that its place gives it.
+    roles_of_texts = ["assistant"] if prompts else ["user", "assistant"]
+    for own_roles, values in ((["user"], prompts), (roles_of_texts, texts)):
         for own_role, turn in zip(cycle(own_roles), flattened(values)):
             if isinstance(turn, dict):
                 role, text = _turn(fields, turn, ledger)
             else:
-                role, text = own_role, fields.joined(turn, "turn")
+                role = own_role
+                text = fields.joined(turn, "turn")
             if role == "system":
                 ledger.drop("system_turns", text)
             elif role in said and not said["assistant"] and (role == "user" or said["user"]):

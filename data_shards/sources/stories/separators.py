@@ -20,7 +20,8 @@ _ALONE = re.compile(rf"{_TOKEN}|<\|\w+\|>|(?i:[<\[]+\w{{0,20}}(?:sep|end|break|s
 _RULE = r"(?:[-=*#~_+%] ?){3,}+"
 _ORNAMENT = re.compile(rf"{_RULE}(?:\w[\w ]{{2,30}}+{_RULE})?|(?i:the end|end of story|story #?\d+:?)")
 # An ornament that is rarer than the first may part groups of stories. One rarer than the second parts none.
-_LINES_OF_A_STORY, _LINES_OF_A_GROUP = 12, 200
+_LINES_OF_A_STORY = 12
+_LINES_OF_A_GROUP = 200
 
 
 def find_marker(file: File, holding: Literal["stories", "outputs", "books"]) -> re.Pattern[str] | None:
@@ -51,11 +52,12 @@ def find_marker(file: File, holding: Literal["stories", "outputs", "books"]) -> 
     pattern = f"({'|'.join(tokens)})"
     if tokens and holding == "stories":
         _refuse_tokens_inside_lines(file, lines, pattern, list(tokens.values()))
-    if not tokens and holding != "books" and (ornament := _ornament(file, lines, holding == "outputs")):
-        tokens, pattern = {"": ornament}, rf"^\s*({_any_number(ornament)})\s*$"
-    if not tokens:
-        return None
     shown = " and ".join(tokens.values())
+    if not tokens and holding != "books":
+        shown = _ornament(file, lines, holding == "outputs")
+        pattern = rf"^\s*({_any_number(shown)})\s*$"
+    if not shown:
+        return None
     otherwise = f"`{file.reading.format_option} lines`, each line is one"
     if holding == "books":
         otherwise = "a --format and --undo, it is only removed"
@@ -107,7 +109,9 @@ def between_markers(
     lines: Iterable[tuple[int, str]], marker: re.Pattern[str], ledger: Ledger
 ) -> Iterator[tuple[int, int, str]]:
     """The number of a text, that of a line, and the part of the line that belongs to the text."""
-    count, last_mark, is_empty = 0, "", True
+    count = 0
+    last_mark = ""
+    is_empty = True
     for number, line in lines:
         for index, part in enumerate(marker.split(line)):
             if index % 2 == 0:
@@ -118,4 +122,6 @@ def between_markers(
             ledger.leave_out("markup", part)
             if is_empty and part == last_mark:  # Not so between an end and the next start.
                 yield count, number, ""
-            count, last_mark, is_empty = count + 1, part, True
+            count = count + 1
+            last_mark = part
+            is_empty = True

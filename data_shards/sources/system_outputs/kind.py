@@ -26,7 +26,8 @@ from longloom.data_shards.text.names import PLACEHOLDER
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
 from longloom.errors import InputError
 
-_SAMPLED_LINES, _SAMPLED_CHARACTERS = 200, 1000
+_SAMPLED_LINES = 200
+_SAMPLED_CHARACTERS = 1000
 # See `_closeness`. Two translations of a news text have about 0.6, and two endings of a story 0.04.
 _CLOSENESS_OF_TRANSLATIONS = 0.2
 _FEWEST_FRAGMENTS = 10
@@ -50,11 +51,8 @@ def kind_by_format(file: File) -> OutputKind | None:
     format = detect_format(file)
     if format in (*DOCUMENT_MARKUP, "tmx"):
         return OutputKind.TRANSLATIONS
-    if (
-        format == "text"
-        and not file.reading.format
-        and mostly([SEPARATOR in line for line in _filled(file.head)])
-    ):
+    is_plain = format == "text" and not file.reading.format
+    if is_plain and mostly([SEPARATOR in line for line in _filled(file.head)]):
         return OutputKind.STORIES
     names = _names(file) if format in OBJECTS and not file.reading.columns else []
     keys = {field_key(name.partition(".")[0]) for name in names}
@@ -68,7 +66,8 @@ def kind_by_format(file: File) -> OutputKind | None:
 def kind_by_content(systems: Sequence[File], references: Sequence[File]) -> Clue:
     """For files whose formats allow either kind. It is an error if their names and lines do not tell."""
     for file in (*systems, *references):
-        if names := _names(file):
+        names = _names(file)
+        if names:
             keys = set(map(field_key, names))
             has_pairs = keys & {*SYSTEM, *TARGET} - {"reference"} or PairSchema(file).is_header(names, ())
             if has_pairs and not keys & {"text", "sentences", "prompt", "story"}:

@@ -49,7 +49,8 @@ def read_entries(file: File, purpose: StoryUse = "output") -> list[OutputEntry]:
         text = sentences if isinstance(sentences, str) else _joined(sentences)
         if purpose == "prompts":
             opening = text if isinstance(sentences, str) else "".join(sentences[:1])
-            prompt, text = opening if prompt is None else prompt, ""
+            prompt = opening if prompt is None else prompt
+            text = ""
         entries.append(
             OutputEntry(line, _clean(text), prompt and _clean(prompt), tuple(map(_clean, references)))
         )
@@ -63,7 +64,8 @@ def read_entries(file: File, purpose: StoryUse = "output") -> list[OutputEntry]:
         log.warning(
             f"{file}, line {entries[0].line}: {texts[0]!r} counts as a text. Remove it if it is a title."
         )
-    if line := next((entry.line for entry in entries if re.search("[\0\x1b]", entry.text)), 0):
+    line = next((entry.line for entry in entries if re.search("[\0\x1b]", entry.text)), 0)
+    if line:
         log.warning(f"{file}, line {line}: a colour code or a NUL counts as text. Remove it if it is not.")
     return entries
 
@@ -179,13 +181,12 @@ def _compare_prompts(
     allowed: bool,
 ) -> set[int]:
     """The positions at which two files' prompts differ in more than case, spacing and punctuation."""
-    differing = {
-        index: (ours, theirs)
-        for index, (entry, other) in enumerate(zip(entries, others, strict=True))
-        if entry.prompt is not None
-        and other.prompt is not None
-        and (ours := _wording(entry.prompt)) != (theirs := _wording(other.prompt))
-    }
+    differing = {}
+    for index, (entry, other) in enumerate(zip(entries, others, strict=True)):
+        if entry.prompt is not None and other.prompt is not None:
+            ours, theirs = _wording(entry.prompt), _wording(other.prompt)
+            if ours != theirs:
+                differing[index] = (ours, theirs)
     if not differing:
         return set()
     unmatched = {theirs for _, theirs in differing.values()}

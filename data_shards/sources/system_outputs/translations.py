@@ -54,7 +54,8 @@ def read_scored_translations(
     if not all(side.has_ids for side in (*outputs, *chain(*groups))):  # Documents are matched by theirs.
         check_row_ids(files)
     for each, documents in zip(systems, scored.systems, strict=True):
-        lengths, firsts = LengthCheck(), chain.from_iterable(own[0] for own in scored.references)
+        lengths = LengthCheck()
+        firsts = chain.from_iterable(own[0] for own in scored.references)
         for number, pair in enumerate(zip(chain(*documents), firsts, strict=False), 1):
             lengths.add(number, *pair)
         lengths.check(each.file, f"{each.file} and its references", are_translations=False)
@@ -99,18 +100,17 @@ def _aligned(
 
 
 def _read(file: File, role: Role, ids: File | None) -> list[TranslationSide]:
-    format, marks = pair_format(file), file.reading.marks
+    format = pair_format(file)
+    marks = file.reading.marks
     if format == "text":
         refuse_ids_in_lines(file)
     if format in OBJECTS:
         file = file.read_as(marks="auto")
     elif marks == "d" and format in ("text", *CELLS):
         # One file's `<d>` lines serve for all, so the others need not have any.
-        has_them = (
-            read_sides(file.read_as(marks="auto"), format, role, Ledger(), None, _DECODED_BY_BLEU)[0].mark
-            == "d"
-        )
-        file = file if has_them else file.read_as(marks="none")
+        found = read_sides(file.read_as(marks="auto"), format, role, Ledger(), None, _DECODED_BY_BLEU)
+        if found[0].mark != "d":
+            file = file.read_as(marks="none")
     sides = read_sides(file, format, role, Ledger(), ids, _DECODED_BY_BLEU)
     if not any(side.lines or side.sentences for side in sides):
         raise InputError(f"{file} is empty. Give a file with one segment on each line.")
@@ -125,7 +125,9 @@ def _in_language(references: File, output: TranslationSide) -> File:
 
 
 def _choose_system(system: SystemFile, sides: Sequence[TranslationSide]) -> TranslationSide:
-    file, name, names = system.file, system.system, [side.name for side in sides]
+    file = system.file
+    name = system.system
+    names = [side.name for side in sides]
     if name is None:
         if len(sides) > 1:
             raise InputError(
@@ -142,7 +144,8 @@ def _choose_system(system: SystemFile, sides: Sequence[TranslationSide]) -> Tran
 
 def _holding_references(file: File) -> File:
     """Without a target beside each translation, a translation would be its own reference."""
-    format, schema = pair_format(file), PairSchema(file, ["system"])
+    format = pair_format(file)
+    schema = PairSchema(file, ["system"])
     if format == "xml":
         return file.read_as()
     if format in (*OBJECTS, *CELLS):
@@ -168,7 +171,8 @@ def _language(references: Sequence[TranslationSide], systems: Sequence[Translati
 def _match_all(
     outputs: Sequence[TranslationSide], groups: Sequence[Sequence[TranslationSide]], frame: TranslationSide
 ) -> tuple[list[list[list[str]]], list[list[list[str]]]]:
-    systems, streams = [align(side, frame) for side in outputs], []
+    systems = [align(side, frame) for side in outputs]
+    streams = []
     for group in groups:
         # The file as a whole must cover the frame, though each translator need not.
         align(union(group), frame)
@@ -202,7 +206,8 @@ def _match_sentences(
         documents = side.documents if side.lines is None else [Document([line]) for line in side.lines]
         return replace(side, documents=documents, mark="", places=list(range(len(documents))))
 
-    systems, references = [*map(single, outputs)], [[*map(single, group)] for group in groups]
+    systems = [*map(single, outputs)]
+    references = [[*map(single, group)] for group in groups]
     sides = [*(group[0] for group in references), *systems]
     # Empty lines at the end of the longer files are stray, and those within the shortest are segments.
     frame = min(sides, key=lambda side: len(side.sizes))

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from longloom.cudnn import without_cudnn_attention
 from longloom.errors import InputError
-from longloom.trainer.backbones.attention import without_cudnn_attention
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary

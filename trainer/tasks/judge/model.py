@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from longloom.trainer.backbones.attention import without_cudnn_attention
+from longloom.cudnn import without_cudnn_attention
 from longloom.trainer.tasks.objective import Predictions, TaskModel
 
 LABELS = ("perturbed", "human")
