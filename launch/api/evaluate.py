@@ -1,13 +1,14 @@
 """`longloom.evaluate`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from longloom.errors import InputError
 from longloom.launch.api.result import Result, format_cell
+from longloom.launch.api.train import plugins_for
 from longloom.launch.process_state import restoring_environment, restoring_torch
 from longloom.plugins import Allowed
 from longloom.progress import showing, waiting
@@ -78,6 +79,7 @@ def evaluate(
     top_p: float | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    rules: Sequence[str | Callable[..., Any]] | None = None,
     end_penalty: float | None = None,
     max_iterations: int | None = None,
     batch: int = 32,
@@ -111,6 +113,8 @@ def evaluate(
         top_p: The probability mass of the nucleus that tokens are sampled from.
         temperature: Of sampling. 0 is greedy.
         max_tokens: The length of the longest story.
+        rules: Your own decoding rules, as functions or import paths. They replace the model's, so an
+            empty list turns those off.
         end_penalty: Higher gives longer translations. By default, the model's tuned value.
         max_iterations: The most rounds of insertion in a translation. By default, the recipe's.
         batch: How many texts are worked on together.
@@ -122,7 +126,8 @@ def evaluate(
         gpus: Each actor's share of a GPU. By default a GPU each, or equal shares if there are fewer.
         follow: In place of `model` and `corpus`, a run whose checkpoints are evaluated as they come, as its
             recipe says. The call returns when the run has ended, with the scores of its best checkpoint.
-        plugins: Your modules, or the classes themselves, that the model needs and may import.
+        plugins: Your modules, or the classes themselves, that the model needs and may import. A result of
+            `train` brings those of its recipe.
         progress: Whether to show progress bars and print notices.
 
     Returns:
@@ -142,9 +147,11 @@ def evaluate(
         "top_p": top_p,
         "temperature": temperature,
         "max_tokens": max_tokens,
+        "rules": rules,
         "end_penalty": end_penalty,
         "max_iterations": max_iterations,
     }
+    plugins = plugins_for(follow or model, plugins)
     if follow:
         is_given = any(value is not None for value in (model, corpus, limit, metrics, out, *options.values()))
         is_changed = (split, batch, device, precision) != ("test", 32, "auto", "auto")
@@ -156,38 +163,34 @@ def evaluate(
         with showing(progress), restoring_environment(), restoring_torch():
             from longloom.launch.evaluation import sidecar
 
-            return _result(sidecar.follow(os.fspath(follow), actors, gpus, cluster))
-    if not model or corpus is None or corpus == "":
+            return _result(sidecar.follow(os.fspath(follow), actors, gpus, cluster, plugins))
+    if not model or not corpus:
         raise InputError("Give a MODEL and a CORPUS, or --follow RUN.")
 
     with showing(progress), restoring_environment():
         with waiting("Opening the model"):
             from longloom.data_shards.corpus import Corpus
-            from longloom.eval.evaluators.kinds import make_request
+            from longloom.eval.evaluators.kinds import request_for_model
             from longloom.eval.metrics.names import metric_names
             from longloom.launch.evaluation import stored_model
-            from longloom.trainer.record.card import Card, locate_model
+            from longloom.trainer.record.card import locate_model
 
-            folder = absolute(locate_model(os.fspath(model)))
-            corpus = Corpus(absolute(corpus.path if isinstance(corpus, Corpus) else os.fspath(corpus)))
-            card = Card.read(folder)
-            request = make_request(
-                card,
-                model=folder,
-                step=card.step,
-                corpus=corpus,
+            request = request_for_model(
+                absolute(locate_model(os.fspath(model))),
+                Corpus(absolute(corpus.path if isinstance(corpus, Corpus) else os.fspath(corpus))),
+                metrics=metric_names(metrics or []),
+                plugins=plugins,
+                options=options,
                 split=split,
                 limit=limit,
-                metrics=metric_names(metrics or [])
-                or [*card.metrics, *(a for a in ("relatedness", "order") if options[a])],
                 batch=batch,
                 device=device,
                 precision=precision,
                 leave_out="always" if leave_out_trained else "never",
-            ).changed(options)
+            )
         output = None
         if out is not None:
-            inputs = [os.fspath(model), corpus.path, teacher, relatedness, order]
+            inputs = [os.fspath(model), request.corpus.path, teacher, relatedness, order]
             output = check_output(os.fspath(out), "evaluate", inputs=inputs, overwrite=overwrite)
             if not request.writes:
                 raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from longloom.launch.api.train import plugins_for
 from longloom.plugins import Allowed
 from longloom.trainer.record.card import Card, find_model
 from longloom.trainer.tasks.task import task_class
@@ -20,6 +21,7 @@ def load(
         plugins: The modules, by name, or the classes and functions that the model may import. It needs them
             if it has a task or a decoding rule of your own.
     """
+    plugins = plugins_for(path, plugins)
     folder = find_model(os.fspath(path))
     card = Card.read(folder).with_plugins(plugins, folder)
     return task_class(card.task).load(folder, device=device, precision=precision, plugins=plugins)

@@ -1,16 +1,16 @@
 """`longloom.train`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from longloom.launch.api.result import Result
 from longloom.launch.process_state import restoring_environment
 from longloom.launch.resources import NO_CLUSTER
-from longloom.plugins import Plugin
+from longloom.plugins import Allowed, Plugin
 from longloom.progress import showing, waiting
-from longloom.storage.locations import absolute
+from longloom.storage.locations import absolute, with_credentials
 
 if TYPE_CHECKING:
     from longloom.trainer.recipe import Recipe
@@ -80,29 +80,13 @@ def train(recipe: str | os.PathLike[str], *, progress: bool = True, **keys: Any)
             checkpoint.
     """
     with showing(progress), restoring_environment():
-        from longloom.trainer.recipe_files import load_recipe
+        with waiting("Loading the libraries"):
+            from longloom.data_shards.corpus import Corpus
+            from longloom.trainer.recipe_files import load_recipe
 
-        keys = {key: plain_value(value) for key, value in keys.items()}
-        return train_recipe(load_recipe(os.fspath(recipe), _as_overrides(keys)))
-
-
-def _as_overrides(keys: dict[str, Any], prefix: str = "") -> list[str]:
-    overrides = []
-    for key, value in keys.items():
-        if isinstance(value, dict):
-            overrides += _as_overrides(value, f"{prefix}{key}.")
-        else:
-            overrides.append(f"{prefix}{key}={'null' if value is None else value}")
-    return overrides
-
-
-def plain_value(value: Any) -> Any:
-    from longloom.data_shards.corpus import Corpus
-    from longloom.storage.locations import with_credentials
-
-    if isinstance(value, Corpus):
-        return with_credentials(value.path)
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        if isinstance(keys.get("data"), Corpus):  # As a path, it would lose a web server's login.
+            keys["data"] = with_credentials(keys["data"].path)
+        return train_recipe(load_recipe(os.fspath(recipe), keys=keys))
 
 
 def train_recipe(recipe: "Recipe") -> TrainResult:
@@ -117,4 +101,10 @@ def train_recipe(recipe: "Recipe") -> TrainResult:
         summary = in_process.train(recipe)
     else:
         summary = training.train(recipe)
-    return TrainResult(**summary, out=str(absolute(recipe.out)))
+    return TrainResult(**summary, out=str(absolute(recipe.out)), plugins=recipe.plugins)
+
+
+def plugins_for(model: object, named: Allowed) -> list[object]:
+    """The code that a model may import: what is named for it now, and what was named when `train` made it."""
+    plugins = [named] if isinstance(named, str) or not isinstance(named, Iterable) else list(named)
+    return [*plugins, *model.plugins] if isinstance(model, TrainResult) else plugins

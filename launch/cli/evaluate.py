@@ -63,6 +63,7 @@ def evaluate(
     ] = False,
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
+    rules: options.Rules = None,
 ) -> None:
     """Let a model write or translate a corpus's records, and score it."""
     keep_freed_memory()
@@ -83,6 +84,7 @@ def evaluate(
             top_p=top_p,
             temperature=temperature,
             max_tokens=max_tokens,
+            rules=rules,
             end_penalty=end_penalty,
             max_iterations=max_iterations,
             batch=batch,

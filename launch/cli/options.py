@@ -12,6 +12,14 @@ Seed = Annotated[int | None, typer.Option(help="Default: the recipe's sampling.s
 TopP = Annotated[float | None, typer.Option(help="The nucleus's mass. Default: the recipe's.")]
 Temperature = Annotated[float | None, typer.Option(help="0 is greedy. Default: the recipe's.")]
 MaxTokens = Annotated[int | None, typer.Option(help="The longest story. Default: the recipe's.")]
+Rules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--rule",
+        metavar="MODULE:NAME",
+        help="Your decoding rule, or none. Can be repeated. Default: the recipe's sampling.rules.",
+    ),
+]
 EndPenalty = Annotated[
     float | None, typer.Option(help="Higher gives longer translations. Default: the model's tuned value.")
 ]

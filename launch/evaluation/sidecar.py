@@ -23,6 +23,7 @@ from longloom.launch.resources import (
 )
 from longloom.launch.tracking.mirror import Mirror
 from longloom.launch.tracking.store import missing_store
+from longloom.plugins import Allowed, is_import_path, required_plugin
 from longloom.progress import waiting
 from longloom.storage.lease import Busy, is_held
 from longloom.storage.locations import absolute
@@ -38,12 +39,14 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
 
 
 @waiting("Following the run")
-def follow(name: str, actors: int | None, gpus: float | None, address: str | None) -> Findings:
+def follow(
+    name: str, actors: int | None, gpus: float | None, address: str | None, plugins: Allowed
+) -> Findings:
     """Evaluate until the run has ended. Returns the figures of its best checkpoint."""
     if actors == 0:
         raise InputError("--follow needs an actor, or --cluster none to evaluate in this process.")
     with Preemption():
-        run = _opened(RunFolder(absolute(name)))
+        run = _opened(RunFolder(absolute(name)), plugins)
         if gpus is not None:
             run.recipe.evaluation.gpus = gpus
         address = address or run.recipe.cluster
@@ -79,14 +82,16 @@ def _follow_on_ray(run: Run, actors: int, address: str | None) -> Findings:
             return follower.finish()
 
 
-def _opened(folder: RunFolder) -> Run:
+def _opened(folder: RunFolder, plugins: Allowed) -> Run:
     if not folder.identity.exists():
         log.info("Waiting for a run to begin in %s.", folder.path)
         if not _while_a_job_lives(folder, folder.identity.exists, _SECONDS_FOR_A_JOB_TO_START):
             raise InputError(
                 f"No run has begun in {folder.path} within {_SECONDS_FOR_A_JOB_TO_START} s. Give a run's out."
             )
-    recipe = stored_recipe(folder)
+    recipe = stored_recipe(folder, plugins)
+    for name in filter(is_import_path, (recipe.task, *recipe.sampling.rules, *recipe.evaluation.metrics)):
+        required_plugin(name, plugins, f"The run in {folder.path}")
     run = Run(recipe, Corpus(recipe.data), folder)
     if run.corpus.fingerprint != RUN_FORMAT.read(folder.identity)["corpus_fingerprint"]:
         raise InputError(

@@ -63,6 +63,44 @@ def test_evaluate_returns_the_commands_json_and_the_texts(result, corpus, cli, t
     assert repr(scores).splitlines()[1].split() == row
 
 
+def words(sample):
+    return len(sample.text.split())
+
+
+def end_at_once(logits, drafts):
+    for row, draft in enumerate(drafts):
+        logits[row, [draft.end_of_sentence, draft.end_of_story]] += 100
+    return logits
+
+
+def test_evaluate_takes_a_metric_and_a_rule_as_functions(result, corpus):
+    options = {"metrics": ["d-1", words], "max_tokens": 12, "cluster": "none"}
+    free = longloom.evaluate(result, corpus, **options)
+    lengths = [len(sample["text"].split()) for sample in free.samples]
+    assert free.metrics["words"] == pytest.approx(sum(lengths) / len(lengths))
+    ruled = longloom.evaluate(result, corpus, rules=[end_at_once], **options)
+    assert ruled.metrics["words"] < free.metrics["words"]
+
+
+def test_a_runs_code_is_imported_for_its_own_result_and_else_only_when_named(
+    corpus, cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("own_code.py").write_text("def keep(logits, drafts): return logits\ndef one(sample): return 1\n")
+    keys = {"sampling": {"rules": ["own_code:keep"], "max_tokens": 4}, "evaluation.metrics": ["own_code:one"]}
+    trained = longloom.train("tiny/hint", data=corpus, out="run", **keys, **KEYS)
+    assert longloom.evaluate(trained, corpus, cluster="none").metrics == {"one": 1}
+    assert longloom.load(trained).generate("Go.") == longloom.load("run", plugins="own_code").generate("Go.")
+    for arguments in (["run", corpus.path], ["--follow", "run"]):
+        del sys.modules["own_code"]
+        refused = cli("evaluate", *arguments, "--cluster=none")
+        assert refused.code == 2 and "--plugin own_code" in refused.err and "own_code" not in sys.modules
+        allowed = cli("evaluate", *arguments, "--cluster=none", "--plugin=own_code", "--json")
+        assert allowed.json["metrics"] == {"one": 1}
+    del sys.modules["own_code"]
+
+
 def test_every_option_of_the_command_is_a_parameter():
     from inspect import signature
 
