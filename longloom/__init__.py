@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from longloom.eval.metrics.custom import Metric, Sample
     from longloom.keys import key
     from longloom.launch.api.evaluate import evaluate
+    from longloom.launch.api.compare import compare
     from longloom.launch.api.load import load
+    from longloom.launch.api.score import score
     from longloom.launch.api.prepare import prepare
     from longloom.launch.api.train import train
     from longloom.trainer.decoding.rules import Draft
@@ -46,7 +48,7 @@ _HOMES = {
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Corpus", "Draft", "InputError", "Metric", "Objective", "Predictions", "RunError", "Sample", "Task", "TaskModel", "TextTask", "__version__", "evaluate", "key", "load", "prepare", "train"]
+__all__ = ["Corpus", "Draft", "InputError", "Metric", "Objective", "Predictions", "RunError", "Sample", "Task", "TaskModel", "TextTask", "__version__", "compare", "score", "evaluate", "key", "load", "prepare", "train"]
 
 
 def __getattr__(name: str) -> Any:

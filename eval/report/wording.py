@@ -65,6 +65,11 @@ class Shown:
     def marked(self) -> str:
         return f"{self.value}{self.stars} {self.verdict}".rstrip()
 
+    @property
+    def in_full(self) -> str:
+        parts = self.marked, self.interval, self.spread, self.paper and f"paper {self.paper}"
+        return " ".join(filter(None, parts))
+
 
 def show(column: Column, cell: Cell) -> Shown:
     metric, score, gap = column.definition, cell.score, cell.gap

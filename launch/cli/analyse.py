@@ -1,7 +1,5 @@
 """The `analyse` command."""
 
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +8,8 @@ import typer
 from longloom.errors import InputError
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json
-from longloom.progress import notices, progress, waiting
-from longloom.storage.formats import is_stream, replacing
+from longloom.progress import notices, waiting
 from longloom.storage.outputs import check_output
-
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def analyse(
@@ -49,80 +44,37 @@ def analyse(
     ] = None,
 ) -> None:
     """Show how alike a model finds sentences, and whether its states know their order."""
-    given = _given_story(text, file, prompt, encoding)
-    if given is None and (not corpus or out or prompt is not None):
-        raise InputError("Give a CORPUS, or one story by --text or --input. --out and --prompt need a story.")
-    inputs = [model, corpus, file]
-    output = None if out is None else check_output(out, "analyse", inputs=inputs, overwrite=overwrite)
-    suffix = Path(out or "").suffix.lower()
-    if output and suffix not in _PICTURES:
-        if not is_stream(output.path):
-            raise InputError(f"--out {out} is no picture's name. End it in {', '.join(_PICTURES)}.")
-        suffix = ".svg"
     with waiting("Loading the libraries"):
-        from longloom.data_shards.corpus.in_use import reading
-        from longloom.eval.representations import analysing, heat_maps, tables
-        from longloom.launch.compare.reports import print_section
-        from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
-        from longloom.launch.tracking.run_record import keep
-        from longloom.storage.locations import absolute
+        from longloom.launch.cli.tables import print_section
+        from longloom.launch.evaluation.analysing import analyse_model, format_of_picture, read_story
 
-    teller, record = open_model(model, device, precision)
-    story = None if given is None else _parts(given, prompt, teller.layout.language)
-    figures, sections, population = dict[str, object](), [], None
-    if corpus:
-        with reading(absolute(corpus)):
-            opened = open_corpus(corpus, split, teller)
-            figures |= count_trained_on(model, opened, split, limit)
-            with progress("Analysing", min(opened.splits[split], limit or opened.splits[split])) as update:
-                population = analysing.analyse_split(
-                    teller, opened, split, limit, teacher or opened.teacher, update
-                )
-        keep(whole := population[0], record, model)
-        figures |= whole.content
-        sections.append(tables.split_section(model, whole))
-    if story:
-        with waiting("Drawing the heat maps"):
-            one = analysing.analyse_text(teller, *story, population)
-            with replacing(output.path) if output else nullcontext() as scratch:
-                picture = heat_maps.draw(one.content, scratch, suffix[1:])
-            if output:
-                output.record()
-            keep(replace(one, picture=picture), record, model)
-        figures["text"] = one.content
-        sections.append(tables.text_section(one.content))
+    story = read_story(text, file, prompt, encoding)
+    if story is None and (not corpus or out or prompt is not None):
+        raise InputError("Give a CORPUS, or one story by --text or --input. --out and --prompt need a story.")
+    picture = (
+        None
+        if out is None
+        else check_output(out, "analyse", inputs=[model, corpus, file], overwrite=overwrite)
+    )
+    report = analyse_model(
+        model,
+        corpus,
+        story,
+        prompt=prompt,
+        picture=picture,
+        picture_format=format_of_picture(out, picture) if out and picture else "svg",
+        split=split,
+        limit=limit,
+        teacher=teacher,
+        device=device,
+        precision=precision,
+    )
     if as_json:
-        print_json(figures)
+        print_json(report.figures)
         return
-    for section in sections:
+    for section in report.sections:
         print_section(section)
-    if story:
+    if story is not None:
         notices.print(f"The heat maps are in {out}." if out else "--out FILE.png draws the heat maps.")
-        if record:
-            notices.print(f"They are kept with the text in {record.run.analyses}, for MLflow and `compare`.")
-
-
-def _given_story(text: str | None, file: Path | None, prompt: str | None, encoding: str | None) -> str | None:
-    from longloom.data_shards.sources.files import File
-    from longloom.data_shards.sources.reading import Reading
-
-    if text is not None and file:
-        raise InputError("--text and --input both give the story. Drop one.")
-    if (given := File(file, Reading(encoding=encoding)).whole() if file else text) is None:
-        return None
-    try:
-        f"{given}{prompt}".encode()
-    except UnicodeEncodeError:
-        raise InputError("The story is not valid text. Give it in UTF-8.") from None
-    return given
-
-
-def _parts(story: str, prompt: str | None, language: str) -> tuple[str, list[str]]:
-    from longloom.data_shards.text.sentences import split_sentences
-
-    sentences = split_sentences(story, language)
-    if prompt is None and sentences:
-        prompt = sentences.pop(0)
-    if len(sentences) < 2:
-        raise InputError(f"The story has {len(sentences)} sentence(s) after its prompt. Give two or more.")
-    return " ".join((prompt or "").split()), sentences
+        if report.kept_in:
+            notices.print(f"They are kept with the text in {report.kept_in}, for MLflow and `compare`.")

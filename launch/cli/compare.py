@@ -1,14 +1,12 @@
 """The `compare` command."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json
-from longloom.progress import notices, waiting
+from longloom.progress import notices
 
 
 def compare(
@@ -45,35 +43,26 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Set runs side by side, with intervals and paired tests."""
-    with waiting("Comparing"):
-        from longloom.eval.compare import systems
-        from longloom.eval.metrics.names import reported_names
-        from longloom.launch.compare.evaluations import choose_evaluations
-        from longloom.launch.compare.reports import REPORTS, print_comparison, write_reports
-        from longloom.launch.compare.runs import find_runs, read_entries
-        from longloom.storage.outputs import check_output
+    from longloom.launch.api import compare as api  # SciPy is slow to import, and --help does without it.
+    from longloom.launch.cli.tables import print_comparison
 
-        output = None
-        if out is not None:
-            output = check_output(out, "compare", overwrite=overwrite, holds=list(REPORTS.values()))
-        with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-            given = find_runs(runs, Path(scratch))
-            names = reported_names(metrics) if metrics else given.metrics
-            entries = read_entries(choose_evaluations(given.sources, split, evaluation or [], names))
-        table = systems.compare(
-            entries,
-            baseline=baseline or given.baseline,
-            metrics=names,
-            paper=paper or given.paper,
-            title=title or given.title,
-        )
-        files = write_reports(table, output) if output else {}
+    result = api.compare(
+        runs,
+        baseline=baseline,
+        metrics=metrics or None,
+        split=split,
+        evaluation=evaluation,
+        paper=paper,
+        title=title,
+        out=out,
+        overwrite=overwrite,
+    )
     if as_json:
-        print_json(table.to_json() | {"files": files})
+        print_json(result.to_json())
         return
-    print_comparison(table)
+    print_comparison(result.comparison)
     notices.print(
-        f"Wrote {', '.join(files.values())}."
-        if files
+        f"Wrote {', '.join(result.files.values())}."
+        if result.files
         else "--out FOLDER writes this as Markdown, CSV and LaTeX, and an HTML report with plots and texts."
     )

@@ -29,7 +29,7 @@ def reproduce(
 
         config = configure_study(load_study(study), overrides or [])
 
-        from longloom.launch.compare.reports import print_comparison
+        from longloom.launch.cli.tables import print_comparison
         from longloom.launch.studies.reproduce import Reproduction
 
         reproduction = Reproduction(config)

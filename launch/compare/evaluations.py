@@ -8,7 +8,7 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.eval.compare.comparability import Records, clashes
-from longloom.launch.compare.reports import Source
+from longloom.launch.compare.reports import NamedRun
 from longloom.trainer.record.card import CARD, Card
 from longloom.trainer.run_folder import RunFolder
 
@@ -37,8 +37,8 @@ class _Stored:
 
 
 def choose_evaluations(
-    sources: Sequence[Source], split: str | None, wanted: Sequence[str], metrics: Sequence[str] | None
-) -> list[Source]:
+    sources: Sequence[NamedRun], split: str | None, wanted: Sequence[str], metrics: Sequence[str] | None
+) -> list[NamedRun]:
     """Those of one test set that every run has: the test split if possible, and then the most records."""
     offers = [_offer(source, split, wanted) for source in sources]
     choices = []
@@ -80,7 +80,7 @@ def _fit(stored: _Stored, anchor: _Stored, metrics: Sequence[str] | None) -> tup
     )
 
 
-def _offer(source: Source, split: str | None, wanted: Sequence[str]) -> list[_Stored]:
+def _offer(source: NamedRun, split: str | None, wanted: Sequence[str]) -> list[_Stored]:
     run = source.run
     stored = [_Stored(*named) for named in run.stored_evaluations()]
     remedy = "Run `longloom evaluate RUN CORPUS" + (f" --split {split}`." if split else "`.")

@@ -1,19 +1,14 @@
-"""Reading runs for a comparison, and printing and storing its result."""
+"""A comparison's files: its reports, and the list of a study's results."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import PurePosixPath
-
-from rich.cells import cell_len
 
 from longloom.errors import InputError, NewerFormatError, reason_of
 from longloom.eval.analyses import read_analyses
 from longloom.eval.compare.systems import Comparison, Entry
 from longloom.eval.findings import Findings
-from longloom.eval.report import latex, markdown, spreadsheet, wording
-from longloom.eval.report.section import Section
-from longloom.launch.cli.output import results
+from longloom.eval.report import latex, markdown, spreadsheet
 from longloom.progress import waiting
 from longloom.storage.formats import Format
 from longloom.storage.locations import Location, read_from
@@ -26,7 +21,7 @@ REPORTS = {"markdown": "table.md", "csv": "table.csv", "latex": "table.tex", "ht
 
 
 @dataclass(frozen=True)
-class Source:
+class NamedRun:
     """A run and its system's name. `evaluation` is a stored file's stem, or empty until it is chosen."""
 
     name: str
@@ -35,25 +30,25 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Results:
+class StudyResults:
     """What a study compared, and how."""
 
     title: str = ""
     baseline: str | None = None
     paper: str | None = None
     metrics: list[str] | None = None
-    sources: list[Source] = field(default_factory=list)
+    sources: list[NamedRun] = field(default_factory=list)
 
 
-def read_results(folder: Location) -> Results:
+def read_results(folder: Location) -> StudyResults:
     content = RESULTS_FORMAT.read(folder / RESULTS)
     try:
         sources = [
-            Source(entry["name"], RunFolder(_from(folder, entry["run"])), entry["evaluation"])
+            NamedRun(entry["name"], RunFolder(_from(folder, entry["run"])), entry["evaluation"])
             for entry in content["entries"]
         ]
         baseline, paper, metrics = (content[key] or None for key in ("baseline", "paper", "metrics"))
-        return Results(content["title"], baseline, paper, metrics, sources)
+        return StudyResults(content["title"], baseline, paper, metrics, sources)
     except (KeyError, TypeError) as error:
         raise InputError(
             f"{folder / RESULTS} is damaged ({error}). Run `longloom reproduce` again, which rewrites it."
@@ -104,39 +99,3 @@ def write_reports(comparison: Comparison, output: Output) -> dict[str, str]:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {reason_of(error)}. Name another folder.") from None
     return {kind: str(folder / name) for kind, name in REPORTS.items()}
-
-
-def print_comparison(comparison: Comparison) -> None:
-    """Each metric's own table, and last the overview, which is what stays on the screen."""
-    for section in comparison.sections:
-        print_section(section)
-    for column in comparison.columns:
-        _print_aligned(*wording.details(column))
-    _print_lines(wording.signatures(comparison))
-    _print_lines([wording.title(comparison)])
-    _print_aligned(
-        ["System", *map(wording.heading, comparison.columns)],
-        [[name, *(cell.marked for cell in cells)] for name, cells in wording.overview(comparison).items()],
-    )
-    _print_lines(comparison.notes)
-
-
-def print_section(section: Section) -> None:
-    for table in section.tables:
-        _print_lines([table.title])
-        _print_aligned(table.header, table.rows)
-    _print_lines(section.notes)
-
-
-def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """At its natural width. Folded to fit a narrow terminal or a pipe, a number would read as two."""
-    lines = [[wording.one_line(text) for text in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    _print_lines(
-        "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
-        for line in lines
-    )
-
-
-def _print_lines(lines: Iterable[str]) -> None:
-    results.print("".join(wording.one_line(line).rstrip() + "\n" for line in lines), soft_wrap=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from longloom.errors import InputError
 from longloom.eval.compare.systems import Entry
-from longloom.launch.compare.reports import RESULTS, Results, Source, read_entry, read_results
+from longloom.launch.compare.reports import RESULTS, NamedRun, StudyResults, read_entry, read_results
 from longloom.storage.credentials import public
 from longloom.storage.locations import absolute
 from longloom.trainer.run_folder import RunFolder
@@ -19,18 +19,21 @@ log = logging.getLogger(__name__)
 _MLFLOW = re.compile(r"mlflow:.+|[0-9a-f]{32}")
 
 
-def find_runs(arguments: Sequence[str], scratch: Path) -> Results:
-    """All the runs, with the settings of the study among them. MLflow's are downloaded into `scratch`."""
-    study: Results | None = None
-    sources: list[Source] = []
+def find_runs(arguments: Sequence[str | tuple[str, str]], scratch: Path) -> StudyResults:
+    """All the runs, with the settings of the study among them. MLflow's are downloaded into `scratch`.
+
+    An argument is RUN, NAME=RUN, or a pair of the two, whose name may be empty.
+    """
+    study: StudyResults | None = None
+    sources: list[NamedRun] = []
     unnamed: dict[int, str] = {}
     for number, argument in enumerate(arguments):
-        name, reference = _split(argument)
+        name, reference = _name_and_run(argument)
         run = _open(reference, scratch / str(number))
         if not (run.path / RESULTS).exists():
             if not name:
                 unnamed[len(sources)] = public(reference)
-            sources.append(Source(name or run.path.name, run))
+            sources.append(NamedRun(name or run.path.name, run))
         elif name or study:
             raise InputError(f"{run.path} holds a study's results. Give one study at most, without a NAME=.")
         else:
@@ -49,22 +52,23 @@ def find_runs(arguments: Sequence[str], scratch: Path) -> Results:
             "give each as NAME=RUN.",
             ", ".join(sources[index].name for index in shared),
         )
-    return replace(study or Results(), sources=sources)
+    return replace(study or StudyResults(), sources=sources)
 
 
-def readings(argument: str) -> list[tuple[str, str]]:
+def name_splits(argument: str) -> list[tuple[str, str]]:
     """Each possible (NAME, RUN). Either may hold an equals sign, as in `Δ=0.1=runs/lr=3e-5`."""
     parts = argument.split("=")
     return [("=".join(parts[:cut]).strip(), "=".join(parts[cut:])) for cut in range(len(parts))]
 
 
-def _split(argument: str) -> tuple[str, str]:
-    for name, reference in readings(argument):
+def _name_and_run(argument: str | tuple[str, str]) -> tuple[str, str]:
+    candidates = name_splits(argument) if isinstance(argument, str) else [argument]
+    for name, reference in candidates:
         if _MLFLOW.fullmatch(reference) or re.match(r"\w+://", reference) or _is_folder(reference):
             return name, reference
     raise InputError(
-        f"{public(argument)} is no run: there is no such folder. Give a run folder, a study's folder, "
-        "or an MLflow run's id, alone or as NAME=RUN."
+        f"{public(candidates[0][1])} is no run: there is no such folder. Give a run folder, "
+        "a study's folder, or an MLflow run's id, alone or as NAME=RUN."
     )
 
 
@@ -84,7 +88,7 @@ def _open(reference: str, scratch: Path) -> RunFolder:
     return RunFolder(absolute(reference))
 
 
-def read_entries(sources: Sequence[Source]) -> list[Entry]:
+def read_entries(sources: Sequence[NamedRun]) -> list[Entry]:
     """A run counted twice would pass for two seeds that agree. Its copy, or its MLflow run, would too."""
     entries = [read_entry(source.name, source.run, source.evaluation) for source in sources]
     contents = [(e.name, e.findings.metrics, e.findings.samples, _losses(e)) for e in entries]

@@ -16,7 +16,7 @@ from longloom.data_shards.sources.system_outputs.stories import read_entries
 from longloom.errors import InputError
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.compare.evaluations import choose_evaluations
-from longloom.launch.compare.runs import find_runs, readings
+from longloom.launch.compare.runs import find_runs, name_splits
 from longloom.storage.credentials import public
 from longloom.trainer.run_folder import RunFolder
 
@@ -65,7 +65,7 @@ def read_systems(
 
 
 def _named_file(argument: str) -> tuple[str, Path] | None:
-    for name, reference in readings(argument):
+    for name, reference in name_splits(argument):
         if os.path.isfile(path := os.path.expanduser(reference)):  # noqa: PTH111, PTH113  (These never raise.)
             return name or Path(path).stem, Path(path)
     return None

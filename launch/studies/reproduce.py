@@ -10,6 +10,7 @@ from typing import Any
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, Preempted, RunError, reason_of
 from longloom.eval.compare.systems import Comparison, compare
+from longloom.eval.metrics.names import metric_name
 from longloom.launch.compare.reports import (
     REPORTS,
     RESULTS,
@@ -214,7 +215,9 @@ class Reproduction:
         }
         # An evaluation has said why, if it left a metric out.
         asked["metrics"] = [
-            name for name in config.metrics if any(name in e.findings.metrics for e in entries)
+            name
+            for name in map(metric_name, config.metrics)
+            if any(name in e.findings.metrics for e in entries)
         ]
         listed = [
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}

@@ -1,0 +1,218 @@
+"""Scoring the stories or translations that `score` has read, and telling what may distort the scores."""
+
+import logging
+from collections.abc import Sequence
+from itertools import chain, islice
+
+from longloom.data_shards.sources.files import File
+from longloom.data_shards.sources.formats.detection import CELLS, OBJECTS
+from longloom.data_shards.sources.formats.documents import Role, TranslationSide
+from longloom.data_shards.sources.ledger import Ledger
+from longloom.data_shards.sources.parallel.sides import read_sides
+from longloom.data_shards.sources.parallel.tables import pair_format
+from longloom.data_shards.sources.reading import CHECKS
+from longloom.data_shards.sources.system_outputs.stories import SystemOutput
+from longloom.data_shards.sources.system_outputs.translations import (
+    ScoredTranslations,
+    SystemFile,
+    read_scored_translations,
+)
+from longloom.data_shards.text.accents import has_split_accents
+from longloom.data_shards.text.languages import is_english, language_name
+from longloom.errors import InputError
+from longloom.eval.metrics.definition import Needs
+from longloom.eval.metrics.names import metric_name
+from longloom.eval.metrics.table import definition_of
+from longloom.eval.scoring import (
+    PAPER_METRICS,
+    Scores,
+    language_of,
+    needs_references,
+    needs_teacher,
+    score_texts,
+)
+from longloom.eval.statistics.bootstrap import Gap
+from longloom.eval.translation_scoring import (
+    TRANSLATION_METRICS,
+    check_translation_metrics,
+    compare_translations,
+    score_translations,
+)
+from longloom.plugins import Plugin
+from longloom.progress import waiting
+from longloom.trainer.recipe import ASPECTS, Judges
+
+log = logging.getLogger(__name__)
+
+_ENOUGH_TO_RESAMPLE = 10
+
+
+def judged_aspects(judges: Judges) -> list[str]:
+    return [aspect for aspect in ASPECTS if getattr(judges, aspect)]
+
+
+def score_stories(
+    output: SystemOutput,
+    metrics: Sequence[str],
+    teacher: str | None,
+    judges: Judges,
+    language: str | None = None,
+) -> tuple[Scores, dict[str, Gap | None]]:
+    """The system's scores and, if there is a baseline, the gaps to it."""
+    names = list(metrics) or [*_default_metrics(output), *judged_aspects(judges)]
+    wanting = _needing(Needs.REFERENCES, names)
+    if output.references is None and wanting:
+        raise InputError(
+            f"{wanting[0]} needs references, and {output.path} holds none. Give them with --ref FILE."
+        )
+    if output.prompts is None and _needing(Needs.PROMPTS, names):
+        log.info("There are no prompts, so each text counts as a whole story. --prompts FILE gives some.")
+    is_given = bool(language)
+    language = language_of(language, output.texts, output.references)
+    if not is_given and not is_english(language):
+        log.info(f"The texts are in {language_name(language)}. --language names another.")
+
+    gaps: dict[str, Gap] = {}
+    with waiting("Scoring"):
+        if output.baseline is None:
+            scores = score_texts(
+                output.texts,
+                names,
+                references=output.references,
+                prompts=output.prompts,
+                language=language,
+                teacher=teacher,
+                judges=judges,
+            )
+        else:
+            from longloom.eval.compare.story_baseline import (  # SciPy is slow to import.
+                Written,
+                compare_stories,
+            )
+
+            scores, gaps = compare_stories(
+                Written(output.texts, output.prompts),
+                Written(output.baseline, output.baseline_prompts),
+                names,
+                references=output.references,
+                language=language,
+                teacher=teacher,
+                judges=judges,
+            )
+    if output.other_prompts:
+        scores.counts["other_prompts"] = output.other_prompts
+    return scores, {name: gaps.get(name) for name in scores.metrics}
+
+
+def _needing(need: Needs, metrics: Sequence[str]) -> list[str]:
+    return [name for name in metrics if need in definition_of(name).needs]
+
+
+def _default_metrics(output: SystemOutput) -> list[str]:
+    # SR-n would start a download that the user did not ask for.
+    free = [name for name in PAPER_METRICS if not needs_teacher(name)]
+    return [name for name in free if output.references is not None or not needs_references(name)]
+
+
+def score_translation_files(
+    systems: Sequence[SystemFile],
+    references: Sequence[File],
+    source_file: File | None,
+    metrics: Sequence[str],
+    document_ids: File | None,
+    language: str | None,
+) -> tuple[Scores, dict[str, Gap | None], str]:
+    """The first system's scores, the gaps to a second if there is one, and the unit that was resampled."""
+    names = check_translation_metrics(metrics)
+    scored = read_scored_translations(systems, references, document_ids)
+    impossible = [] if scored.marked else _needing(Needs.DOCUMENTS, names or TRANSLATION_METRICS)
+    if names and impossible:
+        raise InputError(
+            f"{impossible[0]} needs documents, and neither {systems[0].file} nor its references mark any. "
+            "Give --document-ids FILE, with the document's id for each line."
+        )
+    names = names or [name for name in TRANSLATION_METRICS if name not in impossible]
+    language = scored.language if language is None else language
+    documents, *baselines = scored.systems
+    sources = None
+    if source_file:
+        sources = _given_sources(source_file, documents)
+    elif any(isinstance(name, Plugin) for name in names):
+        sources = _own_sources(systems[0].file, documents)
+    with waiting("Scoring"):
+        scores = score_translations(documents, scored.references, names, language=language, sources=sources)
+        gaps = {}
+        if baselines:
+            gaps = compare_translations(
+                documents, baselines[0], scored.references, names, language=language, sources=sources
+            )
+    _warn_of_distortions(systems, scored)
+    unit = "documents" if scored.marked else "sentences"
+    if scores.intervals and len(documents) < _ENOUGH_TO_RESAMPLE:
+        log.warning(f"With only {len(documents)} {unit} to resample, the intervals are rough.")
+    if not scored.marked:
+        scores.counts["documents"] = 0
+    return scores, {name: gaps.get(name) for name in map(metric_name, names)}, unit
+
+
+def _given_sources(file: File, documents: Sequence[Sequence[str]]) -> list[list[str]]:
+    side = _sides(file, "source")[0]
+    size = sum(map(len, documents))
+    for sentences in (side.sentences, side.lines or []):  # Its empty lines may be segments, and no marks.
+        if len(sentences) == size:
+            return _cut_like(documents, sentences)
+    raise InputError(
+        f"{file} has {len(side.sentences)} sources for {size} translated sentences. Give one for each."
+    )
+
+
+def _own_sources(file: File, documents: Sequence[Sequence[str]]) -> list[list[str]] | None:
+    """Those that stand beside the translations, if the file has any, and in the order that is scored."""
+    if pair_format(file) not in ("xml", *OBJECTS, *CELLS):
+        return None
+    try:
+        sources = _sides(file, "source")[0].sentences
+    except InputError:
+        return None
+    translations = list(chain.from_iterable(documents))
+    is_in_order = any(side.sentences == translations for side in _sides(file, "system"))
+    # A file's only column of text is read in any role.
+    if not is_in_order or sources == translations or len(sources) != len(translations):
+        return None
+    return _cut_like(documents, sources)
+
+
+def _sides(file: File, role: Role) -> list[TranslationSide]:
+    """Nothing is refused in a source, on which none of our scores depends."""
+    return read_sides(file.read_as(allow=CHECKS), pair_format(file), role, Ledger())
+
+
+def _cut_like(documents: Sequence[Sequence[str]], sentences: Sequence[str]) -> list[list[str]]:
+    remaining = iter(sentences)
+    return [list(islice(remaining, len(document))) for document in documents]
+
+
+def _warn_of_distortions(systems: Sequence[SystemFile], scored: ScoredTranslations) -> None:
+    for system, documents in zip(systems, scored.systems, strict=True):
+        sentences = list(chain.from_iterable(documents))
+        empty = sentences.count("")
+        if empty:
+            first = sentences.index("") + 1
+            log.warning(f"{system.file} has {empty} empty translation(s), first at segment {first}.")
+        _warn_of_characters(str(system.file), sentences)
+        if 2 * sum(sentence.endswith(" .") for sentence in sentences) > len(sentences):
+            log.warning(f"{system.file} seems tokenised. Detokenise it to compare with published scores.")
+    references = [sentence for own in scored.references for sentence in chain(*own)]
+    _warn_of_characters("The references", references)
+    empty = references.count("")
+    if empty:
+        log.warning(f"{empty} reference segment(s) are empty, and match nothing.")
+
+
+def _warn_of_characters(where: str, sentences: Sequence[str]) -> None:
+    count = sum(map(has_split_accents, sentences))
+    if count:
+        log.info(f"{where}: {count} segment(s) have accents apart from their letters, and are scored in NFC.")
+    count = sum("\x1b" in each for each in sentences)
+    if count:
+        log.warning(f"{where}: {count} segment(s) hold a colour code, which counts as text. Remove it.")
