@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Ray's threads outlive its shutdown, and abort the process if they find no token.
+_KEPT_VARIABLES = {"RAY_AUTH_TOKEN"}
+
 
 @contextmanager
 def restoring_environment() -> Iterator[None]:
@@ -17,7 +20,7 @@ def restoring_environment() -> Iterator[None]:
             yield
     finally:
         sys.excepthook = excepthook
-        for name in os.environ.keys() - variables.keys():
+        for name in os.environ.keys() - variables.keys() - _KEPT_VARIABLES:
             del os.environ[name]
         os.environ.update(variables)
 

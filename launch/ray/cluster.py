@@ -80,6 +80,11 @@ def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
         if ray.is_initialized():
             yield Cluster(private=False)
             return
+        if address is None:
+            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray stores one in ~/.ray.
+        if "RAY_AUTH_TOKEN" in os.environ:
+            # A private name. Ray remembers the token of an earlier connection, which may have been another.
+            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         connection = _private_ray() if address is None else _joined_ray(address)
         # Ray reports a dead process on standard output, which belongs to the result.
         with _restoring_sigterm(), redirect_stdout(sys.stderr), connection as cluster:
@@ -116,7 +121,6 @@ def _private_ray() -> Iterator[Cluster]:
     import ray
 
     log.info("Starting Ray on this machine.")
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Else Ray stores one in ~/.ray.
     # Not under TMPDIR if it is long: Ray's sockets go in here, and their paths are limited to 107 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="loom", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"))
     # Ray's dashboard process asks the clouds' metadata addresses unless it finds this file in its home.
