@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from longloom.data_shards.corpus import Corpus, Shard, write_corpus
+from longloom.data_shards.corpus import Corpus, write_corpus
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.errors import InputError

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from longloom.data_shards.text.languages import is_english
 from longloom.errors import InputError, first_line
-from longloom.storage.hub import TEACHER_FILES, cached_folder, split_revision, why_not_fetched
+from longloom.storage.hub import TEACHER_FILES, cached_folder, quietly, split_revision, why_not_fetched
 from longloom.storage.identity import (
     folder_identity,
     is_folder,
@@ -54,10 +54,7 @@ def teacher_entries(teacher: str, corpus: Location) -> dict[str, str]:
 class Teacher:
     def __init__(self, name: str, device: str | None = None) -> None:
         from sentence_transformers import SentenceTransformer
-        from transformers.utils import logging as library_logging
 
-        library_logging.disable_progress_bar()
-        library_logging.set_verbosity_error()
         if is_folder_identity(name):
             raise InputError(
                 f"The teacher is the folder '{name}', which is no longer where it was, or has changed. "
@@ -66,11 +63,12 @@ class Teacher:
         source, revision = (str(Path(name).expanduser()), None) if is_folder(name) else split_revision(name)
         options = {"device": device, "revision": revision, "model_kwargs": {"use_safetensors": True}}
         try:
-            try:
-                # A cached teacher must not cost a request to the hub.
-                self._model = SentenceTransformer(source, local_files_only=True, **options)
-            except (OSError, ValueError):
-                self._model = SentenceTransformer(source, **options)
+            with quietly():
+                try:
+                    # A cached teacher must not cost a request to the hub.
+                    self._model = SentenceTransformer(source, local_files_only=True, **options)
+                except (OSError, ValueError):
+                    self._model = SentenceTransformer(source, **options)
         except Exception as error:  # The hub's client, transformers and safetensors share no base class.
             reason = first_line(error) if is_folder(name) else why_not_fetched(name, error)
             raise InputError(
@@ -84,7 +82,8 @@ class Teacher:
         return np.asarray(vectors, dtype=np.float32)
 
     def tokens(self, sentences: Sequence[str]) -> list[list[str]]:
-        return [self._model.tokenizer.tokenize(sentence) for sentence in sentences]
+        with quietly():
+            return [self._model.tokenizer.tokenize(sentence) for sentence in sentences]
 
     def embed_words(self, sentences: Sequence[str]) -> list[tuple[list[str], NDArray[np.float32]]]:
         """Each sentence's tokens that hold a letter or a digit, and their unit vectors in its context."""
@@ -103,7 +102,7 @@ class Teacher:
 
         # The teacher reads only so many tokens, but would tokenise all of a sentence first.
         reach = (self._model.max_seq_length or 0) * _MOST_CHARACTERS_IN_A_TOKEN or None
-        with without_cudnn_attention():
+        with quietly(), without_cudnn_attention():
             return self._model.encode(
                 [text[:reach] for text in sentences], show_progress_bar=False, **options
             )

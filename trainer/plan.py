@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from longloom.data_shards.corpus import Corpus, Shard
+from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.storage.formats import write_text

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from longloom.errors import InputError, first_line
 from longloom.progress import paused
@@ -53,6 +55,24 @@ def why_not_fetched(name: str, error: BaseException) -> str:
     if cause:
         return "The hub knows no such model. Check its name or, if it is private, set HF_TOKEN."
     return f"{first_line(error).rstrip('.')}. Check its name, or give a folder that holds the model."
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Use a model without the progress bars and notices of `transformers`, whose settings then return."""
+    import transformers
+
+    settings: Any = transformers.logging
+    verbosity = settings.get_verbosity()
+    has_bars = settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if has_bars:
+            settings.enable_progress_bar()
 
 
 def cached_folder(name: str, files: Iterable[str]) -> Path | None:

@@ -275,3 +275,23 @@ def test_no_cluster_means_no_ray(tmp_path):
         "assert not {'ray', 'torch', 'typer'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "corpus"], check=True)
+
+
+def test_a_corpus_in_s3_stands_for_its_address(prepare, s3):
+    corpus = longloom.prepare("stories", iter(STORIES), out=s3 / "corpus")
+    assert os.fspath(corpus) == str(corpus) == f"{s3}/corpus"
+    assert Corpus(corpus).to_json() == prepare("stories", STORIES).to_json()
+
+
+def test_the_teacher_leaves_the_settings_of_transformers_as_they_were(prepare):
+    from transformers.utils import logging
+
+    from longloom.data_shards.teacher import Teacher
+
+    before = logging.get_verbosity()
+    logging.set_verbosity_info()
+    try:
+        Teacher(prepare("stories", STORIES).teacher, "cpu").embed(["A fox ran."])
+        assert logging.get_verbosity() == logging.INFO
+    finally:
+        logging.set_verbosity(before)

@@ -7,7 +7,8 @@ from pathlib import Path
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from longloom.data_shards.corpus import Corpus, Record, Shard
+from longloom.data_shards.corpus import Corpus, Record
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.leaks.digests import Digests
 from longloom.errors import InputError

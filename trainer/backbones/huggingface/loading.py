@@ -11,12 +11,11 @@ import transformers
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from longloom.storage.hub import WEIGHTS
+from longloom.storage.hub import WEIGHTS, quietly
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.huggingface.markers import add_markers
 from longloom.trainer.backbones.huggingface.new_embeddings import fill_new_rows, grow_tables
 from longloom.trainer.backbones.huggingface.pretrained import (
-    quietly,
     random_network,
     read_generative_config,
     read_network,

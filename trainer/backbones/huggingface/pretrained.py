@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from longloom.errors import InputError, first_line
-from longloom.storage.hub import weight_files
+from longloom.storage.hub import quietly, weight_files
 from longloom.trainer.backbones.files import open_tensors
 
 # These name code or kernels on the hub, other weight files, or generation defaults.
@@ -26,22 +26,6 @@ _IGNORED_KEYS = (
 )
 # A tokenizer's settings that may be opened as files. Old ones hold a path to their map, which never is.
 _FILE_KEY = re.compile(r"vocab|merges|init_inputs|(?!special_tokens_map_).*_(?:files?|spm)")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without the progress bar and the table of missing weights, which we check ourselves."""
-    settings: Any = transformers.logging
-    verbosity = settings.get_verbosity()
-    has_bars = settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    try:
-        yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if has_bars:
-            settings.enable_progress_bar()
 
 
 @contextmanager

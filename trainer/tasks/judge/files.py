@@ -14,9 +14,9 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification, RobertaConfig
 
 from longloom.errors import InputError, first_line
-from longloom.storage.hub import WEIGHTS
+from longloom.storage.hub import WEIGHTS, quietly
 from longloom.trainer.backbones.files import open_tensors
-from longloom.trainer.backbones.huggingface.pretrained import quietly, read_config
+from longloom.trainer.backbones.huggingface.pretrained import read_config
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import RandomModel
 from longloom.trainer.tasks.judge.model import LABELS, JudgeModel

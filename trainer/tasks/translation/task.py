@@ -8,8 +8,9 @@ from pathlib import Path
 from numpy.random import Generator
 from torch import Tensor
 
-from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Shard
+from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus
 from longloom.data_shards.corpus.pieces import UNKNOWN, PieceCache, Pieces
+from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
