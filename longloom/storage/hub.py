@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, first_line
-from longloom.progress import paused
 
 BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 TEACHER_FILES = ("modules.json", "model.safetensors")
@@ -110,7 +109,6 @@ def cached_backbone(name: str, weights: bool = True) -> Path | None:
     return folder if not weights or all(file.exists() for file in weight_files(folder)) else None
 
 
-@paused()
 def fetch_backbone(name: str, weights: bool = True) -> Path:
     """Neither code nor pickled weights are fetched."""
     from huggingface_hub import snapshot_download

@@ -7,6 +7,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from longloom.errors import InputError
+from longloom.progress import paused
 from longloom.storage.hub import cached_backbone, fetch_backbone, why_not_fetched
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,8 @@ def find_backbone(name: str, weights: bool = True) -> Path:
         if cached:
             return cached
         log.info("Fetching %s.", name)
-        return fetch_backbone(name, weights)
+        with paused():
+            return fetch_backbone(name, weights)
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         raise InputError(
             f"The backbone '{name}' is no folder and cannot be fetched from the hub. "
