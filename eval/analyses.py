@@ -32,7 +32,8 @@ class Analysis:
         name = f"step-{self.step:08d}-{self.label}"
         content = asdict(self) | {"stored": datetime.now(UTC).isoformat(timespec="microseconds")}
         run.analyses.mkdir(parents=True, exist_ok=True)
-        if picture := content.pop("picture"):
+        picture = content.pop("picture")
+        if picture:
             write_text(run.analyses / f"{name}.svg", picture)
         ANALYSIS_FORMAT.write(run.analyses / f"{name}.json", content)
 

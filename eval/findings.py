@@ -55,7 +55,8 @@ class Findings:
     @classmethod
     def read(cls, run: RunFolder, name: str) -> "Findings":
         """A stored evaluation, with its samples."""
-        path, samples = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
+        path = run.evaluations / f"{name}.json"
+        samples = run.samples / f"{name}.jsonl"
         stored = EVALUATION_FORMAT.read(path)
         try:
             findings = cls(**{key.name: stored[key.name] for key in fields(cls) if key.name in stored})

@@ -43,8 +43,10 @@ class Classifier:
         from longloom.trainer.tasks.judge.files import JudgeFiles  # It imports transformers, which is slow.
 
         files = JudgeFiles.read(folder)
-        self.device, self.labels = device, files.stored_labels
-        self._model, self._pad = files.model().to(device).eval(), files.pad
+        self.device = device
+        self.labels = files.stored_labels
+        self._model = files.model().to(device).eval()
+        self._pad = files.pad
         self.layout = JudgeLayout(files.tokenizer(), conventions, max_tokens or files.positions)
 
     def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
@@ -67,7 +69,8 @@ class Judge(Classifier):
         self.card = card = JudgeCard.read(folder)
         super().__init__(folder, device, card.conventions, card.max_tokens)
         self._but_spacing = replace(card.conventions, spaced_punctuation=False)
-        self._folder, self.accuracy = folder, card.accuracy
+        self._folder = folder
+        self.accuracy = card.accuracy
         self.signature = _signature(folder)
 
     def scores(
@@ -77,7 +80,8 @@ class Judge(Classifier):
         language = parse_language(language, "language") if language else detect_language(texts)
         _check_language(self.card, self._folder, language)
         verdicts = self.read_whole(prompts, texts)
-        if cut := sum(verdict.truncated for verdict in verdicts):
+        cut = sum(verdict.truncated for verdict in verdicts)
+        if cut:
             log.warning(
                 "The %s judge reads %d tokens, so %d of %d texts were cut.",
                 *(self.card.aspect, self.card.max_tokens, cut, len(verdicts)),
@@ -129,7 +133,8 @@ _loaded: dict[tuple[str, str], tuple[object, Judge]] = {}
 
 def check_judge(path: str | Location, aspect: str, language: str = "") -> JudgeCard:
     """The card of a judge of this aspect, and of this language if one is given. No weights are read."""
-    card = JudgeCard.read(folder := locate_model(path))
+    folder = locate_model(path)
+    card = JudgeCard.read(folder)
     if card.aspect != aspect:
         raise InputError(
             f"The judge in {folder} was trained for {card.aspect}, not for {aspect}. "

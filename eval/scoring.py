@@ -10,7 +10,7 @@ from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import chosen_language
 from longloom.errors import InputError
 from longloom.eval.metrics.custom import Sample, UserMetric
-from longloom.eval.metrics.definition import Measurement, Needs, Rows
+from longloom.eval.metrics.definition import MetricRows, Needs, Rows
 from longloom.eval.metrics.judged import check_judge_language
 from longloom.eval.metrics.names import (
     GivenMetrics,
@@ -149,7 +149,7 @@ def score_texts(
     return scores
 
 
-def _measure(name: str, stories: Stories, samples: Sequence[Sample]) -> Measurement:
+def _measure(name: str, stories: Stories, samples: Sequence[Sample]) -> MetricRows:
     if isinstance(name, Plugin):
         return UserMetric(name).measure(samples)
     metric = definition_of(name)

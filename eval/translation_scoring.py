@@ -10,7 +10,7 @@ from longloom.data_shards.text.sentences import join_sentences
 from longloom.errors import InputError
 from longloom.eval.metrics import sacre, table
 from longloom.eval.metrics.custom import Sample, UserMetric
-from longloom.eval.metrics.definition import Measurement, Needs
+from longloom.eval.metrics.definition import MetricRows, Needs
 from longloom.eval.metrics.names import (
     GivenMetrics,
     is_among,
@@ -112,7 +112,7 @@ def _measure(
     sources: Sequence[Sentences] | None,
     names: Sequence[str],
     language: str,
-) -> dict[str, Measurement]:
+) -> dict[str, MetricRows]:
     _check_shapes(documents, references)
     if sources is not None and len(sources) != len(documents):
         raise InputError(f"There are {len(documents)} documents but {len(sources)} sources. Give one each.")

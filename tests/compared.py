@@ -2,7 +2,7 @@
 
 import random
 
-from longloom.eval.compare.systems import Entry
+from longloom.eval.compare.score_table import ComparedRun
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.scoring import score_texts
 from longloom.eval.translation_scoring import score_translations
@@ -87,7 +87,7 @@ def curve(seed=0, term="loss_lm"):
 
 
 def entry(name, seed=0, **changes):
-    return Entry(name, story_findings(seed, **changes), curve(seed))
+    return ComparedRun(name, story_findings(seed, **changes), curve(seed))
 
 
 def run_folder(path, seed=0, **labelled):

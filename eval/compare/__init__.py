@@ -1,1 +1,1 @@
-"""Several systems' scores in one table."""
+"""Several systems' scores in one table, with its wording and notes."""

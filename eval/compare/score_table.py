@@ -9,13 +9,13 @@ from longloom.eval.compare.papers import PaperTable
 from longloom.eval.findings import Findings
 from longloom.eval.metrics.definition import Definition
 from longloom.eval.metrics.table import definition_of
-from longloom.eval.report.section import Section
+from longloom.eval.sections import Section
 from longloom.eval.significance import Estimate
 from longloom.eval.statistics.bootstrap import Gap
 
 
 @dataclass
-class Entry:
+class ComparedRun:
     """One run. Entries of one name are seeds of one system. `curve` holds the lines of `metrics.jsonl`."""
 
     name: str
@@ -27,7 +27,7 @@ class Entry:
 @dataclass
 class System:
     name: str
-    entries: list[Entry]
+    entries: list[ComparedRun]
 
     @property
     def runs(self) -> list[Findings]:

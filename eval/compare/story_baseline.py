@@ -12,14 +12,14 @@ from longloom.trainer.recipe import Judges
 
 
 @dataclass(frozen=True)
-class Written:
+class SystemStories:
     texts: Sequence[str]
     prompts: Sequence[str] | None
 
 
 def compare_stories(
-    system: Written,
-    baseline: Written,
+    system: SystemStories,
+    baseline: SystemStories,
     metrics: Sequence[str],
     *,
     references: Sequence[Sequence[str]] | None,
@@ -31,7 +31,7 @@ def compare_stories(
     pooled = [reference for own in references or () for reference in own]
     style = common_style(style_of(texts, language) for texts in (system.texts, baseline.texts, pooled))
 
-    def score(stories: Written) -> tuple[Scores, Findings]:
+    def score(stories: SystemStories) -> tuple[Scores, Findings]:
         texts = restyled(stories.texts, style_of(stories.texts, language), style)
         scores = score_texts(
             texts,

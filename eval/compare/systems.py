@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 
 from longloom.errors import InputError, suggest
+from longloom.eval.compare.analysis_sections import sections
 from longloom.eval.compare.comparability import (
     assumptions,
     can_be_ranked,
     common_records,
     common_signature,
 )
+from longloom.eval.compare.notes import notes
 from longloom.eval.compare.papers import PaperTable, paper_table
-from longloom.eval.compare.score_table import Cell, Column, Comparison, Entry, System
+from longloom.eval.compare.score_table import Cell, Column, ComparedRun, Comparison, System
 from longloom.eval.metrics.definition import settings_of
 from longloom.eval.metrics.names import nearest_name, reported_names
 from longloom.eval.metrics.table import STORY_METRICS, TRANSLATION_METRICS
-from longloom.eval.report.analyses import sections
-from longloom.eval.report.notes import notes
 from longloom.eval.significance import estimate, holm, paired_test
-
-__all__ = ["Comparison", "Entry", "compare"]
 
 
 def compare(
-    entries: Sequence[Entry],
+    entries: Sequence[ComparedRun],
     *,
     baseline: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -49,7 +47,7 @@ def compare(
     return comparison
 
 
-def _metrics(entries: Sequence[Entry], asked: Sequence[str] | None) -> list[str]:
+def _metrics(entries: Sequence[ComparedRun], asked: Sequence[str] | None) -> list[str]:
     fullest_first = sorted((entry.findings for entry in entries), key=lambda found: -len(found.metrics))
     # What has no signature, such as the end penalty, is a setting and no score.
     known = [name for found in fullest_first for name in found.metrics if name in found.signatures]

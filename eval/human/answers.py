@@ -12,7 +12,7 @@ from longloom.data_shards.sources.formats.detection import table_format
 from longloom.data_shards.sources.ledger import Ledger
 from longloom.errors import InputError, suggest
 from longloom.eval.human.sheets import ANSWERS, ANSWERS_FORMAT
-from longloom.eval.human.study import ERRORS, QUESTIONS, Study
+from longloom.eval.human.study import ERRORS, QUESTIONS, HumanStudy
 
 _NAMES = {
     "task": ("task", "Input.task"),
@@ -28,7 +28,7 @@ _CHOICES = {"a": 0, "b": 1, "tie": None, "neither": None}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PairAnswer:
     """On one pair."""
 
     better: dict[str, int | None]
@@ -41,7 +41,7 @@ class Verdict:
 class Rating:
     task: str
     rater: str
-    verdicts: list[Verdict]
+    verdicts: list[PairAnswer]
     answered: str
     """When, in ISO 8601, if the page saved it."""
     browser: str
@@ -49,9 +49,10 @@ class Rating:
     place: str
 
 
-def read_ratings(study: Study, files: Sequence[File]) -> tuple[list[Rating], Counter[str]]:
+def read_ratings(study: HumanStudy, files: Sequence[File]) -> tuple[list[Rating], Counter[str]]:
     """In the order of their times, or else of the files, with the numbers of the rows that add none."""
-    known, skipped = {task.id for task in study.tasks}, Counter[str]()
+    known = {task.id for task in study.tasks}
+    skipped: Counter[str] = Counter()
     rows: dict[tuple[str, str], list[Rating]] = {}
     for file in files:
         for rating in _read(file, skipped):
@@ -104,7 +105,8 @@ def _read(file: File, skipped: Counter[str]) -> Iterator[Rating]:
     ]
     for version in {cells.get("version", "") for _, cells in rows} - {""}:
         ANSWERS_FORMAT.check_version(file.place, int(version) if version.isdecimal() else version)
-    if lacking := [name for name in ANSWERS if rows and name not in rows[0][1]]:
+    lacking = [name for name in ANSWERS if rows and name not in rows[0][1]]
+    if lacking:
         raise InputError(f"{file} has no column {', '.join(lacking)}. Add it, empty if nobody ticked it.")
     named = {cells["rater"] for _, cells in rows if cells.get("rater")}
     for line, cells in rows:
@@ -116,15 +118,18 @@ def _read(file: File, skipped: Counter[str]) -> Iterator[Rating]:
         elif not cells.get("rater") and len(named) != 1:
             raise InputError(f"{place} names no rater. Write who rated it in a column named rater.")
         else:
-            rater, verdicts = cells["rater"] or min(named), [_verdict(cells, n, place) for n in (1, 2)]
+            rater = cells["rater"] or min(named)
+            verdicts = [_verdict(cells, n, place) for n in (1, 2)]
             answered, browser = cells.get("answered", ""), cells.get("browser", "")
             yield Rating(cells["task"].lower(), rater, verdicts, answered, browser, place)
 
 
-def _verdict(cells: Mapping[str, str], number: int, place: str) -> Verdict:
+def _verdict(cells: Mapping[str, str], number: int, place: str) -> PairAnswer:
     better, errors = {}, []
     for question in QUESTIONS:
-        if (choice := cells[name := f"{question}_{number}"].lower()) not in _CHOICES:
+        name = f"{question}_{number}"
+        choice = cells[name].lower()
+        if choice not in _CHOICES:
             raise InputError(f"{place} has '{choice[:40]}' for {name}. Write A, B or tie, or delete the row.")
         better[question] = _CHOICES[choice]
     for name in (f"errors_{number}a", f"errors_{number}b"):
@@ -133,4 +138,4 @@ def _verdict(cells: Mapping[str, str], number: int, place: str) -> Verdict:
         for word in words - set(ERRORS):
             raise InputError(f"{place} has '{word[:40]}' among {name}. {suggest(word, ERRORS)}")
         errors.append(sorted(words))
-    return Verdict(better, errors)
+    return PairAnswer(better, errors)

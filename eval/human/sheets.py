@@ -12,8 +12,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from longloom.eval.findings import digest
-from longloom.eval.human.study import QUESTIONS, Task
-from longloom.eval.report.spreadsheet import escape
+from longloom.eval.human.study import QUESTIONS, RatingTask
+from longloom.eval.sections import csv_cell
 from longloom.storage.formats import Format, write_text
 from longloom.storage.locations import Location
 
@@ -27,7 +27,7 @@ _HERE = Path(__file__).parent
 
 
 def write_sheets(
-    tasks: Sequence[Task], folder: Location, as_html: bool, *, is_remaining: bool = False
+    tasks: Sequence[RatingTask], folder: Location, as_html: bool, *, is_remaining: bool = False
 ) -> dict[str, str]:
     """Returns each file's path. `as_html` escapes the CSV's texts as HTML."""
     # A browser keeps answers under the sheet's id. Tasks that are asked again must open unanswered, even
@@ -39,7 +39,7 @@ def write_sheets(
     return {kind: str(folder / name) for kind, name in FILES.items()}
 
 
-def _page(tasks: Sequence[Task], sheet: str) -> str:
+def _page(tasks: Sequence[RatingTask], sheet: str) -> str:
     templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     shown = [{"id": t.id, "pairs": [{"prompt": p.prompt, "texts": p.texts} for p in t.pairs]} for t in tasks]
@@ -50,13 +50,13 @@ def _page(tasks: Sequence[Task], sheet: str) -> str:
     )
 
 
-def _table(tasks: Sequence[Task], as_html: bool) -> str:
+def _table(tasks: Sequence[RatingTask], as_html: bool) -> str:
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
     shown = [name for n in (1, 2) for name in (f"prompt_{n}", f"text_{n}a", f"text_{n}b")]
     writer.writerow(["task", *shown, "rater", *ANSWERS])
     for task in tasks:
         texts = (text for pair in task.pairs for text in (pair.prompt, *pair.texts))
-        cells = (escape(html.escape(text) if as_html else text) for text in texts)
+        cells = (csv_cell(html.escape(text) if as_html else text) for text in texts)
         writer.writerow([task.id, *cells, *[""] * (1 + len(ANSWERS))])
     return file.getvalue()

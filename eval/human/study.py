@@ -22,7 +22,7 @@ HUMAN, NEGATIVE = "human", "negative"
 
 
 @dataclass(frozen=True)
-class Pair:
+class TextPair:
     prompt: str
     texts: list[str]
     writers: list[str]
@@ -30,20 +30,20 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Task:
+class RatingTask:
     id: str
     record: int
-    pairs: list[Pair]
+    pairs: list[TextPair]
     control: int
     """Which of the two pairs is the control."""
 
     @property
-    def compared(self) -> Pair:
+    def compared(self) -> TextPair:
         return self.pairs[1 - self.control]
 
 
 @dataclass(frozen=True)
-class Study:
+class HumanStudy:
     id: str
     seed: int
     raters: int
@@ -52,17 +52,17 @@ class Study:
 
     One that came from a run folder has its `run`, `step` and `evaluation`, and a digest of its `texts`.
     """
-    tasks: list[Task]
+    tasks: list[RatingTask]
 
     def write(self, path: Location) -> None:
         KEY_FORMAT.write(path, asdict(self))
 
     @classmethod
-    def read(cls, path: Location) -> "Study":
+    def read(cls, path: Location) -> "HumanStudy":
         content = KEY_FORMAT.read(path)
         try:
             tasks = [
-                Task(**task | {"pairs": [Pair(**pair) for pair in task["pairs"]]})
+                RatingTask(**task | {"pairs": [TextPair(**pair) for pair in task["pairs"]]})
                 for task in content.pop("tasks")
             ]
             return cls(**content, tasks=tasks)
@@ -79,7 +79,7 @@ def draw_study(
     pairs: int | None,
     raters: int,
     seed: int | None,
-) -> Study:
+) -> HumanStudy:
     """No text is shown twice, or the one that recurs would be the first system's.
 
     So each comparison has prompts of its own. Where the references are a system, the controls have too.
@@ -87,11 +87,13 @@ def draw_study(
     first, *others = texts
     language = chosen_language(None, references)
     prompts, references, *shown = in_one_style([prompts, references, *texts.values()], language)
-    written, human = dict(zip(texts, shown, strict=True)), [text_key(text) for text in references]
+    written = dict(zip(texts, shown, strict=True))
+    human = [text_key(text) for text in references]
     has_golden = any(2 * sum(map(bytes.__eq__, map(text_key, own), human)) > len(own) for own in shown)
     needed = len(others) * (1 + has_golden)
     usable = list({prompt: i for i, prompt in reversed(list(enumerate(prompts))) if references[i]}.values())
-    if (count := pairs or min(200, len(usable) // needed)) * needed > len(usable) or count < 2:
+    count = pairs or min(200, len(usable) // needed)
+    if count * needed > len(usable) or count < 2:
         raise InputError(
             f"{max(count, 2)} pairs for each comparison take {max(count, 2) * needed} different prompts, and "
             f"there are {len(usable)}. Evaluate the systems on more records, or give fewer --pairs."
@@ -104,20 +106,21 @@ def draw_study(
     ids = iter(chance.sample(range(16**8), len(records)))
     tasks = []
     for n, (record, control) in enumerate(zip(records, controls, strict=True)):
-        rival, turn = others[n % len(others)], n // len(others)
+        rival = others[n % len(others)]
+        turn = n // len(others)
         # In turns, so that each system is text A in half of its pairs. The tasks are then shuffled.
         writers = [first, rival][:: 1 if turn % 2 else -1]
-        compared = Pair(prompts[record], [written[name][record] for name in writers], writers)
+        compared = TextPair(prompts[record], [written[name][record] for name in writers], writers)
         negative = _negative(references[controls[n - 1]], chance, language)
-        check = Pair(prompts[control], [references[control], negative], [HUMAN, NEGATIVE])
+        check = TextPair(prompts[control], [references[control], negative], [HUMAN, NEGATIVE])
         if chance.random() < 0.5:
             check = replace(check, texts=check.texts[::-1], writers=check.writers[::-1])
         place = chance.randrange(2)
         tasks.append(
-            Task(f"t{next(ids):08x}", record, [compared, check] if place else [check, compared], place)
+            RatingTask(f"t{next(ids):08x}", record, [compared, check] if place else [check, compared], place)
         )
     chance.shuffle(tasks)
-    return Study(
+    return HumanStudy(
         f"{chance.getrandbits(48):012x}", seed, raters, {name: origins.get(name, {}) for name in texts}, tasks
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from longloom.eval.human.study import ERRORS, QUESTIONS
 from longloom.eval.human.votes import OUTCOMES, unmeasured
-from longloom.eval.report.section import LEVELS, MISSING, Section, Table, figure, p_value, significance
+from longloom.eval.sections import LEVELS, MISSING, Section, Table, figure, p_value, significance
 
 _LISTED = 20
 _HEADINGS = {"win": "Win", "lose": "Lose", "tie": "Tie", "kappa": "κ", "p": "p"}
@@ -20,12 +20,14 @@ _UNUSED = {
 
 
 def human_section(figures: Mapping[str, Any]) -> Section:
-    tables, counts, reasons = [], figures["counts"], []
+    counts = figures["counts"]
+    tables, reasons = [], []
     comparisons = {other: dict(found) for other, found in figures["comparisons"].items()}
     for question in QUESTIONS:
         rows = []
         for other, found in comparisons.items():
-            name, missing = f"{figures['system']} vs. {other}", unmeasured(found[question], figures["raters"])
+            name = f"{figures['system']} vs. {other}"
+            missing = unmeasured(found[question], figures["raters"])
             # An import that an earlier release stored has a p of 1 where there was nothing to test.
             found[question] = found[question] | dict.fromkeys(missing)
             rows.append([name, str(found["pairs"]), *_cells(found[question])])
@@ -50,7 +52,8 @@ def human_section(figures: Mapping[str, Any]) -> Section:
 
 
 def _cells(outcomes: Mapping[str, Any]) -> list[str]:
-    p, test = outcomes["p"], MISSING
+    p = outcomes["p"]
+    test = MISSING
     if p is not None:
         test = p_value(p) + significance(p, outcomes["win"] - outcomes["lose"], lower_is_better=False)
     return [*(figure(outcomes[outcome], ".1%") for outcome in OUTCOMES), figure(outcomes["kappa"]), test]
@@ -65,11 +68,14 @@ def _reasons(subject: str, missing: Mapping[str, str]) -> list[str]:
 
 def follow_up_section(figures: Mapping[str, Any]) -> Section:
     """What whoever runs the study must act on."""
-    section, counts = Section("follow-up", "Follow-up"), figures["counts"]
-    if rejected := Counter((rating["rater"], rating["reason"]) for rating in figures["rejected"]):
+    section = Section("follow-up", "Follow-up")
+    counts = figures["counts"]
+    rejected = Counter((rating["rater"], rating["reason"]) for rating in figures["rejected"])
+    if rejected:
         rows = [[rater, str(count), reason] for (rater, reason), count in sorted(rejected.items())]
         section.tables.append(Table("Rejected", ["Rater", "Tasks", "Because the rater"], rows))
-    if missing := figures["missing"]:
+    missing = figures["missing"]
+    if missing:
         listed = ", ".join(f"{task} ({count})" for task, count in list(missing.items())[:_LISTED])
         section.notes.append(
             f"{len(missing)} task(s) need {sum(missing.values())} more rating(s): {listed}"

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
-from longloom.eval.human.answers import Rating, Verdict
-from longloom.eval.human.study import ERRORS, HUMAN, QUESTIONS, Study, Task
+from longloom.eval.human.answers import PairAnswer, Rating
+from longloom.eval.human.study import ERRORS, HUMAN, QUESTIONS, HumanStudy, RatingTask
 
 OUTCOMES = ("win", "lose", "tie")
 
-_Rated = tuple[Task, list[Verdict]]
+_Rated = tuple[RatingTask, list[PairAnswer]]
 
 
 def fleiss_kappa(counts: Sequence[Sequence[int]]) -> float | None:
     """`counts[i][j]` raters put item i in class j. None with one rater, or if all votes are for one class."""
     table = np.array(counts, dtype=float)
-    if not len(table) or (raters := table[0].sum()) < 2:
+    raters = table[0].sum() if len(table) else 0
+    if raters < 2:
         return None
     observed = ((table * (table - 1)).sum(1) / (raters * (raters - 1))).mean()
     expected = ((table.sum(0) / table.sum()) ** 2).sum()
@@ -44,22 +45,23 @@ def unmeasured(outcomes: Mapping[str, float | None], raters: int) -> dict[str, s
     return reasons
 
 
-def control_fault(task: Task, rating: Rating) -> str | None:
-    verdict, human = rating.verdicts[task.control], task.pairs[task.control].writers.index(HUMAN)
+def control_fault(task: RatingTask, rating: Rating) -> str | None:
+    verdict = rating.verdicts[task.control]
+    human = task.pairs[task.control].writers.index(HUMAN)
     if verdict.better["coherence"] != human:
         return "did not find the human text more coherent"
     return None if verdict.errors[1 - human] else "marked no error in the perturbed text"
 
 
-def tally(study: Study, ratings: Sequence[Rating]) -> dict[str, Any]:
+def tally(study: HumanStudy, ratings: Sequence[Rating]) -> dict[str, Any]:
     """A pair counts once it has all its valid ratings. Of more, the first are taken."""
-    tasks, valid, rejected = (
-        {task.id: task for task in study.tasks},
-        defaultdict[str, list[Verdict]](list),
-        [],
-    )
+    tasks = {task.id: task for task in study.tasks}
+    valid: dict[str, list[PairAnswer]] = defaultdict(list)
+    rejected = []
     for rating in ratings:
-        if fault := control_fault(task := tasks[rating.task], rating):
+        task = tasks[rating.task]
+        fault = control_fault(task, rating)
+        if fault:
             rejected.append({"task": task.id, "rater": rating.rater, "reason": fault})
         else:
             valid[task.id].append(rating.verdicts[1 - task.control])
@@ -92,10 +94,13 @@ def tally(study: Study, ratings: Sequence[Rating]) -> dict[str, Any]:
 
 
 def _outcomes(rated: Sequence[_Rated], system: str, question: str) -> dict[str, Any]:
-    counts, decided = [], Counter[str]()
+    counts = []
+    decided: Counter[str] = Counter()
     for task, verdicts in rated:
-        side, choices = task.compared.writers.index(system), [v.better[question] for v in verdicts]
-        counts.append(votes := [choices.count(choice) for choice in (side, 1 - side, None)])
+        side = task.compared.writers.index(system)
+        choices = [v.better[question] for v in verdicts]
+        votes = [choices.count(choice) for choice in (side, 1 - side, None)]
+        counts.append(votes)
         decided[OUTCOMES[int(np.argmax(votes))] if 2 * max(votes) > len(choices) else "tie"] += 1
     rates = {outcome: decided[outcome] / len(rated) if rated else None for outcome in OUTCOMES}
     return rates | {"kappa": fleiss_kappa(counts), "p": sign_test(decided["win"], decided["lose"])}

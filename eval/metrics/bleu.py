@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.definition import Definition, MetricRows, Needs, Scale
 from longloom.eval.metrics.texts import Stories
 from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams, tokenize
 
@@ -46,12 +46,12 @@ def _reference_tokens(stories: Stories) -> list[list[list[str]]]:
     return [[tokenize(reference, stories.language) for reference in own] for own in stories.styled.references]
 
 
-def _measure(stories: Stories, metric: Definition) -> Measurement:
+def _measure(stories: Stories, metric: Definition) -> MetricRows:
     references = stories.once(_reference_tokens)
     rows = [count_matches(text, own, metric.n) for text, own in zip(stories.tokens, references, strict=True)]
     sizes = sorted(set(map(len, references))) or [0]
     each = str(sizes[0]) if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
-    return Measurement(rows, f"references:{each}|smoothing:none|{stories.token_settings}")
+    return MetricRows(rows, f"references:{each}|smoothing:none|{stories.token_settings}")
 
 
 BLEU = Definition(

@@ -16,7 +16,7 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.eval.metrics.code_digest import code_digest
-from longloom.eval.metrics.definition import Measurement, Rows, add_rows
+from longloom.eval.metrics.definition import MetricRows, Rows, add_rows
 from longloom.eval.metrics.table import DIRECTIONS, USER_SETTING, is_ours
 from longloom.plugins import Plugin, describe_failure
 
@@ -104,7 +104,7 @@ class UserMetric:
         except (TypeError, ValueError) as error:
             raise InputError(f"{plugin} must take one argument, a longloom.Sample ({error}).") from None
 
-    def measure(self, samples: Sequence[Sample]) -> Measurement:
+    def measure(self, samples: Sequence[Sample]) -> MetricRows:
         identity = getattr(self.code, "signature", "") or code_digest(self.code)
         direction = DIRECTIONS[getattr(self.code, "lower_is_better", None)]
         found = [self._of_text(sample, number) for number, sample in enumerate(samples, 1)]
@@ -112,7 +112,7 @@ class UserMetric:
             rows = self._rows_of_formula(found)
         else:
             rows = [[own[0], 1] if own else [0.0, 0] for own in found]
-        return Measurement(rows, f"{USER_SETTING}:{identity}|better:{direction}")
+        return MetricRows(rows, f"{USER_SETTING}:{identity}|better:{direction}")
 
     def _of_text(self, sample: Sample, number: int) -> list[float] | None:
         subject = f"text {number} ({sample.text[:60]!r})"

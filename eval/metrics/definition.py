@@ -49,7 +49,7 @@ class Needs(Flag):
 
 
 @dataclass(frozen=True)
-class Measurement:
+class MetricRows:
     """What a metric finds in a set of texts."""
 
     rows: Rows
@@ -83,7 +83,7 @@ class Definition:
     scale: Scale = Scale.UNBOUNDED
     formula: Callable[[list], float] = ratio
 
-    measure: Callable[[Any, "Definition"], Measurement] | None = None
+    measure: Callable[[Any, "Definition"], MetricRows] | None = None
     """Takes `Stories` or `Translations`. None where the rows come from running a model."""
     needs: Needs = Needs.NOTHING
     is_measured: Callable[[Row], bool] = lambda row: bool(row[1])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.eval.metrics.definition import Definition, Measurement, Scale, SetStatistics
+from longloom.eval.metrics.definition import Definition, MetricRows, Scale, SetStatistics
 from longloom.eval.metrics.texts import Stories
 from longloom.eval.metrics.tokens import NgramCounts, count_ngrams, tokenize
 
@@ -107,9 +107,9 @@ def _gaps(ours: _Ngrams, theirs: _Ngrams, swaps: NDArray[np.bool_]) -> NDArray[n
     return distinct(np.r_[~swaps, swaps]) - distinct(np.r_[swaps, ~swaps])
 
 
-def _measure(stories: Stories, metric: Definition) -> Measurement:
+def _measure(stories: Stories, metric: Definition) -> MetricRows:
     ngrams = [count_ngrams(text, metric.n) for text in stories.tokens]
-    return Measurement(rows(ngrams), f"texts:{len(ngrams)}|{stories.token_settings}")
+    return MetricRows(rows(ngrams), f"texts:{len(ngrams)}|{stories.token_settings}")
 
 
 def _unlike_paper(settings: Mapping[str, str], records: int | None) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from longloom.errors import InputError, RunError
-from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.definition import Definition, MetricRows, Needs, Scale
 from longloom.eval.metrics.texts import Stories
 from longloom.eval.styles import language_setting
 from longloom.trainer.recipe import ASPECTS, Judges
@@ -70,7 +70,7 @@ def _trained_on(path: str, stories: Stories) -> list[int]:
     return TrainedOn.read(locate_model(path)).find(records)
 
 
-def _measure(stories: Stories, metric: Definition) -> Measurement:
+def _measure(stories: Stories, metric: Definition) -> MetricRows:
     name, judges = metric.name, stories.judges
     signature = judge_signatures([name], judges)[name]
     known = []
@@ -93,7 +93,7 @@ def _measure(stories: Stories, metric: Definition) -> Measurement:
         f"cut_for_{name}": sum(verdict.truncated for verdict in verdicts),
         f"trained_on_by_{name}": len(known),
     }
-    return Measurement(
+    return MetricRows(
         rows,
         f"{signature}{language_setting(stories.language)}|{stories.prompt_settings}",
         {key: count for key, count in counts.items() if count},

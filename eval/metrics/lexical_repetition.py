@@ -1,17 +1,17 @@
 """LR-n: the share of texts in which some 4-gram occurs at least n times."""
 
-from longloom.eval.metrics.definition import Definition, Measurement, Rows, Scale
+from longloom.eval.metrics.definition import Definition, MetricRows, Rows, Scale
 from longloom.eval.metrics.texts import Stories
 from longloom.eval.metrics.tokens import count_ngrams
 
 ORDER = 4
 
 
-def _measure(stories: Stories, metric: Definition) -> Measurement:
+def _measure(stories: Stories, metric: Definition) -> MetricRows:
     occurrences = [max(count_ngrams(text, ORDER).values(), default=0) for text in stories.tokens]
     # A text without a 4-gram is left out: lower is better, so it would reward writing nothing.
     rows: Rows = [[int(count >= metric.n), int(count > 0)] for count in occurrences]
-    return Measurement(rows, f"ngram:{ORDER}|{stories.token_settings}")
+    return MetricRows(rows, f"ngram:{ORDER}|{stories.token_settings}")
 
 
 LEXICAL_REPETITION = Definition(

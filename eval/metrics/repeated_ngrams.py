@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import chain, pairwise
 
 from longloom.eval.metrics import sacre
-from longloom.eval.metrics.definition import Definition, Measurement, Rows, Scale
+from longloom.eval.metrics.definition import Definition, MetricRows, Rows, Scale
 from longloom.eval.metrics.texts import Translations
 from longloom.eval.metrics.tokens import Tokens
 
@@ -20,21 +20,21 @@ def count_repeats(tokens: Tokens) -> tuple[int, int]:
     return len(bigrams) - len(fresh), len(bigrams)
 
 
-def _measure(documents: Iterable[Iterable[str]], language: str) -> Measurement:
+def _measure(documents: Iterable[Iterable[str]], language: str) -> MetricRows:
     tokenize, tokenizer = sacre.tokenizer(language)
     rows: Rows = []
     for document in documents:
         # Without case, because a stutter on the first word is "Ein ein".
         counts = [count_repeats(tokenize(sentence).lower().split()) for sentence in document]
         rows.append([sum(repeats for repeats, _ in counts), sum(bigrams for _, bigrams in counts)])
-    return Measurement(rows, f"ngram:2|doubled:yes|within:sentence|case:lc|tok:{tokenizer}")
+    return MetricRows(rows, f"ngram:2|doubled:yes|within:sentence|case:lc|tok:{tokenizer}")
 
 
-def _of_translations(texts: Translations, metric: Definition) -> Measurement:
+def _of_translations(texts: Translations, metric: Definition) -> MetricRows:
     return _measure(texts.documents, texts.language)
 
 
-def _of_references(texts: Translations, metric: Definition) -> Measurement:
+def _of_references(texts: Translations, metric: Definition) -> MetricRows:
     return _measure((chain(*own) for own in texts.references), texts.language)
 
 

@@ -13,7 +13,7 @@ import regex
 
 from longloom.data_shards.text.languages import CHINESE, UNSPACED, base_language
 from longloom.errors import InputError
-from longloom.eval.metrics.definition import NO_REFERENCE, Definition, Measurement, Needs, Scale, add_rows
+from longloom.eval.metrics.definition import NO_REFERENCE, Definition, MetricRows, Needs, Scale, add_rows
 from longloom.eval.metrics.texts import Translations
 
 if TYPE_CHECKING:
@@ -31,18 +31,18 @@ _UNSPACED_SCRIPTS = {
 _SEGMENTS_AT_ONCE = 256
 
 
-def _count_bleu(texts: Translations) -> Measurement:
+def _count_bleu(texts: Translations) -> MetricRows:
     return _count(_bleu_metric(texts.language), texts)
 
 
-def _document_bleu(texts: Translations, metric: Definition) -> Measurement:
+def _document_bleu(texts: Translations, metric: Definition) -> MetricRows:
     """BLEU with each document as one segment, so that a word may match in another sentence."""
     documents = [[" ".join(document)] for document in texts.documents]
     references = [[[" ".join(reference)] for reference in own] for own in texts.references]
     return _count_bleu(Translations(documents, references, texts.language))
 
 
-def _chrf(texts: Translations, metric: Definition) -> Measurement:
+def _chrf(texts: Translations, metric: Definition) -> MetricRows:
     from sacrebleu import metrics
 
     return _count(metrics.CHRF(), texts)
@@ -70,11 +70,11 @@ def _plain_metric(name: str) -> "Metric":
     return getattr(metrics, name)()
 
 
-def _length_ratio(texts: Translations, metric: Definition) -> Measurement:
+def _length_ratio(texts: Translations, metric: Definition) -> MetricRows:
     """The system's tokens over the references', which are the first two of BLEU's counts."""
     counted = texts.once(_count_bleu)
     settings = [part for part in counted.settings.split("|") if not part.startswith(("eff:", "smooth:"))]
-    return Measurement([row[:2] for row in counted.rows], "|".join(settings))
+    return MetricRows([row[:2] for row in counted.rows], "|".join(settings))
 
 
 def tokenizer(language: str) -> tuple[Callable[[str], str], str]:
@@ -110,7 +110,7 @@ def _bleu_metric(language: str) -> "BLEU":
         ) from None
 
 
-def _count(metric: "Metric", texts: Translations) -> Measurement:
+def _count(metric: "Metric", texts: Translations) -> MetricRows:
     rows = []
     for document, own in zip(texts.documents, texts.references, strict=True):
         segments = []
@@ -121,7 +121,7 @@ def _count(metric: "Metric", texts: Translations) -> Measurement:
     signature = metric.get_signature()
     if len({len(own) for own in texts.references}) > 1:
         signature.update("nrefs", "var")
-    return Measurement(rows, str(signature))
+    return MetricRows(rows, str(signature))
 
 
 SENTENCE_BLEU = Definition(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from longloom.data_shards.teacher import load_teacher, teacher_identity
 from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.errors import InputError
-from longloom.eval.metrics.definition import Definition, Measurement, Needs, Scale
+from longloom.eval.metrics.definition import Definition, MetricRows, Needs, Scale
 from longloom.eval.metrics.texts import Stories
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
@@ -83,10 +83,10 @@ def _cosines(stories: Stories) -> list[list[float]]:
     return list(largest_cosines(texts, embed, _LARGEST_N))
 
 
-def _measure(stories: Stories, metric: Definition) -> Measurement:
+def _measure(stories: Stories, metric: Definition) -> MetricRows:
     cosines = stories.once(_cosines)
     models = f"teacher:{teacher_identity(stories.teacher)}|splitter:{splitter_name(stories.language)}"
-    return Measurement(
+    return MetricRows(
         rows(cosines, metric.n),
         f"{models}|{stories.style_settings}|{stories.prompt_settings}",
         {"under_two_sentences": sum(not own for own in cosines)},

@@ -21,7 +21,7 @@ from longloom.eval.probes.links import Links
 from longloom.eval.probes.model_names import identity, is_ours
 from longloom.eval.probes.movers import story_similarities
 from longloom.eval.probes.negation import Negation
-from longloom.eval.probes.probe_set import ASPECTS, COHERENT, Example, ProbeSet
+from longloom.eval.probes.probe_set import ASPECTS, COHERENT, ProbeExample, ProbeSet
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
@@ -36,7 +36,7 @@ Edits = Callable[[Sequence[str], np.random.Generator], dict[str, list[str]]]
 
 
 @dataclass(frozen=True)
-class Design:
+class ProbeDesign:
     """All that a set is built from."""
 
     corpus: Corpus
@@ -50,7 +50,8 @@ class Design:
     encoder: str | None = None
 
     def __post_init__(self) -> None:
-        if not is_english(language := self.corpus.conventions.language):
+        language = self.corpus.conventions.language
+        if not is_english(language):
             raise InputError(
                 f"The probes edit and filter text by English grammar, and {self.corpus.path} is in "
                 f"{language_name(language)}. `longloom analyse` and order-auc work in any language."
@@ -86,7 +87,7 @@ class Design:
         }
 
 
-def build_set(design: Design, device: torch.device, stage: Stage) -> ProbeSet:
+def build_set(design: ProbeDesign, device: torch.device, stage: Stage) -> ProbeSet:
     """`stage` is told of each long piece of work."""
     design.fetch_models()
     settings = design.settings()
@@ -100,30 +101,36 @@ def build_set(design: Design, device: torch.device, stage: Stage) -> ProbeSet:
 
 
 class _Builder:
-    def __init__(self, design: Design, encoder: str, device: torch.device, stage: Stage) -> None:
-        self._design, self._encoder, self._device, self._stage = design, encoder, device, stage
-        self._lists, self._conventions = read_word_lists(design.words), design.corpus.conventions
+    def __init__(self, design: ProbeDesign, encoder: str, device: torch.device, stage: Stage) -> None:
+        self._design = design
+        self._encoder = encoder
+        self._device = device
+        self._stage = stage
+        self._lists = read_word_lists(design.words)
+        self._conventions = design.corpus.conventions
         records = list(design.corpus.records(design.split, design.limit))
-        self._prompts, self._stories = (
-            [record[key] for record in records] for key in ("prompt", "sentences")
-        )
+        self._prompts = [record["prompt"] for record in records]
+        self._stories = [record["sentences"] for record in records]
         self.facts: dict[str, Any] = {}
 
-    def examples(self, aspect: str) -> Iterator[Example]:
-        stories, place = self._stories, ASPECTS.index(aspect)
+    def examples(self, aspect: str) -> Iterator[ProbeExample]:
+        stories = self._stories
+        place = ASPECTS.index(aspect)
         randoms = [random_stream(self._design.seed, Purpose.PROBE, place, i) for i in range(len(stories))]
         if aspect == "repetition":
-            selected, changed = list[int](), self._repeated(randoms)
+            selected: list[int] = []
+            changed = self._repeated(randoms)
         elif aspect == "relatedness":
-            selected, changed = self._weakly_related(), self._edited(Relatedness(stories).edits, randoms)
+            selected = self._weakly_related()
+            changed = self._edited(Relatedness(stories).edits, randoms)
         else:
             is_cased = not self._conventions.lower_case
             editor = Negation(self._lists) if aspect == "negation" else Links(aspect, self._lists, is_cased)
             selected = [i for i, story in enumerate(stories) if editor.selects(story)]
             changed = self._edited(editor.edits, randoms)
-        yield from (Example(aspect, COHERENT, i, self._prompts[i], stories[i]) for i in selected)
+        yield from (ProbeExample(aspect, COHERENT, i, self._prompts[i], stories[i]) for i in selected)
         for i, (kind, story) in sorted(changed.items()):
-            yield Example(aspect, kind, i, self._prompts[i], stories[i], story)
+            yield ProbeExample(aspect, kind, i, self._prompts[i], stories[i], story)
 
     def _edited(
         self, edits: Edits, randoms: Sequence[np.random.Generator]
@@ -131,7 +138,8 @@ class _Builder:
         """The kinds that a story allows are equally likely."""
         found = {}
         for i, (story, random) in enumerate(zip(self._stories, randoms, strict=True)):
-            if options := [option for option in edits(story, random).items() if option[1] != story]:
+            options = [option for option in edits(story, random).items() if option[1] != story]
+            if options:
                 found[i] = options[random.integers(len(options))]
         return found
 
@@ -150,8 +158,8 @@ class _Builder:
         self.facts["weakly_related_up_to"] = weakest[-1][0] if weakest else None
         return sorted(i for _, i in weakest)
 
-    def graded(self, examples: Sequence[Example], grammar: Filter) -> list[Example]:
-        def new(example: Example) -> list[str]:
+    def graded(self, examples: Sequence[ProbeExample], grammar: Filter) -> list[ProbeExample]:
+        def new(example: ProbeExample) -> list[str]:
             return [text for text in example.perturbed or () if text not in example.original]
 
         texts = list(dict.fromkeys(text for example in examples for text in new(example)))

@@ -58,7 +58,8 @@ def inflected(verb: str, tag: str) -> str | None:
 def _tag(word: str) -> str:
     if word in _CLOSED or not word[0].isalpha():
         return _CLOSED.get(word, "p" if PLACEHOLDER.fullmatch(word.upper()) else "-")
-    classes, as_verb = getAllLemmas(word), forms(word, "VERB")
+    classes = getAllLemmas(word)
+    as_verb = forms(word, "VERB")
     if not classes:
         return "p" if word.isalpha() else "o"  # Most words that the dictionary lacks are names.
     if "VBD" in as_verb or "VBZ" in as_verb:
@@ -70,7 +71,8 @@ def _tag(word: str) -> str:
 
 class Sentence:
     def __init__(self, text: str) -> None:
-        self.text, self._tokens = text, list(_TOKEN.finditer(text))
+        self.text = text
+        self._tokens = list(_TOKEN.finditer(text))
         self.words: Phrase = tuple(token[0].lower().replace("’", "'") for token in self._tokens)
 
     @cached_property
@@ -92,9 +94,11 @@ class Sentence:
 
     def find(self, phrases: Iterable[Phrase]) -> Iterator[tuple[int, int, Phrase]]:
         """(start, end, phrase) from left to right. Of overlapping ones, the first that is listed wins."""
-        known, start = list(phrases), 0
+        known = list(phrases)
+        start = 0
         while start < len(self.words):
-            if found := next((phrase for phrase in known if self.has(phrase, start)), None):
+            found = next((phrase for phrase in known if self.has(phrase, start)), None)
+            if found:
                 yield start, start + len(found), found
             start += len(found) if found else 1
 

@@ -32,7 +32,8 @@ class Links:
         self._words, self._openers, self._joins, self._antonyms = (
             phrases(lists[aspect + ending]) for ending in ("", "-openers", "-joins", "-antonyms")
         )
-        self._fixed, self._opening = phrases(lists["fixed"]), capitalised if is_cased else str
+        self._fixed = phrases(lists["fixed"])
+        self._opening = capitalised if is_cased else str
 
     def selects(self, sentences: Sequence[str]) -> bool:
         return any(
@@ -44,8 +45,11 @@ class Links:
         """A perturbed story for each kind of edit that this one allows."""
         options: dict[str, list[dict[int, str]]] = {"sentences": [], "clauses": [], "antonym": []}
         parsed = [Sentence(text) for text in sentences]
-        for k, sentence in ((k, sentence) for k, sentence in enumerate(parsed) if sentence.is_statement):
-            if k and (pair := self._reversed_sentences(parsed[k - 1], sentence)):
+        for k, sentence in enumerate(parsed):
+            if not sentence.is_statement:
+                continue
+            pair = self._reversed_sentences(parsed[k - 1], sentence) if k else None
+            if pair:
                 options["sentences"].append({k - 1: pair[0], k: pair[1]})
             options["clauses"] += [{k: text} for text in self._reversed_clauses(sentence)]
             options["antonym"] += [{k: text} for text in self._with_antonyms(sentence)]
@@ -67,9 +71,10 @@ class Links:
         return None
 
     def _reversed_sentences(self, first: Sentence, second: Sentence) -> tuple[str, str] | None:
-        if not (first.is_statement and first.clause() and (opened := self._opener(second))):
+        if not first.is_statement or not first.clause() or any(first.find(self._openers)):
             return None
-        if any(first.find(self._openers)):
+        opened = self._opener(second)
+        if not opened:
             return None
         opener, clause = map(self._opening, opened)
         return clause + second.stop, f"{opener} {moved_inside(first.text)}"
@@ -81,7 +86,8 @@ class Links:
                 yield start, end
 
     def _reversed_clauses(self, sentence: Sentence) -> Iterator[str]:
-        part, tags, joined = sentence.part, sentence.tags, set(self._joined(sentence))
+        part, tags = sentence.part, sentence.tags
+        joined = set(self._joined(sentence))
         for start, end, phrase in sentence.find(self._joins):
             cut = start - (tags[:start][-1:] == ",")
             if "but" in sentence.words or (start and ("," in tags[end:] or _is_unfinished(sentence, cut))):
@@ -92,7 +98,8 @@ class Links:
             elif not self._is_free(sentence, start, end):
                 continue
             elif not start and tags.count(",") == 1:  # After A, B.
-                if sentence.clause(end, comma := tags.index(",")) and sentence.clause(comma + 1):
+                comma = tags.index(",")
+                if sentence.clause(end, comma) and sentence.clause(comma + 1):
                     middle = f"{part(comma + 1)}{sentence.gap(comma)},"
                     yield f"{part(0, end)} {middle} {part(end, comma)}{sentence.stop}"
             elif (clause := sentence.clause(0, cut)) and (len(phrase) > 1 or tags[start] == "a"):
@@ -102,10 +109,12 @@ class Links:
                     yield f"{part(0, subject)} {part(end)}{join} {part(subject, cut)}{sentence.stop}"
 
     def _with_antonyms(self, sentence: Sentence) -> Iterator[str]:
-        joined, signals = set(self._joined(sentence)), list(sentence.find(self._words))
+        joined = set(self._joined(sentence))
+        signals = list(sentence.find(self._words))
         _, verb = sentence.clause() or (0, 0)
         for start, end, phrase in sentence.find(self._antonyms):
-            if " " in (antonym := self._antonyms[phrase]) and start < verb and sentence.tags[start] == "a":
+            antonym = self._antonyms[phrase]
+            if " " in antonym and start < verb and sentence.tags[start] == "a":
                 continue  # Several words read badly between a subject and its verb.
             is_signal = any(first < end and start < last for first, last, _ in signals)
             if (start, end) in joined or (is_signal and self._is_free(sentence, start, end)):

@@ -30,18 +30,22 @@ _BARS_NEGATION = {
 
 class Negation:
     def __init__(self, lists: WordLists) -> None:
-        self._words, self._opposites = phrases(lists["negation"]), phrases(lists["negation-opposites"])
+        self._words = phrases(lists["negation"])
+        self._opposites = phrases(lists["negation-opposites"])
 
     def selects(self, sentences: Sequence[str]) -> bool:
         return any(any(Sentence(text).find(self._words)) for text in sentences)
 
     def edits(self, sentences: Sequence[str], random: np.random.Generator) -> dict[str, list[str]]:
         """A perturbed story for each kind of edit that this one allows."""
-        found, wanted = {}, max(1, round(SHARE * len(sentences)))
+        found = {}
+        wanted = max(1, round(SHARE * len(sentences)))
         for kind, edit in (("insert", self._inserted), ("delete", self._deleted)):
             parsed = ((k, Sentence(sentences[k])) for k in random.permutation(len(sentences)).tolist())
-            changes = [(k, new) for k, old in parsed if old.is_statement and (new := edit(old))]
-            if chosen := dict(changes[:wanted]):
+            edited = [(k, edit(old)) for k, old in parsed if old.is_statement]
+            changes = [(k, new) for k, new in edited if new]
+            chosen = dict(changes[:wanted])
+            if chosen:
                 found[kind] = [chosen.get(k, text) for k, text in enumerate(sentences)]
         return found
 
@@ -52,9 +56,11 @@ class Negation:
         # What is fronted is passed over: an adverb, or all up to a comma.
         starts = 0, len(tags) - len(tags.lstrip("a")), tags.find(",") + 1
         clause = next(filter(None, map(sentence.clause, starts)), None)
-        if not clause or clause[0] != (at := clause[1]):
+        if not clause or clause[0] != clause[1]:
             return None
-        verb, following = words[at], words[len(tags) - len(tags[at + 1 :].lstrip("a")) :][:1]
+        at = clause[1]
+        verb = words[at]
+        following = words[len(tags) - len(tags[at + 1 :].lstrip("a")) :][:1]
         if following in (("all",), ("both",), ("each",)):  # They had all gone.
             return None
         is_perfect = any({"VBN", "VBD"} & set(forms(word, "VERB")) for word in following)
@@ -77,7 +83,8 @@ class Negation:
         for at in (at for at in range(1, len(words) - 1) if words[at] in ("not", "n't", "never")):
             before, after = words[at - 1], words[at + 1]
             if before in _DO:
-                if verb := inflected(after, _DO[before]):
+                verb = inflected(after, _DO[before])
+                if verb:
                     return sentence.replaced(at - 1, at + 2, verb)
             elif before in _CLIPPED:
                 return sentence.replaced(at - 1, at + 1, _CLIPPED[before])

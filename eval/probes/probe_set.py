@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from longloom.errors import InputError, reason_of
-from longloom.eval.findings import digest_of_texts
+from longloom.eval.findings import Findings, digest_of_texts
+from longloom.eval.metrics.definition import Rows
+from longloom.eval.metrics.table import definition_of
 from longloom.storage.formats import Format, write_text
 from longloom.storage.locations import Location
 
@@ -14,10 +16,12 @@ FORMAT = Format("longloom-probes", 1)
 ASPECTS = ("repetition", "relatedness", "negation", "cause", "time")
 COHERENT = "coherent"
 ACCEPTABLE = 0.5
+METRICS = {"coherent": "ppl", "incoherent": "ppl", "original": "ppl", "preference": "preference"}
+"""What a model's rows measure on each aspect, and the metric whose statistics they are."""
 
 
 @dataclass(frozen=True)
-class Example:
+class ProbeExample:
     aspect: str
     kind: str
     """The edit, or `coherent` for a story as it was written."""
@@ -36,11 +40,11 @@ class Example:
 @dataclass(frozen=True)
 class ProbeSet:
     settings: dict[str, Any]
-    examples: list[Example]
+    examples: list[ProbeExample]
     """With those that the filter rejects, which are there to be read and are not scored."""
 
     @property
-    def kept(self) -> list[Example]:
+    def kept(self) -> list[ProbeExample]:
         return [example for example in self.examples if example.is_kept]
 
     @property
@@ -65,17 +69,23 @@ class ProbeSet:
             if settings.pop("format", None) != FORMAT.name:
                 raise InputError(f"{path} is no probe set. Give --set a saved one, or a new file's name.")
             FORMAT.check_version(path, settings.pop("format_version", None))
-            if lacking := {"corpus", "split", "records", "aspects"} - set(settings):
+            lacking = {"corpus", "split", "records", "aspects"} - set(settings)
+            if lacking:
                 raise ValueError(f"it lacks '{min(lacking)}'")
             _check_names(settings["split"], str(settings["records"]), *settings["aspects"])
             examples = []
             for number, line in lines[1:]:  # noqa: B007  (The error below names it.)
-                examples.append(_checked(Example(**json.loads(line)), settings["aspects"]))
+                examples.append(_checked(ProbeExample(**json.loads(line)), settings["aspects"]))
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {number}, is damaged ({error}). Mend or delete the line, and save as UTF-8."
             ) from None
         return cls(settings, examples)
+
+
+def as_findings(measure: str, rows: Rows) -> Findings:
+    metric = METRICS[measure]
+    return Findings(0, {}, {metric: definition_of(metric).score(rows)}, statistics={metric: rows})
 
 
 def _check_names(*names: str) -> None:
@@ -85,7 +95,7 @@ def _check_names(*names: str) -> None:
             raise ValueError(f"'{name[:40]}' is not a short name of letters, digits and hyphens")
 
 
-def _checked(example: Example, aspects: list[str]) -> Example:
+def _checked(example: ProbeExample, aspects: list[str]) -> ProbeExample:
     stories = [example.original] if example.kind == COHERENT else [example.original, example.perturbed]
     for story in stories:
         if not (isinstance(story, list) and story and all(isinstance(text, str) for text in story)):

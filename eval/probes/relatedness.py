@@ -21,12 +21,16 @@ Role = tuple[object, ...]
 def _slots(sentence: Sentence) -> Iterator[tuple[int, Role]]:
     words, tags = sentence.words, sentence.tags
     for phrase in _HEAD_NOUN.finditer(tags):
-        at, determiner = phrase.end() - 1, words[phrase.start()]
+        at = phrase.end() - 1
+        determiner = words[phrase.start()]
         is_a_verb = tags[at] == "z" and at > phrase.start() + 1  # The boy runs.
-        if (own := forms(words[at], "NOUN")) and not is_a_verb and words[at + 1 :][:1] != ("of",):
+        own = forms(words[at], "NOUN")
+        if own and not is_a_verb and words[at + 1 :][:1] != ("of",):
             yield at, ("noun", "NN" in own, determiner in ("a", "an", "each", "every", "another"))
     # What follows a main verb shows its frame: one object, a preposition, an infinitive or nothing.
-    if (clause := sentence.clause()) and _PLAIN_FRAME.match(tags, at := clause[1]):
+    clause = sentence.clause()
+    if clause and _PLAIN_FRAME.match(tags, clause[1]):
+        at = clause[1]
         following = tags[at + 1]
         is_infinitive = following == "t" and any("VB" in forms(word, "VERB") for word in words[at + 2 :][:1])
         frame = "object" if following in "dm" else words[at + 1]
@@ -46,9 +50,11 @@ class Relatedness:
     def edits(self, sentences: Sequence[str], random: np.random.Generator) -> dict[str, list[str]]:
         """A perturbed story for each kind of edit that this one allows."""
         found = {}
-        if (changed := self._with_other_words(sentences, random)) != list(sentences):
+        changed = self._with_other_words(sentences, random)
+        if changed != list(sentences):
             found["words"] = changed
-        if other := _drawn(self._sentences, set(sentences), random):
+        other = _drawn(self._sentences, set(sentences), random)
+        if other:
             replaced = random.integers(len(sentences))
             found["sentence"] = [other if k == replaced else text for k, text in enumerate(sentences)]
         return found
@@ -58,10 +64,13 @@ class Relatedness:
         known = {word for sentence in parsed for word in sentence.words}
         slots = [(k, at, role) for k, sentence in enumerate(parsed) for at, role in _slots(sentence)]
         nouns_and_verbs = sum(tag in "nvz" for sentence in parsed for tag in sentence.tags)
-        changed, wanted = list(sentences), max(1, round(SHARE * nouns_and_verbs))
+        changed = list(sentences)
+        wanted = max(1, round(SHARE * nouns_and_verbs))
         for k, at, role in (slots[pick] for pick in random.permutation(len(slots))):
-            if wanted and (word := _drawn(self._donors.get(role, []), known, random)):
-                changed[k], wanted = Sentence(changed[k]).replaced(at, at + 1, word), wanted - 1
+            word = _drawn(self._donors.get(role, []), known, random) if wanted else None
+            if word:
+                changed[k] = Sentence(changed[k]).replaced(at, at + 1, word)
+                wanted -= 1
         return changed
 
 

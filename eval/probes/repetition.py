@@ -54,7 +54,8 @@ def repetitions(
             break
         originals = texts = [conventions.undo(stories[i][k], {}) for i, k in places]
         for step in steps:
-            written = iter(step(left := list(filter(None, texts)), stage("Paraphrasing", len(left))))
+            left = list(filter(None, texts))
+            written = iter(step(left, stage("Paraphrasing", len(left))))
             texts = [text and next(written) for text in texts]
         cosines = (encoder.embed(originals) * encoder.embed(texts)).sum(1)
         for (i, k), original, text, cosine in zip(places, originals, texts, cosines, strict=True):

@@ -6,16 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from longloom.eval.analyses import PROBE, Analysis, flattened
-from longloom.eval.findings import Findings, digest
+from longloom.eval.findings import digest
 from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.perplexity import story_loss
-from longloom.eval.metrics.table import definition_of
-from longloom.eval.probes.probe_set import COHERENT, Example, ProbeSet
+from longloom.eval.probes.probe_set import COHERENT, METRICS, ProbeExample, ProbeSet, as_findings
 from longloom.eval.significance import estimate, paired_test
 from longloom.trainer.tasks.hint.storyteller import Storyteller
-
-METRICS = {"coherent": "ppl", "incoherent": "ppl", "original": "ppl", "preference": "preference"}
-"""What a model's rows measure on each aspect, and the metric whose statistics they are."""
 
 _Text = tuple[str, ...]
 """A prompt and its sentences."""
@@ -64,7 +60,7 @@ def label_of(teller: Storyteller, probes: ProbeSet) -> str:
 
 
 def _losses(
-    teller: Storyteller, examples: Sequence[Example], batch: int, report: Callable[[float, float], None]
+    teller: Storyteller, examples: Sequence[ProbeExample], batch: int, report: Callable[[float, float], None]
 ) -> tuple[dict[_Text, list[float]], int]:
     """The summed loss and the tokens of each different text, and the number that were cut."""
     stories = ((e.prompt, story) for e in examples for story in (e.original, e.perturbed) if story)
@@ -82,7 +78,7 @@ def _losses(
     return losses, truncated
 
 
-def _is_in_window(teller: Storyteller, example: Example) -> bool:
+def _is_in_window(teller: Storyteller, example: ProbeExample) -> bool:
     """Whether the model reads any of the edit. If not, it can have no preference."""
     original = teller.layout.story(example.prompt, example.original)
     if not original.truncated:
@@ -109,12 +105,7 @@ def _prefers(original: Sequence[float], perturbed: Sequence[float]) -> float:
     return 0.5 if math.isclose(ours, theirs, rel_tol=1e-5) else float(ours < theirs)
 
 
-def as_findings(measure: str, rows: Rows) -> Findings:
-    metric = METRICS[measure]
-    return Findings(0, {}, {metric: definition_of(metric).score(rows)}, statistics={metric: rows})
-
-
-def _figures(rows: dict[str, Rows], edited: Sequence[Example]) -> dict[str, Any]:
+def _figures(rows: dict[str, Rows], edited: Sequence[ProbeExample]) -> dict[str, Any]:
     figures: dict[str, Any] = {"count": len(edited), "coherent_count": len(rows["coherent"]), "intervals": {}}
     for measure, metric in METRICS.items():
         name = f"{measure}_ppl" if metric == "ppl" else "prefers_original"
@@ -124,7 +115,8 @@ def _figures(rows: dict[str, Rows], edited: Sequence[Example]) -> dict[str, Any]
             figures["intervals"][name] = [found.low, found.high]
     sides = ([as_findings(measure, rows[measure])] for measure in ("incoherent", "original"))
     gap = paired_test("ppl", *sides) if edited else None
-    counts, wins = Counter(example.kind for example in edited), dict[str, float]()
+    counts = Counter(example.kind for example in edited)
+    wins: dict[str, float] = {}
     for example, (win, _) in zip(edited, rows["preference"], strict=True):
         wins[example.kind] = wins.get(example.kind, 0) + win
     kinds = {kind: {"count": n, "prefers_original": wins[kind] / n} for kind, n in sorted(counts.items())}

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from longloom.eval.analyses import Analysis
-from longloom.eval.probes.scoring import METRICS, as_findings
-from longloom.eval.report.section import (
+from longloom.eval.probes.probe_set import METRICS, as_findings
+from longloom.eval.sections import (
     MISSING,
     NOT_COMPARABLE,
     Section,
@@ -102,7 +102,8 @@ def _column(
     untested = dict.fromkeys(("difference", "p", "p_holm"))
     cells = {name: asdict(estimate(metric, own)) | untested for name, own in runs.items()}
     others = [name for name in runs if name != baseline and baseline in runs]
-    gaps = {name: gap for name in others if (gap := paired_test(metric, runs[name], runs[baseline]))}
+    tested = {name: paired_test(metric, runs[name], runs[baseline]) for name in others}
+    gaps = {name: gap for name, gap in tested.items() if gap}
     for (name, gap), p in zip(gaps.items(), holm([gap.p for gap in gaps.values()]), strict=True):
         cells[name] |= {"difference": gap.difference, "p": gap.p, "p_holm": p}
     return cells

@@ -21,12 +21,14 @@ class TextToText:
         )
 
         network, self._tokenizer = read_text_to_text(find_backbone(name))
-        self._network, self._device = network.to(device), device
+        self._network = network.to(device)
+        self._device = device
         self._special = re.compile("|".join(map(re.escape, self._tokenizer.all_special_tokens)))
 
     def write(self, texts: Sequence[str], report: Callable[[float], None]) -> list[str]:
         """Greedily. Empty for a text that is too long, or whose output does not end."""
-        config, found = self._network.config, [""] * len(texts)
+        config = self._network.config
+        found = [""] * len(texts)
         ids = {
             key: getattr(config, key) for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")
         }

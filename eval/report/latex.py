@@ -4,52 +4,34 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report import wording
-from longloom.eval.report.section import BETTER
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-_CHARACTERS = {
-    **{character: "\\" + character for character in "&%$#_{}"},
+from longloom.eval.compare import wording
+from longloom.eval.compare.score_table import Comparison
+from longloom.eval.sections import BETTER, one_line
+
+# Of pylatexenc's commands, half need a package, and pdflatex would stop. These characters' need none.
+_NEED_NO_PACKAGE = re.compile("(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų])[ -~¡-žΑ-Ωα-ω–—‘’“”†‡•…‰€™←-↕−∞≈≠≤≥]")
+_OWN_RULES = {
     # At the start of a row, the line break before would take `[` and `*` for its own. `--` is a ligature.
     **{character: f"{{{character}}}" for character in "[]*-`"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}\allowbreak{}",
-    '"': r"\texttt{\char34}",
-    "ß": r"\ss{}",
-    "–": "{--}",
-    "—": "{---}",
-    "‘": "{`}",
-    "’": "{'}",
-    "“": "{``}",
-    "”": "{''}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "†": r"\dag{}",
-    "↑": r"$\uparrow$",
-    "↓": r"$\downarrow$",
+    "|": r"\textbar{}\allowbreak{}",  # The default font has a dash in its place.
+    '"': r"\texttt{\char34}",  # pylatexenc would make it a closing quote.
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_GREEK = "ΓΔΘΛΞΠΣΥΦΨΩαβγδεζηθικλμνξπρστυφχψω"  # The others look like Latin letters, and have no command.
+_ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all", unknown_char_warning=False)
 
 
 def escape(text: str) -> str:
-    return "".join(map(_character, unicodedata.normalize("NFC", wording.one_line(text))))
+    return "".join(map(_character, unicodedata.normalize("NFC", one_line(text))))
 
 
 def _character(character: str) -> str:
-    if character in _CHARACTERS or character.isascii():
-        return _CHARACTERS.get(character, character)
-    if character in _GREEK:
-        name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
-        return f"$\\{name.capitalize() if character.isupper() else name}$"
-    parts = re.fullmatch("([A-Za-z])(.)", unicodedata.normalize("NFD", character))
-    if parts and parts[2] in _ACCENTS:
-        return f"\\{_ACCENTS[parts[2]]}{{{parts[1]}}}"
-    return f"{{[U+{ord(character):04X}]}}"  # pdflatex has no glyph for it, and would stop.
+    if character in _OWN_RULES:
+        return _OWN_RULES[character]
+    encoded = _ENCODER.unicode_to_latex(character)
+    if _NEED_NO_PACKAGE.match(character) and encoded.isascii():
+        return encoded
+    return f"{{[U+{ord(character):04X}]}}"
 
 
 def render(comparison: Comparison) -> str:

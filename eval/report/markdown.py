@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from longloom.eval.compare import counts, wording
 from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report import counts, wording
-from longloom.eval.report.section import BETTER
+from longloom.eval.sections import BETTER, one_line
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}  # Some renderers take no backslash before these.
 
 
 def escape(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]|$~#]", r"\\\g<0>", wording.one_line(text))
+    escaped = re.sub(r"[\\`*_\[\]|$~#]", r"\\\g<0>", one_line(text))
     return escaped.translate(str.maketrans(_ENTITIES))
 
 

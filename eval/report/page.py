@@ -5,8 +5,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from longloom.eval.compare import counts, wording
 from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report import counts, plots, wording
+from longloom.eval.report import plots
 from longloom.eval.report.passages import passages, unmarked
 
 

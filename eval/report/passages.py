@@ -26,7 +26,7 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Passage:
+class ShownRecord:
     """One record. A story is one line, and a translation has a line for each sentence."""
 
     heading: str
@@ -47,11 +47,15 @@ class Passage:
 def mark_repeats(lines: Sequence[str]) -> list[Line]:
     """Mark every occurrence of a 4-gram that occurs twice or more, as LR-n counts them."""
     text = "\n".join(lines)
-    tokens, spans, end = tokenize(text, _ANY_LANGUAGE), [], 0
+    tokens = tokenize(text, _ANY_LANGUAGE)
+    spans = []
+    end = 0
     for token in tokens:
         start = text.index(token, end)
-        spans.append((start, end := start + len(token)))
-    counts, marked = count_ngrams(tokens, ORDER), [False] * len(text)
+        end = start + len(token)
+        spans.append((start, end))
+    counts = count_ngrams(tokens, ORDER)
+    marked = [False] * len(text)
     for first in range(len(tokens) - ORDER + 1):
         if counts[tuple(tokens[first : first + ORDER])] > 1:
             start, end = spans[first][0], spans[first + ORDER - 1][1]
@@ -66,13 +70,14 @@ def mark_repeats(lines: Sequence[str]) -> list[Line]:
     ]
 
 
-def passages(comparison: Comparison) -> list[Passage]:
+def passages(comparison: Comparison) -> list[ShownRecord]:
     """Of each system's first seed."""
     writers = [system for system in comparison.systems if system.runs[0].samples]
     writers.sort(key=lambda system: not system.is_reference)
     found = []
     for samples in zip(*(system.runs[0].samples[:RECORDS] for system in writers), strict=False):
-        record, is_translation = samples[0], "translation" in samples[0]
+        record = samples[0]
+        is_translation = "translation" in record
         texts = [
             (
                 system.name,
@@ -92,7 +97,7 @@ def passages(comparison: Comparison) -> list[Passage]:
             for name, is_human, lines, is_cut_off in texts
         ]
         heading = "".join(record["source"][:1]) if is_translation else record["prompt"]
-        found.append(Passage(heading, versions, min(size, SENTENCES), max(0, size - SENTENCES)))
+        found.append(ShownRecord(heading, versions, min(size, SENTENCES), max(0, size - SENTENCES)))
     return found
 
 

@@ -1,51 +1,25 @@
 """The report's pictures, as SVG: each metric's intervals, and the learning curves."""
 
-import io
 import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from longloom.eval.compare.score_table import Column, Comparison, Entry, System
+from longloom.eval.compare import wording
+from longloom.eval.compare.score_table import Column, ComparedRun, Comparison, System
 from longloom.eval.metrics.definition import settings_of
-from longloom.eval.report import wording
+from longloom.eval.plotting import FAINT, GREY, as_svg, styled
+from longloom.eval.sections import one_line
 
 _COLOURS = (
     *("#2f6fbf", "#e07b1a", "#2a9663", "#cf3f48", "#8458bd", "#8a5a44"),
     *("#d667b0", "#9a9a1c", "#1aa7b8", "#1d3768", "#e3b400", "#7fb0e6"),
 )
-_INK, _GREY, _FAINT = "#1f2733", "#6b7482", "#e4e7ec"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # A name may hold dollar signs.
-    "svg.fonttype": "none",  # The browser has fonts for scripts that matplotlib lacks.
-    "svg.hashsalt": "longloom",
-    "font.size": 9,
-    "text.color": _INK,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.titlelocation": "left",
-    "axes.edgecolor": _GREY,
-    "axes.labelcolor": _GREY,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "figure.constrained_layout.h_pad": 0.1,
-    "figure.constrained_layout.w_pad": 0.14,
-    "grid.color": _FAINT,
-    "xtick.color": _GREY,
-    "ytick.left": False,
-}
 _STAGES = {"Training": "", "Validation": "val_"}
 _POINTS = 200
 _LINE_INCHES = 0.16
@@ -69,29 +43,14 @@ NARROW = Size(3.7, 1, 18, 28, 46)
 
 def colours(comparison: Comparison) -> dict[str, str]:
     return {
-        system.name: _GREY if system.is_reference else _COLOURS[index % len(_COLOURS)]
+        system.name: GREY if system.is_reference else _COLOURS[index % len(_COLOURS)]
         for index, system in enumerate(comparison.systems)
     }
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()  # A user's own settings might send the names through TeX.
-        matplotlib.rcParams.update(_STYLE)
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
-def as_svg(figure: Figure) -> str:
-    file = io.StringIO()
-    figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return file.getvalue()
-
-
 def _wrapped(text: str, length: int) -> str:
     """Never cut short, because two long names often differ only in their ends."""
-    return textwrap.fill(wording.one_line(text), length)
+    return textwrap.fill(one_line(text), length)
 
 
 def _lines(text: str) -> int:
@@ -115,7 +74,7 @@ def intervals(comparison: Comparison, size: Size = WIDE) -> str:
             if index % across == 0:
                 panel.set_yticks(range(len(names)), names)
         if footnote:
-            figure.supxlabel(footnote, x=0.01, ha="left", size="medium", color=_GREY)
+            figure.supxlabel(footnote, x=0.01, ha="left", size="medium", color=GREY)
         return as_svg(figure)
 
 
@@ -123,7 +82,7 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
     panel.set(title=wording.heading(column), ylim=(len(column.cells) - 0.4, -0.6), yticks=[])
     panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     panel.hlines(
-        range(len(column.cells)), 0, 1, _FAINT, transform=panel.get_yaxis_transform(), lw=0.6, zorder=0
+        range(len(column.cells)), 0, 1, FAINT, transform=panel.get_yaxis_transform(), lw=0.6, zorder=0
     )
     coloured = zip(comparison.systems, colours(comparison).values(), strict=True)
     for row, (system, colour) in enumerate(coloured):
@@ -133,10 +92,10 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
             continue
         if not score:
             place = panel.get_yaxis_transform()
-            panel.text(0.02, row, wording.placeholder(cell), color=_GREY, va="center", transform=place)
+            panel.text(0.02, row, wording.placeholder(cell), color=GREY, va="center", transform=place)
             continue
         if system.name == comparison.baseline:
-            panel.axvline(score.value, color=_GREY, lw=0.8, ls="--", zorder=1)
+            panel.axvline(score.value, color=GREY, lw=0.8, ls="--", zorder=1)
         if score.low is not None and score.high is not None:
             panel.plot([score.low, score.high], [row, row], color=colour, lw=2, solid_capstyle="butt")
         if len(system.runs) > 1:
@@ -147,7 +106,7 @@ def _draw_intervals(panel: Axes, column: Column, comparison: Comparison) -> None
         panel.set_xticks([])
 
 
-def _term(entry: Entry) -> str | None:
+def _term(entry: ComparedRun) -> str | None:
     """The task's own loss. The total may add auxiliary terms, which other systems lack."""
     logged = {key.removeprefix("val_") for line in entry.curve for key in line}
     return next((term for term in ("loss_lm", "loss_insertion", "loss") if term in logged), None)
@@ -157,7 +116,8 @@ def curves(comparison: Comparison, size: Size = WIDE) -> str:
     """Two panels for each group of losses that compare. Nothing if no system has a curve."""
     groups: dict[tuple[str, str | None], list[System]] = {}
     for system in comparison.systems:
-        if term := _term(system.entries[0]):
+        term = _term(system.entries[0])
+        if term:
             # A model has no perplexity if its loss is given more than the prompt, such as a plan.
             vocabulary = settings_of(system.runs[0].signatures.get("ppl", "")).get("vocabulary")
             groups.setdefault((term, vocabulary), []).append(system)
@@ -189,11 +149,12 @@ def _draw_curves(panel: Axes, key: str, systems: Sequence[System], colour: Mappi
     panel.grid(axis="y")
     for system in systems:
         for entry in system.entries:
-            if points := [(line["step"], line[key]) for line in entry.curve if key in line]:
+            points = [(line["step"], line[key]) for line in entry.curve if key in line]
+            if points:
                 bins = np.array_split(np.array(points), min(len(points), _POINTS))
                 steps, losses = np.array([part.mean(0) for part in bins]).T
                 marker = "o" if len(steps) <= 20 else ""
                 panel.plot(steps, losses, color=colour[system.name], lw=1.1, marker=marker, ms=3, alpha=0.85)
     if not panel.lines:
-        panel.text(0.5, 0.5, "Not logged", color=_GREY, ha="center", transform=panel.transAxes)
+        panel.text(0.5, 0.5, "Not logged", color=GREY, ha="center", transform=panel.transAxes)
         panel.set(xticks=[], yticks=[])

@@ -3,20 +3,14 @@
 import csv
 import io
 
+from longloom.eval.compare import counts, wording
 from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report import counts, wording
-from longloom.eval.report.section import MISSING
-
-
-def escape(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula. A negative number is no text."""
-    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value[:1].isspace()):
-        return f"'{value}"
-    return str(value).lower() if isinstance(value, bool) else value
+from longloom.eval.sections import MISSING, csv_cell
 
 
 def render(comparison: Comparison) -> str:
-    scores, rows = comparison.to_json()["scores"], []
+    scores = comparison.to_json()["scores"]
+    rows = []
     for system in comparison.systems:
         for column in comparison.columns:
             cell = column.cells[system.name]
@@ -34,5 +28,5 @@ def render(comparison: Comparison) -> str:
     # All text is quoted, because a spreadsheet in some countries would start a new cell at a semicolon.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(rows[0])
-    writer.writerows(map(escape, row.values()) for row in rows)
+    writer.writerows(map(csv_cell, row.values()) for row in rows)
     return file.getvalue()

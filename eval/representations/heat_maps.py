@@ -11,21 +11,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from longloom.eval.report.plots import as_svg, styled
-from longloom.eval.report.wording import one_line
+from longloom.eval.plotting import as_svg, styled
+from longloom.eval.sections import one_line
 
 _MOST_WITH_FIGURES = 12
 
 
 def draw(figures: Mapping[str, Any], out: Path | None = None, out_format: str = "svg") -> str:
     """Returns the SVG, and saves the picture in `out`."""
-    size = len(sentences := figures["sentences"])
+    sentences = figures["sentences"]
+    size = len(sentences)
     cosines = np.zeros((size, size))
     cosines[np.triu_indices(size, 1)] = [pair["state"]["raw"] for pair in figures["pairs"]]
     panels = []
-    if similarity := figures["heads"].get("similarity"):
+    similarity = figures["heads"].get("similarity")
+    if similarity:
         panels.append(("Predicted similarity", np.array(similarity), "Oranges"))
-    if order := figures["heads"].get("order"):
+    order = figures["heads"].get("order")
+    if order:
         panels.append(("Predicted to be the wrong way round", 1 - np.array(order), "Purples"))
     panels.append(("Cosine of the sentences' states", cosines, "Blues"))
     labels = [

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from longloom.eval.analyses import Analysis
-from longloom.eval.report.section import MISSING, Section, Table, figure
+from longloom.eval.sections import MISSING, Section, Table, figure
 
 _MEASURES = {"overlap": "Word overlap", "mean": "Mean pooling", "state": "State"}
 _CORRELATIONS = {
@@ -95,9 +95,11 @@ def text_section(figures: Mapping[str, Any]) -> Section:
     numbered = [[str(number), text] for number, text in enumerate(figures["sentences"], 1)]
     notes = [f"The z-scores are against {figures['population']}.", _SWAPS, *_reasons([figures])]
     notes.append("Most alike: sentences {} and {}.".format(*figures["most_alike"]))
-    if number := figures["most_out_of_place"]:
+    number = figures["most_out_of_place"]
+    if number:
         notes.append(f"Most out of place: sentence {number}.")
-    if untrained := [name for name in ("similarity", "order") if name not in figures["heads"]]:
+    untrained = [name for name in ("similarity", "order") if name not in figures["heads"]]
+    if untrained:
         notes.append(f"This model has no trained {' or '.join(untrained)} head. hint/post-train trains both.")
     tables = [
         Table(f"After: {figures['prompt']}", ["", "Sentence"], numbered),
@@ -108,9 +110,11 @@ def text_section(figures: Mapping[str, Any]) -> Section:
 
 
 def split_section(name: str, analysis: Analysis) -> Section:
-    section, counts = representations_section({name: [analysis]}), analysis.content["counts"]
+    section = representations_section({name: [analysis]})
+    counts = analysis.content["counts"]
     title = "Where states and words disagree most, z-scored"
     section.tables += _z_table(title, "Sentences", " / ", analysis.content["examples"])
-    if count := counts["texts_of_one_sentence"]:
+    count = counts["texts_of_one_sentence"]
+    if count:
         section.notes.append(f"{count} text(s) are left out, which have no two sentences that fit.")
     return section

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError
-from longloom.eval.compare import systems
+from longloom.eval.compare import systems, wording
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.metrics.names import GivenMetrics, reported_names
-from longloom.eval.report import wording
+from longloom.eval.sections import one_line
 from longloom.launch.api.result import Result
 from longloom.launch.compare.evaluations import choose_evaluations
 from longloom.launch.compare.reports import REPORTS, write_reports
@@ -64,11 +64,11 @@ class CompareResult(Result):
     def table(self) -> list[Sequence[object]]:
         rows: list[Sequence[object]] = [["System", *map(wording.heading, self.comparison.columns)]]
         for name, cells in wording.overview(self.comparison).items():
-            rows.append([wording.one_line(name), *(cell.in_full for cell in cells)])
+            rows.append([one_line(name), *(cell.in_full for cell in cells)])
         return rows
 
     def remarks(self) -> list[str]:
-        return [wording.one_line(note) for note in self.notes]
+        return [one_line(note) for note in self.notes]
 
 
 def compare(

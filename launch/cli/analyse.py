@@ -46,7 +46,7 @@ def analyse(
     """Show how alike a model finds sentences, and whether its states know their order."""
     with waiting("Loading the libraries"):
         from longloom.launch.cli.tables import print_section
-        from longloom.launch.evaluation.analysing import analyse_model, format_of_picture, read_story
+        from longloom.launch.evaluation.sentence_states import analyse_model, format_of_picture, read_story
 
     story = read_story(text, file, prompt, encoding)
     if story is None and (not corpus or out or prompt is not None):

@@ -65,7 +65,7 @@ def probe(
     with waiting("Loading the libraries"):
         from longloom.eval.probes.tables import summary_section
         from longloom.launch.cli.tables import print_section
-        from longloom.launch.evaluation.probing import probe_model
+        from longloom.launch.evaluation.probe_model import probe_model
 
     chosen: dict[str, Any] = {
         "split": split,

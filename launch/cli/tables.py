@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+from longloom.eval.compare import wording
 from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report import wording
-from longloom.eval.report.section import Section
+from longloom.eval.sections import Section, one_line
 from longloom.launch.cli.output import results
 
 
@@ -34,7 +34,7 @@ def print_section(section: Section) -> None:
 
 def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """At its natural width. Folded to fit a narrow terminal or a pipe, a number would read as two."""
-    lines = [[wording.one_line(text) for text in row] for row in (header, *rows)]
+    lines = [[one_line(text) for text in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     _print_lines(
         "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
@@ -43,4 +43,4 @@ def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None
 
 
 def _print_lines(lines: Iterable[str]) -> None:
-    results.print("".join(wording.one_line(line).rstrip() + "\n" for line in lines), soft_wrap=True)
+    results.print("".join(one_line(line).rstrip() + "\n" for line in lines), soft_wrap=True)

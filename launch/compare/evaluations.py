@@ -71,7 +71,8 @@ def choose_evaluations(
 
 def _fit(stored: _Stored, anchor: _Stored, metrics: Sequence[str] | None) -> tuple[int, ...]:
     """Among evaluations of the same records, the greatest is the one to set beside the anchor."""
-    signatures, label = stored.signatures(metrics), stored.content["label"]
+    signatures = stored.signatures(metrics)
+    label = stored.content["label"]
     return (
         -len(clashes(signatures, anchor.signatures(metrics))),
         len(signatures),
@@ -113,6 +114,7 @@ def _best_step(run: RunFolder, stored: Sequence[_Stored]) -> int:
     """That of the exported model. MLflow keeps no model, so there the losses tell, as they told the loop."""
     if (run.model / CARD).exists():
         return Card.read(run.model).step
-    if losses := [(line["val_loss"], line["step"]) for line in run.metrics.read() if "val_loss" in line]:
+    losses = [(line["val_loss"], line["step"]) for line in run.metrics.read() if "val_loss" in line]
+    if losses:
         return min(losses)[1]
     return max(each.content["step"] for each in stored)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from longloom.errors import InputError, NewerFormatError, reason_of
 from longloom.eval.analyses import read_analyses
-from longloom.eval.compare.systems import Comparison, Entry
+from longloom.eval.compare.score_table import ComparedRun, Comparison
 from longloom.eval.findings import Findings
 from longloom.eval.report import latex, markdown, spreadsheet
 from longloom.progress import waiting
@@ -79,9 +79,9 @@ def _from(folder: Location, path: str) -> Location:
     return folder
 
 
-def read_entry(name: str, run: RunFolder, evaluation: str) -> Entry:
+def read_entry(name: str, run: RunFolder, evaluation: str) -> ComparedRun:
     findings = Findings.read(run, evaluation)
-    return Entry(name, findings, run.metrics.read(), read_analyses(run, findings.step))
+    return ComparedRun(name, findings, run.metrics.read(), read_analyses(run, findings.step))
 
 
 @waiting("Drawing the report")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from longloom.errors import InputError
-from longloom.eval.compare.systems import Entry
+from longloom.eval.compare.score_table import ComparedRun
 from longloom.launch.compare.reports import RESULTS, NamedRun, StudyResults, read_entry, read_results
 from longloom.storage.credentials import public
 from longloom.storage.locations import absolute
@@ -88,7 +88,7 @@ def _open(reference: str, scratch: Path) -> RunFolder:
     return RunFolder(absolute(reference))
 
 
-def read_entries(sources: Sequence[NamedRun]) -> list[Entry]:
+def read_entries(sources: Sequence[NamedRun]) -> list[ComparedRun]:
     """A run counted twice would pass for two seeds that agree. Its copy, or its MLflow run, would too."""
     entries = [read_entry(source.name, source.run, source.evaluation) for source in sources]
     contents = [(e.name, e.findings.metrics, e.findings.samples, _losses(e)) for e in entries]
@@ -101,6 +101,6 @@ def read_entries(sources: Sequence[NamedRun]) -> list[Entry]:
     return entries
 
 
-def _losses(entry: Entry) -> dict[float, float]:
+def _losses(entry: ComparedRun) -> dict[float, float]:
     """MLflow gives back the same points as the run folder, but in other lines."""
     return {line["step"]: line["loss"] for line in entry.curve if "loss" in line}

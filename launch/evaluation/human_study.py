@@ -12,7 +12,7 @@ from longloom.eval.analyses import HUMAN, Analysis, flattened
 from longloom.eval.findings import digest
 from longloom.eval.human.answers import SKIPPED, read_ratings
 from longloom.eval.human.sheets import write_sheets
-from longloom.eval.human.study import Study, draw_study
+from longloom.eval.human.study import HumanStudy, draw_study
 from longloom.eval.human.votes import tally
 from longloom.launch.compare.runs import name_splits
 from longloom.launch.evaluation.rated_systems import rated_run, read_systems
@@ -39,7 +39,7 @@ def export_study(
     layout: str | None,
     escape_html: bool,
     overwrite: bool,
-) -> tuple[Study, dict[str, str]]:
+) -> tuple[HumanStudy, dict[str, str]]:
     """The study, and the paths of its `page`, `csv` and `key`."""
     inputs = [*(path for system in systems for _, path in name_splits(system)), ref, prompts]
     folder = _check_sheets(out, "--out", "human export", inputs, overwrite).path
@@ -70,7 +70,7 @@ def import_answers(
     if remaining is not None:
         folder = _check_sheets(remaining, "--remaining", "human import", [key, *paths], overwrite).path
     with waiting("Reading the answers"):
-        study = Study.read(locate(key))
+        study = HumanStudy.read(locate(key))
         reading = Reading(encoding=encoding)
         files = []
         for path in paths:
@@ -108,7 +108,7 @@ def _check_key(
 
 
 @waiting("Recording the result")
-def _record(study: Study, figures: dict[str, Any]) -> None:
+def _record(study: HumanStudy, figures: dict[str, Any]) -> None:
     """In the run of each system, without the parts that name raters."""
     figures = {name: value for name, value in figures.items() if name not in ("rejected", "missing")}
     label = f"human-{study.id[:6]}-{digest(figures)}"

@@ -66,7 +66,8 @@ def read_systems(
 
 def _named_file(argument: str) -> tuple[str, Path] | None:
     for name, reference in name_splits(argument):
-        if os.path.isfile(path := os.path.expanduser(reference)):  # noqa: PTH111, PTH113  (These never raise.)
+        path = os.path.expanduser(reference)  # noqa: PTH111  (Unlike those of `Path`, these never raise.)
+        if os.path.isfile(path):  # noqa: PTH113
             return name or Path(path).stem, Path(path)
     return None
 
@@ -118,13 +119,15 @@ def _of_files(
     outputs = {path: read_entries(File(path, Reading(layout, allow=CHECKS))) for _, path in files}
     human = read_entries(File(ref, reading), "reference") if ref else []
     asked = read_entries(File(prompts, reading), "prompts") if prompts else []
-    first, size = files[0][1], len(outputs[files[0][1]])
+    first = files[0][1]
+    size = len(outputs[first])
     for path, entries in (*outputs.items(), (ref, human), (prompts, asked)):
         if path and len(entries) != size:
             raise InputError(
                 f"{path} has {len(entries)} texts, and {first} has {size}. Give files of one test set."
             )
-    found, kept = Systems(), []
+    found = Systems()
+    kept = []
     for i, row in enumerate(zip(*filter(None, (asked, human, *outputs.values())), strict=True)):
         own = [entry.prompt for entry in row if entry.prompt is not None]
         references = [human[i].text] if human else [text for entry in row for text in entry.references]

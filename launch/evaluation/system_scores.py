@@ -86,13 +86,13 @@ def score_stories(
             )
         else:
             from longloom.eval.compare.story_baseline import (  # SciPy is slow to import.
-                Written,
+                SystemStories,
                 compare_stories,
             )
 
             scores, gaps = compare_stories(
-                Written(output.texts, output.prompts),
-                Written(output.baseline, output.baseline_prompts),
+                SystemStories(output.texts, output.prompts),
+                SystemStories(output.baseline, output.baseline_prompts),
                 names,
                 references=output.references,
                 language=language,

@@ -9,7 +9,8 @@ from typing import Any
 
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, Preempted, RunError, reason_of
-from longloom.eval.compare.systems import Comparison, compare
+from longloom.eval.compare.score_table import Comparison
+from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.names import metric_name
 from longloom.launch.compare.reports import (
     REPORTS,

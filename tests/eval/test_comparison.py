@@ -6,7 +6,8 @@ import pytest
 
 from longloom.errors import InputError
 from longloom.eval.compare.papers import TABLES
-from longloom.eval.compare.systems import Entry, compare
+from longloom.eval.compare.score_table import ComparedRun
+from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.table import definition_of
 from longloom.eval.significance import paired_test
 from tests.compared import BART, entry, story_findings, translation_findings
@@ -44,7 +45,7 @@ def test_holm_corrects_for_the_systems_of_one_metric():
 
 
 def test_the_best_follows_the_direction_and_is_never_the_human_text():
-    golden = Entry("Golden", story_findings(3, repeats=0, loss=None, step=0))
+    golden = ComparedRun("Golden", story_findings(3, repeats=0, loss=None, step=0))
     scores = compared(entry("A", repeats=0.9), entry("B", 1, repeats=0.4, loss=3), golden)["scores"]
     best = {metric: [name for name in scores if scores[name][metric]["best"]] for metric in scores["A"]}
     assert (best["lr-2"], best["d-4"], best["ppl"]) == (["B"], ["B"], ["A"])
@@ -151,7 +152,9 @@ def test_the_papers_tables_agree_where_the_paper_says_they_do():
 def test_translations_compare_and_a_tuned_setting_is_no_metric():
     good, bad = translation_findings(errors=0.1), translation_findings(1, errors=0.5)
     good.metrics["end-penalty"] = 1.0
-    result = compared(Entry("Insertion Transformer", bad), Entry("Big BIRD", good), paper="big-bird/table-1")
+    result = compared(
+        ComparedRun("Insertion Transformer", bad), ComparedRun("Big BIRD", good), paper="big-bird/table-1"
+    )
     score = result["scores"]["Big BIRD"]["bleu"]
     assert (
         result["metrics"] == ["bleu"] and score["best"] and score["p_holm"] < 0.05 and score["paper"] == 29.6

@@ -17,7 +17,7 @@ from longloom.eval.evaluators.request import evaluate_here
 from longloom.eval.human.study import draw_study
 from longloom.eval.judges import load_judge
 from longloom.eval.metrics.tokens import tokenize
-from longloom.eval.probes.building import Design
+from longloom.eval.probes.building import ProbeDesign
 from longloom.eval.report.passages import mark_repeats
 from longloom.eval.scoring import score_texts
 from longloom.eval.stories import score_references
@@ -122,7 +122,7 @@ def test_sr_n_has_a_multilingual_teacher_and_chinese_sentences(monkeypatch):
             asked["sentences"] = sentences
             return np.eye(len(sentences), dtype=np.float32)
 
-    monkeypatch.setattr("longloom.eval.scoring.load_teacher", Teacher)
+    monkeypatch.setattr("longloom.eval.metrics.semantic_repetition.load_teacher", Teacher)
     monkeypatch.setattr("longloom.eval.scoring.teacher_identity", str)
     scores = score_texts(["雨下了一夜。天亮了。雨下了一夜。"], ["sr-1"])
     assert asked == {"name": MULTILINGUAL_TEACHER, "sentences": ["雨下了一夜。", "天亮了。"]}
@@ -169,7 +169,7 @@ def test_what_is_english_only_is_refused_by_name(chinese, corpus, exported, tmp_
     lively_judge(corpus, judge := tmp_path / "judge", aspect="order")
     judges = Judges(order=str(judge))
     for call in (
-        lambda: Design(chinese),
+        lambda: ProbeDesign(chinese),
         lambda: make_task(tiny_recipe(chinese, "unused", **keys), chinese),
         lambda: score_texts(texts_in("zh", 3), ["order"], judges=judges),
         lambda: load_judge(judge, "order").scores(["", ""], texts_in("zh", 2)),

@@ -9,10 +9,13 @@ from xml.etree import ElementTree
 import pytest
 from lxml import html
 from markdown_it import MarkdownIt
+from pylatexenc.latex2text import LatexNodes2Text
 
-from longloom.eval.compare.systems import Entry, compare
+from longloom.eval.compare.score_table import ComparedRun
+from longloom.eval.compare.systems import compare
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.report.passages import mark_repeats
+from longloom.eval.sections import csv_cell
 from tests.compared import HOSTILE, curve, entry, translation_findings
 
 TITLE, ENDING = " ".join(HOSTILE), " " + " ".join(HOSTILE)
@@ -71,20 +74,21 @@ def test_csv_holds_no_formula_and_keeps_numbers(hostile):
     assert min(row["difference_low"] for row in rows[3:]) < 0 and "accuracy:0.812" in rows[2]["signature"]
     assert "it is another test set" in rows[0]["notes"]
     for text in ("+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1"):
-        assert spreadsheet.escape(text) == "'" + text
+        assert csv_cell(text) == "'" + text
 
 
 def test_latex_keeps_text_as_text(hostile):
     text = latex.render(hostile)
     assert text.isascii() and r"\input" not in text and "accuracy:0.812" in text
-    assert r"\textbackslash{}input\{/no/such/file\} &" in text and "\n{[}MALE{]} {*}one{*}" in text
-    assert latex.escape("Δ=0.1 λ ü $&%") == r"$\Delta$=0.1 $\lambda$ \"{u} \$\&\%"
+    assert r"{\textbackslash}input{\{}/no/such/file{\}} &" in text and "\n{[}MALE{]} {*}one{*}" in text
+    assert LatexNodes2Text().latex_to_text(latex.escape("Δ=0.1 λ ü ł ≤ $&%--")) == "Δ=0.1 λ ü ł ≤ $&%--"
+    assert latex.escape("ж«故") == "{[U+0436]}{[U+00AB]}{[U+6545]}"
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 def test_latex_compiles(hostile, tmp_path):
-    every_character = latex.escape(" ".join(map(chr, range(0x500))))
+    every_character = latex.escape(" ".join(map(chr, range(0x2300))))
     body = latex.render(hostile) + every_character
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
@@ -128,12 +132,12 @@ def test_curves_leave_out_auxiliary_terms_and_keep_vocabularies_apart():
     words = words_of(plots.curves(compare(entries, metrics=["b-1"])))
     assert {"Validation loss_lm", "Training loss_lm of GPT-2", "Training loss_lm of _$x$"} <= set(words)
     assert not [word for word in words if word.startswith(("90.", "91.", "92."))]
-    assert not plots.curves(compare([Entry("A", entries[0].findings)]))
+    assert not plots.curves(compare([ComparedRun("A", entries[0].findings)]))
 
 
 def test_the_page_shows_translations_by_sentence():
     ours, theirs = (translation_findings(seed, sentences=14) for seed in (0, 1))
-    table = compare([Entry("A", ours, curve(term="loss_insertion")), Entry("B", theirs, curve())])
+    table = compare([ComparedRun("A", ours, curve(term="loss_insertion")), ComparedRun("B", theirs, curve())])
     shown = html.fromstring(text := page.render(table))
     columns = [[p.text_content() for p in div.findall("p")] for div in shown.find_class("versions")[0]]
     first = ours.samples[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from statsmodels.stats import inter_rater
 
-from longloom.eval.human.study import Study
+from longloom.eval.human.study import HumanStudy
 from longloom.eval.human.tables import human_section
 from tests.analysed import story_run
 
@@ -70,7 +70,7 @@ def test_a_result_is_not_recorded_in_another_run_at_the_same_path(cli, corpus, t
     shutil.rmtree(runs[1].path)
     story_run(corpus, runs[1].path, 2, tracking__enabled=False)
     lines = [",".join(["rater", *ROW])]
-    for task in Study.read(tmp_path / "s.key.json").tasks:
+    for task in HumanStudy.read(tmp_path / "s.key.json").tasks:
         better = "AB"[task.pairs[task.control].writers.index("human")]
         lines.append(",".join(["synthetic", task.id, *["tie", better, "other", "other"] * 2]))
     (tmp_path / "answers.csv").write_text("\n".join(lines))

@@ -8,7 +8,7 @@ import pytest
 from selenium.webdriver.support.ui import WebDriverWait
 
 from longloom.eval.compare.systems import compare
-from longloom.eval.human.study import Study
+from longloom.eval.human.study import HumanStudy
 from longloom.eval.report import page as report_page
 from tests.compared import HOSTILE, entry
 from tests.mlflow_server import open_browser
@@ -112,7 +112,7 @@ def tasks(cli, tmp_path):
         (tmp_path / name).write_text("".join(f"Day {n} began.|||{story.format(n)}\n" for n in range(3)))
     files = tmp_path / "one", tmp_path / "two", "--ref", tmp_path / "ref"
     assert cli("human", "export", *files, "--raters=2", "--seed=0", "--out", tmp_path / "study").code == 0
-    return Study.read(tmp_path / "study.key.json").tasks
+    return HumanStudy.read(tmp_path / "study.key.json").tasks
 
 
 @pytest.fixture

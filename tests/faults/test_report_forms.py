@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 from lxml import html
 
-from longloom.eval.compare.systems import Entry, compare
+from longloom.eval.compare.score_table import ComparedRun
+from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.table import OTHER_FIGURES, STORY_METRICS, TRANSLATION_METRICS
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
 from longloom.eval.scoring import score_texts
@@ -55,7 +56,7 @@ def test_a_metric_without_a_direction_is_neither_better_nor_worse():
 )
 def test_every_metric_has_a_meaning(family):
     from longloom.eval.compare.score_table import Column
-    from longloom.eval.report.wording import meaning
+    from longloom.eval.compare.wording import meaning
 
     assert "signature" not in meaning(Column(family.replace("-N", "-3"), "", {}))
 
@@ -94,7 +95,7 @@ def test_a_model_that_knows_only_some_of_its_training_texts_is_not_called_clean(
 def test_a_translators_counts_are_of_its_passages_and_sentences():
     found = translation_findings()
     found.counts |= {"passages": 11, "stopped_at_limit": 9, "empty": 10}
-    notes = " ".join(compare([Entry("A", found)]).notes)
+    notes = " ".join(compare([ComparedRun("A", found)]).notes)
     assert "Cut off: 9 of 11 for A" in notes and "Empty: 10 of 24 for A" in notes
 
 

@@ -92,9 +92,9 @@ def test_a_teacher_counts_by_its_pooling_and_not_by_its_place(teacher, begun_by_
 
 
 def test_a_probe_set_is_of_one_encoder_and_one_commit_of_its_filter(teacher, publish):
-    from longloom.eval.probes.building import Design
+    from longloom.eval.probes.building import ProbeDesign
 
-    design = Design(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
+    design = ProbeDesign(probed_corpus(Path("c")), filter="lab/base", encoder=str(teacher), aspects=["time"])
     publish("a" * 40)
     before = design.settings()
     publish("b" * 40)
@@ -112,13 +112,15 @@ def test_a_correlation_of_one_pair_is_missing(cli, exported):
 
 
 def test_an_edit_beyond_the_window_is_left_out_and_is_no_tie(cli, corpus):
-    from longloom.eval.probes.probe_set import Example, ProbeSet
+    from longloom.eval.probes.probe_set import ProbeExample, ProbeSet
     from longloom.trainer.tasks.task import make_task
 
     task = make_task(tiny_recipe(corpus, "unused", max_tokens=32), corpus)
     model = save_model(task, lively_model(task), Path("model"))
     opening = ["Ann went home and ate figs."] * 12
-    edit = Example("time", "swap", 0, "It began.", [*opening, "Then we ran."], [*opening, "First we ran."])
+    edit = ProbeExample(
+        "time", "swap", 0, "It began.", [*opening, "Then we ran."], [*opening, "First we ran."]
+    )
     settings = {"corpus": corpus.fingerprint, "split": "test", "records": 1, "aspects": ["time"]}
     ProbeSet(settings, [edit]).write(Path("set.jsonl"))
     found = cli("probe", model, corpus.path, "--set=set.jsonl", *EXACT).json["aspects"]["time"]

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from statsmodels.stats import inter_rater
 
 from longloom.eval.human.sheets import ANSWERS
-from longloom.eval.human.study import Study
+from longloom.eval.human.study import HumanStudy
 from longloom.eval.human.votes import fleiss_kappa, sign_test
 from longloom.launch.tracking.store import known_runs
 from tests.analysed import story_run
@@ -33,7 +33,7 @@ def systems(corpus, tmp_path_factory):
 
 def export(cli, folder, *arguments):
     files = cli("human", "export", *arguments, "--out", folder / "study", "--json").json["files"]
-    return Study.read(folder / "study.key.json"), files
+    return HumanStudy.read(folder / "study.key.json"), files
 
 
 def answer(task, vote, errors=""):

@@ -16,7 +16,7 @@ from transformers import BartForConditionalGeneration
 import longloom
 from longloom.data_shards.teacher import load_teacher
 from longloom.eval.metrics.tokens import tokenize
-from longloom.eval.representations.figures import misplacement
+from longloom.eval.representations.z_scores import misplacement
 from longloom.launch.tracking.store import known_runs
 from tests.analysed import STORIES, probed_corpus, story_run
 from tests.compared import HOSTILE

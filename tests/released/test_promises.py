@@ -9,7 +9,7 @@ import pytest
 import longloom
 from longloom.eval.analyses import read_analyses
 from longloom.eval.findings import Findings
-from longloom.eval.human.study import Study
+from longloom.eval.human.study import HumanStudy
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 from tests.released.surface import surface
@@ -45,7 +45,7 @@ def test_stored_files_open_and_give_their_stored_figures(cli, run):
         probed.metrics["negation/incoherent_ppl"], rel=1e-5
     )
     assert cli("compare", "run", "--json").json["analyses"]["probes"]["set"] == found["set"]
-    assert [sorted(task.compared.writers) for task in Study.read(Path("study.key.json")).tasks] == [
+    assert [sorted(task.compared.writers) for task in HumanStudy.read(Path("study.key.json")).tasks] == [
         ["a", "b"]
     ] * 3
 

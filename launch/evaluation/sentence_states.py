@@ -10,9 +10,9 @@ from longloom.data_shards.sources.files import File
 from longloom.data_shards.sources.reading import Reading
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.errors import InputError
-from longloom.eval.report.section import Section
 from longloom.eval.representations import heat_maps, tables
-from longloom.eval.representations.analysing import analyse_split, analyse_text
+from longloom.eval.representations.split_and_text import analyse_split, analyse_text
+from longloom.eval.sections import Section
 from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import keep
 from longloom.progress import progress, waiting

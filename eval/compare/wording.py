@@ -1,22 +1,15 @@
 """A comparison's figures and headings as plain text, which each format then escapes in its own way."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longloom.eval.compare.score_table import Cell, Column, Comparison
 from longloom.eval.metrics.definition import Definition
-from longloom.eval.report.section import ABSENT, MISSING, NOT_COMPARABLE, p_value, stars, verdict
+from longloom.eval.sections import ABSENT, MISSING, NOT_COMPARABLE, p_value, stars, verdict
 
 OTHER_SCALE = "†"
 
 _DIRECTIONS = {True: "Lower is better.", False: "Higher is better.", None: "It is not ranked."}
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-
-
-def one_line(text: str) -> str:
-    """A line break would end a table's row, and a terminal would obey an escape code."""
-    return _CONTROLS.sub(" ", text)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -12,12 +12,12 @@ from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, reason_of
 from longloom.eval.analyses import Analysis, read_analyses
 from longloom.eval.findings import digest
-from longloom.eval.probes.building import Design, build_set
-from longloom.eval.probes.model_names import earlier_identity
+from longloom.eval.probes.building import ProbeDesign, build_set
+from longloom.eval.probes.model_names import earlier_identity, without_titles
 from longloom.eval.probes.probe_set import ProbeSet
 from longloom.eval.probes.scoring import label_of, score_set
 from longloom.eval.probes.tables import probes_section
-from longloom.eval.report.section import Section
+from longloom.eval.sections import Section
 from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import RunRecord, keep
 from longloom.progress import progress, waiting
@@ -60,7 +60,7 @@ def probe_model(
     device: str,
     precision: str,
 ) -> Probed:
-    """`chosen` holds the fields of the set's `Design` that the user gave. A saved set must have them."""
+    """`chosen` holds the fields of the set's design that the user gave. A saved set must have them."""
     output = None
     if set_file is not None and (overwrite or not absolute(set_file).is_file()):  # Else it is a set to read.
         inputs = [model, corpus, baseline, *map(chosen.get, ("filter", "words", "encoder"))]
@@ -71,7 +71,7 @@ def probe_model(
     models = {name: open_model(name, device, precision) for name in (model, baseline) if name}
     tellers = [teller for teller, _ in models.values()]
     with reading(absolute(corpus)):
-        design = Design(open_corpus(corpus, chosen.get("split") or "test", *tellers), **chosen)
+        design = ProbeDesign(open_corpus(corpus, chosen.get("split") or "test", *tellers), **chosen)
         if output:
             path = output.path
         elif set_file:
@@ -105,19 +105,22 @@ def _scored(
     return analysis
 
 
-def _default_place(design: Design) -> Location:
+def _default_place(design: ProbeDesign) -> Location:
     design.fetch_models()
     settings = design.settings()
     name = f"{settings['split']}-{settings['records']}-{digest(settings)}.jsonl"
     return design.corpus.path / "cache" / "probes" / name
 
 
-def _read_set(design: Design, path: Location, given: Collection[str]) -> ProbeSet:
+def _read_set(design: ProbeDesign, path: Location, given: Collection[str]) -> ProbeSet:
     """`given` names the settings that the user chose, with which the set must agree."""
-    settings, found = design.settings(), ProbeSet.read(path)
+    settings = design.settings()
+    found = ProbeSet.read(path)
     for key in ("corpus", *given):
         stored = found.settings.get(key)
-        if stored != settings[key] and stored != design.settings(earlier_identity)[key]:
+        if without_titles(stored) == without_titles(settings[key]):
+            continue
+        if without_titles(stored) != without_titles(design.settings(earlier_identity)[key]):
             raise InputError(
                 f"{path} was built with the {key} {stored}, and not {settings[key]}. "
                 "Drop that option, or give --set a new file's name."
@@ -126,7 +129,7 @@ def _read_set(design: Design, path: Location, given: Collection[str]) -> ProbeSe
 
 
 @waiting("Building the probes")
-def _save_new_set(design: Design, path: Location, device: torch.device) -> ProbeSet:
+def _save_new_set(design: ProbeDesign, path: Location, device: torch.device) -> ProbeSet:
     try:
         if not is_stream(path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from longloom.eval.analyses import HUMAN, PROBE, REPRESENTATIONS, TEXT, Analysis
 from longloom.eval.human.tables import human_section
 from longloom.eval.probes.tables import probes_section
-from longloom.eval.report.section import Section
 from longloom.eval.representations.tables import representations_section
+from longloom.eval.sections import Section
 
 _PICTURES = 8
 
@@ -20,13 +20,14 @@ def sections(stored: Stored, baseline: str) -> list[Section]:
         (PROBE, "probe", lambda chosen: probes_section(chosen, baseline)),
         (REPRESENTATIONS, "analyse", representations_section),
     ):
-        if chosen := _most_shared(stored, kind):
-            found.append(section := make(chosen))
+        chosen = _most_shared(stored, kind)
+        if chosen:
+            section = make(chosen)
+            found.append(section)
             section.notes += _omissions(stored, chosen, kind, command)
     texts = _oldest_first(stored, TEXT)
-    if pictures := [
-        (f"{name}: {a.content['prompt']}", a.picture) for name, a in texts[-_PICTURES:] if a.picture
-    ]:
+    pictures = [(f"{name}: {a.content['prompt']}", a.picture) for name, a in texts[-_PICTURES:] if a.picture]
+    if pictures:
         notes = [f"The HTML report has the latest {len(pictures)} of the {len(texts)} that `analyse` drew."]
         found.append(Section("heat-maps", "Heat maps", notes=notes, pictures=pictures))
     # A study is stored again with each import, in the run of each system.
@@ -43,25 +44,30 @@ def _omissions(
     stored: Stored, chosen: Mapping[str, Sequence[Analysis]], kind: str, command: str
 ) -> list[str]:
     notes = []
-    if short := [name for name, seeds in stored.items() if len(chosen.get(name, ())) < len(seeds)]:
+    short = [name for name, seeds in stored.items() if len(chosen.get(name, ())) < len(seeds)]
+    if short:
         notes.append(f"Not every run of these has met the examples: {', '.join(short)}.")
-    if others := len({analysis.subject for _, analysis in _oldest_first(stored, kind)}) - 1:
+    others = len({analysis.subject for _, analysis in _oldest_first(stored, kind)}) - 1
+    if others:
         notes.append(f"{others} other set(s) are stored. To see one, run its `longloom {command}` again.")
     return notes
 
 
 def _most_shared(stored: Stored, kind: str) -> dict[str, list[Analysis]]:
     """Each system's seeds on the examples that most runs have met, and of those the latest."""
-    if not (every := [analysis for _, analysis in _oldest_first(stored, kind)]):
+    every = [analysis for _, analysis in _oldest_first(stored, kind)]
+    if not every:
         return {}
 
     def merit(one: Analysis) -> tuple[int, str]:
         runs = (seed for seeds in stored.values() for seed in seeds)
         return sum(any(a.subject == one.subject for a in seed) for seed in runs), one.stored
 
-    best, chosen = max(every, key=merit), dict[str, list[Analysis]]()
+    best = max(every, key=merit)
+    chosen: dict[str, list[Analysis]] = {}
     for name, seeds in stored.items():
         for seed in seeds:
-            if alike := [a for a in seed if (a.kind, a.subject) == (kind, best.subject)]:
+            alike = [a for a in seed if (a.kind, a.subject) == (kind, best.subject)]
+            if alike:
                 chosen.setdefault(name, []).append(max(alike, key=lambda a: a.label == best.label))
     return chosen

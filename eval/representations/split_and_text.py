@@ -9,8 +9,8 @@ from longloom.data_shards.teacher import load_teacher, teacher_identity
 from longloom.errors import InputError
 from longloom.eval.analyses import REPRESENTATIONS, TEXT, Analysis, flattened
 from longloom.eval.findings import digest, digest_of_texts
-from longloom.eval.representations.figures import Norms, of_split, of_text
-from longloom.eval.representations.measuring import Measured, measure
+from longloom.eval.representations.similarities import TextSimilarities, measure
+from longloom.eval.representations.z_scores import Norms, of_split, of_text
 from longloom.storage.identity import mark_of
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 
@@ -23,10 +23,13 @@ def analyse_split(
     teacher_name: str,
     report: Callable[[float], None],
 ) -> tuple[Analysis, Norms]:
-    teacher, records = load_teacher(teacher_name, str(teller.device)), list(corpus.records(split, limit))
-    texts, cosines = list[Measured](), []
+    teacher = load_teacher(teacher_name, str(teller.device))
+    records = list(corpus.records(split, limit))
+    texts: list[TextSimilarities] = []
+    cosines = []
     for done, record in enumerate(records, 1):
-        if len((text := measure(teller, record["prompt"], record["sentences"])).swaps["state"]):
+        text = measure(teller, record["prompt"], record["sentences"])
+        if len(text.swaps["state"]):
             vectors = teacher.embed(text.sentences)
             texts.append(text)
             cosines.append((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)])
@@ -36,7 +39,8 @@ def analyse_split(
             f"None of the {len(records)} {split} records of {corpus.path} has two sentences that fit the "
             "model's window. Choose another --split, or raise --limit."
         )
-    figures = of_split(texts, cosines, norms := Norms.of(texts))
+    norms = Norms.of(texts)
+    figures = of_split(texts, cosines, norms)
     figures["counts"]["texts_of_one_sentence"] = len(records) - len(texts)
     identity = teacher_identity(teacher_name)
     subject = digest_of_texts(

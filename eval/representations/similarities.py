@@ -21,7 +21,7 @@ Values = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
-class Measured:
+class TextSimilarities:
     sentences: list[str]
     """Those that fit the model's window."""
     is_cut: bool
@@ -35,7 +35,7 @@ class Measured:
     """pᵢⱼ and qᵢⱼ as [sentences, sentences], of the heads that have been trained."""
 
 
-def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> Measured:
+def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> TextSimilarities:
     story = teller.layout.story(prompt, sentences)
     kept = list(sentences[: len(story.sen)])
     swapped = [[*kept[:k], kept[k + 1], kept[k], *kept[k + 2 :]] for k in range(len(kept) - 1)]
@@ -57,7 +57,7 @@ def measure(teller: Storyteller, prompt: str, sentences: Sequence[str]) -> Measu
         fitting = [(one, two) for one, two in zip(before, after, strict=True) if len(one) == len(two)]
         swaps[name] = np.array([float(F.cosine_similarity(one, two, 0)) for one, two in fitting])
         segments[name] = _cosines(before)
-    return Measured(kept, story.truncated, pairs, swaps, segments, _heads(teller, own))
+    return TextSimilarities(kept, story.truncated, pairs, swaps, segments, _heads(teller, own))
 
 
 def word_overlap(one: str, other: str, language: str = ENGLISH) -> float:
@@ -70,7 +70,8 @@ def word_overlap(one: str, other: str, language: str = ENGLISH) -> float:
 
 def _vectors(story: Story, states: Tensor, opening: int) -> dict[str, Tensor]:
     """[sentences, width] each: Hˢ, Hᵈ, and the mean of the states whose input is a word of the sentence."""
-    states, starts = states.float(), [opening, *(row + 3 for row in story.sen)]
+    states = states.float()
+    starts = [opening, *(row + 3 for row in story.sen)]
     means = [states[min(start, end) : end + 1].mean(0) for start, end in zip(starts, story.sen, strict=False)]
     return {
         "sen": states[story.sen],
@@ -86,9 +87,11 @@ def _cosines(vectors: Tensor) -> NDArray[np.float64]:
 
 @torch.no_grad()
 def _heads(teller: Storyteller, vectors: dict[str, Tensor]) -> dict[str, NDArray[np.float64]]:
-    heads, logits = teller.model.heads, {}
+    heads = teller.model.heads
+    logits = {}
     if heads.similarity.weight.any():
-        logits["similarity"] = (s := heads.similarity(vectors["sen"])) + s.T
+        s = heads.similarity(vectors["sen"])
+        logits["similarity"] = s + s.T
     if heads.order.weight.any():
         logits["order"] = heads.order(vectors["dis"])
     return {name: own.sigmoid().cpu().double().numpy() for name, own in logits.items()}

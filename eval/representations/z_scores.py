@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.heads import correlation_rows
 from longloom.eval.metrics.table import definition_of
-from longloom.eval.representations.measuring import Measured, Values
+from longloom.eval.representations.similarities import TextSimilarities, Values
 from longloom.eval.statistics.jackknife import interval_between_texts
 
 _EXAMPLES = 3
@@ -42,7 +42,7 @@ class Norms:
     segments: Norm
 
     @classmethod
-    def of(cls, texts: Sequence[Measured]) -> "Norms":
+    def of(cls, texts: Sequence[TextSimilarities]) -> "Norms":
         return cls(Norm.of([text.pairs for text in texts]), Norm.of([text.segments for text in texts]))
 
 
@@ -58,7 +58,7 @@ def _listed(places: Sequence[dict[str, Any]], values: Values, norm: Norm) -> lis
     ]
 
 
-def of_text(text: Measured, norms: Norms) -> dict[str, Any]:
+def of_text(text: TextSimilarities, norms: Norms) -> dict[str, Any]:
     """Sentences are numbered from 1."""
     numbers = range(1, len(text.sentences) + 1)
     figures = {
@@ -92,7 +92,7 @@ def misplacement(order: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def of_split(
-    texts: Sequence[Measured], teacher: Sequence[NDArray[np.floating]], norms: Norms
+    texts: Sequence[TextSimilarities], teacher: Sequence[NDArray[np.floating]], norms: Norms
 ) -> dict[str, Any]:
     """`teacher` holds its cosines for each text's pairs."""
     sentences: dict[str, Any] = {}
@@ -137,23 +137,22 @@ def _with_interval(name: str, rows: Rows) -> dict[str, Any]:
     return {"value": value, "interval": interval_between_texts(metric, [value], [rows])}
 
 
-def _examples(texts: Sequence[Measured], norm: Norm) -> list[dict[str, Any]]:
+def _examples(texts: Sequence[TextSimilarities], norm: Norm) -> list[dict[str, Any]]:
     """The pairs on which the states and the words disagree most, each way."""
     if not {"state", "overlap"} <= set(norm.moments):
         return []
 
-    def lead(place: tuple[Measured, int]) -> float:
+    def lead(place: tuple[TextSimilarities, int]) -> float:
         scores = norm.scores({name: values[place[1]] for name, values in place[0].pairs.items()})
         return float(scores["state"] - scores["overlap"])
 
-    def listed(text: Measured, row: int) -> dict[str, Any]:
+    def listed(text: TextSimilarities, row: int) -> dict[str, Any]:
         places = [{"sentences": list(two)} for two in combinations(text.sentences, 2)]
         return _listed(places, text.pairs, norm)[row]
 
     found: list[dict[str, Any]] = []
     for extremes in (heapq.nlargest, heapq.nsmallest):
         every = ((text, row) for text in texts for row in range(len(text.pairs["state"])))
-        found += [
-            pair for place in extremes(_EXAMPLES, every, key=lead) if (pair := listed(*place)) not in found
-        ]
+        pairs = [listed(*place) for place in extremes(_EXAMPLES, every, key=lead)]
+        found += [pair for pair in pairs if pair not in found]
     return found

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from longloom.eval.compare.counts import count_notes
 from longloom.eval.compare.papers import PaperTable
 from longloom.eval.compare.score_table import Comparison
-from longloom.eval.report.counts import count_notes
-from longloom.eval.report.section import ABSENT, LEVELS, NOT_COMPARABLE
-from longloom.eval.report.wording import OTHER_SCALE, listed, number, placeholder, why_missing
+from longloom.eval.compare.wording import OTHER_SCALE, listed, number, placeholder, why_missing
+from longloom.eval.sections import ABSENT, LEVELS, NOT_COMPARABLE
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -33,7 +33,8 @@ def _symbols(comparison: Comparison) -> Iterator[str]:
 
 
 def _tests(comparison: Comparison) -> Iterator[str]:
-    if sizes := sorted({column.tests for column in comparison.columns} - {0}):
+    sizes = sorted({column.tests for column in comparison.columns} - {0})
+    if sizes:
         size = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else str(sizes[0])
         yield (
             f"Stars mark a significant difference from {comparison.baseline}, by a two-sided paired "
@@ -41,7 +42,8 @@ def _tests(comparison: Comparison) -> Iterator[str]:
             f"A family is the tests of one metric (here {size}); nothing is corrected across metrics. "
             "A difference without a star may be chance."
         )
-    if references := [system.name for system in comparison.systems if system.is_reference]:
+    references = [system.name for system in comparison.systems if system.is_reference]
+    if references:
         yield f"The human texts ({listed(references)}) are scored and tested like a system."
 
 
@@ -52,7 +54,8 @@ def _seeds(comparison: Comparison) -> Iterator[str]:
             by_seeds.setdefault(len(system.entries), []).append(system.name)
     who = {seeds: listed(names) if len(by_seeds) > 1 else "each system" for seeds, names in by_seeds.items()}
     yield "Brackets hold 95% intervals over the test set's records."
-    if several := [f"{seeds} for {names}" for seeds, names in sorted(who.items()) if seeds > 1]:
+    several = [f"{seeds} for {names}" for seeds, names in sorted(who.items()) if seeds > 1]
+    if several:
         yield (
             f"Values are means over seeds ({'; '.join(several)}), and ± is the standard deviation "
             "between the seeds. A starred difference holds across seeds as well as across records."
@@ -69,7 +72,8 @@ def _seeds(comparison: Comparison) -> Iterator[str]:
 def _missing_statistics(comparison: Comparison) -> Iterator[str]:
     bare: dict[str, list[str]] = {}
     for column in comparison.columns:
-        if names := [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]:
+        names = [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]
+        if names:
             bare.setdefault(listed(names), []).append(column.definition.label)
     for systems, metrics in bare.items():
         yield (
@@ -122,5 +126,6 @@ def _paper(comparison: Comparison, paper: PaperTable) -> Iterator[str]:
             objections.setdefault(column.objection, []).append(column.definition.label)
     for objection, metrics in objections.items():
         yield f"{OTHER_SCALE} Not comparable with ours, for {listed(metrics)}: {objection}."
-    if missed := [system.name for system in comparison.systems if not paper.figures(system.name)]:
+    missed = [system.name for system in comparison.systems if not paper.figures(system.name)]
+    if missed:
         yield f"The paper's table has no row for {listed(missed)}. Its rows are {listed(paper.systems)}."

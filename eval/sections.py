@@ -1,5 +1,6 @@
 """A part of a report as plain text, which each format then escapes in its own way."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,8 @@ MISSING = "n/a"
 NOT_COMPARABLE = "n/c"
 BETTER, WORSE = "better", "worse"
 LEVELS = (0.05, 0.01)
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,18 @@ class Section:
     notes: list[str] = field(default_factory=list)
     pictures: list[tuple[str, str]] = field(default_factory=list)
     """Each a caption and its SVG."""
+
+
+def one_line(text: str) -> str:
+    """A line break would end a table's row, and a terminal would obey an escape code."""
+    return _CONTROLS.sub(" ", text)
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula. A negative number is no text."""
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value[:1].isspace()):
+        return f"'{value}"
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def stars(p: float | None) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from longloom.eval.compare.score_table import Comparison, System
+from longloom.eval.compare.wording import listed
 from longloom.eval.findings import Findings
-from longloom.eval.report.section import ABSENT, Table
-from longloom.eval.report.wording import listed
+from longloom.eval.sections import ABSENT, Table
 from longloom.trainer.recipe import ASPECTS
 
 _UNKNOWN = "unknown"
