@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from longloom.trainer.recipe_files import bundled_recipes, load_recipe
+from longloom.configs import bundled_recipes
+from longloom.trainer.recipe_files import load_recipe
 from tests.manual import PAGES, commands_of
 from tests.processes import ROOT
 from tests.released.surface import commands

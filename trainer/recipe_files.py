@@ -1,5 +1,6 @@
 """Recipes in YAML: bundled or the user's own, extended, overridden and stored."""
 
+from longloom.keys import split_list
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from longloom import configs
+from longloom.configs import bundled_recipes
 from longloom.data_shards.sources.formats.yaml_nodes import file_named
 from longloom.errors import InputError, suggest
 from longloom.plugins import Allowed, Plugin, allowed_plugin
@@ -23,12 +24,6 @@ from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
 
-_BUNDLED = Path(configs.__file__).parent
-
-
-def bundled_recipes() -> dict[str, Path]:
-    paths = sorted(path for path in _BUNDLED.glob("*/*.yaml") if path.parent.name != "cluster")
-    return {path.relative_to(_BUNDLED).with_suffix("").as_posix(): path for path in paths}
 
 
 def load_recipe(
@@ -42,8 +37,16 @@ def load_recipe(
 
 
 def read_recipe(name: str | Location, overrides: Sequence[str] = (), plugins: Allowed = ()) -> Recipe:
-    """A recipe that is only looked at. It imports `plugins` alone, and takes other code's keys unchecked."""
-    return _loaded(name, overrides, {}, lambda path: allowed_plugin(path, plugins) or path)
+    """A recipe that is only looked at, and imports only what `plugins` and `overrides` name.
+
+    The keys of any other code are taken unchecked.
+    """
+    typed = [item for text in overrides for item in split_list(split_override(text)[1])]
+
+    def trust(path: str) -> str:
+        return Plugin(path) if path in typed else allowed_plugin(path, plugins) or path
+
+    return _loaded(name, overrides, {}, trust)
 
 
 def stored_recipe(run: RunFolder, plugins: Allowed = ()) -> Recipe:

@@ -122,7 +122,7 @@ def fixed_differences(before: Recipe, now: Recipe, apart_from: Container[str] = 
     """The changes that would make a resumed run another experiment."""
     old_values, new_values = before.values(), now.values()
     differences = []
-    for name, key in known_keys(now).items():
+    for name, key in {**keys_of(Recipe), **own_keys(now)}.items():
         default = key.plain(key.default)
         old, new = old_values.get(name, default), new_values.get(name, default)
         if old != new and not key.free and name not in apart_from:
@@ -133,6 +133,9 @@ def fixed_differences(before: Recipe, now: Recipe, apart_from: Container[str] = 
 def storable_keys(recipe: Recipe) -> dict[str, Any]:
     """By dotted key, as plain values, and without any credentials that its addresses hold."""
     values = recipe.values()
+    if is_loadable(recipe):  # Another task's keys have no effect, and should not seem to have had one.
+        applying = {**keys_of(Recipe), **own_keys(recipe)}
+        values = {name: values.get(name, key.plain(key.default)) for name, key in applying.items()}
     for key in _NAMING_CODE:
         values[key] = str(values[key]) if key == "task" else [str(name) for name in values[key]]
     return public_values(values)

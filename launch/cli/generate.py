@@ -36,6 +36,8 @@ def generate(
     batch: options.Batch = 32,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
+    rules: options.Rules = None,
+    plugins: options.Plugins = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a story for each prompt, one a line."""
@@ -50,7 +52,7 @@ def generate(
         from longloom.trainer.tasks.hint.storyteller import Storyteller
 
         keep_freed_memory()
-        teller = Storyteller.load(model, device=device, precision=precision)
+        teller = Storyteller.load(model, device=device, precision=precision, plugins=plugins or ())
     with progress("Writing", len(prompts)) as update:
         stories = teller.write(
             prompts,
@@ -58,6 +60,7 @@ def generate(
             top_p=top_p,
             temperature=temperature,
             max_tokens=max_tokens,
+            rules=rules,
             batch=batch,
             raw=raw,
             report=update,

@@ -1,5 +1,7 @@
 """The `longloom` command."""
 
+import os
+from longloom.version import VERSION
 import io
 import re
 import sys
@@ -21,6 +23,7 @@ _COMMANDS = {
     "doctor": ("doctor", "Check devices, libraries, models and cluster."),
     "prepare": ("corpora", "Build a corpus from your files."),
     "inspect": ("corpora", "Verify a corpus, and show its statistics or records."),
+    "recipes": ("recipes", "List the bundled recipes, or show one resolved."),
     "train": ("train", "Train a model."),
     "generate": ("generate", "Write a story for each prompt."),
     "translate": ("translate", "Translate whole documents."),
@@ -37,10 +40,19 @@ _COMMANDS = {
 }
 
 
-def _launchers_options(
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"longloom {VERSION}")
+        raise typer.Exit
+
+
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
     local_rank: Annotated[int, typer.Option("--local_rank", "--local-rank", hidden=True)] = 0,
 ) -> None:
-    # The deepspeed launcher puts this before the command, and also into LOCAL_RANK, where it is read.
+    # The deepspeed launcher puts the rank before the command, and also into LOCAL_RANK, where it is read.
     pass
 
 
@@ -48,9 +60,8 @@ def _make_app(wanted: Container[str]) -> typer.Typer:
     """The other commands are only listed, which saves the time to import them."""
     app = typer.Typer(
         help="Train and judge long-text generation models.",
-        callback=_launchers_options,
+        callback=_common_options,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
@@ -66,12 +77,9 @@ def _make_app(wanted: Container[str]) -> typer.Typer:
     return app
 
 
-def __getattr__(name: str) -> typer.Typer:
-    """`app` has every command."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = _make_app(_COMMANDS)
-    return globals()[name]
+def full_app() -> typer.Typer:
+    """With every command imported."""
+    return _make_app(_COMMANDS)
 
 
 def _wrap(command: Any) -> None:
@@ -109,7 +117,8 @@ def main(arguments: list[str] | None = None) -> None:
     sys.excepthook = lambda *error: sys.stderr.write(public("".join(traceback.format_exception(*error))))
     try:
         with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
-            command = get_command(_make_app(arguments))
+            # A shell that asks for completions gives no arguments.
+            command = get_command(_make_app(_COMMANDS if "_LONGLOOM_COMPLETE" in os.environ else arguments))
             _wrap(command)
             command(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from longloom.configs import bundled_recipes
 from typing import Annotated
 
 import typer
@@ -48,5 +49,25 @@ Plugins = Annotated[
     list[str] | None,
     typer.Option(
         "--plugin", metavar="MODULE", help="Your module that the model may import. Can be repeated."
+    ),
+]
+
+
+def complete_recipe(incomplete: str) -> list[str]:
+    return [name for name in bundled_recipes() if name.startswith(incomplete)]
+
+
+def _complete_key(incomplete: str) -> list[str]:
+    """Of the keys that every recipe has. A task's own would mean waiting for torch."""
+    from longloom.keys import keys_of
+    from longloom.trainer.recipe import Recipe
+
+    return [f"{name}=" for name in keys_of(Recipe) if name.startswith(incomplete)]
+
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE]...", help="Such as data=CORPUS out=RUN steps=300.", autocompletion=_complete_key
     ),
 ]

@@ -55,6 +55,7 @@ def translate(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
+    plugins: options.Plugins = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Translate whole documents."""
@@ -88,7 +89,7 @@ def translate(
         from longloom.trainer.tasks.translation.translator import Translator
 
         keep_freed_memory()
-        translator = Translator.load(model, device=device, precision=precision)
+        translator = Translator.load(model, device=device, precision=precision, plugins=plugins or ())
     with progress("Translating", sum(map(len, source.documents))) as update:
         translated = translator.translate_documents(
             source.documents,

@@ -259,10 +259,10 @@ def commands(group, prefix=""):
 
 
 def test_every_option_that_names_a_path_is_known_to_read_or_to_write():
-    from longloom.launch.cli.main import app
+    from longloom.launch.cli.main import full_app
 
     outputs = {writer for writer in WRITERS if not writer[1].startswith("--")}
-    for name, command in commands(typer.main.get_command(app)):
+    for name, command in commands(typer.main.get_command(full_app())):
         types = get_type_hints(inspect.unwrap(command.callback))
         flags = {parameter.opts[0]: parameter for parameter in command.params}
         for flag, parameter in flags.items():

@@ -137,7 +137,7 @@ def test_ui_sync_and_bench(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "also_heavy"),
-    [("cli.main(['--help'])", {"numpy", "rich"}), ("cli.app(['--help'])", set())],
+    [("cli.main(['--help'])", {"numpy", "rich"}), ("cli.full_app()(['--help'])", set())],
 )
 def test_help_lists_the_commands_and_imports_no_heavy_library(code, also_heavy):
     heavy = {"torch", "ray", "mlflow", "nltk", "transformers", *also_heavy}

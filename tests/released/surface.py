@@ -25,7 +25,7 @@ DOCUMENTED = (
 
 @cache
 def _app():
-    return get_command(cli.app)
+    return get_command(cli.full_app())
 
 
 def commands(command=None, words=("longloom",)):
