@@ -30,8 +30,13 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.task import training_stream
 from longloom.trainer.tasks.translation.canvas import Tokens, pack_sources, with_separators
-from longloom.trainer.tasks.translation.card import BIG_BIRD, LEFT_TO_RIGHT, Design
-from longloom.trainer.tasks.translation.examples import Example, Passage, collate, insertion_example
+from longloom.trainer.tasks.translation.card import BIG_BIRD, LEFT_TO_RIGHT, ModelDesign
+from longloom.trainer.tasks.translation.examples import (
+    Passage,
+    TranslationExample,
+    collate,
+    insertion_example,
+)
 from longloom.trainer.tasks.translation.insertion import ModelChooser
 from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.model import (
@@ -50,12 +55,12 @@ _SENTENCES_IN_A_DOCUMENT = 16  # newstest2019 has 1,997 in 123.
 TokenPair = tuple[list[int], list[int]]
 
 
-Parts = Sequence[Sequence[Example]]
+Parts = Sequence[Sequence[TranslationExample]]
 """A batch's documents, and its sentences."""
 
 
 def _model(task: str, recipe: Recipe, vocabulary: int) -> TranslationModel:
-    model = make_model(task, Design.of(recipe), vocabulary, recipe.max_tokens, recipe.dropout or 0)
+    model = make_model(task, ModelDesign.of(recipe), vocabulary, recipe.max_tokens, recipe.dropout or 0)
     model.initialise(recipe.seed, [1] * vocabulary)
     return model
 
@@ -165,7 +170,7 @@ class _CorpusWorkload:
         self.vocabulary = len(self._task.pieces)
 
     def batch(self, step: int) -> Parts:
-        parts: dict[str, list[Example]] = {}
+        parts: dict[str, list[TranslationExample]] = {}
         for draw in self._stream.draws(step):
             example = self._task.example(draw)
             if example:

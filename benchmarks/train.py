@@ -26,7 +26,7 @@ from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.task import HintKeys
@@ -53,10 +53,10 @@ class HintTrainer:
         model.heads.train_only(terms)
         self._loop = BareLoop(model, recipe, terms)
 
-    def loss_without_dropout(self, examples: Sequence[Example]) -> float:
+    def loss_without_dropout(self, examples: Sequence[StoryExample]) -> float:
         return self._loop.loss_without_dropout([collate(examples)])
 
-    def measure(self, work: Sequence[Example]) -> Measurement:
+    def measure(self, work: Sequence[StoryExample]) -> Measurement:
         """Batching, the forward and backward passes, clipping and the update."""
         batch = collate(work)
         self._loop.step([batch])
@@ -120,6 +120,6 @@ def bench_train(
     return setup.summary(results, backbone=backbone or workloads.RANDOM_BART_BASE, steps=steps)
 
 
-def _padding(batches: Sequence[Sequence[Example]]) -> float:
+def _padding(batches: Sequence[Sequence[StoryExample]]) -> float:
     lengths = [[len(example.story.inputs) for example in batch] for batch in batches]
     return 1 - sum(map(sum, lengths)) / sum(max(batch) * len(batch) for batch in lengths)

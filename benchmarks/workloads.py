@@ -16,7 +16,7 @@ from longloom.trainer.backbones.bart import write_bart
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.hint.examples import Example, examples_of
+from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.task import HintKeys
 
@@ -76,7 +76,7 @@ def generated_draws(lengths: SentenceLengths, count: int, step: int) -> list[Dra
     return [Draw(entry(), entry(), random) for _ in range(count)]
 
 
-def examples(draws: list[Draw], layout: StoryLayout, recipe: Recipe) -> list[Example]:
+def examples(draws: list[Draw], layout: StoryLayout, recipe: Recipe) -> list[StoryExample]:
     """Random unit vectors stand in for the teacher's, whose values cost a step nothing."""
     random = np.random.default_rng(0)
     found = []

@@ -20,7 +20,7 @@ from longloom.storage.locations import Location, absolute
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.record.card import CARD, find_model, locate_model
 from longloom.trainer.tasks.judge.card import JudgeCard
-from longloom.trainer.tasks.judge.examples import JudgeLayout, Reading
+from longloom.trainer.tasks.judge.examples import JudgeInput, JudgeLayout
 from longloom.trainer.tasks.judge.model import HUMAN, padded
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Classifier:
         self._pad = files.pad
         self.layout = JudgeLayout(files.tokenizer(), conventions, max_tokens or files.positions)
 
-    def probabilities(self, readings: Sequence[Reading], precision: str = "fp32") -> list[float]:
+    def probabilities(self, readings: Sequence[JudgeInput], precision: str = "fp32") -> list[float]:
         """Of the second class."""
         waiting = sorted(range(len(readings)), key=lambda index: -len(readings[index].tokens))
         found = [0.0] * len(readings)

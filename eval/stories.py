@@ -1,20 +1,16 @@
-"""Evaluating a story model: measurements for each record, which anyone may take, then one summary."""
+"""Scoring the stories of a split: its references, or what a model wrote for its prompts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 
 from longloom.data_shards.corpus import PARALLEL, Corpus, Record
-from longloom.data_shards.corpus.stream import Draw, HeldOut
-from longloom.data_shards.teacher import fetch_teacher
+from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import parse_language
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.errors import InputError
-from longloom.eval.evaluators.model_metrics import Measured, model_scores, read_references
-from longloom.eval.evaluators.request import Request, check_split, refuse_options, warn_of_other_style
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.judges import Verdict
 from longloom.eval.metrics.judged import (
@@ -23,177 +19,18 @@ from longloom.eval.metrics.judged import (
     judge_signatures,
     judge_texts,
 )
-from longloom.eval.metrics.names import metric_name
-from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, needs_teacher, score_texts
-from longloom.eval.styles import style_name, style_of
-from longloom.keys import declared_keys, filled
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, score_texts
 from longloom.storage.identity import model_identity
-from longloom.storage.locations import absolute
-from longloom.trainer.backbones.int8 import check_int8
-from longloom.trainer.backbones.loading import open_backbone
-from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.hardware import choose_device
-from longloom.trainer.recipe import ASPECTS, INT8, Judges, Recipe, Sampling, with_options
-from longloom.trainer.record.card import find_model, locate_model
-from longloom.trainer.record.overlap import check_held_out
-from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.tasks.hint.files import check_hint
-from longloom.trainer.tasks.hint.storyteller import Storyteller
-from longloom.trainer.tasks.task import task_class
+from longloom.trainer.recipe import Judges
+from longloom.trainer.record.card import locate_model
+from longloom.trainer.record.overlap import check_held_out, check_split
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoryRequest(Request):
-    sampling: Sampling
-    teacher: str
-    judges: Judges = field(default_factory=Judges)
-
-    own_keys = ("sampling", "teacher", "judges")
-
-    def __post_init__(self) -> None:
-        # Actors work in other folders.
-        paths = {aspect: str(absolute(path)) for aspect, path in vars(self.judges).items() if path}
-        object.__setattr__(self, "judges", Judges(**paths))
-
-    @property
-    def language(self) -> str:
-        return self.corpus.conventions.language
-
-    @property
-    def setting_keys(self) -> tuple[str, ...]:
-        return "sampling", "teacher"
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | _model_settings(self.metrics, self.teacher, self.judges)
-
-    def changed(self, options: Mapping[str, Any]) -> Self:
-        """The teacher is fetched now if a metric needs it, and the judges are checked."""
-        given = refuse_options(options, ["teacher", *ASPECTS, *vars(self.sampling)], StoryCard)
-        teacher = given.pop("teacher", None) or self.teacher
-        judges = replace(self.judges, **{aspect: given.pop(aspect) for aspect in ASPECTS if aspect in given})
-        metrics = check_metrics(self.metrics, also=MODEL_METRICS)
-        if not metrics:
-            raise InputError("No metric is named. Give some, such as ppl,b-1.")
-        _check_task(self.task, metrics)
-        check_judge_language(metrics, judges, self.language)
-        if any(map(needs_teacher, metrics)):
-            fetch_teacher(teacher)
-        sampling = self.sampling.changed(**given)
-        if set(metrics) - set(MODEL_METRICS):
-            Rules(sampling.rules)  # Refuses one that is not allowed, or is no rule.
-        return replace(self, metrics=metrics, teacher=teacher, judges=judges, sampling=sampling)
-
-    def evaluator(self) -> "StoryEvaluator":
-        return StoryEvaluator(self)
-
-    def check_model(self) -> None:
-        check_hint(find_model(self.model))
-        card = StoryCard.read(self.model)
-        _check_task(self.task, self.metrics)
-        check_judge_language(self.metrics, self.judges, self.language)
-        warn_of_other_style(self.corpus, card.conventions)
-
-    def check_hardware(self) -> None:
-        if self.precision != INT8:
-            return super().check_hardware()
-        with_options(Recipe(), device=self.device)
-        check_int8(open_backbone(find_model(self.model), trained=True)[0], self.device)
-
-    @property
-    def text_metrics(self) -> list[str]:
-        return [name for name in self.metrics if name not in MODEL_METRICS]
-
-    @property
-    def writes(self) -> bool:
-        return bool(self.text_metrics)
-
-
-def _check_task(task: str, metrics: Sequence[str]) -> None:
-    reason = getattr(task_class(task), "why_no_likelihood", "")
-    refused = [name for name in metrics if name in MODEL_METRICS]
-    if reason and refused:
-        raise InputError(
-            f"A {task} model has no {refused[0]}: {reason}. "
-            f"Drop {', '.join(refused)} from --metrics, or from the recipe's evaluation.metrics."
-        )
-
-
-def _model_settings(metrics: Sequence[str], teacher: str, judges: Judges) -> dict[str, Any]:
+def model_settings(metrics: Sequence[str], teacher: str, judges: Judges) -> dict[str, Any]:
     """The teacher and the judges are known by what they hold, and a judge only if a metric uses it."""
     signatures = judge_signatures(metrics, judges)
     return {"teacher": model_identity(teacher)} | ({"judges": signatures} if signatures else {})
-
-
-class StoryEvaluator:
-    def __init__(self, request: StoryRequest) -> None:
-        self.request = request
-        self._teller = Storyteller.load(
-            request.model, device=request.device, precision=request.precision, plugins=request.plugins
-        )
-        request.check_step()
-        _check_task(request.task, request.metrics)
-        self._records = HeldOut(request.corpus, request.split, request.limit)
-
-    def measure(self, indices: Sequence[int]) -> list[Measured]:
-        request, teller = self.request, self._teller
-        draws = [self._as_story(self._records[index]) for index in indices]
-        found = read_references(teller, draws, request.metrics, request.teacher)
-        if request.text_metrics:
-            prompts = [measured.record["prompt"] for measured in found]
-            written = teller.sample(self._in_own_style(prompts), indices, request.sampling)
-            texts = [story.text for story in written]
-            judged = judge_texts(request.metrics, request.judges, prompts, texts, str(teller.device))
-            for index, measured in enumerate(found):
-                measured.written = written[index]
-                measured.judged = {name: values[index] for name, values in judged.items()}
-        return found
-
-    def _as_story(self, draw: Draw) -> Draw:
-        """With the record as the model's task reads it."""
-        task: Any = task_class(self.request.task)
-        keys = filled(declared_keys(task), self.request.keys)
-        story = task.as_story(draw.record, keys, self.request.language)
-        return Draw(replace(draw.entry, record=story), None, draw.random)
-
-    def _in_own_style(self, prompts: list[str]) -> list[str]:
-        """As `generate` would give them to the model."""
-        own, theirs = self._teller.card.conventions, self.request.corpus.conventions
-        if style_name(own) == style_name(theirs):
-            return prompts
-        return [own.apply(theirs.undo(prompt, {}))[0] for prompt in prompts]
-
-    def summarise(self, found: Sequence[Measured]) -> Findings:
-        request, teller = self.request, self._teller
-        findings = Findings(request.step, request.settings() | {"precision": teller.precision})
-        findings.test_set = _test_set([m.record for m in found])
-        findings.add(model_scores(teller, found, request.metrics, request.teacher, request.language))
-        if written := [m.written for m in found if m.written]:
-            findings.samples = [
-                _sample(measured.record, story.sentences, request.language)
-                | {"stopped_at_limit": not story.finished}
-                for measured, story in zip(found, written, strict=True)
-            ]
-            judged = {name: [m.judged[name] for m in found] for name in found[0].judged}
-            _score_samples(
-                findings,
-                request.text_metrics,
-                request.language,
-                request.teacher,
-                request.judges,
-                teller.device,
-                judged,
-                self._written_in(findings),
-            )
-            findings.counts["stopped_at_limit"] = sum(not story.finished for story in written)
-        findings.metrics = {name: findings.metrics[name] for name in map(metric_name, request.metrics)}
-        return findings
-
-    def _written_in(self, findings: Findings) -> Conventions:
-        """The model's style is known. Detecting it in a poor model's texts would go wrong."""
-        own = self._teller.card.conventions
-        if style_name(own) != style_name(self.request.corpus.conventions):
-            return own
-        return style_of([story["reference"] for story in findings.samples], self.request.language)
 
 
 def score_references(
@@ -221,29 +58,29 @@ def score_references(
     held_out = HeldOut(corpus, split, limit)
     records = [held_out[index].entry.record for index in range(len(held_out))]
     settings = {"corpus": corpus.fingerprint, "split": split, "records": len(records), "metrics": names}
-    findings = Findings(0, settings | _model_settings(names, teacher, judges))
-    findings.samples = [_sample(record, record["sentences"], language) for record in records]
-    findings.test_set = _test_set(records)
+    findings = Findings(0, settings | model_settings(names, teacher, judges))
+    findings.samples = [story_sample(record, record["sentences"], language) for record in records]
+    findings.test_set = digest_of_records(records)
     for aspect, path in check_judges(names, judges).items():
         overlap = check_held_out(locate_model(path), corpus, split, limit)
         findings.counts |= {f"{key}_by_{aspect}": count for key, count in overlap.counts().items()}
     place = choose_device(device)
     prompts, texts = ([story[key] for story in findings.samples] for key in ("prompt", "text"))
     judged = judge_texts(names, judges, prompts, texts, str(place))
-    _score_samples(findings, names, language, teacher, judges, place, judged)
+    score_samples(findings, names, language, teacher, judges, place, judged)
     return findings
 
 
-def _test_set(records: Sequence[Record]) -> str:
+def digest_of_records(records: Sequence[Record]) -> str:
     return digest_of_texts((record["prompt"], " ".join(record["sentences"])) for record in records)
 
 
-def _sample(record: Record, sentences: list[str], language: str) -> dict[str, Any]:
+def story_sample(record: Record, sentences: list[str], language: str) -> dict[str, Any]:
     text, reference = join_sentences(sentences, language), join_sentences(record["sentences"], language)
     return {"prompt": record["prompt"], "text": text, "sentences": sentences, "reference": reference}
 
 
-def _score_samples(
+def score_samples(
     findings: Findings,
     metrics: Sequence[str],
     language: str,

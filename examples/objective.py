@@ -39,4 +39,6 @@ class Unlikelihood(longloom.Objective):
 if __name__ == "__main__":
     corpus, out = sys.argv[1:]
     keys = {"unlikelihood.weight": 0.5, "evaluation.metrics": ["ppl", "lr-2"]}
-    print(longloom.train("tiny/hint", data=corpus, out=out, objectives=[Unlikelihood], cluster="none", **keys))
+    print(
+        longloom.train("tiny/hint", data=corpus, out=out, objectives=[Unlikelihood], cluster="none", **keys)
+    )

@@ -23,7 +23,8 @@ class _Model:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> list[Any]:
         """MLflow has made a data frame of one column from the texts, and None of what was not given."""
         given = {name: value for name, value in (params or {}).items() if value is not None}
-        if refused := [name for name in given if name not in self.parameters]:
+        refused = [name for name in given if name not in self.parameters]
+        if refused:
             raise InputError(
                 f"This model takes no {', '.join(refused)}. "
                 f"Its parameters are: {', '.join(self.parameters) or 'none'}."

@@ -15,14 +15,16 @@ def _glibc() -> ctypes.CDLL | None:
 def keep_freed_memory() -> None:
     """By default a large tensor is mapped afresh, so every step takes a page fault for each 4 kB of it."""
     is_users_choice = {"MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()
-    if not is_users_choice and (libc := _glibc()):
+    libc = _glibc()
+    if libc and not is_users_choice:
         libc.mallopt(_MMAP_MAX, 0)
         libc.mallopt(_TRIM_THRESHOLD, -1)
 
 
 def map_large_blocks() -> None:
     """A freed tensor then returns its memory. By default, blocks of up to 32 MB would stay in the heap."""
-    if libc := _glibc():
+    libc = _glibc()
+    if libc:
         libc.mallopt(_MMAP_MAX, 65536)
         libc.mallopt(_MMAP_THRESHOLD, 128 * 1024)
         libc.mallopt(_TRIM_THRESHOLD, 128 * 1024)
@@ -30,5 +32,6 @@ def map_large_blocks() -> None:
 
 def return_freed_memory() -> None:
     """What is free now. This one changes no setting."""
-    if libc := _glibc():
+    libc = _glibc()
+    if libc:
         libc.malloc_trim(0)

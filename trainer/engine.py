@@ -42,7 +42,8 @@ def _without(package: str) -> Iterator[None]:
             if fullname == package and threading.current_thread() is thread:
                 raise ModuleNotFoundError(package)
 
-    sys.meta_path.insert(0, refusal := Refusal())
+    refusal = Refusal()
+    sys.meta_path.insert(0, refusal)
     try:
         yield
     finally:
@@ -119,10 +120,13 @@ class Engine:
 
         `settings` are laid over our DeepSpeed configuration unchecked, so take them from `read_settings`.
         """
-        self.device, self.rank, self.ranks = device, dist.get_rank(), dist.get_world_size()
-        self._model, self._stage = model.to(device), recipe.zero
+        self.device = device
+        self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+        self._model = model.to(device)
+        self._stage = recipe.zero
         self._optimizer = make_optimizer(model, recipe)
-        self._moment_names, self._clip = MOMENTS[recipe.optimizer], recipe.clip
+        self._moment_names = MOMENTS[recipe.optimizer]
+        self._clip = recipe.clip
         self._preconditioner = make_preconditioner(model, recipe)
         self._replicated = self._preconditioner.state if self._preconditioner else {}
         # Taken now, because stage 3 leaves the parameters without their shapes.

@@ -225,13 +225,15 @@ class Loop:
 
     def _prepared(self, steps: range) -> Generator[_Step]:
         """Each step's micro-batches, made in the background while remote shards come further ahead."""
-        share, digester = (self.engine.rank, self.engine.ranks), Digester()
+        share = self.engine.rank, self.engine.ranks
+        digester = Digester()
 
         def prepare(step: int) -> _Step:
             if self._corpus.is_cached:
                 newest = step + _STEPS_FETCHED_AHEAD
                 for later in range(step if step == steps.start else newest, min(newest + 1, steps.stop)):
-                    self._corpus.prefetch(shards := self.stream.shards_of(later, *share))
+                    shards = self.stream.shards_of(later, *share)
+                    self._corpus.prefetch(shards)
                     self.task.prefetch(shards)
             draws = self.stream.draws(step, *share)
             return self._micro_batches(draws), digester.of_new(draws)

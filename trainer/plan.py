@@ -112,7 +112,9 @@ def plan_run(recipe: Recipe) -> Plan:
         raise InputError("init is empty. Name a run folder, or leave the key out.")
     corpus = Corpus(absolute(recipe.data))
     recipe = resolved(recipe, corpus)
-    run, start, deepspeed = RunFolder(recipe.out), Progress(), read_settings(recipe)
+    run = RunFolder(recipe.out)
+    deepspeed = read_settings(recipe)
+    start = Progress()
     if run.identity.exists():
         recipe = resumed(recipe, corpus, run)
         with run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END):
@@ -138,7 +140,8 @@ def plan_run(recipe: Recipe) -> Plan:
 
 def _mention_origin(origin: RunFolder) -> None:
     log.info("init is the model of step %d in %s.", Card.read(locate_model(origin.path)).step, origin.path)
-    if origin.identity.exists() and (steps := origin.checkpoints.steps()):
+    steps = origin.checkpoints.steps() if origin.identity.exists() else []
+    if steps:
         planned = stored_recipe(origin).last_step
         if steps[-1] < planned:
             log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
@@ -178,6 +181,7 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
     def model(name: str) -> str:
         return settled(name) if name != "random" and is_folder(name) else name
 
+    teacher = recipe.teacher or corpus.teacher
     return replace(
         recipe,
         data=settled(recipe.data),
@@ -189,6 +193,6 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
         judges=Judges(
             **{aspect: path and str(absolute(path)) for aspect, path in vars(recipe.judges).items()}
         ),
-        teacher=model(teacher) if (teacher := recipe.teacher or corpus.teacher) else None,
+        teacher=model(teacher) if teacher else None,
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )

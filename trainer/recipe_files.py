@@ -1,6 +1,5 @@
 """Recipes in YAML: bundled or the user's own, extended, overridden and stored."""
 
-from longloom.keys import split_list
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import yaml
 from longloom.configs import bundled_recipes
 from longloom.data_shards.sources.formats.yaml_nodes import file_named
 from longloom.errors import InputError, suggest
+from longloom.keys import split_list
 from longloom.plugins import Allowed, Plugin, allowed_plugin
 from longloom.settings import Setting, flattened, read_settings, split_override, typed_setting
 from longloom.storage.formats import write_text
@@ -23,7 +23,6 @@ from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
-
 
 
 def load_recipe(

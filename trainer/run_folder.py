@@ -40,6 +40,11 @@ def _stored(
             yield name, kind.read(folder / f"{name}.json")
 
 
+def _step_in_name(name: str) -> int:
+    found = re.match(r"step-(\d+)", name)
+    return int(found[1]) if found else 0
+
+
 class RunFolder:
     def __init__(self, path: str | Location) -> None:
         self.path = locate(path)
@@ -133,14 +138,15 @@ class RunFolder:
             file
             for folder in (self.evaluations, self.samples, self.analyses)
             for file in folder.glob("step-*")
-            if (name := re.match(r"step-(\d+)", file.name)) and int(name[1]) > step and file.is_file()
+            if _step_in_name(file.name) > step and file.is_file()
         ]
         model = (
             [file for file in self.model.glob("*") if file.is_file()] if self._exported_step() > step else []
         )
         if not later and not model:
             return
-        aside = next(place for n in count(1) if not (place := self.path / f"set-aside-{n}").exists())
+        places = (self.path / f"set-aside-{number}" for number in count(1))
+        aside = next(place for place in places if not place.exists())
         for file in (*later, *model):
             (aside / file.parent.name).mkdir(parents=True, exist_ok=True)
             copy_file(file, aside / file.parent.name / file.name)
@@ -222,7 +228,8 @@ class RunFolder:
             found = EVALUATION_FORMAT.read(self.evaluations / name)
             place = found["label"] or found["settings"].get("split", "")
             place = " ".join([place, *card.other_settings(found["settings"])])
-            if trained_on := found.get("counts", {}).get("trained_on"):
+            trained_on = found.get("counts", {}).get("trained_on")
+            if trained_on:
                 place += f" ({trained_on} trained on)"
             notes = found["signatures"] | found.get("missing", {})
             yield from (
@@ -244,7 +251,8 @@ class RunFolder:
         logged = self.metrics.read()
         for step, found in self.own_evaluations().items():
             figures = {name: value for name, value in found["metrics"].items() if value is not None}
-            if figures and (line := {"step": step, **figures}) not in logged:
+            line = {"step": step, **figures}
+            if figures and line not in logged:
                 self.metrics.append(line)
 
     def take_worker_warnings(self) -> list[str]:

@@ -11,8 +11,8 @@ from longloom.eval.evaluators.grammar import GrammarRequest
 from longloom.eval.evaluators.judge import JudgeRequest
 from longloom.eval.evaluators.losses import LossRequest
 from longloom.eval.evaluators.request import Request
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.evaluators.translations import TranslationRequest
-from longloom.eval.stories import StoryRequest
 from longloom.keys import declared_keys
 from longloom.plugins import Allowed, allowed_plugin, is_import_path, required_plugin
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity

@@ -25,7 +25,7 @@ _TOO_FEW_PAIRS = "The texts hold no two pairs of sentences that the head should 
 
 
 @dataclass
-class Measured:
+class RecordMeasures:
     """One record's statistics. Those that no metric of the request needs stay None."""
 
     record: Record
@@ -41,11 +41,11 @@ class Measured:
 
 def read_references(
     teller: Storyteller, draws: Sequence[Draw], metrics: Sequence[str], teacher: str
-) -> list[Measured]:
+) -> list[RecordMeasures]:
     records = [draw.entry.record for draw in draws]
     stories = [teller.layout.story(record["prompt"], record["sentences"]) for record in records]
     found = [
-        Measured(record, story.truncated, story.prompt_cut)
+        RecordMeasures(record, story.truncated, story.prompt_cut)
         for record, story in zip(records, stories, strict=True)
     ]
     if {"ppl", "bpb", "similarity-r"} & set(metrics):
@@ -74,7 +74,9 @@ def _similarity(teller: Storyteller, teacher: str, states: Tensor, record: Recor
 
 
 @torch.no_grad()
-def _measure_order(teller: Storyteller, found: Sequence[Measured], shuffles: Sequence[list[int]]) -> None:
+def _measure_order(
+    teller: Storyteller, found: Sequence[RecordMeasures], shuffles: Sequence[list[int]]
+) -> None:
     """The logit of qᵢⱼ beside oᵢⱼ for i < j, on a shuffled copy of each text."""
     stories = [
         teller.layout.story(m.record["prompt"], [m.record["sentences"][pick] for pick in picks])
@@ -87,11 +89,12 @@ def _measure_order(teller: Storyteller, found: Sequence[Measured], shuffles: Seq
 
 
 def model_scores(
-    teller: Storyteller, found: Sequence[Measured], metrics: Sequence[str], teacher: str, language: str
+    teller: Storyteller, found: Sequence[RecordMeasures], metrics: Sequence[str], teacher: str, language: str
 ) -> Scores:
     counts = {"texts": len(found), "truncated_references": sum(m.truncated for m in found)}
     # A plan can push a prompt out of the window, so the story that was written counts too.
-    if cut := sum(m.prompt_cut or bool(m.written and m.written.prompt_cut) for m in found):
+    cut = sum(m.prompt_cut or bool(m.written and m.written.prompt_cut) for m in found)
+    if cut:
         counts["truncated_prompts"] = cut
     scores = Scores({}, {}, counts)
     limit = f"max_tokens:{teller.layout.max_tokens}|precision:{teller.precision}{language_setting(language)}"
@@ -117,7 +120,9 @@ def _add_head(scores: Scores, name: str, texts: Sequence[heads.Scored], rows: Ro
     scores.counts["sentence_pairs"] = sum(text.shape[1] for text in texts)
 
 
-def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], teller: Storyteller, language: str) -> None:
+def _add_bits_per_byte(
+    scores: Scores, found: Sequence[RecordMeasures], teller: Storyteller, language: str
+) -> None:
     # A reference that the vocabulary cannot spell would not be charged in full.
     rows: Rows = [
         [m.loss[0] / math.log(2), m.scored_bytes[0]] if m.scored_bytes[1] else [0, 0]
@@ -132,5 +137,6 @@ def _add_bits_per_byte(scores: Scores, found: Sequence[Measured], teller: Storyt
         "bpb", rows, f"text:{text}|markers:no|precision:{teller.precision}{language_setting(language)}"
     )
     scores.counts["scored_bytes"] = int(sum(sizes))
-    if lossy := sum(not m.scored_bytes[1] for m in found if m.scored_bytes):
+    lossy = sum(not m.scored_bytes[1] for m in found if m.scored_bytes)
+    if lossy:
         scores.counts["misspelt_references"] = lossy

@@ -17,7 +17,7 @@ from longloom.plugins import Plugin
 from longloom.storage.locations import Location
 from longloom.trainer.recipe import Recipe, with_options
 from longloom.trainer.record.card import Card
-from longloom.trainer.record.overlap import PREPARE_TOGETHER, Overlap
+from longloom.trainer.record.overlap import PREPARE_TOGETHER, Overlap, check_split
 from longloom.trainer.tasks.task import check_corpus_kind
 
 log = logging.getLogger(__name__)
@@ -166,11 +166,6 @@ class Request(ABC):
         }
 
 
-def check_split(corpus: Corpus, split: str) -> None:
-    if not any(shard.count for shard in corpus.shards(split)):
-        raise InputError(f"The {split} split of {corpus.path} is empty. Choose another --split.")
-
-
 def warn_of_other_style(corpus: Corpus, *trained_on: Conventions) -> None:
     """The figures are true of that text, but a model reads its own language and style better."""
     language = corpus.conventions.language
@@ -190,7 +185,8 @@ def warn_of_other_style(corpus: Corpus, *trained_on: Conventions) -> None:
 def refuse_options(options: Mapping[str, Any], known: Sequence[str], card: type[Card]) -> dict[str, Any]:
     """The options that are given. One that would have no effect on this kind of model is an error."""
     given = {name: value for name, value in options.items() if value is not None}
-    if others := [name for name in given if name not in known]:
+    others = [name for name in given if name not in known]
+    if others:
         raise InputError(
             f"--{others[0].replace('_', '-')} does not apply to a model for {card.purpose}. Drop it."
         )

@@ -14,7 +14,6 @@ from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.data_shards.text.languages import is_english, language_name
 from longloom.errors import InputError, suggest
-from longloom.eval.evaluators.request import check_split
 from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
@@ -26,6 +25,7 @@ from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
 from longloom.eval.probes.word_lists import read_word_lists
 from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.record.overlap import check_split
 
 DEFAULT_FILTER = "google-t5/t5-base"
 DEFAULT_PARAPHRASER = ("google/flan-t5-base::Paraphrase:",)

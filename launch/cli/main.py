@@ -1,8 +1,7 @@
 """The `longloom` command."""
 
-import os
-from longloom.version import VERSION
 import io
+import os
 import re
 import sys
 import traceback
@@ -16,6 +15,7 @@ from typer.main import get_command
 
 from longloom.errors import InputError, Preempted, RunError, exit_code
 from longloom.storage.credentials import credentials_set_aside, public
+from longloom.version import VERSION
 
 # Command: (its module in this folder, its line in the list of commands).
 _COMMANDS = {

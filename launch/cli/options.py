@@ -1,10 +1,10 @@
 """Arguments that several commands share."""
 
-from longloom.configs import bundled_recipes
 from typing import Annotated
 
 import typer
 
+from longloom.configs import bundled_recipes
 from longloom.data_shards.sources.reading import CHECKS
 
 MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."

@@ -4,14 +4,14 @@ import logging
 
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
-from longloom.eval.evaluators.request import check_split, warn_of_other_style
+from longloom.eval.evaluators.request import warn_of_other_style
 from longloom.launch.tracking.run_record import RunRecord
 from longloom.plugins import Allowed
 from longloom.progress import waiting
 from longloom.storage.locations import absolute
 from longloom.trainer.allocator import keep_freed_memory
 from longloom.trainer.record.card import locate_model
-from longloom.trainer.record.overlap import check_held_out
+from longloom.trainer.record.overlap import check_held_out, check_split
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 from longloom.trainer.tasks.task import check_corpus_kind, task_class

@@ -103,9 +103,11 @@ class Graph:
             own["teacher"] = self.models.mark(teacher, is_teacher=True)
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         mark = fingerprint_of(own, self._marks[key], earlier and earlier.fingerprint)
-        if isinstance(twin := self._stages.get(mark), Train) and twin.tuning != tuning_mark(recipe):
+        twin = self._stages.get(mark)
+        if isinstance(twin, Train) and twin.tuning != tuning_mark(recipe):
             mark = fingerprint_of(mark, tuning_mark(recipe))  # A run folder holds one tuned model.
-        if not isinstance(stage := self._stages.get(mark), Train):
+        stage = self._stages.get(mark)
+        if not isinstance(stage, Train):
             title = f"{phase} {system}" + ("" if phase == JUDGE_PHASE else f", seed {recipe.seed}")
             is_read_only = not is_writable(corpus.output)
             cache = recipe.cache or (address(config.out / "cache") if is_read_only else None)
@@ -183,7 +185,8 @@ class Graph:
         """One for each corpus, before the runs that have the similarity loss."""
         found = []
         for key, corpus in self._corpora.items():
-            if runs := [r for r in self.runs if r.needs[0] is corpus and _uses_teacher(r.recipe)]:
+            runs = [r for r in self.runs if r.needs[0] is corpus and _uses_teacher(r.recipe)]
+            if runs:
                 found.append(
                     Teach(
                         name=f"teacher {key}",

@@ -49,7 +49,8 @@ class Recipes:
 
     def of_judge(self, aspect: str) -> Recipe | str:
         """How to train it, or where the user's own is."""
-        if own := [setting.value for setting in self._settings if setting.key == f"judges.{aspect}"]:
+        own = [setting.value for setting in self._settings if setting.key == f"judges.{aspect}"]
+        if own:
             return own[-1]
         if JUDGE_PHASE not in self._study.phases:
             raise InputError(

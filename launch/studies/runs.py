@@ -78,7 +78,8 @@ class Train(Stage):
         else:
             set_allocator(recipe)
             in_process.train(recipe, mirrored=False)
-        if (step := self.run.checkpoints.latest().step) < stored_recipe(self.run).last_step:
+        step = self.run.checkpoints.latest().step
+        if step < stored_recipe(self.run).last_step:
             raise stopped_at(step)
         return self.tuning
 

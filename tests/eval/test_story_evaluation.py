@@ -15,10 +15,10 @@ from longloom.data_shards.teacher import load_teacher
 from longloom.data_shards.text.perturbations import shuffled
 from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.request import evaluate_here
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.metrics import heads
-from longloom.eval.stories import StoryRequest
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.samples import make_corpus, save_model, tiny_recipe
 
@@ -85,10 +85,12 @@ def test_the_heads_are_judged_on_the_outputs_and_targets_that_training_uses(aske
     for draw in (records[index] for index in range(len(records))):
         prompt, sentences = draw.entry.record["prompt"], draw.entry.record["sentences"]
         vectors = load_teacher(asked.teacher).embed(sentences)
-        examples.append(Example(teller.layout.story(prompt, sentences), True, vectors=vectors))
+        examples.append(StoryExample(teller.layout.story(prompt, sentences), True, vectors=vectors))
         if len(sentences) > 1:
             picks = shuffled(len(sentences), draw.random)
-            examples.append(Example(teller.layout.story(prompt, [sentences[p] for p in picks]), False, picks))
+            examples.append(
+                StoryExample(teller.layout.story(prompt, [sentences[p] for p in picks]), False, picks)
+            )
     batch = collate(examples)
     states, alike, order = teller.model.body(batch.source, batch.target), batch.similarity, batch.order
     s = teller.model.heads.similarity(states[alike.rows])

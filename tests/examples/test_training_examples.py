@@ -23,7 +23,9 @@ def test_an_example_is_short_and_uses_public_names_only(example):
     imported += [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
     assert [name for name in imported if name.startswith("longloom")] == ["longloom"]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
-    assert {node.attr for node in attributes if ast.unparse(node.value) == "longloom"} <= set(longloom.__all__)
+    assert {node.attr for node in attributes if ast.unparse(node.value) == "longloom"} <= set(
+        longloom.__all__
+    )
 
 
 def test_unlikelihood_is_the_papers_equation():

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 import longloom
 from longloom.eval.evaluators.request import evaluate_here
-from longloom.eval.stories import StoryRequest
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.task import make_task
 from tests.backbones import MAIN_KINDS, make_backbone, own_pass, stock_model
@@ -108,7 +108,7 @@ def test_a_few_steps_teach_the_markers_and_the_samples_are_prose(untrained):
     name, task, folder = untrained
     teller = longloom.load(folder, precision="fp32")
     model, layout = teller.model, task.layout
-    examples = [Example(layout.story(**record), True) for record in RECORDS]
+    examples = [StoryExample(layout.story(**record), True) for record in RECORDS]
     held_out = collate(examples[6:])
 
     @torch.no_grad()

@@ -13,8 +13,8 @@ from scipy import stats
 
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.evaluators.request import evaluate_here
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.scoring import score_texts
-from longloom.eval.stories import StoryRequest
 from longloom.eval.translation_scoring import compare_translations, score_translations
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.card import StoryCard

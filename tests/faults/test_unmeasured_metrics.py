@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 
 from longloom.eval.evaluators.request import evaluate_here
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.findings import Findings
 from longloom.eval.metrics.table import definition_of
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import paired_test
 from longloom.eval.statistics.jackknife import interval_between_texts
-from longloom.eval.stories import StoryRequest
 from longloom.eval.translation_scoring import compare_translations, score_translations
 from longloom.trainer.recipe import Judges, Sampling
 from longloom.trainer.run_folder import RunFolder

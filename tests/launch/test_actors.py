@@ -6,7 +6,7 @@ import pytest
 
 from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.request import evaluate_here
-from longloom.eval.stories import StoryRequest
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.launch.follower import Follower
 from longloom.launch.ray.actors import Actors
 from longloom.trainer.recipe import Sampling

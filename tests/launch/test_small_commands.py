@@ -33,7 +33,11 @@ def test_a_recipe_is_shown_resolved_and_can_be_saved(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "offer"),
-    [(["recipes", "hint/rok"], "'hint/roc'"), (["recipes", "hint/roc", "stpes=3"], "'steps'"), (["trian"], "'train'")],
+    [
+        (["recipes", "hint/rok"], "'hint/roc'"),
+        (["recipes", "hint/roc", "stpes=3"], "'steps'"),
+        (["trian"], "'train'"),
+    ],
 )
 def test_a_slip_gets_the_nearest_name(cli, words, offer):
     outcome = cli(*words)

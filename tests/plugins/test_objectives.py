@@ -54,7 +54,9 @@ def test_cross_entropy_as_an_objective_is_the_tasks_own_loss(request, recipe, ki
     assert batch.counts["loss_cross_entropy"] == batch.counts[term] > 0
     assert sums["loss_cross_entropy"].item() == pytest.approx(sums[term].item(), rel=1e-5)
     weight = next(parameter for parameter in model.parameters() if parameter.requires_grad)
-    ours, theirs = (torch.autograd.grad(model(batch)[name], weight)[0] for name in (term, "loss_cross_entropy"))
+    ours, theirs = (
+        torch.autograd.grad(model(batch)[name], weight)[0] for name in (term, "loss_cross_entropy")
+    )
     torch.testing.assert_close(theirs, ours, atol=1e-4, rtol=1e-3)
 
 
@@ -81,7 +83,9 @@ def test_its_weights_are_sharded_and_resumed_like_the_models(shared_ray, corpus,
     train_all([tiny_recipe(corpus, tmp_path / "whole", **keys)], 1, tmp_path)
     killed_after(tmp_path / "whole", tmp_path / "resumed", 2)
     names = ("sharded", "resumed")
-    train_all([tiny_recipe(corpus, tmp_path / name, zero=3, workers=2, **keys) for name in names], 2, tmp_path)
+    train_all(
+        [tiny_recipe(corpus, tmp_path / name, zero=3, workers=2, **keys) for name in names], 2, tmp_path
+    )
 
     def probe(name, step):
         return load_file(tmp_path / name / f"checkpoints/step-{step:08d}/objective-parity_probe.safetensors")

@@ -23,7 +23,9 @@ def test_an_own_network_trains_alike_on_two_sharded_workers_and_resumes(shared_r
     train_all([tiny_recipe(corpus, tmp_path / "whole", **keys)], 1, tmp_path)
     killed_after(tmp_path / "whole", tmp_path / "resumed", 2)
     names = ("sharded", "resumed")
-    train_all([tiny_recipe(corpus, tmp_path / name, zero=3, workers=2, **keys) for name in names], 2, tmp_path)
+    train_all(
+        [tiny_recipe(corpus, tmp_path / name, zero=3, workers=2, **keys) for name in names], 2, tmp_path
+    )
     whole = longloom.load(tmp_path / "whole", plugins=[MODULE])
     assert whole.embedding.weight.shape == (256, 6)
     for name in names:
@@ -35,10 +37,14 @@ def test_an_own_network_trains_alike_on_two_sharded_workers_and_resumes(shared_r
 
 def test_an_own_network_gets_intervals_and_paired_tests(corpus, tmp_path):
     runs = {
-        name: longloom.train("tiny/hint", task=own_code.NextByte, data=corpus, out=tmp_path / name, lr=lr, **HERE)
+        name: longloom.train(
+            "tiny/hint", task=own_code.NextByte, data=corpus, out=tmp_path / name, lr=lr, **HERE
+        )
         for name, lr in (("slow", 1e-4), ("fast", 0.3))
     }
-    found = {name: longloom.evaluate(run, corpus, cluster="none", precision="fp32") for name, run in runs.items()}
+    found = {
+        name: longloom.evaluate(run, corpus, cluster="none", precision="fp32") for name, run in runs.items()
+    }
 
     model = longloom.load(runs["fast"], plugins=[own_code.NextByte])
     log_p = model.output(model.embedding.weight).log_softmax(-1).tolist()
@@ -106,7 +112,13 @@ def test_all_four_kinds_reach_ray_and_mlflow_from_a_notebook(shared_ray, corpus,
 
 
 def test_a_resumed_run_may_change_only_its_free_keys(corpus, tmp_path):
-    keys = {**HERE, "task": own_code.NextByte, "data": corpus, "out": tmp_path / "run", "evaluation.actors": 0}
+    keys = {
+        **HERE,
+        "task": own_code.NextByte,
+        "data": corpus,
+        "out": tmp_path / "run",
+        "evaluation.actors": 0,
+    }
     longloom.train("tiny/hint", **keys)
     with pytest.raises(InputError, match="width was 8 and is now 9"):
         longloom.train("tiny/hint", **keys, width=9)

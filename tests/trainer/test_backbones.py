@@ -18,13 +18,13 @@ from torch.nn import functional as F
 import longloom
 from longloom.errors import InputError
 from longloom.eval.evaluators.request import evaluate_here
-from longloom.eval.stories import StoryRequest
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.storage.hub import weight_files
 from longloom.trainer.backbones import output_layer
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.recipe import Sampling
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.files import check_hint
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.sampling import sample_stories
@@ -56,7 +56,7 @@ def task_of(corpus, **keys):
 
 def batch_of(task, texts=TEXTS):
     stories = [task.layout.story(*text) for text in texts]
-    return stories, collate([Example(story, True, range(len(story.sen))) for story in stories])
+    return stories, collate([StoryExample(story, True, range(len(story.sen))) for story in stories])
 
 
 @pytest.fixture(scope="module")

@@ -20,8 +20,8 @@ from longloom.trainer.tasks.translation.canvas import (
     with_separators,
 )
 from longloom.trainer.tasks.translation.examples import (
-    Example,
     Passage,
+    TranslationExample,
     collate,
     insertion_example,
     left_to_right_example,
@@ -123,7 +123,7 @@ def model(request, parallel):
     return lively_model(translation_task(parallel, task=request.param))
 
 
-def example_for(model, source, target, random) -> Example:
+def example_for(model, source, target, random) -> TranslationExample:
     passage = Passage([sentence or [4] for sentence in source], target)
     return (
         left_to_right_example(passage)

@@ -10,7 +10,7 @@ from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.text.perturbations import draw_negative
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.task import make_task
 from tests.samples import lively_model, save_model, tiny_recipe
@@ -119,7 +119,9 @@ def test_fine_tuning_draws_no_negatives_and_needs_no_teacher(corpus):
 
 def test_stories_of_1_2_and_40_sentences_share_a_batch(task):
     examples = [
-        Example(task.layout.story("Go.", ["Up."] * size), True, range(size), np.ones((size, 1), np.float32))
+        StoryExample(
+            task.layout.story("Go.", ["Up."] * size), True, range(size), np.ones((size, 1), np.float32)
+        )
         for size in (1, 2, 40)
     ]
     batch = collate(examples)
@@ -157,4 +159,4 @@ def test_truncation_drops_whole_sentences_and_is_counted(limit, kept, truncated)
     layout = StoryLayout(Vocabulary.of_bytes(), limit)
     story = layout.story("p", ["abcd", "efgh"])
     assert layout.sentences(story.labels) == kept and len(story.labels) <= limit
-    assert collate([Example(story, True)]).counts["truncated_texts"] == truncated
+    assert collate([StoryExample(story, True)]).counts["truncated_texts"] == truncated

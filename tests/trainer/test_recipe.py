@@ -1,13 +1,12 @@
 import pytest
 import torch
 
+from longloom.configs import bundled_recipes
 from longloom.errors import InputError
 from longloom.trainer.hardware import choose_precision
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.recipe import Recipe
-from longloom.configs import bundled_recipes
-from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.recipe_files import save_recipe
+from longloom.trainer.recipe_files import load_recipe, save_recipe
 from longloom.trainer.recipe_keys import known_keys
 from longloom.trainer.tasks.hint.task import HintKeys
 

@@ -44,7 +44,8 @@ class Encoded:
 
     def put(self, places: Tensor, other: "Encoded", rows: Tensor) -> None:
         length = other.visible.shape[-1]
-        if (missing := length - self.visible.shape[-1]) > 0:
+        missing = length - self.visible.shape[-1]
+        if missing > 0:
             self.visible = F.pad(self.visible, (0, missing))
             self.cache = {
                 attention: [F.pad(side, (0, 0, 0, missing)) for side in pair]

@@ -74,13 +74,13 @@ class Card:
     def other_settings(self, settings: Mapping[str, Any]) -> list[str]:
         """Those of an evaluation's sampling or decoding that are not the model's own, each as key=value."""
         own = self.to_json()
-        return [
-            f"{key}={value}"
-            for section in ("sampling", "decoding")
-            if section in settings
-            for key in {**own.get(section, {}), **settings[section]}
-            if (value := settings[section].get(key)) != own.get(section, {}).get(key)
-        ]
+        differences = []
+        for section in settings.keys() & {"sampling", "decoding"}:
+            usual, used = own.get(section, {}), settings[section]
+            differences += [
+                f"{key}={used.get(key)}" for key in used | usual if used.get(key) != usual.get(key)
+            ]
+        return differences
 
     def limits(self) -> Iterator[str]:
         """Sentences for the model's README."""

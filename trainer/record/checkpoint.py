@@ -41,7 +41,8 @@ class Checkpoints:
 
     def local_folder(self, step: int) -> Path:
         """The folder or, if that is in object storage, a checked copy on this node."""
-        if not isinstance(self.root, Path) and (fault := self._fault(step)):
+        fault = None if isinstance(self.root, Path) else self._fault(step)
+        if fault:
             raise InputError(
                 f"{fault}. Run the same command again, which goes on from the checkpoint before."
             )
@@ -87,7 +88,8 @@ class Checkpoints:
 
     def last_kept(self) -> str:
         """A sentence for an error message, or nothing."""
-        return f"The checkpoint of step {steps[-1]} is kept. " if (steps := self.steps()) else ""
+        steps = self.steps()
+        return f"The checkpoint of step {steps[-1]} is kept. " if steps else ""
 
     def newest_whole(self, last_step: int | None = None) -> Progress:
         """Where a run can go on: the newest checkpoint that is undamaged, together with its best one.
@@ -97,10 +99,12 @@ class Checkpoints:
         faults = []
         for step in reversed(self.steps()):
             fault = self._fault(step, needs_optimizer=last_step is None or step < last_step)
-            if fault is None and (progress := self.progress(step)).best_step not in (0, step):
-                fault = self._fault(progress.best_step, needs_optimizer=False)
             if fault is None:
-                return progress
+                progress = self.progress(step)
+                if progress.best_step not in (0, step):
+                    fault = self._fault(progress.best_step, needs_optimizer=False)
+                if fault is None:
+                    return progress
             log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
             faults.append(fault)
         if faults:
@@ -174,7 +178,8 @@ class Checkpoints:
             return f"{folder / MANIFEST} is missing or damaged"
         if not needs_optimizer:
             files.pop(OPTIMIZER, None)
-        damaged = _damaged_files(local := local_folder(folder), files)
+        local = local_folder(folder)
+        damaged = _damaged_files(local, files)
         if damaged and local != folder:  # The fault may be in this node's copy alone.
             for file in (file for file in local.iterdir() if file.name in damaged):
                 file.unlink(missing_ok=True)

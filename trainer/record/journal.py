@@ -47,7 +47,8 @@ class Journal:
     def flush(self) -> None:
         """Before a checkpoint is committed, which must not outlive the figures that led to it."""
         self.check()
-        if isinstance(path := self._run.metrics.path, Path) and path.exists():
+        path = self._run.metrics.path
+        if isinstance(path, Path) and path.exists():
             finish_file(path)
 
     @contextmanager
@@ -149,9 +150,12 @@ class _Growing:
         return time.monotonic() >= self._next_time
 
     def send(self) -> None:
-        if len(pieces := self.pieces.copy()) > self._sent:
-            self._place.write_text(text := self._earlier + "".join(pieces), encoding="utf-8")
-            self._sent, self._next_time = len(pieces), time.monotonic() + len(text) / _UPLOADED_BYTES_A_SECOND
+        pieces = self.pieces.copy()
+        if len(pieces) > self._sent:
+            text = self._earlier + "".join(pieces)
+            self._place.write_text(text, encoding="utf-8")
+            self._sent = len(pieces)
+            self._next_time = time.monotonic() + len(text) / _UPLOADED_BYTES_A_SECOND
 
 
 def open_journal(run: RunFolder) -> Journal:

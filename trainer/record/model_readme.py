@@ -69,7 +69,8 @@ def _write_card(folder: Location, text: str) -> None:
         f"{text}<!-- end of longloom {checksum} -->\n"
     )
     for name in (README, SPARE_README):
-        if (updated := _with_part(read_from(folder / name), part)) is not None:
+        updated = _with_part(read_from(folder / name), part)
+        if updated is not None:
             if name != README and not (folder / name).exists():
                 log.info("%s may hold your edits, so the model's card is now %s.", folder / README, name)
             write_text(folder / name, updated)

@@ -65,6 +65,11 @@ class Overlap:
         )
 
 
+def check_split(corpus: Corpus, split: str) -> None:
+    if not any(shard.count for shard in corpus.shards(split)):
+        raise InputError(f"The {split} split of {corpus.path} is empty. Choose another --split.")
+
+
 def check_held_out(model: Location, corpus: Corpus, split: str, limit: int | None) -> Overlap:
     """Refuse a validation or test split of which the model was trained on over 1%."""
     overlap = Overlap.find(model, corpus, split, limit)

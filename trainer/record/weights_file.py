@@ -36,7 +36,8 @@ class WeightsFile:
 
     def check(self, folder: Path) -> None:
         """Refuse a file that is missing, damaged or too new, without reading its weights."""
-        with open_tensors(path := self.path(folder)) as file:
+        path = self.path(folder)
+        with open_tensors(path) as file:
             version = (file.metadata() or {}).get(WEIGHTS_FORMAT.name, "")
         if not version.isdecimal():
             raise self._foreign(folder)

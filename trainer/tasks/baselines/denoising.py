@@ -10,7 +10,7 @@ from longloom.errors import InputError
 from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.hint.examples import Example
+from longloom.trainer.tasks.hint.examples import StoryExample
 from longloom.trainer.tasks.task import Coverage
 
 
@@ -35,7 +35,7 @@ class DenoisingTask(BaselineTask):
                 "Name one, such as backbone=facebook/bart-base."
             )
 
-    def examples(self, draw: Draw) -> list[Example]:
+    def examples(self, draw: Draw) -> list[StoryExample]:
         """Sentences that the target has no room for stay out, and so does the end of a first one."""
         window, encode = _window(draw), self.layout.vocabulary.encode
         story = self.layout.story("", window)
@@ -45,7 +45,7 @@ class DenoisingTask(BaselineTask):
         tokens = encode(start_of(permuted, room, encode))[:room]
         noisy = infilled(tokens, self.layout.sen, self._share, self._mean_span, draw.random)
         truncated = story.truncated or len(noisy) > room  # Inserted masks can make a text longer.
-        return [Example(replace(story, source=[start, *noisy[:room], end], truncated=truncated), True)]
+        return [StoryExample(replace(story, source=[start, *noisy[:room], end], truncated=truncated), True)]
 
     def coverage(self, draw: Draw) -> Coverage:
         return self.layout.coverage("", _window(draw))

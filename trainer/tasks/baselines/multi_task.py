@@ -13,7 +13,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.hint.examples import Example, collate, examples_of
+from longloom.trainer.tasks.hint.examples import StoryExample, collate, examples_of
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.task import Workload
 
@@ -60,7 +60,7 @@ class MultiTask(BaselineTask):
     def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
         return Workload(2 * min(record_tokens, recipe.max_tokens))
 
-    def examples(self, draw: Draw) -> list[Example]:
+    def examples(self, draw: Draw) -> list[StoryExample]:
         return examples_of(draw, self.layout, order=False, vectors=None, every_negative=True)
 
     def batch(self, draws: Sequence[Draw]) -> HintBatch:
@@ -74,7 +74,7 @@ class MultiTask(BaselineTask):
         return self._restored(MultiTaskModel(super().build_model()))
 
 
-def _classified(batch: HintBatch, examples: Sequence[Example]) -> MultiTaskBatch:
+def _classified(batch: HintBatch, examples: Sequence[StoryExample]) -> MultiTaskBatch:
     counts = batch.counts | dict.fromkeys(("loss_classifier", "classifier_accuracy"), len(examples))
     classes = [CLASSES.index(example.kind or "human") for example in examples]
     return MultiTaskBatch(

@@ -18,7 +18,7 @@ from longloom.trainer.backbones.truncation import leading_sentences
 from longloom.trainer.recipe import INT8, Recipe, Sampling
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
 from longloom.trainer.tasks.task import Coverage, Workload
@@ -96,12 +96,12 @@ class PlanAndWriteTask(BaselineTask):
     def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
         return Workload(min(record_tokens, recipe.max_tokens), networks=2)
 
-    def examples(self, draw: Draw) -> list[Example]:
+    def examples(self, draw: Draw) -> list[StoryExample]:
         """The writer's text, then the planner's: a story whose sentences are the keywords."""
         record = draw.record
         plan = self._plan(record)
         story = self.layout.story(record["prompt"], record["sentences"], plan)
-        return [Example(story, True), Example(self.layout.story(record["prompt"], plan), True)]
+        return [StoryExample(story, True), StoryExample(self.layout.story(record["prompt"], plan), True)]
 
     def coverage(self, draw: Draw) -> Coverage:
         record = draw.record

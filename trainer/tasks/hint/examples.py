@@ -17,7 +17,7 @@ Vectors = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Example:
+class StoryExample:
     story: Story
     human: bool
     """Whether it counts in L_LM."""
@@ -36,7 +36,7 @@ def examples_of(
     order: bool,
     vectors: tuple[Vectors, Vectors] | None,
     every_negative: bool = False,
-) -> list[Example]:
+) -> list[StoryExample]:
     """The human text, then its negative if a loss of HINT's reads it or `every_negative` is set.
 
     `vectors` are the teacher's for the text and for its neighbour, or None without L_Sen.
@@ -45,17 +45,18 @@ def examples_of(
     story = layout.story(prompt, sentences)
     kept = len(story.sen)
     pool = np.concatenate([vectors[0][:kept], vectors[1]]) if vectors else None
-    found = [Example(story, True, range(kept) if order else None, None if pool is None else pool[:kept])]
+    found = [StoryExample(story, True, range(kept) if order else None, None if pool is None else pool[:kept])]
     if not (order or every_negative or vectors):
         return found
     others = draw.neighbour.record["sentences"] if draw.neighbour else []
-    if negative := draw_negative(kept, len(others), draw.random):
+    negative = draw_negative(kept, len(others), draw.random)
+    if negative:
         places = negative.picks if order and negative.kind == "shuffle" else None
         if every_negative or places or pool is not None:
             texts = [*sentences[:kept], *others]
             changed = layout.story(prompt, [texts[pick] for pick in negative.picks])
             picked = None if pool is None else pool[negative.picks]
-            found.append(Example(changed, False, places, picked, negative.kind))
+            found.append(StoryExample(changed, False, places, picked, negative.kind))
     return found
 
 
@@ -82,7 +83,7 @@ class _PairCollector:
         )
 
 
-def collate(examples: Sequence[Example]) -> HintBatch:
+def collate(examples: Sequence[StoryExample]) -> HintBatch:
     similarity, order = _PairCollector(), _PairCollector()
     label_rows: list[int] = []
     labels: list[int] = []

@@ -112,12 +112,14 @@ class Storyteller:
         conventions = self.card.conventions
         styled = [(prompt, {}) if raw else self._styled(prompt) for prompt in prompts]
         stories = self.sample([prompt for prompt, _ in styled], range(len(styled)), sampling, batch, report)
-        if cut := sum(story.prompt_cut for story in stories):
+        cut = sum(story.prompt_cut for story in stories)
+        if cut:
             log.warning(
                 "%d of %d prompts were cut to %d tokens. The model read their ends, and not their starts.",
                 *(cut, len(stories), self.layout.prompt_limit),
             )
-        if stopped := sum(not story.finished for story in stories):
+        stopped = sum(not story.finished for story in stories)
+        if stopped:
             log.warning("%d of %d stories were stopped at the token limit.", stopped, len(stories))
         if raw:
             return stories

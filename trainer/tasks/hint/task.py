@@ -12,7 +12,7 @@ from longloom.data_shards.parallel_map import ParallelMap
 from longloom.keys import key
 from longloom.storage.locations import locate
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tasks.hint.examples import Example, examples_of
+from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.text_task import TextTask
 from longloom.trainer.tasks.task import Report, Workload, rows_read
@@ -69,7 +69,7 @@ class HintTask(TextTask):
         if self._cache:
             self._cache.prefetch(shards)
 
-    def examples(self, draw: Draw) -> list[Example]:
+    def examples(self, draw: Draw) -> list[StoryExample]:
         vectors = None
         if self._cache:
             vectors = self._cache.vectors(draw.entry), self._cache.vectors(draw.neighbour or draw.entry)

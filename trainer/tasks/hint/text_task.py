@@ -19,7 +19,7 @@ from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.tasks.hint.examples import Example, collate
+from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.files import read_heads, write_hint
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
@@ -92,9 +92,9 @@ class TextTask(Task):
             )
         return {"prompt": source, "sentences": sentences}
 
-    def examples(self, draw: Draw) -> list[Example]:
+    def examples(self, draw: Draw) -> list[StoryExample]:
         story = self.as_story(draw.record, self.keys, self.layout.language)
-        return [Example(self.layout.story(story["prompt"], story["sentences"]), human=True)]
+        return [StoryExample(self.layout.story(story["prompt"], story["sentences"]), human=True)]
 
     def coverage(self, draw: Draw) -> Coverage:
         story = self.as_story(draw.record, self.keys, self.layout.language)
@@ -104,7 +104,7 @@ class TextTask(Task):
         return collate([example for draw in draws for example in self.examples(draw)])
 
     def empty_batch(self) -> HintBatch:
-        return collate([Example(self.layout.story("", []), human=False)])
+        return collate([StoryExample(self.layout.story("", []), human=False)])
 
     def build_model(self) -> HintModel:
         recipe = self.recipe

@@ -17,7 +17,7 @@ from longloom.trainer.tasks.task import Coverage
 
 
 @dataclass(frozen=True)
-class Reading:
+class JudgeInput:
     tokens: list[int]
     truncated: bool
     """Whether anything was cut, of the prompt or of the text."""
@@ -25,9 +25,9 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Pair:
-    human: Reading
-    negative: Reading
+class JudgePair:
+    human: JudgeInput
+    negative: JudgeInput
     kind: str
 
     @property
@@ -43,7 +43,7 @@ class JudgeLayout:
         self._tokenizer, self._conventions = tokenizer, conventions
         self._room = max_tokens - tokenizer.num_special_tokens_to_add(False)
 
-    def read(self, prompt: str, text: str) -> Reading:
+    def read(self, prompt: str, text: str) -> JudgeInput:
         """The text is what is judged. If both do not fit, the prompt loses its start, down to half of the
         window, and only then the text its end.
         """
@@ -54,7 +54,7 @@ class JudgeLayout:
             dropped = min(excess, max(0, len(self._ids(prompt)) - self._room // 2))
             encoding.truncate(len(encoding) - dropped, direction="left")
             encoding.truncate(self._room)
-        return Reading(self._tokenizer.post_process(encoding).ids, excess > 0, dropped > 0)
+        return JudgeInput(self._tokenizer.post_process(encoding).ids, excess > 0, dropped > 0)
 
     def within_reach(self, prompt: str, text: str) -> tuple[str, str]:
         """Without what lies far outside the window, and so need not be looked at."""
@@ -78,7 +78,7 @@ class JudgeLayout:
         cut = max(1, characters - len(self._tokenizer.decode(reading.tokens))) if reading.truncated else 0
         return Coverage(characters, cut, reading.prompt_cut)
 
-    def pair(self, draw: Draw, aspect: str) -> Pair | None:
+    def pair(self, draw: Draw, aspect: str) -> JudgePair | None:
         """None if the story allows no negative, or if the change falls in the part that is cut off."""
         prompt = end_of(draw.record["prompt"], self._room, self._ids)
         sentences = leading_sentences(draw.record["sentences"], self._room, self._ids)
@@ -91,14 +91,14 @@ class JudgeLayout:
         if negative is None:
             return None
         human, changed = (self.read(prompt, self._joined(text)) for text in (sentences, negative.sentences))
-        return None if human.tokens == changed.tokens else Pair(human, changed, negative.kind)
+        return None if human.tokens == changed.tokens else JudgePair(human, changed, negative.kind)
 
-    def collate(self, pairs: Sequence[Pair], unpaired: int, pad: int) -> JudgeBatch:
+    def collate(self, pairs: Sequence[JudgePair], unpaired: int, pad: int) -> JudgeBatch:
         texts = [text for pair in pairs for text in (pair.human, pair.negative)]
         return self.batch(texts, [HUMAN, PERTURBED] * len(pairs), len(pairs), unpaired, pad)
 
     def batch(
-        self, texts: Sequence[Reading], labels: list[int], records: int, unpaired: int, pad: int
+        self, texts: Sequence[JudgeInput], labels: list[int], records: int, unpaired: int, pad: int
     ) -> JudgeBatch:
         """Without texts, an empty one that has no label keeps every module running."""
         tokens, mask = padded([text.tokens for text in texts or [self.read("", "")]], pad)

@@ -94,7 +94,7 @@ class JudgeTask(Task):
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[JudgeBatch]:
         """Pairs of like length go together, so that little is padded."""
-        pairs = [pair for draw in draws if (pair := self.layout.pair(draw, self.aspect))]
+        pairs = list(filter(None, (self.layout.pair(draw, self.aspect) for draw in draws)))
         # Even with no pair there is a batch, which counts the stories that were left out.
         groups = in_micro_batches(sorted(pairs, key=lambda pair: pair.width), self.recipe) or [[]]
         unpaired = len(draws) - len(pairs)

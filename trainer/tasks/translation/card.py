@@ -13,7 +13,7 @@ BIG_BIRD, LEFT_TO_RIGHT = "big-bird", "left-to-right"
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelDesign:
     """All that fixes the shapes of a translation model's weights, beside its window and vocabulary."""
 
     width: int
@@ -31,7 +31,7 @@ class Design:
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationCard(Card):
-    design: Design
+    design: ModelDesign
     languages: list[str]
     length_ratio: float
     """Target tokens over source tokens in the training data."""
@@ -58,4 +58,4 @@ class TranslationCard(Card):
     def from_json(cls, content: dict[str, Any]) -> Self:
         decoding = Decoding(**content.pop("decoding"))
         decoding = decoding.changed(**vars(decoding))  # Checks the values.
-        return cls(design=Design(**content.pop("design")), decoding=decoding, **content)
+        return cls(design=ModelDesign(**content.pop("design")), decoding=decoding, **content)

@@ -38,7 +38,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Example:
+class TranslationExample:
     passage: Passage
     inputs: Tokens
     predictions: int
@@ -86,24 +86,26 @@ def sample_passage(
     return Passage([encoded(index)[0] for index in chosen], [encoded(index)[1] for index in chosen])
 
 
-def insertion_example(passage: Passage, temperature: float, random: np.random.Generator) -> Example:
+def insertion_example(
+    passage: Passage, temperature: float, random: np.random.Generator
+) -> TranslationExample:
     """A random canvas. Its loss is the mean over its slots, and it counts as one example."""
     target = with_separators(passage.target)
     kept = sample_kept(target, random)
     slots, labels, weights = slot_targets(target, kept, temperature)
     size = int(kept.sum())
-    return Example(passage, closed(target[kept]), size, slots, labels, weights / size, count=1)
+    return TranslationExample(passage, closed(target[kept]), size, slots, labels, weights / size, count=1)
 
 
-def left_to_right_example(passage: Passage) -> Example:
+def left_to_right_example(passage: Passage) -> TranslationExample:
     """Each token predicts the next, and a sentence's last one end-of-slot. It counts as so many tokens."""
     target = with_separators(passage.target)
     following = np.roll(target, -1)
     labels, size = np.where(following == SEPARATOR, END_OF_SLOT, following), len(target)
-    return Example(passage, target, size, np.arange(size), labels, np.ones(size), count=size)
+    return TranslationExample(passage, target, size, np.arange(size), labels, np.ones(size), count=size)
 
 
-def collate(examples: Sequence[Example], term: str) -> TranslationBatch:
+def collate(examples: Sequence[TranslationExample], term: str) -> TranslationBatch:
     target = pack_targets([example.inputs for example in examples])
     firsts = np.cumsum([0, *(example.predictions for example in examples)])
 

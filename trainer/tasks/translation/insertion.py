@@ -24,7 +24,8 @@ def grow(sources: Sequence[Source], choose: Chooser, limits: Limits) -> list[Dec
     births = [np.zeros_like(canvas) for canvas in canvases]
     stops: dict[int, Stop] = {}
     iteration = 0
-    while active := [index for index in range(len(sources)) if index not in stops]:
+    while len(stops) < len(sources):
+        active = [index for index in range(len(sources)) if index not in stops]
         iteration += 1
         for index, choices in zip(active, choose(active, [canvases[i] for i in active]), strict=True):
             slots = np.flatnonzero(choices != END_OF_SLOT)

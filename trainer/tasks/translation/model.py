@@ -12,7 +12,7 @@ from longloom.trainer.backbones.encoder_decoder import EncoderDecoder, Layer
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.tasks.objective import Predictions, TaskModel
-from longloom.trainer.tasks.translation.card import BIG_BIRD, Design
+from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def model_class(task: str) -> type[TranslationModel]:
 
 
 def make_model(
-    task: str, design: Design, vocabulary: int, window: int, dropout: float = 0
+    task: str, design: ModelDesign, vocabulary: int, window: int, dropout: float = 0
 ) -> TranslationModel:
     """The Transformer of Vaswani et al. (2017), which drops out embeddings and residual branches only."""
     shape = Architecture.of_size(design.width, design.layers, design.heads, vocabulary, window)

@@ -20,10 +20,10 @@ from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.registry import base_of
 from longloom.trainer.tasks.task import Coverage, Report, Task, Workload
-from longloom.trainer.tasks.translation.card import Design, TranslationCard
+from longloom.trainer.tasks.translation.card import ModelDesign, TranslationCard
 from longloom.trainer.tasks.translation.examples import (
-    Example,
     Passage,
+    TranslationExample,
     collate,
     insertion_example,
     left_to_right_example,
@@ -60,7 +60,7 @@ class TranslationTask(Task):
         if recipe.backbone != "random":
             raise InputError(f"The task {recipe.task} takes no backbone. Give backbone=random, or init=RUN.")
         recipe.random_model.check()
-        self._design = Design.of(recipe)
+        self._design = ModelDesign.of(recipe)
         self._origin_card: TranslationCard | None = None
         self._inherited: Pieces | None = None
         if self.origin:
@@ -105,11 +105,11 @@ class TranslationTask(Task):
     def pieces(self) -> Pieces:
         return self._inherited or self._cache.pieces()
 
-    def example(self, draw: Draw) -> Example | None:
+    def example(self, draw: Draw) -> TranslationExample | None:
         passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
         return None if passage is None else self.example_of(passage, draw.random)
 
-    def example_of(self, passage: Passage, random: Generator) -> Example:
+    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
         return left_to_right_example(passage)
 
     def coverage(self, draw: Draw) -> Coverage:
@@ -169,12 +169,11 @@ class TranslationTask(Task):
     def _check_fit(self, card: TranslationCard) -> None:
         stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}
         wanted = {"task": self.recipe.task, "max_tokens": self.recipe.max_tokens, **asdict(self._design)}
-        if others := [
-            f"{key} {stored[key]}, not {wanted[key]}" for key in stored if stored[key] != wanted[key]
-        ]:
+        others = [f"{key} {stored[key]}, not {wanted[key]}" for key in stored if stored[key] != wanted[key]]
+        if others:
             raise InputError(f"The model in {self.origin} has {'; '.join(others)}. Make the recipe agree.")
 
 
 class BigBirdTask(TranslationTask):
-    def example_of(self, passage: Passage, random: Generator) -> Example:
+    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
         return insertion_example(passage, self.keys.translation.tree_temperature, random)

@@ -116,7 +116,8 @@ class Translator:
             if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
                 raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
         translated = self.decode(documents, decoding, batch_tokens, report)
-        if capped := sum(document.capped for document in translated):
+        capped = sum(document.capped for document in translated)
+        if capped:
             total = sum(document.passages for document in translated)
             log.warning("%d of %d passages were stopped at the limit on length or iterations.", capped, total)
         return translated
@@ -147,7 +148,8 @@ class Translator:
             indices = waiting[len(results) : len(results) + rows]
             batch = [passages[index][1] for index in indices]
             results.update(zip(indices, self._decode_fitting(batch, decoding, limits), strict=True))
-            report(done := done + sum(map(len, batch)))
+            done += sum(map(len, batch))
+            report(done)
         found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
         for index, (number, _) in enumerate(passages):
             found[number] += results[index]
