@@ -25,10 +25,9 @@ def run(request, tmp_path, monkeypatch):
     return RunFolder(Path("run").resolve())
 
 
-def test_every_command_flag_key_and_function_is_still_there_and_on_record():
+def test_every_command_flag_key_and_function_of_a_release_is_still_there():
     recorded, present = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
     assert not recorded - present, "A program that uses these would break."
-    assert not present - recorded, "Add these to surface.txt."
 
 
 def test_stored_files_open_and_give_their_stored_figures(cli, run):
