@@ -6,17 +6,20 @@ import typer
 
 from longloom.errors import Preempted, exit_code
 from longloom.launch.api.train import train_recipe
+from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json, print_result, reserving_stdout
 from longloom.launch.resources import NO_CLUSTER
 from longloom.progress import waiting
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A YAML file, or a bundled recipe such as hint/roc.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as data=CORPUS out=RUN steps=300."),
-    ] = None,
+    recipe: Annotated[
+        str,
+        typer.Argument(
+            help="A YAML file, or a bundled recipe such as hint/roc.", autocompletion=options.complete_recipe
+        ),
+    ],
+    overrides: options.Overrides = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model. Run again, it resumes."""

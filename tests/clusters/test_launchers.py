@@ -71,6 +71,17 @@ def test_two_hosts_train_as_one_process_does(launcher, name, zero, pair, runs, o
 
 
 @pytest.mark.parametrize("launcher", [deepspeed, torchrun])
+def test_a_users_task_and_objective_train_on_two_hosts(launcher, cli, pair, runs, tmp_path):
+    own = ["task=tests.plugins.own_code:Backwards", "objectives=tests.plugins.own_code:ParityProbe"]
+    assert cli(*runs["hint"].arguments(tmp_path / "alone", *own, "cluster=none")).json["step"] == 6
+    out = tmp_path / "run"
+    with launched(launcher, pair, tmp_path, runs["hint"].arguments(out, *own, "zero=3")) as (first, second):
+        assert second.process.wait() == 0, second.err + first.err
+        assert first.result(launcher=True)["metrics"]["loss_parity_probe"] > 0
+    assert_same_losses(out, losses(tmp_path / "alone"))
+
+
+@pytest.mark.parametrize("launcher", [deepspeed, torchrun])
 def test_a_run_folder_that_one_host_cannot_see_is_refused(launcher, pair, runs, tmp_path):
     out = pair[0].private / "run"
     with launched(launcher, pair, tmp_path, runs["hint"].arguments(out)) as jobs:
