@@ -56,7 +56,7 @@ def _remote(address: str) -> "StoragePath":
     return StoragePath(f"{scheme}://{host}{path}", login=quote(login, safe=":%") + at, query=query)
 
 
-def absolute(name: str | Location) -> Location:
+def absolute(name: str | Location | os.PathLike[str]) -> Location:
     """The same place, under a name that holds in any working folder."""
     place = locate(name)
     return place.expanduser().resolve() if isinstance(place, Path) else place

@@ -54,7 +54,7 @@ def check_output(
     out: str | Location,
     command: str,
     *,
-    inputs: Iterable[str | Location | None] = (),
+    inputs: Iterable[str | Location | os.PathLike[str] | None] = (),
     overwrite: bool = False,
     option: str = "--out",
     holds: Sequence[str] | None = None,
@@ -192,7 +192,9 @@ def _has_content(place: Location) -> bool:
     return place.exists()
 
 
-def _check_not_an_input(targets: Sequence[Location], inputs: Iterable[str | Location | None]) -> None:
+def _check_not_an_input(
+    targets: Sequence[Location], inputs: Iterable[str | Location | os.PathLike[str] | None]
+) -> None:
     """No target may be an input or a file in one, under whatever name."""
     if not targets:
         return
