@@ -10,10 +10,10 @@ import torch.distributed as dist
 from longloom.storage.retries import expect_answers
 from longloom.trainer.allocator import keep_freed_memory, map_large_blocks
 from longloom.trainer.hardware import choose_device
+from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
 from longloom.trainer.ranks import all_ranks
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.journal import open_journal
 from longloom.trainer.run_folder import SECONDS_FOR_ORPHANS_TO_END, RunFolder
 
 log = logging.getLogger(__name__)

@@ -21,11 +21,11 @@ from longloom.errors import InputError, RunError
 from longloom.storage.locations import Location, read_from
 from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.engine import Engine
+from longloom.trainer.journal import Journal, open_journal
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero, raise_first
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.checkpoint import OPTIMIZER, Progress
-from longloom.trainer.record.journal import Journal, open_journal
 from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.run_folder import RunFolder

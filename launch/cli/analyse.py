@@ -38,6 +38,7 @@ def analyse(
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
     overwrite: options.Overwrite = False,
+    plugins: options.Plugins = None,
     as_json: JsonFlag = False,
     teacher: Annotated[
         str | None, typer.Option(metavar="NAME", help="A sentence-transformers model. Default: the corpus's.")
@@ -68,6 +69,7 @@ def analyse(
         teacher=teacher,
         device=device,
         precision=precision,
+        plugins=plugins or (),
     )
     if as_json:
         print_json(report.figures)

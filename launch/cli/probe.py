@@ -57,6 +57,7 @@ def probe(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Build the set anew, in the place of the file of --set.")
     ] = False,
+    plugins: options.Plugins = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a story model's perplexity on coherent and perturbed stories."""
@@ -90,6 +91,7 @@ def probe(
         batch=batch,
         device=device,
         precision=precision,
+        plugins=plugins or (),
     )
     if as_json:
         print_json(found.to_json())

@@ -20,6 +20,7 @@ from longloom.eval.probes.tables import probes_section
 from longloom.eval.sections import Section
 from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import RunRecord, keep
+from longloom.plugins import Allowed
 from longloom.progress import progress, waiting
 from longloom.storage.formats import check_writable, is_stream
 from longloom.storage.locations import Location, absolute
@@ -59,6 +60,7 @@ def probe_model(
     batch: int,
     device: str,
     precision: str,
+    plugins: Allowed = (),
 ) -> Probed:
     """`chosen` holds the fields of the set's design that the user gave. A saved set must have them."""
     output = None
@@ -68,7 +70,7 @@ def probe_model(
         output = check_output(
             set_file, "probe", inputs=inputs, overwrite=overwrite, option="--set", makes_parents=True
         )
-    models = {name: open_model(name, device, precision) for name in (model, baseline) if name}
+    models = {name: open_model(name, device, precision, plugins) for name in (model, baseline) if name}
     tellers = [teller for teller, _ in models.values()]
     with reading(absolute(corpus)):
         design = ProbeDesign(open_corpus(corpus, chosen.get("split") or "test", *tellers), **chosen)

@@ -15,6 +15,7 @@ from longloom.eval.representations.split_and_text import analyse_split, analyse_
 from longloom.eval.sections import Section
 from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import keep
+from longloom.plugins import Allowed
 from longloom.progress import progress, waiting
 from longloom.storage.formats import is_stream, replacing
 from longloom.storage.locations import Location, absolute
@@ -44,9 +45,10 @@ def analyse_model(
     teacher: str | None,
     device: str,
     precision: str,
+    plugins: Allowed = (),
 ) -> StateReport:
     """With a corpus, the story's z-scores are against its split. `picture` gets the story's heat maps."""
-    teller, record = open_model(model, device, precision)
+    teller, record = open_model(model, device, precision, plugins)
     parts = None if story is None else _parts(story, prompt, teller.layout.language)
     report = StateReport(kept_in=record.run.analyses if record else None)
     population = None
