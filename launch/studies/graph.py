@@ -7,6 +7,8 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.eval.judges import check_judge
+from longloom.eval.metrics.code_digest import code_digest
+from longloom.eval.metrics.custom import UserMetric
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
 from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.data_stages import Prepare, Teach, address
@@ -16,6 +18,7 @@ from longloom.launch.studies.models import StudyModels
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study_file import JUDGE_PHASE, slug
+from longloom.plugins import Plugin
 from longloom.storage.locations import absolute, is_writable
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.record.card import find_model
@@ -25,6 +28,11 @@ from longloom.trainer.tasks.task import task_class
 
 def _uses_teacher(recipe: Recipe) -> bool:
     return task_class(recipe.task).uses_teacher(recipe)
+
+
+def _code_mark(metric: Plugin) -> str:
+    code = UserMetric(metric).code
+    return getattr(code, "signature", "") or code_digest(code)
 
 
 def _folders(recipe: Recipe) -> dict[str, Any]:
@@ -154,6 +162,8 @@ class Graph:
         if is_taught:
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         shared.append(self._judge_marks)
+        # An edited metric scores again, since scores of two signatures do not compare.
+        shared += [_code_mark(metric) for metric in config.metrics if isinstance(metric, Plugin)]
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
         sampling = recipe.sampling.to_json() if model and issubclass(task, TextTask) else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)

@@ -4,14 +4,17 @@ import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, Preempted, RunError, reason_of
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.names import metric_name
+from longloom.keys import declared_keys
 from longloom.launch.compare.reports import (
     REPORTS,
     RESULTS,
@@ -41,8 +44,12 @@ from longloom.storage.locations import Location
 from longloom.storage.outputs import Output, check_output
 from longloom.storage.retries import without_waiting
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.hint.text_task import TextTask
+from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
+
+_SAMPLED = 20
 
 
 class _MlflowRecord(AbstractContextManager["_MlflowRecord"]):
@@ -133,6 +140,7 @@ class Reproduction:
             left = _left(self._graph.evaluations)
             stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
             self._check(stages, outline["bytes"])
+            _require_one_test_set(self._graph.evaluations)
             self._graph.models.save()
             self.folder.mkdir(parents=True, exist_ok=True)
             with _MlflowRecord(self.config, self._graph, self.folder) as record:
@@ -215,11 +223,8 @@ class Reproduction:
             "paper": config.study.paper or None,
         }
         # An evaluation has said why, if it left a metric out.
-        asked["metrics"] = [
-            name
-            for name in map(metric_name, config.metrics)
-            if any(name in e.findings.metrics for e in entries)
-        ]
+        scored = {name for entry in entries for name in entry.findings.metrics}
+        asked["metrics"] = [name for name in map(metric_name, config.metrics) if name in scored]
         listed = [
             {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
             for s in stages
@@ -238,6 +243,29 @@ class Reproduction:
         reports = write_reports(comparison, tables)
         RESULTS_FORMAT.write(file, asked | {"entries": listed, "reports": report_digests(self.folder)})
         return comparison, reports
+
+
+def _require_one_test_set(evaluations: Sequence[Evaluate]) -> None:
+    """A user's task may make other texts of the records, which the table would refuse after all training."""
+    corpus = Corpus(evaluations[0].recipe.data)
+    records = list(corpus.records(evaluations[0].split, min(evaluations[0].limit or _SAMPLED, _SAMPLED)))
+    texts = {}
+    for stage in evaluations:
+        task = task_class(stage.recipe.task)
+        if issubclass(task, TextTask):
+            keys = stage.recipe.keys(declared_keys(task))
+            language = corpus.conventions.language
+            stories = (
+                [task.as_story(record, keys, language) for record in records] if stage.model else records
+            )
+            texts[stage.system] = [(own.get("prompt"), " ".join(own.get("sentences", ()))) for own in stories]
+    for one, other in pairwise(texts):
+        if texts[one] != texts[other]:
+            raise InputError(
+                f"{one} and {other} make different prompts or references of the records, so their scores "
+                "would not compare. Leave one of them out of systems. A row of references has the records as "
+                "they are stored."
+            )
 
 
 def _left(goals: Sequence[Stage]) -> set[str]:

@@ -59,6 +59,71 @@ def test_a_study_of_two_systems_runs_once(cli, shared_ray, corpus, tmp_path, mon
     assert (second["comparison"], second["mlflow_run"]) == (first["comparison"], first["mlflow_run"])
 
 
+OWN_CODE = """
+import longloom
+
+def letters(sample):
+    return len(sample.text)
+
+class Small(longloom.Objective):
+    def forward(self, predictions):
+        return predictions.states.pow(2).mean(-1)
+
+class Retell(longloom.TextTask):
+    class Keys:
+        repeats: int = 3
+
+    @staticmethod
+    def texts(record, keys):
+        return record["prompt"] * keys.repeats, record["sentences"]
+"""
+OWN_STUDY = """
+extends: hint/table-2
+paper: ""
+settings: {baseline: plain, metrics: [d-4, "in_a_study:letters"], small.weight: 0.5}
+systems:
+  plain: {fine-tune: hint/roc}
+  with objective: {fine-tune: hint/roc objectives=in_a_study:Small}
+  own task: {fine-tune: hint/roc task=in_a_study:Retell repeats=1}
+  Golden: {}
+"""
+
+
+def test_a_study_runs_a_users_code_and_its_results_open_without_it(
+    cli, shared_ray, corpus, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    code = tmp_path / "in_a_study.py"
+    code.write_text(OWN_CODE)
+    Path("own.yaml").write_text(OWN_STUDY)
+    command = ["reproduce", "own.yaml", "scale=tiny", f"data={corpus.path}", "--json"]
+    outcome = cli(*command, "own-task.fine-tune.repeats=2")
+    assert outcome.code == 2 and "different prompts or references" in outcome.err
+    assert not (tmp_path / "studies" / "runs").exists()
+
+    summary = cli(*command).json
+    runs = outputs(summary)
+    assert losses(runs["fine-tune with objective, seed 0"], "loss_small")
+    assert "weight: 0.5" in (runs["fine-tune with objective, seed 0"] / "recipe.yaml").read_text()
+    assert "task: in_a_study:Retell" in (runs["fine-tune own task, seed 0"] / "recipe.yaml").read_text()
+    table = Path(summary["reports"]["markdown"]).read_text()
+    assert "letters" in table and "own task" in table
+
+    def in_a_new_process(*arguments):
+        done = subprocess.run([sys.executable, "-m", "longloom", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    code.write_text(OWN_CODE.replace("len(sample.text)", "len(sample.text.strip('.'))"))
+    again = states(in_a_new_process(*command, "--dry-run"), "to do")
+    assert len(again) == 4 and all(name.startswith("evaluate") for name in again)
+
+    code.write_text("open('imported', 'w').close()")
+    assert in_a_new_process("compare", summary["results"], "--json").items() >= summary["comparison"].items()
+    assert not Path("imported").exists()
+
+
 @pytest.mark.parametrize(
     ("wrong", "said"),
     [
