@@ -190,7 +190,7 @@ def _passed_on(path: Path, section: dict[str, Any], keys: dict[str, Any], prefix
         shown = json.dumps(section[key], ensure_ascii=False)[:60]
         return InputError(f"{path}: Longloom cannot train with '{prefix}{key}' as {shown}. {remedy}")
 
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in section.items():
         if key not in keys:
             homes = [name for name, inner in keys.items() if isinstance(inner, dict) and key in inner]

@@ -38,7 +38,8 @@ rows = score_texts(
     judges=Judges(relatedness, order),
 ).statistics
 with tempfile.TemporaryDirectory() as folder:
-    card = StoryCard.read(place := find_model(model))
+    place = find_model(model)
+    card = StoryCard.read(place)
     records = [{"prompt": p, "sentences": split_sentences(t)} for p, t in zip(prompts, texts, strict=True)]
     corpus = write_corpus(Path(folder), {"test": records}, kind="stories", conventions=card.conventions)
     request = make_request(
