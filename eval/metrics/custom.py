@@ -9,7 +9,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from statistics import fmean
 from typing import Any
@@ -38,7 +38,7 @@ class Sample:
 
     prompt: str
     text: str
-    references: Sequence[str] = ()
+    references: Sequence[str] = field(default=(), hash=False)
 
 
 class Metric(ABC):

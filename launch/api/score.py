@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -223,7 +223,8 @@ def score(
                 prompts, "prompts", prompts_format, "--prompts-format", chosen.of_prompts
             )
         settled = settle_kind(asked, given.systems, given.references)
-        files = [opener.as_file(each) for each in given.systems]
+        given.opener = replace(opener, has_sentences=settled.kind is OutputKind.TRANSLATIONS)
+        files = [given.opener.as_file(each) for each in given.systems]
 
         resampled = None
         if settled.kind is OutputKind.TRANSLATIONS:

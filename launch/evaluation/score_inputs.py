@@ -55,6 +55,8 @@ class Opener:
 
     reading: Reading
     scratch: Path
+    has_sentences: bool = False
+    """Whether each string is one sentence. A reader of translations would part it at a line break."""
 
     def open(self, given: Any, argument: str, format: str, option: str, columns: Chosen) -> list[Input]:
         """Only a list of paths gives more than one."""
@@ -88,7 +90,8 @@ class Opener:
         if given.depth > (3 if key else 2):
             raise InputError(f"`{given.argument}` is nested too deeply. Give texts, or lists of sentences.")
         key = key or ("text" if given.depth == 1 else "sentences")
-        return RecordsFile(({key: item} for item in given.items), given.argument, self.scratch, self.reading)
+        items = _on_one_line(given.items) if self.has_sentences else given.items
+        return RecordsFile(({key: item} for item in items), given.argument, self.scratch, self.reading)
 
 
 def _items(given: Any, argument: str) -> list[Any]:
@@ -120,6 +123,10 @@ def _strings(item: Any, place: str) -> Any:
     if isinstance(item, Mapping | bytes) or not isinstance(item, Iterable):
         raise InputError(f'{place} holds {item!r:.40}, which is no text. Give a string, or "" for no text.')
     return [_strings(part, place) for part in item]
+
+
+def _on_one_line(item: Any) -> Any:
+    return " ".join(item.splitlines()) if isinstance(item, str) else list(map(_on_one_line, item))
 
 
 def _depth(item: Any) -> int:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from longloom.errors import InputError, suggest
 from longloom.eval.compare.papers import paper_table
-from longloom.eval.scoring import metric_names
+from longloom.eval.metrics.names import metric_names
 from longloom.launch.studies.recipes import Recipes, StudySetting
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
 from longloom.settings import split_override, validated

@@ -123,7 +123,7 @@ def test_sr_n_has_a_multilingual_teacher_and_chinese_sentences(monkeypatch):
             return np.eye(len(sentences), dtype=np.float32)
 
     monkeypatch.setattr("longloom.eval.metrics.semantic_repetition.load_teacher", Teacher)
-    monkeypatch.setattr("longloom.eval.scoring.teacher_identity", str)
+    monkeypatch.setattr("longloom.eval.metrics.semantic_repetition.teacher_identity", str)
     scores = score_texts(["雨下了一夜。天亮了。雨下了一夜。"], ["sr-1"])
     assert asked == {"name": MULTILINGUAL_TEACHER, "sentences": ["雨下了一夜。", "天亮了。"]}
     assert scores.metrics["sr-1"] == 1

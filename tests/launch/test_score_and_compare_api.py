@@ -82,6 +82,13 @@ def test_translations_as_values_get_sacrebleus_score(texts, references, streams,
     assert (result.metrics["bleu"], result.resampled) == (pytest.approx(oracle.score), unit)
 
 
+def test_a_string_stays_one_segment_whether_empty_or_of_two_lines():
+    texts, references = ["", "Es steht\nam Berg.", "Wir gehen nun heim.", ""], flat(FIRST)[:4]
+    result = longloom.score(texts, references, metrics="chrf")
+    assert result.metrics["chrf"] == pytest.approx(sacrebleu.corpus_chrf(texts, [references]).score)
+    assert (result.counts["segments"], result.counts["empty"], result.resampled) == (4, 2, "sentences")
+
+
 def test_documents_are_translations_and_strings_are_stories():
     assert "doc-bleu" in longloom.score(GERMAN, FIRST).metrics
     assert list(longloom.score(TEXTS).metrics) == ["lr-2", "lr-5", "d-4"]
