@@ -91,10 +91,12 @@ def check_evaluation(plan: Run) -> None:
 
 
 def fill_caches(plan: Plan, parallel_map: ParallelMap | None = None) -> None:
+    """And say what the run will make of its data."""
+    if plan.start.step == plan.recipe.last_step:
+        return
     with progress("Filling the caches") as update:
         plan.prepare_data(update, parallel_map)
-    if plan.start.step < plan.recipe.last_step:
-        survey_run(plan.recipe, plan.corpus, plan.task, plan.start.step)
+    survey_run(plan.recipe, plan.corpus, plan.task, plan.start.step)
 
 
 def evaluates(plan: Plan) -> bool:

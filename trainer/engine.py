@@ -50,24 +50,23 @@ def _without(package: str) -> Iterator[None]:
         sys.meta_path.remove(refusal)
 
 
-def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
+def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     with _without("mlflow"):  # DeepSpeed's autotuner would import it, which takes seconds.
         import deepspeed
 
-    accelerator = deepspeed.get_accelerator().device_name()
-    if accelerator != device.type:  # It is chosen at the first import.
-        raise InputError(
-            f"DeepSpeed is set up for {accelerator} in this process, and cannot change to {device.type}. "
-            "Restart Python, or leave out cluster=none."
-        )
     logging.getLogger("DeepSpeed").setLevel(logging.WARNING)
     logging.getLogger("DeepSpeed").addFilter(_is_news)
+    return deepspeed
+
+
+def _start_deepspeed(device: torch.device, peer_timeout: int) -> Any:
+    deepspeed = import_deepspeed(device)
     # Two private names, pinned by tests/trainer/test_engine.py. The first skips an optional operator for CPUs
-    # that takes minutes to compile; reading it probes all the device's operators, with a warning for many.
+    # that takes minutes to compile; reading it would probe all the operators, and print the linker's errors.
     # Without the second, stages 0 and 2 wait for a dead peer for ever.
     if device.type == "cpu":
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
     deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=timedelta(seconds=peer_timeout))
     return deepspeed

@@ -50,8 +50,6 @@ class Plan(Run):
     ) -> None:
         """Check the shards that the schedule will reach, and fill the task's caches for them."""
         recipe = self.recipe
-        if self.start.step == recipe.last_step:
-            return
         shards = shards_reached(recipe, self.corpus)
         self.corpus.check(shards)
         held_out = validation_set(recipe, self.corpus)

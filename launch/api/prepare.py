@@ -20,7 +20,7 @@ from longloom.data_shards.prepare.stories import prepare_stories
 from longloom.data_shards.prepare.style import asked_style
 from longloom.data_shards.sources.reading import Reading, check_choice
 from longloom.errors import InputError, suggest
-from longloom.launch.ray.data import ray_map_on
+from longloom.launch.ray.parallel_map import ray_map_on
 from longloom.storage.locations import locate
 
 PathName = str | os.PathLike[str]
@@ -150,7 +150,7 @@ def prepare(
         shard_size: The number of records in a shard.
         overwrite: Replace another corpus at `out`.
         dry_run: Write nothing to `out`. The corpus lies in a temporary folder while the result is in use.
-        cluster: Spread the work with Ray Data: "local", "auto" or "HOST:PORT". With None or "none", it is
+        cluster: Spread the work with Ray: "local", "auto" or "HOST:PORT". With None or "none", it is
             done in this process. Not for acceptability.
         progress: Show progress bars and notices.
 

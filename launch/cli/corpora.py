@@ -49,7 +49,7 @@ KeepNearCopies = Annotated[
     bool, typer.Option("--keep-near-copies", help="Leave near-copies of val and test in train.")
 ]
 Cluster = Annotated[
-    str | None, _option("Spread the work with Ray Data: local, auto or HOST:PORT. Default: none.", "ADDRESS")
+    str | None, _option("Spread the work with Ray: local, auto or HOST:PORT. Default: none.", "ADDRESS")
 ]
 
 

@@ -15,6 +15,8 @@ from longloom.launch.preemption import Preemption, stopped_at
 from longloom.launch.process_state import restoring_torch
 from longloom.launch.resources import check_local_request, cores
 from longloom.launch.worker import run_loop
+from longloom.progress import waiting
+from longloom.trainer.engine import import_deepspeed
 from longloom.trainer.hardware import choose_device, choose_precision
 from longloom.trainer.plan import Plan
 from longloom.trainer.ranks import explaining_gpu_memory
@@ -34,6 +36,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     with restoring_torch(), Preemption() as preemption, job.claimed(recipe) as run:
         torch.set_num_threads(recipe.threads or cores())
         plan, mirror = job.checked_plan(recipe, mirrored)
+        _load_deepspeed(device)
         job.fill_caches(plan)
         plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
         plan.begin(job.code_version())
@@ -44,6 +47,16 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             figures |= job.tune(plan, evaluate_here)
             job.close_record(run, plan.recipe)
         return job.summary(run, figures, mirror)
+
+
+@waiting("Loading DeepSpeed")
+def _load_deepspeed(device: torch.device) -> None:
+    accelerator = import_deepspeed(device).get_accelerator().device_name()
+    if accelerator != device.type:  # It is chosen at the first import.
+        raise InputError(
+            f"DeepSpeed is set up for {accelerator} in this process, and cannot change to {device.type}. "
+            "Restart Python, or leave out cluster=none."
+        )
 
 
 def _train(plan: Plan, device: torch.device, preemption: Preemption) -> None:

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from importlib import import_module
 
 import psutil
 import torch
@@ -86,9 +87,12 @@ def meet(store: dist.Store, rank: int, ranks: int, address: str | None, seconds:
 
 
 def join(store: dist.Store, rank: int, ranks: int, device: torch.device, peer_timeout: int) -> None:
+    # DeepSpeed imports it later, when its functions' defaults would keep the group for good, with its port.
+    import_module("torch.distributed.nn.functional")
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    backend, timeout = "nccl" if device.type == "cuda" else "gloo", timedelta(seconds=peer_timeout)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    timeout = timedelta(seconds=peer_timeout)
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
 
 

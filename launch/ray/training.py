@@ -14,7 +14,7 @@ from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray.actors import Actors
 from longloom.launch.ray.cluster import Cluster, ray_cluster
-from longloom.launch.ray.data import ray_map
+from longloom.launch.ray.parallel_map import ray_map
 from longloom.launch.ray.worker_gpus import WorkerGpus
 from longloom.launch.ray.workers import (
     Placement,

@@ -173,7 +173,7 @@ def test_a_job_waits_for_a_node_whose_gpu_its_actor_then_takes(ray, machines, ru
         "evaluation.gpus=1",
         "evaluation.limit=2",
     ]
-    keys.append(f"cache={tmp_path / 'cache'}")  # A new one, which Ray Data fills.
+    keys.append(f"cache={tmp_path / 'cache'}")  # A new one, which Ray fills.
     with ray.submit([*MODULE, *runs["hint"].arguments(tmp_path / "run", *keys)]) as job:
         job.wait_until(lambda: "Waiting" in job.out)
         try:

@@ -7,7 +7,7 @@ from longloom.data_shards.corpus.stream import HeldOut
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.teacher import Teacher, load_teacher
 from longloom.errors import InputError
-from longloom.launch.ray.data import ray_map
+from longloom.launch.ray.parallel_map import ray_map
 from longloom.storage.locations import copy_file
 
 
@@ -96,7 +96,7 @@ def test_a_folder_that_holds_no_teacher_is_refused(tmp_path):
         Teacher(str(tmp_path))
 
 
-def test_ray_data_fills_it_with_the_same_vectors(shared_ray, corpus, tmp_path):
+def test_ray_fills_it_with_the_same_vectors(shared_ray, corpus, tmp_path):
     on_cluster = TeacherCache(corpus, corpus.teacher, tmp_path)
     with ray_map(workers=1) as on_ray:
         on_cluster.fill(corpus.shards("train"), lambda done, total: None, on_ray)

@@ -168,7 +168,7 @@ def test_what_needs_more_than_this_process_is_refused(corpus, exported, tmp_path
 
 WITHOUT_RAY = """
 import json, os, sys
-import longloom
+import longloom, psutil
 
 variables = dict(os.environ)
 result = longloom.train(
@@ -176,14 +176,15 @@ result = longloom.train(
 )
 scores = longloom.evaluate(result, sys.argv[1], metrics=["ppl"], cluster="none", progress=False)
 changed = sorted(name for name, _ in variables.items() ^ dict(os.environ).items())
-print(json.dumps([sorted({"ray", "deepspeed", "mlflow"} & set(sys.modules)), changed]))
+libraries = sorted({"ray", "deepspeed", "mlflow"} & set(sys.modules))
+print(json.dumps([libraries, changed, psutil.Process().net_connections()]))
 """
 
 
-def test_ray_is_never_imported_and_standard_output_is_left_to_the_caller(corpus, tmp_path):
+def test_a_first_run_imports_no_ray_prints_no_result_and_leaves_no_variable_or_port(corpus, tmp_path):
     command = [sys.executable, "-c", WITHOUT_RAY, corpus.path]
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=variables)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == [["deepspeed", "mlflow"], []]
+    assert json.loads(done.stdout) == [["deepspeed", "mlflow"], [], []]
     assert "Step 1: ppl" in done.stderr and "Warning" not in done.stderr

@@ -7,20 +7,23 @@ import pytest
 
 from longloom.data_shards import parallel_map
 from longloom.errors import InputError, RunError
-from longloom.launch.ray import data as ray_data
-from longloom.launch.ray.data import ray_data_map
+from longloom.launch.ray import parallel_map as on_ray
+from longloom.launch.ray.parallel_map import ray_map
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
-def test_endless_items_are_read_in_windows_and_come_back_in_order_and_in_silence(monkeypatch, capfd):
-    monkeypatch.setattr(ray_data, "_WINDOW_BYTES", 3000)
+def mapped(function, items, **options):
+    with ray_map(**options) as parallel:
+        yield from parallel(function, items)
+
+
+def test_endless_items_are_read_a_little_ahead_and_come_back_in_order_and_in_silence(capfd):
     numbers = count()
-    items = ((number, bytes(1000)) for number in numbers)
-    results = ray_data_map(lambda item: time.sleep(0.2 * (item[0] % 3 == 0)) or item[0], items, workers=2)
+    results = mapped(lambda number: time.sleep(0.2 * (number % 3 == 0)) or number, numbers, workers=2)
     assert list(islice(results, 5)) == [0, 1, 2, 3, 4]
     results.close()
-    assert next(numbers) <= 9
+    assert next(numbers) == 7
     assert capfd.readouterr() == ("", "")
 
 
@@ -33,7 +36,7 @@ def test_slow_items_run_side_by_side_and_are_yielded_as_they_finish(tmp_path):
             time.sleep(0.02)
         return (tmp_path / awaited).exists()
 
-    results = ray_data_map(meet, [("first", "second"), ("second", "yielded")])
+    results = mapped(meet, [("first", "second"), ("second", "yielded")])
     assert next(results)
     (tmp_path / "yielded").touch()
     assert list(results) == [True]
@@ -52,23 +55,23 @@ def test_our_errors_arrive_unchanged_and_in_their_turn(failing):
 
     seen = []
     with pytest.raises((InputError, RunError)) as caught:
-        seen.extend(ray_data_map(work, items(), workers=2))
+        seen.extend(mapped(work, items(), workers=2))
     expected = ([0], RunError, "In working.") if failing else ([0, 1], InputError, "In reading.")
     assert (seen, caught.type, str(caught.value)) == expected
 
 
 def test_any_other_failure_is_one_line(capfd):
     with pytest.raises(RunError, match=r"^A task failed.*ZeroDivisionError.*memory\.$"):
-        list(ray_data_map(lambda item: 1 / item, [0]))
+        list(mapped(lambda item: 1 / item, [0]))
     assert capfd.readouterr() == ("", "")
     with pytest.raises(InputError, match="No node of the cluster has 64 GPU"):
-        list(ray_data_map(str, [0], gpus=64))
+        list(mapped(str, [0], gpus=64))
 
 
 @pytest.mark.slow
 def test_a_task_that_kills_its_process_is_not_tried_for_ever():
     with pytest.raises(RunError, match="A task failed"):
-        list(ray_data_map(os._exit, [1]))
+        list(mapped(os._exit, [1]))
 
 
 def tale(number, sentences):
@@ -112,14 +115,14 @@ def test_a_cluster_prepares_what_one_process_does(write_input, fingerprint, cli,
     (tmp_path / "in").mkdir()
     monkeypatch.chdir(tmp_path / "in")  # Ray's workers are elsewhere, and cannot follow these paths.
     command = ["prepare", *write_input(tmp_path / "in").split(), "--shard-size", 8, "--json", "--out"]
-    tasks, run = [], ray_data._run
-    monkeypatch.setattr(ray_data, "_run", lambda *given: tasks.extend(given[1]) or run(*given))
+    tasks, result = [], on_ray._result
+    monkeypatch.setattr(on_ray, "_result", lambda task: tasks.append(task) or result(task))
     monkeypatch.setenv("RAY_ADDRESS", "auto")  # As in a Ray job.
     alone = cli(*command, "../alone")
     assert alone.json["fingerprint"] == fingerprint and not tasks
 
     monkeypatch.setattr(parallel_map, "_CHUNK_CHARACTERS", 700)
-    monkeypatch.setattr(ray_data, "_WINDOW_ITEMS", 2)
+    monkeypatch.setattr(on_ray, "_MOST_TASKS", 2)
     on_cluster = cli(*command, "../together", "--cluster", "auto")
     assert on_cluster.json == alone.json and notices(on_cluster) == notices(alone) != []
     files = [
