@@ -25,7 +25,7 @@ BYTES_A_SECOND_IN_A_NODE, BYTES_A_SECOND_BETWEEN_NODES = 300e9, 50e9
 ROC_STORIES = 88_344
 # So narrow that a step is all Python and dispatch, which no GPU speeds up.
 WEIGHTLESS = ["backbone=random", "random_model.width=16", "random_model.heads=2", "random_model.layers=6"]
-WEIGHTLESS += ["translation.vocabulary=1000", "batch=2", "max_tokens=32"]
+WEIGHTLESS += ["batch=2", "max_tokens=32"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def planned(name: str, corpus: str, steps: int, *keys: str):
 
 def host_seconds(name: str, corpus: str) -> tuple[float, float]:
     """For a micro-batch and for the update, from steps of one micro-batch and of two."""
-    plan, steps = planned(name, corpus, 60, *WEIGHTLESS)
+    few_pieces = ["translation.vocabulary=1000"] if name.startswith("big-bird") else []
+    plan, steps = planned(name, corpus, 60, *WEIGHTLESS, *few_pieces)
     loop = BareLoop(plan.task.build_model(), plan.recipe, plan.task.terms)
 
     def timed(batches) -> float:
