@@ -102,8 +102,9 @@ def _sampling(comparison: Comparison) -> Iterator[str]:
     users: dict[str, dict[object, dict[str, None]]] = {}
     for system in comparison.systems:
         for run in () if system.is_reference else system.runs:
-            for group in ("sampling", "decoding"):
-                for key, value in run.settings.get(group, {}).items():
+            for group in filter(run.settings.get, ("sampling", "decoding")):
+                rules = " and ".join(run.settings[group].get("rules", ["none"]))
+                for key, value in (run.settings[group] | {"rules": rules}).items():
                     users.setdefault(f"{group}.{key}", {}).setdefault(value, {})[system.name] = None
     users.pop("sampling.seed", None)  # Another seed draws from the same distribution.
     for key, values in users.items():

@@ -99,6 +99,11 @@ def test_a_stored_metric_is_left_out_aloud_or_else_named(cli, corpus):
     assert cli(*command, "--plugin", MODULE).json["metrics"]["letters"] == 5
 
 
+def test_a_comparison_says_that_only_one_system_has_a_rule(cli):
+    notes = cli("compare", "task", "others", "--split", "val", "--json").json["notes"]
+    assert any(f"sampling.rules differs (none for task; {MODULE}:only_a for others)" in n for n in notes)
+
+
 def test_python_and_mlflow_refuse_too():
     for load in (longloom.load, mlflow.pyfunc.load_model):
         with pytest.raises(InputError, match=MODULE):
