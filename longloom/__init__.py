@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from longloom.data_shards.corpus import Corpus
     from longloom.eval.metrics.custom import Metric, Sample
     from longloom.keys import key
-    from longloom.launch.api.evaluate import evaluate
     from longloom.launch.api.compare import compare
+    from longloom.launch.api.evaluate import evaluate
     from longloom.launch.api.load import load
-    from longloom.launch.api.score import score
     from longloom.launch.api.prepare import prepare
+    from longloom.launch.api.score import score
     from longloom.launch.api.train import train
     from longloom.trainer.decoding.rules import Draft
     from longloom.trainer.tasks.hint.text_task import TextTask
@@ -48,7 +48,27 @@ _HOMES = {
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",
 }
-__all__ = ["Corpus", "Draft", "InputError", "Metric", "Objective", "Predictions", "RunError", "Sample", "Task", "TaskModel", "TextTask", "__version__", "compare", "score", "evaluate", "key", "load", "prepare", "train"]
+__all__ = [
+    "Corpus",
+    "Draft",
+    "InputError",
+    "Metric",
+    "Objective",
+    "Predictions",
+    "RunError",
+    "Sample",
+    "Task",
+    "TaskModel",
+    "TextTask",
+    "__version__",
+    "compare",
+    "evaluate",
+    "key",
+    "load",
+    "prepare",
+    "score",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,9 @@ Section = TypeVar("Section")
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
-def key(default: Any, description: str = "", *, free: bool = False, choices: Sequence[str] = (), **bounds: float) -> Any:
+def key(
+    default: Any, description: str = "", *, free: bool = False, choices: Sequence[str] = (), **bounds: float
+) -> Any:
     """Declare a recipe key in the `Keys` of a task or an objective.
 
     `free` lets a resumed run change it, which suits a key that does not shape the weights. `choices` are
@@ -53,7 +55,9 @@ class Key:
 
     @property
     def is_list(self) -> bool:
-        return any(get_origin(kind) in (list, tuple) for kind in (self.annotation, *get_args(self.annotation)))
+        return any(
+            get_origin(kind) in (list, tuple) for kind in (self.annotation, *get_args(self.annotation))
+        )
 
     def parse(self, value: Any, origin: str = "") -> Any:
         """The value in the key's type. `origin` is where it was given, for the error."""

@@ -28,7 +28,7 @@ def is_import_path(name: str) -> bool:
 
 
 class Plugin(str):
-    """An import path that may be imported. It is stored as text, and takes its code along to Ray's processes."""
+    """An import path that may be imported. It is stored as text, and takes its code along to Ray."""
 
     _folder: str
     _value: Any
@@ -70,7 +70,9 @@ class Plugin(str):
             return reduce(getattr, self.partition(":")[2].split("."), module)
         except AttributeError:
             public = [name for name in vars(module) if not name.startswith("_")]
-            raise InputError(f"{self}: the module has no '{self.name}'. {suggest(self.name, public)}") from None
+            raise InputError(
+                f"{self}: the module has no '{self.name}'. {suggest(self.name, public)}"
+            ) from None
 
     def _import(self) -> ModuleType:
         if self._folder not in sys.path:  # As `python -m` has it, and the `longloom` command has not.

@@ -6,13 +6,12 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.eval.judges import load_judge
-from longloom.trainer.tasks.hint.storyteller import Storyteller
-from longloom.trainer.tasks.translation.translator import Translator
+from longloom.trainer.record.card import Card, find_model
 from longloom.trainer.record.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
-from longloom.trainer.record.card import Card
-from longloom.trainer.tasks.judge.card import JudgeCard
 from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.judge.card import JudgeCard
+from longloom.trainer.tasks.translation.translator import Translator
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def commands(command=None, words=("longloom",)):
 def _command_lines():
     for words, command in commands():
         name, arguments = " ".join(words), [p for p in command.params if p.param_type_name == "argument"]
-        yield f"{name} needs {[p.name for p in command.params if p.required]}"
+        yield f"{name} needs {sorted(p.name for p in command.params if p.required)}"
         yield from (f"{name} argument {n}: {p.name}" for n, p in enumerate(arguments, 1))
         yield from (f"{name} {flag}" for p in command.params if p not in arguments for flag in p.opts)
 
