@@ -104,7 +104,8 @@ class Follower:
     def _mention_skipped(self, newest: int, sparing: Container[int]) -> None:
         every = self._plan.recipe.checkpoint_every
         between = range((self._seen // every + 1) * every, newest, every)
-        if skipped := [step for step in between if step not in sparing]:
+        skipped = [step for step in between if step not in sparing]
+        if skipped:
             steps = ", ".join(map(str, skipped))
             log.info("Evaluation is behind training: it skips step %s and goes to step %d.", steps, newest)
         self._seen = newest

@@ -2,7 +2,7 @@
 
 import logging
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from longloom.errors import InputError, RunError
 from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.evaluators.request import Request
 from longloom.eval.findings import Findings
+from longloom.launch.follower import Evaluate
 from longloom.launch.resources import refuse_temporary
 from longloom.launch.tracking.mirror import Mirror
 from longloom.progress import progress, waiting
 from longloom.storage.formats import check_writable
-from longloom.storage.locations import absolute, remove_folder
+from longloom.storage.locations import Location, absolute, remove_folder
 from longloom.storage.outputs import RUN, check_output
 from longloom.storage.retries import Unreachable, without_waiting
 from longloom.trainer.plan import Plan, Run, plan_run
@@ -37,18 +38,7 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
         raise InputError("The recipe has no 'out'. Add out=PATH, naming the run's folder.")
     run = RunFolder(check_output(recipe.out, "train", option="out", becomes=RUN).path)
     refuse_temporary(run.path, "Give out as an absolute path on storage that every node shares, or as s3://.")
-    above = (run.path, *run.path.parents) if isinstance(run.path, Path) else ()
-    made = [folder for folder in above if not folder.exists()]
-    try:
-        run.path.mkdir(parents=True, exist_ok=True)
-        check_writable(run.path)
-    except OSError as error:
-        reason = (
-            "There is no such bucket"
-            if not above and isinstance(error, FileNotFoundError)
-            else error.strerror
-        )
-        raise InputError(f"Cannot make the run folder {run.path}: {reason}. Choose another out.") from None
+    made = _make_folder(run.path)
     is_unused = False
     try:
         with run.lease("driver"):
@@ -66,6 +56,20 @@ def claimed(recipe: Recipe) -> Iterator[RunFolder]:
             for folder in made:
                 with suppress(OSError):
                     folder.rmdir()
+
+
+def _make_folder(path: Location) -> list[Path]:
+    """Returns the folders that were not there before, the innermost first."""
+    local = (path, *path.parents) if isinstance(path, Path) else ()
+    new = [folder for folder in local if not folder.exists()]
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        check_writable(path)
+    except OSError as error:
+        has_no_bucket = not local and isinstance(error, FileNotFoundError)
+        reason = "There is no such bucket" if has_no_bucket else error.strerror
+        raise InputError(f"Cannot make the run folder {path}: {reason}. Choose another out.") from None
+    return new
 
 
 @waiting("Checking the corpus, the model and the run")
@@ -114,18 +118,26 @@ def is_trained(plan: Plan) -> bool:
 @contextmanager
 def watching(plan: Plan, device: str) -> Iterator[None]:
     """Show the workers' progress and warnings while the block runs them."""
-    recipe, run, start = plan.recipe, plan.run, plan.start.step
+    recipe = plan.recipe
+    run = plan.run
+    start = plan.start.step
     log.info(
         "Training from %s to step %d. Workers: %d (%s, %s, ZeRO stage %d).",
         f"step {start}" if start else recipe.init or recipe.backbone,
-        *(recipe.last_step, recipe.workers, device, recipe.precision, recipe.zero),
+        recipe.last_step,
+        recipe.workers,
+        device,
+        recipe.precision,
+        recipe.zero,
     )
     with progress("Training", recipe.last_step, start) as update:
 
         def show() -> None:
             with without_waiting(), suppress(Unreachable, OSError):
-                if status := run.status():
-                    update(status[0], note=status[1])
+                status = run.status()
+                if status:
+                    step, note = status
+                    update(step, note=note)
                 for warning in run.take_worker_warnings():
                     log.warning("%s", warning)
 
@@ -135,7 +147,8 @@ def watching(plan: Plan, device: str) -> Iterator[None]:
                 yield
         finally:
             show()
-    if truncated := run.checkpoints.latest().truncated_texts:
+    truncated = run.checkpoints.latest().truncated_texts
+    if truncated:
         log.warning("%d training examples were cut to max_tokens=%d.", truncated, recipe.max_tokens)
 
 
@@ -144,9 +157,7 @@ def mention_interrupt(run: RunFolder) -> None:
     log.info("Stopping. The same command %s.", course)
 
 
-def tune(
-    plan: Plan, evaluate: Callable[[Request, Callable[[float], None]], Findings]
-) -> dict[str, float | None]:
+def tune(plan: Plan, evaluate: Evaluate) -> dict[str, float | None]:
     """Returns the figures that tuning the exported model gave."""
 
     def with_progress(request: Request) -> Findings:
@@ -168,7 +179,8 @@ def close_record(run: RunFolder, recipe: Recipe) -> None:
 
 def summary(run: RunFolder, tuned: Mapping[str, float | None], mirror: Mirror | None) -> dict[str, Any]:
     """The last step's training figures, and the exported checkpoint's held-out ones."""
-    last, metrics = run.checkpoints.latest(), dict[str, float | None]()
+    last = run.checkpoints.latest()
+    metrics: dict[str, float | None] = {}
     for line in run.metrics.read():
         if line["step"] == (last.step if "loss" in line else last.best_step):
             metrics |= {name: value for name, value in line.items() if name != "step"}

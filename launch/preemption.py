@@ -15,7 +15,7 @@ _noted = threading.Event()
 
 
 class Preemption(AbstractContextManager["Preemption"]):
-    """In a command. SIGTERM ends the block as Ctrl-C would, with `Preempted`."""
+    """In the process that the user started. SIGTERM ends the block as Ctrl-C would, with `Preempted`."""
 
     def __init__(self) -> None:
         self.received = self._is_ending = False

@@ -50,10 +50,14 @@ def check_local_request(
 
     processes = most_local_workers()
     workers_gpus = workers if choose_device(device).type == "cuda" else 0
-    limits = [("workers", workers_gpus, gpu_count())]
-    limits += [("GPUs, with the actors' own,", workers_gpus + whole_gpus(actors, actor_gpus), gpu_count())]
-    limits += [("workers", workers, processes), ("threads", threads or 1, processes // max(workers, 1))]
-    for name, asked, most in [*limits, ("actors", actors, processes)]:
+    limits = [
+        ("workers", workers_gpus, gpu_count()),
+        ("GPUs, with the actors' own,", workers_gpus + whole_gpus(actors, actor_gpus), gpu_count()),
+        ("workers", workers, processes),
+        ("threads", threads or 1, processes // max(workers, 1)),
+        ("actors", actors, processes),
+    ]
+    for name, asked, most in limits:
         if asked > most:
             raise InputError(
                 f"The number of {name} is {asked}, but this machine has room for {most}. "

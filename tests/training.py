@@ -2,7 +2,7 @@
 
 import shutil
 
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.run_folder import RunFolder
 from tests.samples import begun

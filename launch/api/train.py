@@ -106,5 +106,6 @@ def train_recipe(recipe: "Recipe") -> TrainResult:
 
 def plugins_for(model: object, named: Allowed) -> list[object]:
     """The code that a model may import: what is named for it now, and what was named when `train` made it."""
-    plugins = [named] if isinstance(named, str) or not isinstance(named, Iterable) else list(named)
+    is_single = isinstance(named, str) or not isinstance(named, Iterable)
+    plugins: list[object] = [named] if is_single else list(named)
     return [*plugins, *model.plugins] if isinstance(model, TrainResult) else plugins

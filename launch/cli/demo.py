@@ -48,9 +48,9 @@ def demo(
         check_output(folder / name, "demo", becomes=RUN).path for name in ("post-train", "fine-tune")
     )
     with waiting("Loading the libraries"):
-        from longloom.data_shards.prepare.books import prepare_books
-        from longloom.data_shards.prepare.stories import prepare_stories
         from longloom.eval.judges import check_judge
+        from longloom.launch.api.load import load
+        from longloom.launch.api.prepare import prepare
         from longloom.trainer.recipe import ASPECTS
         from longloom.trainer.recipe_files import load_recipe
 
@@ -66,23 +66,20 @@ def demo(
     stages = (f"{number + 1}/{4 + len(judging)}" for number in range(4 + len(judging)))
 
     log.info("%s Preparing the sample, which is model-written.", next(stages))
-    with waiting("Preparing"):
-        prepare_books([_SAMPLE / "books"], books, overwrite=overwrite)
-        prepare_stories([_SAMPLE / "stories.csv"], stories, split="80/10/10", overwrite=overwrite)
+    prepare("books", _SAMPLE / "books", out=str(books), overwrite=overwrite)
+    prepare("stories", _SAMPLE / "stories.csv", out=str(stories), split="80/10/10", overwrite=overwrite)
     log.info("%s Post-training on the tales, with all three losses.", next(stages))
     train_recipe(post_training)
     for aspect, recipe in judging.items():
         log.info("%s Training the judge of %s on the stories.", next(stages), aspect)
         train_recipe(recipe)
-    log.info("%s Fine-tuning on the stories, while an actor evaluates.", next(stages))
+    log.info("%s Fine-tuning on the stories, and evaluating.", next(stages))
     summary = train_recipe(fine_tuning).to_json()
     if judging.keys() - summary["metrics"].keys():  # It was trained and scored before there were judges.
         summary["metrics"] |= _scored_again(fine_tuning)
     log.info("%s Writing stories.", next(stages))
     with waiting("Writing"):
-        from longloom.trainer.tasks.hint.storyteller import Storyteller
-
-        texts = Storyteller.load(fine).generate(_PROMPTS)
+        texts = load(str(fine)).generate(_PROMPTS)
     cards = {aspect: check_judge(recipe.out, aspect) for aspect, recipe in judging.items()}
     if judges:
         summary["judges"] = {

@@ -1,4 +1,4 @@
-"""Forming torch's process group, on the right network interface and with no port open that need not be."""
+"""Joining torch's process group, on the right interface and with no needless port open, and leaving it."""
 
 import gc
 import ipaddress
@@ -67,23 +67,34 @@ def meet(store: dist.Store, rank: int, ranks: int, address: str | None, seconds:
     torchrun's store outlives a restart, with the last attempt's keys in it. So rank 0 makes up a prefix, and
     gives it to each rank under a key that the rank has made up.
     """
-    token, deadline = uuid.uuid4().hex, time.monotonic() + seconds
+    token = uuid.uuid4().hex
     if rank:
         store.set(f"longloom-hello-{rank}", token)
         token = store.get(f"longloom-answer-{token}").decode()
-    own, keys = dist.PrefixStore(token, store), [f"address-{other}" for other in range(ranks)]
-    own.set(keys[rank], address or "")
-    while rank == 0 and (late := [other for other in range(ranks) if not own.check([keys[other]])]):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Rank {late[0]} has not come.")
-        for hello in (f"longloom-hello-{other}" for other in late):
-            if store.check([hello]):
-                store.set(f"longloom-answer-{store.get(hello).decode()}", token)
-        time.sleep(0.05)
-    outward = [found for key in keys if (found := own.get(key).decode()) and not is_loopback(found)]
+    own = dist.PrefixStore(token, store)
+    own.set(f"address-{rank}", address or "")
+    if rank == 0:
+        _answer_ranks(store, own, token, ranks, seconds)
+    addresses = [own.get(f"address-{other}").decode() for other in range(ranks)]
+    outward = [found for found in addresses if found and not is_loopback(found)]
     # To its own host, the master's name often means loopback.
     _use_interface_of(own_address(outward[0]) if outward and is_loopback(address) else address)
     return own
+
+
+def _answer_ranks(store: dist.Store, own: dist.Store, token: str, ranks: int, seconds: int) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        late = [rank for rank in range(ranks) if not own.check([f"address-{rank}"])]
+        if not late:
+            return
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Rank {late[0]} has not come.")
+        for rank in late:
+            hello = f"longloom-hello-{rank}"
+            if store.check([hello]):
+                store.set(f"longloom-answer-{store.get(hello).decode()}", token)
+        time.sleep(0.05)
 
 
 def join(store: dist.Store, rank: int, ranks: int, device: torch.device, peer_timeout: int) -> None:

@@ -122,7 +122,8 @@ def _while_a_job_lives(folder: RunFolder, condition: Callable[[], bool], grace: 
     alive = asked = time.monotonic()
     while not condition():
         if time.monotonic() - asked >= min(grace, _SECONDS_BETWEEN_SIGNS_OF_LIFE):
-            is_alive, asked = is_held(folder.lock("driver")), time.monotonic()
+            is_alive = is_held(folder.lock("driver"))
+            asked = time.monotonic()
             alive = asked if is_alive else alive
             if asked - alive >= grace:
                 return False
@@ -135,10 +136,13 @@ def _hand_in(run: Run) -> None:
     while True:
         with suppress(Busy), run.run.lease("driver", wait=_SECONDS_BETWEEN_SIGNS_OF_LIFE):
             close_record(run.run, run.recipe)
-            if run.recipe.tracking.enabled and (store := missing_store(run.run)):
+            if not run.recipe.tracking.enabled:
+                return
+            store = missing_store(run.run)
+            if store:
                 log.warning(
                     "MLflow's %s is on another machine. Run `longloom sync %s` there.", store, run.run.path
                 )
-            elif run.recipe.tracking.enabled:
+            else:
                 Mirror(run.run, run.recipe.tracking.experiment).try_sync()
             return

@@ -48,10 +48,12 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
 
 def _label(request: Request, run: RunFolder | None) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
-    card, label = Card.read(request.model), f"{request.split}-{request.size}"
+    card = Card.read(request.model)
+    label = f"{request.split}-{request.size}"
     if request.left_out:
         label += "-unseen"
-    keys, settings = request.setting_keys, request.settings()
+    keys = request.setting_keys
+    settings = request.settings()
     judges = settings.get("judges", {})
 
     def values(origin: Request | Card, precision: str) -> tuple[Any, ...]:

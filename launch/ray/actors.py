@@ -67,8 +67,13 @@ class Actors(AbstractContextManager["Actors"]):
         With no `gpus`, they share the workers' if `sharing` is given, and else divide the cluster's.
         `wait` is the recipe's `wait_for_nodes`.
         """
-        self._count, self.threads, self._gpus, self._cpus = count, threads, gpus, cpus
-        self._wait, self._sharing, self._shared = wait, sharing, list[Gpu]()
+        self.threads = threads
+        self._count = count
+        self._gpus = gpus
+        self._cpus = cpus
+        self._wait = wait
+        self._sharing = sharing
+        self._shared: list[Gpu] = []
         self._requests = 0
         self.handles: list[Any] = []
 
@@ -77,7 +82,8 @@ class Actors(AbstractContextManager["Actors"]):
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        if self._sharing and (held := self._sharing.current()) != self._shared:
+        held = self._sharing.current() if self._sharing else []
+        if held != self._shared:
             self.stop()
             self._shared = held
         if self.handles:
@@ -118,7 +124,8 @@ class Actors(AbstractContextManager["Actors"]):
         """
         waiting = [(part, _RETRIES) for part in reversed(parts)]
         starting = {actor.__ray_ready__.remote(): actor for actor in self.handles}
-        idle, running = list[Any](), dict[Any, tuple[Any, Any, int]]()
+        idle: list[Any] = []
+        running: dict[Any, tuple[Any, Any, int]] = {}  # By call: its actor, its part and the retries left.
         last_answer = time.monotonic()
 
         def impatient_tick() -> None:
@@ -130,7 +137,8 @@ class Actors(AbstractContextManager["Actors"]):
 
         while waiting or running:
             while waiting and idle:
-                actor, (part, retries) = idle.pop(), waiting.pop()
+                actor = idle.pop()
+                part, retries = waiting.pop()
                 call = getattr(actor, method).remote(self._requests, request, self.threads, part)
                 running[call] = actor, part, retries
             call = _first_ready([*running, *starting], impatient_tick)

@@ -12,7 +12,8 @@ log = logging.getLogger(__name__)
 def await_room(workers: int, threads: int, on_gpus: bool, actors: int, actor_gpus: float, wait: int) -> None:
     """Refuse what the nodes could not hold even if they were idle, or wait so many seconds for more."""
     spare_gpus = whole_gpus(actors, actor_gpus)
-    if not (shortage := _shortage(workers, threads, on_gpus, spare_gpus)):
+    shortage = _shortage(workers, threads, on_gpus, spare_gpus)
+    if not shortage:
         return
     if not wait:
         raise InputError(f"{shortage} If the cluster autoscales, give wait_for_nodes=SECONDS.")
@@ -21,7 +22,8 @@ def await_room(workers: int, threads: int, on_gpus: bool, actors: int, actor_gpu
     log.info("Waiting up to %d s for more nodes.", wait)
     # An autoscaler adds nodes for what is pending.
     bundles = [{"CPU": threads, **({"GPU": 1} if on_gpus else {})}] * workers + [{"GPU": 1}] * spare_gpus
-    demand, deadline = placement_group(bundles), time.monotonic() + wait
+    demand = placement_group(bundles)
+    deadline = time.monotonic() + wait
     try:
         while shortage := _shortage(workers, threads, on_gpus, spare_gpus):
             if time.monotonic() > deadline:
@@ -35,15 +37,18 @@ def _shortage(workers: int, threads: int, on_gpus: bool, spare_gpus: int) -> str
     import ray
 
     places = gpus = 0
-    for node in filter(lambda node: node["Alive"], ray.nodes()):
-        by_cpus, own = int(node["Resources"].get("CPU", 0) // threads), int(node["Resources"].get("GPU", 0))
-        places, gpus = places + (min(by_cpus, own) if on_gpus else by_cpus), gpus + own
+    for resources in (node["Resources"] for node in ray.nodes() if node["Alive"]):
+        by_cpus = int(resources.get("CPU", 0) // threads)
+        by_gpus = int(resources.get("GPU", 0))
+        places += min(by_cpus, by_gpus) if on_gpus else by_cpus
+        gpus += by_gpus
     if workers > places:
         return (
             f"workers is {workers}, but the cluster has room for {places} with {threads} CPUs"
             f"{' and a GPU' if on_gpus else ''} each. Lower workers or threads, or add nodes."
         )
-    if spare_gpus > (left := gpus - workers * on_gpus):
+    left = gpus - workers if on_gpus else gpus
+    if spare_gpus > left:
         return (
             f"The evaluation actors need {spare_gpus} GPUs of their own, and {left} are to spare. "
             "Lower their number or their GPUs, or add nodes."

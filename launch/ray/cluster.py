@@ -125,7 +125,8 @@ def _private_ray() -> Iterator[Cluster]:
     scratch = Path(tempfile.mkdtemp(prefix="loom", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"))
     # Ray's dashboard process asks the clouds' metadata addresses unless it finds this file in its home.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
-    home, strangers = str(Path.home()), set(psutil.Process().children(recursive=True))
+    home = str(Path.home())
+    strangers = set(psutil.Process().children(recursive=True))
     try:
         try:
             os.environ["HOME"] = str(scratch)

@@ -8,19 +8,19 @@ from longloom.launch.preemption import note_sigterm
 from longloom.launch.ray.cluster import no_place_within
 from longloom.trainer.hardware import choose_device
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 class LoneWorker:
-    def run(self, work: Callable[[], Result], device: str, peer_timeout: int) -> Result:
+    def run(self, work: Callable[[], Value], device: str, peer_timeout: int) -> Value:
         note_sigterm()
         process_group.join_alone(choose_device(device), peer_timeout)
         return work()
 
 
 def run_alone(
-    work: Callable[[], Result], threads: int, device: str, start_seconds: int, peer_timeout: int
-) -> Result:
+    work: Callable[[], Value], threads: int, device: str, start_seconds: int, peer_timeout: int
+) -> Value:
     """One attempt, in a new process. Raises Ray's errors, or `RunError` if it gets no place."""
     import ray
 

@@ -39,7 +39,9 @@ def _in_process_group(work: Callable[[], object], scratch: Path, peer_timeout: i
     from ray.train import get_context
     from ray.train.torch import get_device
 
-    rank, ranks, device = get_context().get_world_rank(), get_context().get_world_size(), get_device()
+    rank = get_context().get_world_rank()
+    ranks = get_context().get_world_size()
+    device = get_device()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
     address = ray.util.get_node_ip_address()
     store = process_group.meet(_store(address, rank, ranks, scratch), rank, ranks, address, START_SECONDS)

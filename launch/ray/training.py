@@ -10,13 +10,12 @@ from longloom.eval.evaluators.request import evaluate_here
 from longloom.launch import job
 from longloom.launch.follower import Follower
 from longloom.launch.idle_gpus import check_gpus_are_used
-from longloom.launch.job import code_version
 from longloom.launch.preemption import Preemption, stopped_at, was_terminated
 from longloom.launch.ray.actors import Actors
 from longloom.launch.ray.cluster import Cluster, ray_cluster
 from longloom.launch.ray.parallel_map import ray_map
 from longloom.launch.ray.worker_gpus import WorkerGpus
-from longloom.launch.ray.workers import (
+from longloom.launch.ray.worker_group import (
     Placement,
     place_workers,
     run_workers,
@@ -38,7 +37,8 @@ log = logging.getLogger(__name__)
 @waiting("Working")
 def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     """Train to the recipe's last step, going on from the run folder's newest checkpoint if it has one."""
-    is_local, evaluation = cluster_address(recipe.cluster) is None, recipe.evaluation
+    is_local = cluster_address(recipe.cluster) is None
+    evaluation = recipe.evaluation
     with Preemption() as preemption, job.claimed(recipe) as run:
         if is_local:
             check_local_request(
@@ -59,7 +59,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             if not is_local:
                 with ray_map(placement.workers, gpus=int(placement.device == "cuda")) as parallel_map:
                     job.fill_caches(plan, parallel_map)
-            plan.begin(code_version())
+            plan.begin(job.code_version())
             if mirror:
                 stack.enter_context(mirror.following())
             tuned = _train_and_evaluate(plan, cluster, placement, preemption)
@@ -71,7 +71,8 @@ def _train_and_evaluate(
     plan: Plan, cluster: Cluster, placement: Placement, preemption: Preemption
 ) -> dict[str, float | None]:
     """Returns the exported model's figures, from its evaluation and its tuning."""
-    evaluation, wait = plan.recipe.evaluation, plan.recipe.wait_for_nodes
+    evaluation = plan.recipe.evaluation
+    wait = plan.recipe.wait_for_nodes
     on_gpus = placement.device == "cuda"
     # After training, new actors reserve what the workers had. Ray gives those GPUs to other jobs otherwise,
     # and the driver may be on a head with no GPU and few cores.

@@ -23,7 +23,8 @@ class WorkerGpus:
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._news = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
-        self._workers, self._by_rank = workers, dict[int, Gpu]()
+        self._workers = workers
+        self._by_rank: dict[int, Gpu] = {}
 
     def announce(self) -> None:
         """In each worker, as it starts."""

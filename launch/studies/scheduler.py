@@ -15,7 +15,7 @@ import torch
 from longloom.errors import InputError, Preempted, RunError, first_line
 from longloom.launch.preemption import Preemption
 from longloom.launch.ray.cluster import Cluster
-from longloom.launch.ray.workers import place_workers
+from longloom.launch.ray.worker_group import place_workers
 from longloom.launch.resources import cluster_address, cores
 from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.data_stages import Prepare

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, first_line
-from longloom.launch.tracking.store import check_address, find_run, library, sqlite_file, tracking_uri
+from longloom.launch.tracking.store import check_address, find_run, library, missing_file, tracking_uri
 from longloom.storage.credentials import public
 from longloom.trainer.record.metrics_log import as_line
 from longloom.trainer.run_folder import RunFolder
@@ -15,12 +15,14 @@ from longloom.trainer.run_folder import RunFolder
 
 def download_run(reference: str, into: Path) -> RunFolder:
     """A folder inside `into`, named after the run, with its recipe, curves and stored results."""
-    run_id, uri = reference.removeprefix("mlflow:"), tracking_uri()
+    run_id = reference.removeprefix("mlflow:")
+    uri = tracking_uri()
     check_address(uri)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:
-        client = library().MlflowClient(uri) if not (file := sqlite_file(uri)) or file.exists() else None
-        if client and (found := find_run(client, run_id)):
+        client = None if missing_file(uri) else library().MlflowClient(uri)  # A client would create it.
+        found = find_run(client, run_id) if client else None
+        if found:
             name = re.sub(r"[/\\\0]|^\.+$", "_", found.info.run_name or run_id)
             return _fill(RunFolder(into / name), client, found)
     except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
@@ -43,7 +45,9 @@ def _fill(run: RunFolder, client: Any, found: Any) -> RunFolder:
             client.download_artifacts(run_id, artifact.path, str(run.path))
     lines = defaultdict[int, dict[str, float]](dict)
     for key in found.data.metrics:
-        for point in client.get_metric_history(run_id, key) if "/" not in key else ():
+        if "/" in key:  # Of a labelled evaluation, which has its own file.
+            continue
+        for point in client.get_metric_history(run_id, key):
             lines[point.step][key] = point.value
     text = "".join(as_line({"step": step, **lines[step]}) for step in sorted(lines))
     run.metrics.path.write_text(text, encoding="utf-8")

@@ -23,11 +23,13 @@ def open_run(folder: RunFolder, uri: str, experiment: str, name: str) -> tuple[A
     client, experiment_id = open_store(uri, experiment)
     store = public(uri)
     record = TRACKING_FORMAT.read(folder.tracking) if folder.tracking.exists() else {}
-    runs, visits = record.get("runs", {}), record.get("visits", {})
+    runs = record.get("runs", {})
+    visits = record.get("visits", {})
     found = find_run(client, runs.pop(store, None))
     if found is None or _is_copy(folder, found, visits.get(store)):
         found = client.create_run(experiment_id, run_name=name)
-    run_id, visit = found.info.run_id, uuid.uuid4().hex
+    run_id = found.info.run_id
+    visit = uuid.uuid4().hex
     client.set_tag(run_id, _FOLDER, public(str(folder.path)))
     TRACKING_FORMAT.write(
         folder.tracking, {"runs": runs | {store: run_id}, "visits": visits | {store: visit}}

@@ -35,11 +35,16 @@ class Mirror:
         parent: ParentRun | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> None:
-        self._run, self._experiment, self._parent, self._tags = run, experiment, parent, dict(tags or {})
+        self._run = run
+        self._experiment = experiment
+        self._parent = parent
+        self._tags = dict(tags or {})
         self.uri = parent.uri if parent else tracking_uri(run)
         self.run_id: str | None = None
         self._client: Any = None
-        self._place, self._sent, self._uploaded = (0, b""), set[tuple[str, int]](), set[str]()
+        self._place = (0, b"")  # How far metrics.jsonl has been read.
+        self._sent: set[tuple[str, int]] = set()
+        self._uploaded: set[str] = set()
         self._unconfirmed: dict[tuple[str, int], Any] = {}
         self._warned = False
         check_address(self.uri)
@@ -99,8 +104,10 @@ class Mirror:
     def _connect(self) -> None:
         client, found = open_run(self._run, self.uri, self._experiment, self._run.path.name)
         if found.info.run_id != self.run_id:  # The earlier one may have been deleted during training.
-            self._place, self._uploaded = (0, b""), set()
-        self._client, self.run_id = client, found.info.run_id
+            self._place = (0, b"")
+            self._uploaded = set()
+        self._client = client
+        self.run_id = found.info.run_id
         histories = (client.get_metric_history(self.run_id, key) for key in found.data.metrics)
         self._sent = {(point.key, point.step) for history in histories for point in history}
         # A stage that studies share stays with the first.
@@ -110,7 +117,8 @@ class Mirror:
 
     def _describe(self, logged: dict[str, str]) -> None:
         """MLflow's parameters cannot change, so a resumed run's new values become `resumed.` tags."""
-        entities, identity = library().entities, RUN_FORMAT.read(self._run.identity)
+        entities = library().entities
+        identity = RUN_FORMAT.read(self._run.identity)
         values = {key: str(value) for key, value in stored_recipe(self._run).values().items()}
         values |= {
             "corpus_fingerprint": identity["corpus_fingerprint"],
@@ -138,7 +146,8 @@ class Mirror:
             prefix = f"{found['label']}/" if found["label"] else ""
             points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
         # A call that timed out may yet take effect. MLflow drops a repeat only if its time is the same too.
-        now, metric = int(time.time() * 1000), library().entities.Metric
+        now = int(time.time() * 1000)
+        metric = library().entities.Metric
         news = [
             self._unconfirmed.setdefault((key, step), metric(key, value, now, step))
             for (key, step), value in points.items()
@@ -149,7 +158,8 @@ class Mirror:
         for start in range(0, len(news), _METRICS_IN_A_CALL):
             self._client.log_batch(self.run_id, metrics=news[start : start + _METRICS_IN_A_CALL])
         self._sent.update(point for point, value in points.items() if value is not None)
-        self._place, self._unconfirmed = place, {}
+        self._place = place
+        self._unconfirmed = {}
         for name in stored:
             files = run.evaluations / f"{name}.json", run.samples / f"{name}.jsonl"
             for file in (*files, run.analyses / f"{name}.json", run.analyses / f"{name}.svg"):

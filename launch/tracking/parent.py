@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 class ParentRun:
     def __init__(self, folder: Location, experiment: str, name: str, tags: Mapping[str, str]) -> None:
-        self._folder, self._experiment, self._name, self._tags = RunFolder(folder), experiment, name, tags
+        self._folder = RunFolder(folder)
+        self._experiment = experiment
+        self._name = name
+        self._tags = tags
         self.uri = tracking_uri(self._folder)
         self.run_id: str | None = None
         self._client: Any = None
@@ -41,5 +44,6 @@ class ParentRun:
         except Exception as error:  # MLflow passes on the errors of its HTTP, SQL and storage libraries.
             log.warning(
                 "MLflow at %s cannot be written to (%s). The same command sends the study later.",
-                *(public(self.uri), why_unwritable(self.uri, error)),
+                public(self.uri),
+                why_unwritable(self.uri, error),
             )

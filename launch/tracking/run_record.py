@@ -19,7 +19,8 @@ class RunRecord:
     def __init__(self, run: RunFolder) -> None:
         """Made before the work, so that a bad MLflow address is found first."""
         tracking = stored_recipe(run).tracking
-        self.run, self._mirror = run, Mirror(run, tracking.experiment) if tracking.enabled else None
+        self.run = run
+        self._mirror = Mirror(run, tracking.experiment) if tracking.enabled else None
 
     @classmethod
     def of_run(cls, folder: str | Location) -> "RunRecord | None":

@@ -40,7 +40,8 @@ def library() -> Any:
 
 
 def check_address(uri: str) -> None:
-    if file := sqlite_file(uri):
+    file = sqlite_file(uri)
+    if file:
         refuse_temporary(file, "Set MLFLOW_TRACKING_URI to a server, or to sqlite:////absolute/path.db.")
     if not (_BUILT_IN.match(uri) or has_plugin(uri) or missing_plugin(uri)):
         raise InputError(
@@ -65,7 +66,8 @@ def allowed_hosts_remedy(uri: str) -> str:
 
 
 def why_unwritable(uri: str, error: Exception) -> str:
-    if plugin := missing_plugin(uri):
+    plugin = missing_plugin(uri)
+    if plugin:
         return f"MLflow needs a plug-in for it. Run `pip install {plugin}`"
     if HOST_REFUSED in str(error):
         return f"the server does not know itself by this name. {allowed_hosts_remedy(uri)}"
@@ -85,7 +87,8 @@ def find_run(client: Any, run_id: str | None) -> Any:
 
 def upload(client: Any, run_id: str | None, file: Location, folder: str | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        (copy := Path(scratch, file.name)).write_bytes(file.read_bytes())
+        copy = Path(scratch, file.name)
+        copy.write_bytes(file.read_bytes())
         client.log_artifact(run_id, str(copy), folder)
 
 
@@ -96,16 +99,27 @@ def known_runs(run: RunFolder) -> dict[str, str]:
 
 def tracking_uri(run: RunFolder | None = None) -> str:
     """MLFLOW_TRACKING_URI, else the store that the run used last, else `mlflow.db` in the working folder."""
-    used = list(known_runs(run))[-1:] if run else []
-    still_there = [uri for uri in used if not (file := sqlite_file(uri)) or file.exists()]
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or next(iter(still_there), f"{_SQLITE}mlflow.db")
-    return f"{_SQLITE}{file.resolve()}" if (file := sqlite_file(uri)) else uri
+    last = _last_store(run) if run else None
+    default = last if last and not missing_file(last) else f"{_SQLITE}mlflow.db"
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or default
+    file = sqlite_file(uri)
+    return f"{_SQLITE}{file.resolve()}" if file else uri
 
 
 def missing_store(run: RunFolder) -> Path | None:
     """The SQLite file that the run used last, if this machine does not have it."""
-    files = [sqlite_file(uri) for uri in list(known_runs(run))[-1:]]
-    return next((file for file in files if file and not file.exists()), None)
+    last = _last_store(run)
+    return missing_file(last) if last else None
+
+
+def _last_store(run: RunFolder) -> str | None:
+    return next(reversed(known_runs(run)), None)
+
+
+def missing_file(uri: str) -> Path | None:
+    """An SQLite store's file, if it does not exist."""
+    file = sqlite_file(uri)
+    return file if file and not file.exists() else None
 
 
 def sqlite_file(uri: str) -> Path | None:
@@ -121,7 +135,8 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
         name = _in_workspace(uri, experiment) if uri.startswith("databricks") else experiment
         return client, _experiment_id(client, name, artifacts)
 
-    if not (file := sqlite_file(uri)):
+    file = sqlite_file(uri)
+    if not file:
         return connect(None)
     file.parent.mkdir(parents=True, exist_ok=True)
     with lease(Path(f"{file}.lock"), wait=600):  # Processes that create the tables at the same time crash.
@@ -141,16 +156,20 @@ def _in_workspace(uri: str, experiment: str) -> str:
 
 def _experiment_id(client: Any, wanted: str, artifacts: str | None) -> str:
     """A deleted experiment keeps its name and takes no runs. Restoring it would bring all its runs back."""
-    name, numbers = wanted, count(2)
-    while (found := client.get_experiment_by_name(name)) and found.lifecycle_stage != "active":
-        name = f"{wanted}-{next(numbers)}"
+    name = wanted
+    for number in count(2):
+        found = client.get_experiment_by_name(name)
+        if not found or found.lifecycle_stage == "active":
+            break
+        name = f"{wanted}-{number}"
     if name != wanted:
         log.info("MLflow's experiment '%s' was deleted, so new runs go to '%s'.", wanted, name)
     return found.experiment_id if found else client.create_experiment(name, artifacts)
 
 
 def check_store_exists(uri: str) -> None:
-    if (file := sqlite_file(uri)) and not file.exists():
+    file = missing_file(uri)
+    if file:
         raise InputError(
             f"There is no MLflow store at {file}. Run this where you trained, or name a run folder."
         )

@@ -8,7 +8,7 @@ import pytest
 from longloom.errors import RunError
 from longloom.launch.ray import actors, training
 from longloom.launch.ray.cluster import Cluster
-from longloom.launch.ray.workers import Placement
+from longloom.launch.ray.worker_group import Placement
 from longloom.trainer.record.checkpoint import Progress
 from tests.samples import begun, tiny_recipe
 

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from longloom.errors import RunError
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.trainer import engine
 from longloom.trainer.recipe import Recipe
 

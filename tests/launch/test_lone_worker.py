@@ -7,7 +7,7 @@ from ray.exceptions import RayActorError
 
 from longloom.errors import RunError
 from longloom.launch.ray.lone_worker import run_alone
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from tests.samples import begun, losses, tiny_recipe
 
@@ -45,7 +45,7 @@ def test_every_start_waits_for_a_place_and_a_drained_node_costs_no_restart(share
             raise RayActorError(preempted=True)
         return run_alone(*arguments)
 
-    monkeypatch.setattr("longloom.launch.ray.workers.run_alone", drained_twice)
+    monkeypatch.setattr("longloom.launch.ray.worker_group.run_alone", drained_twice)
     with pytest.raises(RunError, match="no place free within 1 s"):
         run_workers(print, Placement(1, 10_000, "cpu", restarts=1, start_seconds=1), tmp_path / "error.log")
     assert len(starts) == 4

@@ -140,6 +140,29 @@ def test_notices_are_printed_unless_progress_is_off(result, progress, capsys, mo
     assert capsys.readouterr() == ("", notice if progress else "")
 
 
+ON_RAY_TWICE = """
+import json, os, signal, sys
+import longloom
+
+def state():
+    return dict(os.environ) | {"signal": signal.getsignal(signal.SIGTERM), "hook": sys.excepthook}
+
+before, scores = state(), []
+for cluster in (None, "none", None):
+    scores.append(longloom.evaluate(*sys.argv[1:], metrics=["ppl"], cluster=cluster).metrics["ppl"])
+print(json.dumps({"scores": scores, "changed": [name for name, _ in before.items() ^ state().items()]}))
+"""
+
+
+@pytest.mark.slow
+def test_ray_can_be_started_again_and_leaves_only_its_token(exported, corpus, tmp_path):
+    command = [*LOOPBACK_ONLY, sys.executable, "-c", ON_RAY_TWICE, exported, corpus.path]
+    with running(command, tmp_path, HF_HUB_OFFLINE="1") as job:
+        found = job.result()
+    assert found["changed"] == ["RAY_AUTH_TOKEN"]
+    assert found["scores"] == pytest.approx([found["scores"][0]] * 3)
+
+
 LAUNCHED = """
 import json, os, sys
 import longloom

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 import longloom
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.run_folder import RunFolder

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import BartForConditionalGeneration
 
 from longloom.errors import RunError
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.loop import Loop
 from longloom.trainer.plan import plan_run

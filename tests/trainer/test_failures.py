@@ -15,7 +15,7 @@ from safetensors.torch import load
 import longloom
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
-from longloom.launch.ray.workers import Placement, run_workers
+from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.plan import plan_run
 from longloom.trainer.ranks import AllRanksError

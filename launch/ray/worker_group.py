@@ -51,7 +51,8 @@ def trains_on_gpus(recipe: Recipe, cluster: Cluster) -> bool:
 def place_workers(recipe: Recipe, cluster: Cluster) -> Placement:
     on_gpus = trains_on_gpus(recipe, cluster)
     threads = recipe.threads or cluster.threads(recipe.workers)
-    wait, evaluation = recipe.wait_for_nodes, recipe.evaluation
+    wait = recipe.wait_for_nodes
+    evaluation = recipe.evaluation
     if wait and recipe.device == "auto" and not on_gpus and not cluster.private:
         log.warning(
             "The cluster has no GPU now, so its CPUs are used. With device=cuda, GPUs are waited for."
