@@ -22,7 +22,7 @@ from longloom.trainer.recipe_keys import storable_keys
 from longloom.trainer.record.card import CARD, Card, locate_model
 from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.record.overlap import check_origin
-from longloom.trainer.resuming import STARTING_WEIGHTS, model_identities, resumed, with_commits
+from longloom.trainer.resuming import STARTING_WEIGHTS, code_record, model_identities, resumed, with_commits
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
 from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Task, make_task, training_stream, validation_set
@@ -90,6 +90,7 @@ class Plan(Run):
             }
             models = {key: own for key, own in models.items() if key not in STARTING_WEIGHTS} | kept
         record = {"corpus_fingerprint": self.corpus.fingerprint, "code_versions": versions, "models": models}
+        record |= code_record(self.recipe)
         run.starting.touch()
         save_recipe(self.recipe, run.recipe)
         RUN_FORMAT.write(run.identity, record | {"recipe": storable_keys(self.recipe)})

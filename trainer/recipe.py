@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
+from longloom.code_digest import code_digest
 from longloom.errors import InputError
 from longloom.keys import filled, get_value, key, keys_of
 from longloom.plugins import Plugin
@@ -212,6 +213,11 @@ class Recipe:
         """The code that the user has named in it."""
         names = self.task, *self.objectives, *self.sampling.rules, *self.evaluation.metrics
         return [name for name in names if isinstance(name, Plugin)]
+
+    def code_digests(self) -> dict[str, str]:
+        """Of the user's code that shapes the weights, by import path."""
+        own = [name for name in (self.task, *self.objectives) if isinstance(name, Plugin)]
+        return {str(plugin): code_digest(plugin.load()) for plugin in own}
 
     def keys(self, section: type[Keys], prefix: str = "") -> Keys:
         """The values of a task's or an objective's keys."""

@@ -1,8 +1,10 @@
 """Whether a recipe names the run that its folder holds. Models count by content, not by path."""
 
 import logging
+import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
@@ -71,9 +73,30 @@ def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
         remedy += " The same files and options prepare the same corpus again, in any folder."
     if differences:
         raise InputError(f"{run.path} holds another run: {'; '.join(differences)}. {remedy}")
+    if run.checkpoints.steps():
+        _check_code(record, recipe, run)
     if before.steps != recipe.steps:
         log.warning("steps was %s and is now %s, so the schedule is recomputed.", before.steps, recipe.steps)
     return recipe
+
+
+def code_record(recipe: Recipe) -> dict[str, Any]:
+    """What `run.json` keeps of the user's task and objectives. Digests depend on Python's version."""
+    digests = recipe.code_digests()
+    return {"plugins": {"python": sys.implementation.cache_tag, "digests": digests}} if digests else {}
+
+
+def _check_code(record: dict[str, Any], recipe: Recipe, run: RunFolder) -> None:
+    """Otherwise an edited objective would be credited with the results of the one before."""
+    before = record.get("plugins")
+    if not before or before["python"] != sys.implementation.cache_tag:
+        return
+    for path, digest in recipe.code_digests().items():
+        if before["digests"].get(path, digest) != digest:
+            raise InputError(
+                f"{run.path} was trained with other code under the name {path}. Choose another out. If the "
+                f'edit changes no result, give it the attribute signature = "{before["digests"][path]}".'
+            )
 
 
 def _at_commit_of(before: str, now: str) -> str:

@@ -14,8 +14,8 @@ from functools import cache, partial
 from statistics import fmean
 from typing import Any
 
+from longloom.code_digest import code_digest
 from longloom.errors import InputError
-from longloom.eval.metrics.code_digest import code_digest
 from longloom.eval.metrics.definition import MetricRows, Rows, add_rows
 from longloom.eval.metrics.table import DIRECTIONS, USER_SETTING, is_ours
 from longloom.plugins import Plugin, describe_failure
@@ -105,7 +105,7 @@ class UserMetric:
             raise InputError(f"{plugin} must take one argument, a longloom.Sample ({error}).") from None
 
     def measure(self, samples: Sequence[Sample]) -> MetricRows:
-        identity = getattr(self.code, "signature", "") or code_digest(self.code)
+        identity = code_digest(self.code)
         direction = DIRECTIONS[getattr(self.code, "lower_is_better", None)]
         found = [self._of_text(sample, number) for number, sample in enumerate(samples, 1)]
         if isinstance(self.code, Metric):

@@ -20,7 +20,8 @@ def fingerprint_of(*parts: object) -> str:
 def deciding_keys(recipe: Recipe) -> dict[str, Any]:
     """The keys that decide a run's weights, apart from its corpus and the models that it uses."""
     fixed = [name for name, key in known_keys(recipe).items() if not key.free and name not in _MODELS]
-    return _changed(recipe, [*fixed, *(key for key in _SHAPING if key != "epochs" or not recipe.steps)])
+    shaping = [key for key in _SHAPING if key != "epochs" or not recipe.steps]
+    return _changed(recipe, [*fixed, *shaping]) | recipe.code_digests()
 
 
 def tuning_mark(recipe: Recipe) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from longloom.code_digest import code_digest
 from longloom.errors import InputError
 from longloom.eval.judges import check_judge
-from longloom.eval.metrics.code_digest import code_digest
 from longloom.eval.metrics.custom import UserMetric
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
 from longloom.launch.studies.config import StudyConfig
@@ -28,11 +28,6 @@ from longloom.trainer.tasks.task import task_class
 
 def _uses_teacher(recipe: Recipe) -> bool:
     return task_class(recipe.task).uses_teacher(recipe)
-
-
-def _code_mark(metric: Plugin) -> str:
-    code = UserMetric(metric).code
-    return getattr(code, "signature", "") or code_digest(code)
 
 
 def _folders(recipe: Recipe) -> dict[str, Any]:
@@ -163,7 +158,9 @@ class Graph:
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         shared.append(self._judge_marks)
         # An edited metric scores again, since scores of two signatures do not compare.
-        shared += [_code_mark(metric) for metric in config.metrics if isinstance(metric, Plugin)]
+        shared += [
+            code_digest(UserMetric(metric).code) for metric in config.metrics if isinstance(metric, Plugin)
+        ]
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
         sampling = recipe.sampling.to_json() if model and issubclass(task, TextTask) else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)

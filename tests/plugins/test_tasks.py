@@ -6,6 +6,7 @@ import torch
 from mlflow import MlflowClient
 
 import longloom
+from longloom.code_digest import code_digest
 from longloom.errors import InputError
 from longloom.trainer.recipe_files import load_recipe
 from tests.plugins import own_code
@@ -123,6 +124,32 @@ def test_a_resumed_run_may_change_only_its_free_keys(corpus, tmp_path):
     with pytest.raises(InputError, match="width was 8 and is now 9"):
         longloom.train("tiny/hint", **keys, width=9)
     assert longloom.train("tiny/hint", **keys | {"steps": 5}, note="again").step == 5
+
+
+def test_edited_code_is_another_experiment_unless_it_is_signed(corpus, tmp_path):
+    def defined(scale, **attributes):
+        def forward(self, predictions):
+            return scale * predictions.states.square().sum()
+
+        return type(
+            "Small", (longloom.Objective,), {"forward": forward, "__module__": __name__, **attributes}
+        )
+
+    keys = {**HERE, "data": corpus, "out": tmp_path / "run", "evaluation.actors": 0, "steps": 1}
+    for _ in range(2):  # As when a notebook's cell is run again.
+        longloom.train("tiny/hint", objectives=[defined(1)], **keys)
+    with pytest.raises(InputError, match="trained with other code") as refusal:
+        longloom.train("tiny/hint", objectives=[defined(2)], **keys)
+    signed = defined(2, signature=str(refusal.value).split('"')[1])
+    assert longloom.train("tiny/hint", objectives=[signed], **keys | {"steps": 2}).step == 2
+
+
+def test_a_tasks_digest_covers_its_network_and_its_weights(monkeypatch):
+    digests = {code_digest(own_code.NextByte)}
+    monkeypatch.setattr(own_code.NextByte, "terms", {"loss_bytes": 2.0})
+    digests.add(code_digest(own_code.NextByte))
+    monkeypatch.setattr(own_code.Bigram, "forward", lambda self, batch: {})
+    assert len(digests | {code_digest(own_code.NextByte)}) == 3
 
 
 class Clashing(longloom.Task):

@@ -1,4 +1,4 @@
-"""A digest of a user's metric, by which two different ones of the same name are told apart.
+"""A digest of a user's code, by which two plug-ins of the same name are told apart.
 
 It covers the compiled code, that of the helpers in the same module, and the numbers and strings that the code
 reads. Comments and the file's name play no part, and it needs no source, which a notebook's function lacks on
@@ -14,9 +14,15 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
+_LIBRARIES = ("longloom", "torch", "abc", "builtins")
 
-def code_digest(metric: object) -> str:
-    return hashlib.sha256("\n".join(_parts(metric, set())).encode()).hexdigest()[:12]
+
+def code_digest(code: object) -> str:
+    """Its attribute `signature`, if it has one, stands in for that."""
+    return (
+        getattr(code, "signature", "")
+        or hashlib.sha256("\n".join(_parts(code, set())).encode()).hexdigest()[:12]
+    )
 
 
 def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
@@ -41,15 +47,20 @@ def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
 
 def _of_class(kind: type, seen: set[int]) -> Iterator[str]:
     for base in kind.__mro__:
-        if base.__module__.partition(".")[0] not in ("longloom", "abc", "builtins"):
+        if base.__module__.partition(".")[0] not in _LIBRARIES:
             yield from _of_attributes(dict(vars(base)), seen)
 
 
 def _of_attributes(attributes: dict[str, Any], seen: set[int]) -> Iterator[str]:
     for name, value in sorted(attributes.items()):
-        value = value.fget if isinstance(value, property) else value
+        if isinstance(value, property):
+            value = value.fget
+        elif isinstance(value, classmethod):
+            value = value.__func__
         if isinstance(value, FunctionType | staticmethod | partial):
             yield from _parts(value, seen)
+        elif name == "terms" and isinstance(value, dict):  # A task's weights.
+            yield _constant(tuple(value.items()))
         elif not name.startswith("_"):
             value = frozenset(value) if isinstance(value, set) else value
             yield _constant(tuple(value) if isinstance(value, list) else value)
@@ -65,7 +76,7 @@ def _of_function(function: FunctionType, seen: set[int]) -> Iterator[str]:
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for name in sorted(read - assigned):
         value = outer.get(name)
-        if inspect.isroutine(value) or hasattr(value, "__wrapped__"):
+        if inspect.isroutine(value) or isinstance(value, type) or hasattr(value, "__wrapped__"):
             if getattr(value, "__module__", None) == function.__module__:
                 yield from _parts(value, seen)
         else:
@@ -81,7 +92,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _constant(value: object) -> str:
-    """The same in every process. Empty for anything that may change as the metric runs."""
+    """The same in every process. Empty for anything that may change as the code runs."""
     if isinstance(value, tuple):
         return ",".join(filter(None, map(_constant, value)))
     if isinstance(value, frozenset):
