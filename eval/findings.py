@@ -38,6 +38,8 @@ def digest_of_texts(records: Iterable[object]) -> str:
 
 @dataclass
 class Findings:
+    """One evaluation of one model: its scores, how they were made, and the texts behind them."""
+
     step: int
     settings: dict[str, Any]
     metrics: dict[str, float | None] = field(default_factory=dict)

@@ -13,7 +13,11 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def keep_freed_memory() -> None:
-    """By default a large tensor is mapped afresh, so every step takes a page fault for each 4 kB of it."""
+    """Keep the memory of freed tensors for the next ones, which speeds up work on a CPU.
+
+    By default a large tensor is mapped afresh, so every step takes a page fault for each 4 kB of it. With
+    several Ray workers, that still holds for tensors over 64 MB. Training with zero=3 does without this.
+    """
     is_users_choice = {"MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()
     libc = _glibc()
     if libc and not is_users_choice:

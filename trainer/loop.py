@@ -136,6 +136,7 @@ class Loop:
         scales = {name: weight / max(counts[name], 1) for name, weight in self.terms.items() if weight}
         sums = []
         for index, batch in enumerate(batches):
+            # So dropout, unlike the batches, differs with the number of workers.
             random = random_stream(self.recipe.seed, Purpose.DROPOUT, step, self.engine.rank, index)
             torch.manual_seed(int(random.integers(2**63)))
             own_scales = dict.fromkeys(scales, 0.0) if batch is self.empty else scales

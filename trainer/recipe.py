@@ -107,10 +107,15 @@ class Recipe:
         "Or `random`, which translation needs.",
     )
     pretrained: bool = key(True, "`false` takes the backbone's shape and tokenizer, with random weights.")
-    init: str | None = key(None, "A run or an exported model to start from, in place of `backbone`.")
+    init: str | None = key(
+        None, "A run or a model to start from, in place of `backbone`. A translator must fit the recipe."
+    )
     random_model: RandomModel = key(RandomModel)
     dropout: float | None = key(
-        None, "One rate for all of the model's dropout. By default its own.", ge=0, lt=1
+        None,
+        "By default the model's own. For translation, that of embeddings and residual branches.",
+        ge=0,
+        lt=1,
     )
     max_tokens: int = key(
         512, "The window on each side. A story loses trailing sentences whole, and a prompt its start.", ge=8
@@ -128,8 +133,10 @@ class Recipe:
     steps: int | None = key(
         None, "The length of the run. Changing it recomputes the schedule.", ge=1, free=True
     )
-    epochs: float = key(5.0, "The length when `steps` is not set.", gt=0, free=True)
-    batch: int = key(10, "The batch size, over all workers. HINT's negatives come on top.", ge=1)
+    epochs: float = key(
+        5.0, "The length without `steps`. Of two parts of a corpus, the slower counts.", gt=0, free=True
+    )
+    batch: int = key(10, "The batch size in records, over all workers. Negatives come on top.", ge=1)
     seed: int = key(0, "Fixes the order, negatives, canvases, dropout and random weights.", ge=0, lt=2**63)
     lanes: int = key(64, "The streams that an epoch is cut into, and so the most workers.", ge=1)
     shuffle_window: int = key(1000, "How many records of a lane are shuffled together.", ge=1)

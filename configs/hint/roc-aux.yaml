@@ -1,4 +1,4 @@
-# Fine-tuning with both objectives: "BART w/ aux" or, with init=POST_TRAINING_RUN, "HINT w/ aux".
+# On ROCStories. Fine-tuning with both objectives: "BART w/ aux" or, with init=POST_TRAINING_RUN, "HINT w/ aux".
 extends: hint/roc
 hint:
   order_weight: 0.1

@@ -1,3 +1,3 @@
-# The GPT-2 baseline.
+# On ROCStories. The GPT-2 baseline.
 extends: hint/roc
 backbone: openai-community/gpt2

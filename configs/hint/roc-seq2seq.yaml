@@ -1,3 +1,3 @@
-# Seq2Seq: BART's architecture from random weights.
+# On ROCStories. Seq2Seq: BART's architecture from random weights.
 extends: hint/roc
 pretrained: false

@@ -1,3 +1,3 @@
-# The GPT-2 baseline.
+# On WritingPrompts. The GPT-2 baseline.
 extends: hint/wp
 backbone: openai-community/gpt2

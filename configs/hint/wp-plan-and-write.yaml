@@ -1,4 +1,4 @@
-# Plan&Write (Yao et al., 2019): a keyword for each sentence, then the story.
+# On WritingPrompts. Plan&Write (Yao et al., 2019): a keyword for each sentence, then the story.
 extends: hint/wp-seq2seq
 task: plan-and-write
 evaluation:

@@ -1,3 +1,3 @@
-# Seq2Seq: BART's architecture from random weights.
+# On WritingPrompts. Seq2Seq: BART's architecture from random weights.
 extends: hint/wp
 pretrained: false

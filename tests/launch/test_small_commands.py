@@ -15,7 +15,7 @@ def test_the_version(cli):
 
 def test_every_recipe_is_listed_with_its_purpose(cli):
     listed = cli("recipes", "--json").json["recipes"]
-    assert listed["hint/roc-gpt-2"] == "The GPT-2 baseline." and "cluster/ray" not in listed
+    assert listed["hint/roc-gpt-2"] == "On ROCStories. The GPT-2 baseline." and "cluster/ray" not in listed
     assert all(purpose.endswith(".") for purpose in listed.values())
     assert "tiny/big-bird" in cli("recipes").out
 

@@ -112,6 +112,13 @@ def test_python_and_mlflow_refuse_too():
     assert isinstance(longloom.load("task", plugins=MODULE).generate("Go."), str)
 
 
+def test_a_card_with_a_value_of_the_wrong_type_names_the_key():
+    card = Path("others/model/longloom.json")
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"sampling": {"top_p": "high"}}))
+    with pytest.raises(InputError, match=r"damaged \(sampling.top_p: .* number"):
+        longloom.load("others")
+
+
 def test_a_cards_base_is_one_of_our_names_and_no_import_path():
     card = Path("task/model/longloom.json")
     card.write_text(json.dumps(json.loads(card.read_text()) | {"base": f"{MODULE}:Theirs"}))

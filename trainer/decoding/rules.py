@@ -25,9 +25,11 @@ class Draft:
     end_of_sentence: int
     """The id of the marker that ends a sentence."""
     end_of_story: int
+    """The id of the token that ends the text."""
     decode: Callable[[Sequence[int]], str]
     """Turns ids into text."""
     encode: Callable[[str], list[int]]
+    """Turns text into ids."""
 
 
 class Rules:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
+
+from pydantic import TypeAdapter, ValidationError
 
 from longloom.errors import InputError
 from longloom.plugins import Allowed, is_import_path, required_plugin
@@ -54,8 +57,10 @@ class Card:
         content = MODEL_FORMAT.read(folder / CARD)
         try:
             card = built_in_task(content.get("base") or content["task"]).card_class.from_json(content)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{folder / CARD} is damaged ({error}). Restore it from a copy.") from None
+        except (KeyError, TypeError, ValidationError) as error:
+            raise InputError(
+                f"{folder / CARD} is damaged ({_fault(error)}). Restore it from a copy."
+            ) from None
         if not isinstance(card, cls):
             raise InputError(f"The model in {folder} is for {card.purpose}. {card.remedy(cls)}")
         return card
@@ -100,7 +105,19 @@ class Card:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(**content)
+        return _adapter(cls).validate_python(content)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _fault(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 def stored_identity(path: str | None) -> str | None:

@@ -49,7 +49,4 @@ class StoryCard(Card):
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        conventions = Conventions.from_json(content.pop("conventions"))
-        sampling = Sampling(**content.pop("sampling"))
-        judges = Judges(**content.pop("judges", {}))
-        return cls(conventions=conventions, sampling=sampling, judges=judges, **content)
+        return super().from_json(content | {"conventions": Conventions.from_json(content["conventions"])})

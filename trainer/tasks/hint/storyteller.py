@@ -50,6 +50,8 @@ class Written:
 
 @dataclass(frozen=True, repr=False)
 class Storyteller:
+    """A trained story model, as `longloom.load` returns it."""
+
     model: HintModel
     layout: StoryLayout
     card: StoryCard
@@ -96,8 +98,9 @@ class Storyteller:
         raw: bool = False,
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
-        """Stories with their sentence boundaries. Settings that are not given are the recipe's.
+        """Stories, each with `.text`, `.sentences`, `.finished` and `.prompt_cut`.
 
+        Settings that are not given are the recipe's. Up to `batch` stories are under way at once.
         Prompts and stories are ordinary prose, whatever the corpus's conventions, unless `raw` is set.
         `rules` are decoding rules, as functions or import paths. They replace the recipe's.
         """

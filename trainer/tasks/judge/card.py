@@ -44,7 +44,7 @@ class JudgeCard(Card):
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(conventions=Conventions.from_json(content.pop("conventions")), **content)
+        return super().from_json(content | {"conventions": Conventions.from_json(content["conventions"])})
 
 
 class GrammarCard(JudgeCard):

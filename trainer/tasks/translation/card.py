@@ -56,6 +56,6 @@ class TranslationCard(Card):
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        decoding = Decoding(**content.pop("decoding"))
-        decoding = decoding.changed(**vars(decoding))  # Checks the values.
-        return cls(design=ModelDesign(**content.pop("design")), decoding=decoding, **content)
+        card = super().from_json(content)
+        card.decoding.changed(**card.decoding.to_json())  # Checks the bounds.
+        return card

@@ -63,6 +63,8 @@ class Translated:
 
 @dataclass(frozen=True, repr=False)
 class Translator:
+    """A trained translation model, as `longloom.load` returns it."""
+
     model: TranslationModel
     pieces: Pieces
     card: TranslationCard
@@ -105,7 +107,10 @@ class Translator:
         batch_tokens: int = BATCH_TOKENS,
         report: Callable[[float], None] = lambda sentences: None,
     ) -> list[Translated]:
-        """Translations with how they grew. Settings that are not given are those stored with the model."""
+        """Translations, each with `.sentences`, `.iterations`, and a `.trace()` of how it grew.
+
+        Settings that are not given are those stored with the model.
+        """
         decoding = self.card.decoding.changed(end_penalty=end_penalty, max_iterations=max_iterations)
         self.card.check_decoding(decoding)
         for number, document in enumerate(documents, 1):
