@@ -148,6 +148,9 @@ class _Screen(ABC):
     @abstractmethod
     def erase(self) -> None: ...
 
+    def give_way_to_debugger(self) -> None:
+        self.erase()
+
     @contextmanager
     def holding(self, stack: list[Progress], item: Progress) -> Iterator[None]:
         with ExitStack() as ending:
@@ -174,9 +177,9 @@ class _Screen(ABC):
         for item in self.bars.copy() or self.spinners[-1:]:
             picture.add_row(item)
         with self._lock:
-            if self._pauses or _is_at_breakpoint(thread):
-                self.erase()
-            else:
+            if _is_at_breakpoint(thread):
+                self.give_way_to_debugger()
+            elif not self._pauses:
                 self.draw(picture)
 
 
@@ -199,6 +202,11 @@ class _Terminal(_Screen):
         if self._live:
             self._live.stop()
             self._live = None
+
+    def give_way_to_debugger(self) -> None:
+        if self._live:
+            self.erase()  # Its first prompt is on the same line, and goes too.
+            notices.print("The debugger is waiting for a command.")
 
 
 class _Notebook(_Screen):

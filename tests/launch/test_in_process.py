@@ -18,6 +18,7 @@ import torch.distributed as dist
 import longloom
 from longloom.errors import Preempted
 from longloom.launch import worker
+from longloom.launch.ray.cluster import ray_cluster
 from longloom.trainer import allocator
 from longloom.trainer.loop import Loop
 from longloom.trainer.run_folder import RunFolder
@@ -164,6 +165,11 @@ def test_what_needs_more_than_this_process_is_refused(corpus, exported, tmp_path
     with pytest.raises(longloom.InputError, match="destroy_process_group"):
         train(corpus, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_work_that_needs_ray_refuses_it():
+    with pytest.raises(longloom.InputError, match="needs Ray"), ray_cluster("none"):
+        pytest.fail("It yielded a cluster.")
 
 
 WITHOUT_RAY = """

@@ -108,7 +108,7 @@ def test_the_debuggers_prompt_is_left_alone():
         screen.await_text("Training")
         pdb.Pdb(stdin=Keyboard(), stdout=io.StringIO(), nosigint=True, readrc=False).runcall(lambda: None)
         await_that(lambda: "Training" in screen.next_frames())
-    assert seen == [""]
+    assert seen == [""] and screen.getvalue().count("The debugger is waiting") == 1
 
 
 def test_a_log_file_gets_lines_and_no_spinner(capsys):
