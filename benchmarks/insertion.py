@@ -28,7 +28,7 @@ from longloom.trainer.decoding.cache import CachedDecoder
 from longloom.trainer.hardware import choose_device, computing_in
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.task import training_stream
+from longloom.trainer.tasks.task import task_class, training_stream
 from longloom.trainer.tasks.translation.canvas import Tokens, pack_sources, with_separators
 from longloom.trainer.tasks.translation.card import BIG_BIRD, LEFT_TO_RIGHT, ModelDesign
 from longloom.trainer.tasks.translation.examples import (
@@ -45,7 +45,7 @@ from longloom.trainer.tasks.translation.model import (
     TranslationModel,
     make_model,
 )
-from longloom.trainer.tasks.translation.task import TranslationTask
+from longloom.trainer.tasks.translation.task import BigBirdTask, TranslationTask
 
 CASES = ("train", "decode")
 _BATCH = {"cpu": 16, "cuda": 512}
@@ -238,7 +238,7 @@ def bench_insertion(
     check_cases(cases, CASES)
     setup = Setup.of(device, precision)
     recipe = load_recipe(recipe_name, [*setup.keys, f"batch={batch or _BATCH[setup.device.type]}"])
-    if recipe.task != BIG_BIRD:
+    if not issubclass(task_class(recipe.task), BigBirdTask):
         raise InputError(f"{recipe_name} is a recipe of the task {recipe.task}. Name one of {BIG_BIRD}.")
     if corpus:
         workloads.check_corpus(corpus, "train", (PARALLEL,))

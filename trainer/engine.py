@@ -180,12 +180,8 @@ class Engine:
                     whole[name] = tensor.detach().to("cpu", copy=True)
         return whole
 
-    def optimizer_state(self) -> dict[str, Tensor]:
-        """The moments by parameter name, whole, on rank 0's CPU. Other ranks get none."""
-        return {name: value.cpu() for name, value in self._whole_state() if self.rank == 0}
-
     def save_optimizer(self, path: Path | None) -> None:
-        """Write `optimizer_state` as safetensors, with one tensor whole at a time. Only rank 0 gives a path.
+        """Write the moments by parameter name, with one tensor whole at a time. Only rank 0 gives a path.
 
         Whatever goes wrong on rank 0 is raised once the other ranks no longer wait for it.
         """
@@ -200,7 +196,7 @@ class Engine:
                 pass
 
     def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
-        """Undo `optimizer_state`. The state must exist already, as it does after any step."""
+        """Undo `save_optimizer`. The state must exist already, as it does after any step."""
         for name, parameter, moment in self._moments():
             value = read(name).to(self.device)
             if self._stage == 0:

@@ -18,7 +18,7 @@ def doctor(
 ) -> None:
     """Check devices, libraries, models and cluster."""
     from longloom.launch.doctor.checks import run_checks
-    from longloom.launch.doctor.findings import Status
+    from longloom.launch.doctor.diagnosis import Status
 
     findings = []
     for finding in run_checks(cluster, timeout):

@@ -118,7 +118,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with credentials_set_aside(sys.argv[1:] if arguments is None else arguments) as arguments:
             # A shell that asks for completions gives no arguments.
-            command = get_command(_make_app(_COMMANDS if "_LONGLOOM_COMPLETE" in os.environ else arguments))
+            command = get_command(full_app() if "_LONGLOOM_COMPLETE" in os.environ else _make_app(arguments))
             _wrap(command)
             command(arguments, prog_name="longloom")
     except (InputError, RunError, OSError) as error:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 from longloom.errors import first_line
 from longloom.launch.doctor import cluster, installation, machine, tracking
-from longloom.launch.doctor.findings import Finding, failed
+from longloom.launch.doctor.diagnosis import Diagnosis, failed
 
 
-def run_checks(address: str | None, seconds: int) -> Iterator[Finding]:
-    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+def run_checks(address: str | None, seconds: int) -> Iterator[Diagnosis]:
+    checks: dict[str, Callable[[], Iterator[Diagnosis]]] = {
         "libraries": installation.libraries,
         "devices": machine.devices,
         "memory": machine.memory,

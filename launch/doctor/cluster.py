@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from longloom.errors import InputError, first_line
-from longloom.launch.doctor.findings import Finding, Status, failed, ok, warning
+from longloom.launch.doctor.diagnosis import Diagnosis, Status, failed, ok, warning
 from longloom.launch.doctor.machine import GIB
 from longloom.storage.credentials import public
 
@@ -18,7 +18,7 @@ _JOIN_SECONDS = 60
 _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."
 
 
-def nodes(named: str | None, seconds: int) -> Iterator[Finding]:
+def nodes(named: str | None, seconds: int) -> Iterator[Diagnosis]:
     """Joins in another process, because nothing interrupts Ray while it waits for a head that is silent."""
     from longloom.launch.resources import cluster_address
 
@@ -45,7 +45,7 @@ def nodes(named: str | None, seconds: int) -> Iterator[Finding]:
         last_words = error.stderr.strip().rpartition("\n")[2]
         yield failed("cluster", f"{address} cannot be joined: {last_words}", _JOIN)
     else:
-        yield from (Finding(Status(status), *rest) for status, *rest in json.loads(done.stdout))
+        yield from (Diagnosis(Status(status), *rest) for status, *rest in json.loads(done.stdout))
 
 
 def _version_reader() -> Callable[[], dict[str, str]]:
@@ -67,7 +67,7 @@ def _version_reader() -> Callable[[], dict[str, str]]:
     return versions
 
 
-def survey(seconds: float) -> Iterator[Finding]:
+def survey(seconds: float) -> Iterator[Diagnosis]:
     """A finding for each node of the cluster that this process has joined."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -104,7 +104,7 @@ def _resources(has: Mapping[str, float]) -> str:
     return f"{has.get('CPU', 0):g} CPUs, {has.get('GPU', 0):g} GPUs, {has.get('memory', 0) / GIB:.0f} GiB"
 
 
-def _compared(name: str, has: str, there: Mapping[str, str], here: Mapping[str, str]) -> Finding:
+def _compared(name: str, has: str, there: Mapping[str, str], here: Mapping[str, str]) -> Diagnosis:
     faults = [
         f"{library} is {version} there and {here[library]} here"
         for library, version in there.items()

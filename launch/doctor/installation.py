@@ -8,7 +8,7 @@ from pathlib import Path
 
 from longloom import version as release
 from longloom.data_shards.teacher import DEFAULT_TEACHER
-from longloom.launch.doctor.findings import Finding, failed, ok, warning
+from longloom.launch.doctor.diagnosis import Diagnosis, failed, ok, warning
 from longloom.storage.hub import BACKBONE_FILES, TEACHER_FILES, cached_folder
 from longloom.trainer.recipe import Recipe
 
@@ -29,7 +29,7 @@ def _declared() -> tuple[str, list[str]]:
     return installed["Requires-Python"], installed.get_all("Requires-Dist", [])
 
 
-def libraries() -> Iterator[Finding]:
+def libraries() -> Iterator[Diagnosis]:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
@@ -58,7 +58,7 @@ def libraries() -> Iterator[Finding]:
             yield failed(wanted.name, detail, f"{remedy}.")
 
 
-def models() -> Iterator[Finding]:
+def models() -> Iterator[Diagnosis]:
     for role, name, files in (
         ("backbone", Recipe.backbone, BACKBONE_FILES),
         ("teacher", DEFAULT_TEACHER, TEACHER_FILES),

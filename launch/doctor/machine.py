@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from longloom.errors import first_line
-from longloom.launch.doctor.findings import Finding, failed, ok, warning
+from longloom.launch.doctor.diagnosis import Diagnosis, failed, ok, warning
 
 GIB = 2**30
 _ENOUGH_MEMORY = 8 * GIB
@@ -18,7 +18,7 @@ _ENOUGH_DISK = 10 * GIB
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def devices() -> Iterator[Finding]:
+def devices() -> Iterator[Diagnosis]:
     try:
         import torch
     except Exception as error:  # A broken build raises whatever its loader met.
@@ -47,7 +47,7 @@ def devices() -> Iterator[Finding]:
             yield failed(backend, "not in this build of torch", f"Install a torch that has {backend}.")
 
 
-def _gpu(index: int) -> Finding:
+def _gpu(index: int) -> Diagnosis:
     """torch lists a card for which its build has no kernels, so only running some shows that it works."""
     import torch
 
@@ -76,7 +76,7 @@ def _gpu(index: int) -> Finding:
     return ok(name, f"{detail}, {precision}")
 
 
-def memory() -> Iterator[Finding]:
+def memory() -> Iterator[Diagnosis]:
     import psutil
 
     total = psutil.virtual_memory().total
@@ -94,7 +94,7 @@ def nearest_existing(path: Path) -> Path:
     return next(place for place in (path, *path.absolute().parents) if os.access(place, os.F_OK))
 
 
-def disks() -> Iterator[Finding]:
+def disks() -> Iterator[Diagnosis]:
     folders = {"working folder": str(Path.cwd()), "temporary folder": tempfile.gettempdir()}
     cache = os.environ.get("LONGLOOM_NODE_CACHE")
     if cache:
@@ -111,7 +111,7 @@ def disks() -> Iterator[Finding]:
             yield ok(name, detail)
 
 
-def host_name() -> Iterator[Finding]:
+def host_name() -> Iterator[Diagnosis]:
     """Launchers and schedulers often pass a host's name to the other hosts."""
     name = socket.gethostname()
     interface = os.environ.get("GLOO_SOCKET_IFNAME")

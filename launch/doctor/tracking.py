@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from longloom.errors import first_line
-from longloom.launch.doctor.findings import Finding, failed, ok, warning
+from longloom.launch.doctor.diagnosis import Diagnosis, failed, ok, warning
 from longloom.launch.doctor.machine import nearest_existing
 from longloom.storage.credentials import public
 
@@ -23,7 +23,7 @@ _FORMS = (
 )
 
 
-def store() -> Iterator[Finding]:
+def store() -> Iterator[Diagnosis]:
     from longloom.launch.tracking.store import has_plugin, missing_plugin, tracking_uri
 
     uri = tracking_uri()
@@ -39,14 +39,14 @@ def store() -> Iterator[Finding]:
         yield _server(public(uri).partition("?")[0].rstrip("/"))
 
 
-def _file(path: Path) -> Finding:
+def _file(path: Path) -> Diagnosis:
     place = nearest_existing(path)
     if not (os.access(place, os.W_OK) and (place.is_file() if place == path else place.is_dir())):
         return failed(_NAME, f"{path} cannot be written to", "Name another store in MLFLOW_TRACKING_URI.")
     return ok(_NAME, str(path) if place == path else f"{path}, which the first run creates")
 
 
-def _server(address: str) -> Finding:
+def _server(address: str) -> Diagnosis:
     remedy = "Start the server or correct MLFLOW_TRACKING_URI. `longloom sync` sends what a run could not."
     try:
         parts = urlsplit(address)
@@ -76,7 +76,7 @@ def _server(address: str) -> Finding:
     return ok(_NAME, f"{address} answers")
 
 
-def _host_refusal(address: str) -> Finding | None:
+def _host_refusal(address: str) -> Diagnosis | None:
     """The server answers /health under any name, so only a call of its API shows whether it takes ours."""
     from longloom.launch.tracking.store import HOST_REFUSED, allowed_hosts_remedy
 

@@ -18,7 +18,7 @@ from longloom.eval.probes.probe_set import ProbeSet
 from longloom.eval.probes.scoring import label_of, score_set
 from longloom.eval.probes.tables import probes_section
 from longloom.eval.sections import Section
-from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
+from longloom.launch.evaluation.opening import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import RunRecord, keep
 from longloom.plugins import Allowed
 from longloom.progress import progress, waiting

@@ -13,7 +13,7 @@ from longloom.errors import InputError
 from longloom.eval.representations import heat_maps, tables
 from longloom.eval.representations.split_and_text import analyse_split, analyse_text
 from longloom.eval.sections import Section
-from longloom.launch.evaluation.analysed import count_trained_on, open_corpus, open_model
+from longloom.launch.evaluation.opening import count_trained_on, open_corpus, open_model
 from longloom.launch.tracking.run_record import keep
 from longloom.plugins import Allowed
 from longloom.progress import progress, waiting

@@ -118,7 +118,8 @@ def more_runs(runs, corpus):
                 engine.save_optimizer(None if engine.rank else path)
             except (OSError, ValueError) as error:
                 errors.append(getattr(error, "errno", str(error)))
-        save_file(engine.optimizer_state(), root / f"gathered-{engine.rank}")
+        whole = {name: value.clone() for name, value in engine._whole_state() if engine.rank == 0}
+        save_file(whole, root / f"gathered-{engine.rank}")
         zero = engine._engine.optimizer
         offloads = [zero.offload_optimizer, zero.offload_param, zero.sub_group_size]
         (root / f"seen-{engine.rank}").write_text(json.dumps({"errors": errors, "offloads": offloads}))
