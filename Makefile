@@ -6,7 +6,7 @@ MINIO = $(VENV)/servers/bin/minio
 NODE_PYTHONS ?= 3.11 3.12 3.13
 NODE_PLATFORM ?= manylinux2014_x86_64
 
-.PHONY: install demo lint servers test test-full wheels test-gpu
+.PHONY: install demo docs lint servers test test-full wheels test-gpu
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/longloom demo
+
+# The manual's pages on recipes and on the Python API are written from the code.
+docs: install
+	$(BIN)/python docs/generate_reference.py
 
 lint: install
 	$(BIN)/ruff check .

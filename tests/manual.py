@@ -2,6 +2,10 @@
 
 import re
 import shlex
+import sys
+from contextlib import contextmanager
+
+import pytest
 
 from tests.processes import ROOT
 
@@ -17,3 +21,13 @@ def commands_of(name):
 
 def programs_of(name):
     return re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
+
+
+@contextmanager
+def readers_module(folder):
+    """The plug-ins on the page about extending, as the file `mine.py` that its commands name."""
+    (folder / "mine.py").write_text("\n\n".join(programs_of("extending.md")), encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield
+    sys.modules.pop("mine", None)

@@ -1,20 +1,29 @@
 """The manual's commands and links match the product."""
 
 import re
+import runpy
 
 import pytest
 
+import longloom
 from longloom.configs import bundled_recipes
 from longloom.trainer.recipe_files import load_recipe
-from tests.manual import PAGES, commands_of
+from longloom.trainer.recipe_keys import known_keys
+from tests.manual import PAGES, commands_of, readers_module
 from tests.processes import ROOT
 from tests.released.surface import commands
 
 SHOWN = [pytest.param(words, id=f"{name}:{words[1]}") for name in PAGES for words in commands_of(name)]
 
 
+@pytest.fixture(scope="module")
+def own_module(tmp_path_factory):
+    with readers_module(tmp_path_factory.mktemp("reader")):
+        yield
+
+
 @pytest.mark.parametrize("words", SHOWN)
-def test_a_command_and_its_options_exist_and_its_recipe_loads(words):
+def test_a_command_and_its_options_exist_and_its_recipe_loads(words, own_module):
     [(called, command)] = [(own, command) for own, command in commands() if tuple(words[: len(own)]) == own]
     flags = {word.partition("=")[0] for word in words if word.startswith("--")}
     assert flags <= {flag for parameter in command.params for flag in parameter.opts}
@@ -53,3 +62,15 @@ def test_the_pages_that_the_code_names_exist():
         file.read_text(encoding="utf-8") for file in files if file.suffix in (".py", ".yaml", ".md")
     )
     assert [page for page in re.findall(r"docs/[\w/-]+\.md", text) if not (ROOT / page).exists()] == []
+
+
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if path.read_text(encoding="utf-8") != text]
+    assert stale == [], "Run `make docs`."
+
+
+def test_the_reference_has_every_public_name_and_recipe_key():
+    api, recipes = (PAGES[name].read_text(encoding="utf-8") for name in ("api.md", "recipes.md"))
+    assert [name for name in longloom.__all__ if f"### `longloom.{name}`" not in api] == ["__version__"]
+    assert [key for key in known_keys() if f"| `{key}`" not in recipes] == []

@@ -1,8 +1,14 @@
-"""The manual's commands and programs, run page by page at tiny scale on stand-ins for the files they name."""
+"""The manual's commands and programs, page by page.
+
+The tutorial is run as it is written. The guides are run at tiny scale, on stand-ins for the files they name.
+"""
 
 import csv
 import gzip
+import os
+import re
 import shutil
+import sys
 from contextlib import chdir
 from itertools import starmap
 from pathlib import Path
@@ -12,7 +18,8 @@ import pytest
 from longloom import configs
 from longloom.launch.cli.main import main
 from tests.data_shards.test_formats import save
-from tests.manual import PAGES, commands_of, programs_of
+from tests.manual import PAGES, commands_of, programs_of, readers_module
+from tests.processes import running
 from tests.samples import toy_documents
 
 pytestmark = pytest.mark.slow
@@ -20,7 +27,11 @@ pytestmark = pytest.mark.slow
 SAMPLE = Path(configs.__file__).parent / "demo" / "sample"
 # These pages give the commands behind long measurements, or need a cluster. tests/clusters runs the latter.
 NOT_RUN = ("results.md", "performance.md", "clusters.md")
-PLACEHOLDERS = {"RECIPE", "HOST:PORT"}
+GUIDES = [
+    name
+    for name in PAGES
+    if name not in (*NOT_RUN, "tutorial.md", "recipes.md") and (commands_of(name) or programs_of(name))
+]
 SHORT = "steps=2 batch=2 lanes=2 shuffle_window=16 validation_limit=4 evaluation.actors=0 precision=fp32"
 TINY = {
     "hint": "backbone=random sampling.max_tokens=32",
@@ -123,13 +134,16 @@ def output_of(words):
     return named[0] if named else words[words.index("--out") + 1] if "--out" in words else None
 
 
-@pytest.mark.parametrize(
-    "page", [name for name in PAGES if name not in NOT_RUN and (commands_of(name) or programs_of(name))]
-)
-def test_a_page_can_be_followed(page, desk, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+@pytest.fixture
+def own_desk(desk, tmp_path):
+    with chdir(shutil.copytree(desk, tmp_path / "desk")), readers_module(Path.cwd()):
+        yield
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_page_can_be_followed(page, own_desk, cli):
     for _, *words in commands_of(page):
-        if PLACEHOLDERS & set(words) or words[0] in ("ui", "demo"):  # The demo has a test of its own.
+        if words == ["demo"]:  # It has a test of its own.
             continue
         if out := output_of(words):
             shutil.rmtree(out, ignore_errors=True)
@@ -138,5 +152,43 @@ def test_a_page_can_be_followed(page, desk, cli, tmp_path, monkeypatch):
         outcome = cli(*at_tiny_scale(words))
         assert outcome.code == 0, f"{words}\n{outcome.err}"
         assert Path(out).exists() if out else outcome.out.strip(), words
-    for program in programs_of(page):
-        exec(program.replace("step-00002000", "step-00000002"), {})
+    [evaluation] = Path("runs/hint-0/evaluations").iterdir()
+    exec("\n".join(programs_of(page)).replace("step-00002000", evaluation.stem), {})
+
+
+def typed(script, folder):
+    """What a shell prints for these lines, where this Python's `longloom` is the first on the path."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with running(["bash", "-ec", script], folder, PATH=path) as job:
+        assert job.process.wait() == 0, job.out + job.err
+        return job.out
+
+
+def tutorials_commands():
+    prose = re.sub(r"```.*?```", "", PAGES["tutorial.md"].read_text(encoding="utf-8"), flags=re.DOTALL)
+    return re.findall(r"^    (\S.*)", prose, re.MULTILINE)
+
+
+def perplexities(text, *systems):
+    """From the last table in which each system's row starts with its perplexity."""
+    return [float(re.findall(rf"^{system} +(\d+\.\d+)", text, re.MULTILINE)[-1]) for system in systems]
+
+
+def test_the_tutorials_commands_give_what_it_shows(tmp_path):
+    shown = PAGES["tutorial.md"].read_text(encoding="utf-8")
+    printed = typed("\n".join(tutorials_commands()), tmp_path)
+    record = re.search(r"One record, as it was read:.*?(?=\n```)", shown, re.DOTALL)[0]
+    assert record in printed
+    assert perplexities(printed, "bart", "aux") == pytest.approx(perplexities(shown, "bart", "aux"), rel=0.1)
+    assert (tmp_path / "report" / "report.html").exists()
+    shutil.rmtree(tmp_path / "runs")  # They take gigabytes, and pytest keeps its folders.
+
+
+def test_the_tutorials_python_needs_only_the_stories(tmp_path):
+    shown = PAGES["tutorial.md"].read_text(encoding="utf-8")
+    (tmp_path / "tutorial.py").write_text("\n".join(programs_of("tutorial.md")), encoding="utf-8")
+    printed = typed(f"{tutorials_commands()[0]}\npython tutorial.py", tmp_path)
+    systems = "BART", "With objectives"
+    assert perplexities(printed, *systems) == pytest.approx(perplexities(shown, *systems), rel=0.1)
+    assert 15 < float(printed.split()[-1]) < 60  # The words in four short sentences.
+    shutil.rmtree(tmp_path / "runs")
