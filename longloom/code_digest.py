@@ -2,27 +2,36 @@
 
 It covers the compiled code, that of the helpers in the same module, and the numbers and strings that the code
 reads. Comments and the file's name play no part, and it needs no source, which a notebook's function lacks on
-a Ray actor. Lists and dictionaries outside an object play none either, since they may be caches.
+a Ray actor. Global lists and dictionaries play none either, since they may be caches, and nor do
+attributes whose names begin with an underscore.
 """
 
 import dis
 import hashlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import Any
 
+_INSTRUCTION = "instruction "
 _LIBRARIES = ("longloom", "torch", "abc", "builtins")
 
 
 def code_digest(code: object) -> str:
     """Its attribute `signature`, if it has one, stands in for that."""
-    return (
-        getattr(code, "signature", "")
-        or hashlib.sha256("\n".join(_parts(code, set())).encode()).hexdigest()[:12]
-    )
+    return getattr(code, "signature", "") or _digest(_parts(code, set()))
+
+
+def instruction_digest(code: object) -> str:
+    """Of the compiled code alone, which is the same on every machine. A value that it reads may not be."""
+    return _digest(part for part in _parts(code, set()) if part.startswith(_INSTRUCTION))
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
 
 
 def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
@@ -34,7 +43,7 @@ def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
         yield from _of_function(thing, seen)
     elif isinstance(thing, partial):
         yield from _parts(thing.func, seen)
-        yield _constant(thing.args) + _constant(tuple(sorted(thing.keywords.items())))
+        yield _setting(thing.args) + _setting(thing.keywords)
     elif inspect.ismethod(thing):
         yield from _parts(thing.__func__, seen)
         yield from _parts(thing.__self__, seen)
@@ -42,16 +51,16 @@ def _parts(thing: Any, seen: set[int]) -> Iterator[str]:
         yield from _of_class(thing, seen)
     else:
         yield from _of_class(type(thing), seen)
-        yield from _of_attributes(getattr(thing, "__dict__", {}), seen)
+        yield from _of_attributes(getattr(thing, "__dict__", {}), seen, _setting)
 
 
 def _of_class(kind: type, seen: set[int]) -> Iterator[str]:
     for base in kind.__mro__:
         if base.__module__.partition(".")[0] not in _LIBRARIES:
-            yield from _of_attributes(dict(vars(base)), seen)
+            yield from _of_attributes(dict(vars(base)), seen, _class_constant)
 
 
-def _of_attributes(attributes: dict[str, Any], seen: set[int]) -> Iterator[str]:
+def _of_attributes(attributes: dict[str, Any], seen: set[int], text: Callable[[Any], str]) -> Iterator[str]:
     for name, value in sorted(attributes.items()):
         if isinstance(value, property):
             value = value.fget
@@ -59,16 +68,15 @@ def _of_attributes(attributes: dict[str, Any], seen: set[int]) -> Iterator[str]:
             value = value.__func__
         if isinstance(value, FunctionType | staticmethod | partial):
             yield from _parts(value, seen)
-        elif name == "terms" and isinstance(value, dict):  # A task's weights.
-            yield _constant(tuple(value.items()))
+        elif name == "terms":  # A task's weights.
+            yield _setting(value)
         elif not name.startswith("_"):
-            value = frozenset(value) if isinstance(value, set) else value
-            yield _constant(tuple(value) if isinstance(value, list) else value)
+            yield text(value)
 
 
 def _of_function(function: FunctionType, seen: set[int]) -> Iterator[str]:
     steps = list(_instructions(function.__code__))
-    yield from (f"{step.opname} {_constant(step.argval)}" for step in steps)
+    yield from (f"{_INSTRUCTION}{step.opname} {_constant(step.argval)}" for step in steps)
     yield _constant(function.__defaults__) + _constant(tuple((function.__kwdefaults__ or {}).values()))
 
     outer = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
@@ -89,6 +97,28 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
         yield step
         if isinstance(step.argval, CodeType):
             yield from _instructions(step.argval)
+
+
+def _setting(value: object) -> str:
+    """Of what an object was made with."""
+    if isinstance(value, Mapping):
+        return (
+            "{" + ",".join(sorted(f"{_setting(key)}:{_setting(item)}" for key, item in value.items())) + "}"
+        )
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_setting, value)) + "]"
+    if isinstance(value, set):
+        return _constant(frozenset(value))
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "tolist") and not isinstance(value, type):  # An array, or a number of numpy's.
+        return _setting(value.tolist())
+    return _constant(value)
+
+
+def _class_constant(value: object) -> str:
+    """A dictionary that a class holds may be a cache."""
+    return "" if isinstance(value, Mapping | type) else _setting(value)
 
 
 def _constant(value: object) -> str:

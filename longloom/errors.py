@@ -3,8 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from longloom.redaction import public
 
-class InputError(Exception):
+
+class _Message(Exception):
+    def __str__(self) -> str:
+        return public(super().__str__())  # It may quote an address that holds a password.
+
+
+class InputError(_Message):
     """Something that the user gave is wrong. The message names the place and the remedy. Exit code 2."""
 
 
@@ -12,7 +19,7 @@ class NewerFormatError(InputError):
     """A file is sound, but was stored by a later release."""
 
 
-class RunError(Exception):
+class RunError(_Message):
     """The input was sound but the work could not be finished. Exit code 1."""
 
 

@@ -113,8 +113,8 @@ def _keys_of(section: type, prefix: str, free: bool) -> dict[str, Key]:
         if isinstance(annotation, type) and is_dataclass(annotation):
             found |= _keys_of(annotation, f"{name}.", is_free)
             continue
-        default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-        if default is MISSING:
+        default = entry.default_factory() if callable(entry.default_factory) else entry.default
+        if isinstance(default, type(MISSING)):  # A class that Ray has sent holds a copy of MISSING.
             raise InputError(f"The key {name} of {section.__qualname__} has no default. Give it one.")
         description = entry.metadata.get("description", "")
         found[name] = Key(name, annotation, default, description, is_free, entry.metadata.get("bounds", {}))
@@ -153,4 +153,8 @@ def declared_keys(owner: Any) -> type[Any]:
     keys = owner.Keys
     if type(keys) is not type:
         raise InputError(f"{owner.__name__}.Keys must be a plain class, with a line such as `size: int = 8`.")
+    for name, value in vars(keys).items():
+        is_key = not name.startswith("_") and not callable(value) and not hasattr(value, "__get__")
+        if is_key and not any(name in getattr(base, "__annotations__", {}) for base in keys.__mro__):
+            raise InputError(f"{owner.__name__}.Keys: give `{name}` a type, as in `{name}: int = 8`.")
     return keys if "__dataclass_fields__" in vars(keys) else dataclass(keys, kw_only=True)

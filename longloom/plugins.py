@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+from longloom.code_digest import instruction_digest
 from longloom.errors import InputError, first_line, suggest
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -32,6 +33,8 @@ class Plugin(str):
 
     _folder: str
     _value: Any
+    _expected: tuple[str, str] | None = None
+    """In another process: the sender's version of Python, and the digest of the code that it has."""
 
     def __new__(cls, path: str, folder: str | None = None, value: Any = None) -> Self:
         """`folder` is searched for the module too, and is by default the working folder."""
@@ -67,12 +70,21 @@ class Plugin(str):
             return self._value
         module = self._import()
         try:
-            return reduce(getattr, self.partition(":")[2].split("."), module)
+            found = reduce(getattr, self.partition(":")[2].split("."), module)
         except AttributeError:
             public = [name for name in vars(module) if not name.startswith("_")]
             raise InputError(
                 f"{self}: the module has no '{self.name}'. {suggest(self.name, public)}"
             ) from None
+
+        if self._expected and self._expected[0] == sys.implementation.cache_tag:
+            if self._expected[1] != instruction_digest(found):
+                raise InputError(
+                    f"{self} in {module.__file__} is not the code that the calling process has imported. "
+                    "After an edit, reload the module or restart Python. Every node needs the same file."
+                )
+            self._expected = None
+        return found
 
     def _import(self) -> ModuleType:
         if self._folder not in sys.path:  # As `python -m` has it, and the `longloom` command has not.
@@ -89,10 +101,14 @@ class Plugin(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Code that another process can import goes by name. Ray sends any other whole."""
-        if self.module == "__main__":
-            return Plugin, (str(self), self._folder, self.load())
-        is_importable = getattr(sys.modules.get(self.module), self.name, None) is self._value
-        return Plugin, (str(self), self._folder, None if is_importable else self._value)
+        value = self.load()
+        if self.module == "__main__" or (self._value is not None and not self._is_in_module()):
+            return Plugin, (str(self), self._folder, value)
+        expected = sys.implementation.cache_tag, instruction_digest(value)
+        return Plugin, (str(self), self._folder), {"_expected": expected}
+
+    def _is_in_module(self) -> bool:
+        return getattr(sys.modules.get(self.module), self.name, None) is self._value
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

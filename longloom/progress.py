@@ -24,7 +24,7 @@ from rich.progress import (
 from rich.table import Table
 
 from longloom.background import repeating
-from longloom.storage.credentials import public
+from longloom.redaction import public
 
 # Users' text holds things like [MALE] and :smile:, which must stay as they are.
 PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -246,8 +246,6 @@ class Loop:
 
     def _counted(self, batch: Batch) -> Batch:
         """With a count for every term, the objectives' included."""
-        if not is_dataclass(batch) or not isinstance(getattr(batch, "counts", None), dict):
-            raise InputError(f"A batch of {self.recipe.task} must be a dataclass with a dict `counts`.")
         self._objectives.count(batch)
         for name in self.terms.keys() - batch.counts.keys():
             raise InputError(f"The batches of {self.recipe.task} have no count for the term {name}. Add it.")
@@ -290,6 +288,8 @@ class Loop:
         terms = self.terms
         totals = torch.zeros(len(terms), dtype=torch.float64, device=self.engine.device)
         for batch, own in zip(batches, sums, strict=True):
+            for name in terms.keys() - own.keys():
+                raise InputError(f"The model's `forward` must return the sum of the term '{name}' too.")
             if batch is not self.empty:
                 totals += torch.stack([own[name] for name in terms])
         dist.all_reduce(totals)

@@ -1,5 +1,6 @@
 """The keys that every recipe has. A task or an objective declares its own beside its code."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
@@ -72,9 +73,16 @@ class Sampling:
         """Without rules, it equals what every release has stored, so that evaluations compare."""
         return {name: value for name, value in vars(self).items() if value != []}
 
+    def settings(self) -> dict[str, Any]:
+        """What an evaluation depends on. Two rules of one name are told apart by their code."""
+        rules = [
+            f"{rule}@{code_digest(rule.load())}" if isinstance(rule, Plugin) else rule for rule in self.rules
+        ]
+        return replace(self, rules=rules).to_json()
+
     def __repr__(self) -> str:
         """Labels of stored evaluations are made from it."""
-        return f"Sampling({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"
+        return f"Sampling({', '.join(f'{name}={value!r}' for name, value in self.settings().items())})"
 
 
 @dataclass
@@ -229,6 +237,18 @@ class Recipe:
     def keys(self, section: type[Keys], prefix: str = "") -> Keys:
         """The values of a task's or an objective's keys."""
         return filled(section, self.plugin_keys, prefix)
+
+    def task_values(self) -> dict[str, Any]:
+        """The keys that a task may go by, apart from those that name code or other models."""
+        common = keys_of(Recipe)
+        others = {name for name in common if common[name].free} | {"task", "objectives", "init", "teacher"}
+        return {name: value for name, value in self.values().items() if name not in others}
+
+    @classmethod
+    def of_task(cls, task: str, values: Mapping[str, Any]) -> Self:
+        """Undoes `task_values`."""
+        own = {name: value for name, value in values.items() if name not in keys_of(Recipe)}
+        return replace(filled(cls, values), task=task, plugin_keys=own)
 
     def values(self) -> dict[str, Any]:
         """By dotted key."""

@@ -20,6 +20,7 @@ from longloom.storage.locations import Location, absolute, copy_file, is_writabl
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe
 from longloom.trainer.recipe_keys import Trust, apply_settings, is_loadable, own_keys, storable_keys
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+from longloom.trainer.tasks.hint.text_task import TextTask
 from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
@@ -80,9 +81,18 @@ def _loaded(name: str | Location, overrides: Sequence[str], keys: Mapping[str, A
         if not any(setting.key == "evaluation.metrics" for setting in settings + given):
             metrics = task_class(recipe.task).default_metrics
             apply_settings(recipe, [Setting(recipe.task, "evaluation.metrics", metrics)], Plugin.of)
-        for key in (recipe.plugin_keys.keys() - own_keys(recipe).keys()) & {own.key for own in given}:
-            log.warning("%s has no effect on the task %s.", key, recipe.task)
+        _warn_of_idle_keys(recipe, [setting.key for setting in given])
+    for plugin in recipe.plugins:
+        plugin.load()
     return recipe
+
+
+def _warn_of_idle_keys(recipe: Recipe, given: Sequence[str]) -> None:
+    others = recipe.plugin_keys.keys() - own_keys(recipe).keys()
+    samples = issubclass(task_class(recipe.task), TextTask)
+    for key in given:
+        if key in others or (key == "sampling.rules" and not samples):
+            log.warning("%s has no effect on the task %s.", key, recipe.task)
 
 
 def recipe_text(recipe: Recipe) -> str:

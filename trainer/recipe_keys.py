@@ -7,8 +7,8 @@ from typing import Any
 from longloom.errors import InputError, suggest
 from longloom.keys import Key, declared_keys, keys_of, set_value, split_list, unknown_key
 from longloom.plugins import Plugin, is_import_path
+from longloom.redaction import public_values
 from longloom.settings import Setting
-from longloom.storage.credentials import public_values
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, as_list
 from longloom.trainer.registry import TASKS
 from longloom.trainer.tasks.objective import objective_keys

@@ -86,8 +86,12 @@ def make_request(origin: Recipe | Card, **common: Any) -> Request:
         if not agree(origin.conventions.language, corpus.conventions.language):
             origin = replace(origin, teacher=corpus.teacher)  # The model's own may not know this language.
     settings = vars(origin)
+    if isinstance(origin, Card) and is_folder_identity(origin.keys.get("backbone", "")):
+        run = RunFolder.of_model(common["model"])  # A card holds no paths, but its run does.
+        if run:
+            settings = settings | {"keys": origin.keys | {"backbone": recorded_recipe(run).backbone}}
     if isinstance(origin, Recipe):
-        settings = settings | vars(origin.keys(declared_keys(task))) | {"keys": origin.plugin_keys}
+        settings = settings | vars(origin.keys(declared_keys(task))) | {"keys": origin.task_values()}
     return kind(**common, **{key: settings[key] for key in ("task", "keys", *kind.own_keys)})
 
 

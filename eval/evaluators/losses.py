@@ -22,14 +22,10 @@ _PREFIX = "held_out_"  # The bare names are those of the training figures.
 
 @dataclass(frozen=True, kw_only=True)
 class LossRequest(Request):
-    max_tokens: int
-
-    own_keys = ("max_tokens",)
+    own_keys = ()
 
     def make_task(self) -> Task:
-        return make_task(
-            Recipe(task=self.task, max_tokens=self.max_tokens, plugin_keys=self.keys), self.corpus
-        )
+        return make_task(Recipe.of_task(self.task, self.keys), self.corpus)
 
     def changed(self, options: Mapping[str, Any]) -> Self:
         refuse_options(options, [], Card)

@@ -160,7 +160,7 @@ class Request(ABC):
             **({"left_out": digest(self.overlap.trained_on)} if self.left_out else {}),
             "metrics": self.metrics,
             **{
-                key: cast(Any, value).to_json() if is_dataclass(value) else value
+                key: cast(Any, value).settings() if is_dataclass(value) else value
                 for key, value in own.items()
             },
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from longloom.data_shards.corpus.stream import Draw, HeldOut
-from longloom.data_shards.teacher import fetch_teacher
+from longloom.data_shards.teacher import default_teacher, fetch_teacher
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError
 from longloom.eval.evaluators.model_metrics import RecordMeasures, model_scores, read_references
@@ -44,6 +44,8 @@ class StoryRequest(Request):
         # Actors work in other folders.
         paths = {aspect: str(absolute(path)) for aspect, path in vars(self.judges).items() if path}
         object.__setattr__(self, "judges", Judges(**paths))
+        if not self.teacher:  # A parallel corpus names none.
+            object.__setattr__(self, "teacher", default_teacher(self.language))
 
     @property
     def language(self) -> str:
@@ -149,7 +151,10 @@ class StoryEvaluator:
     def summarise(self, found: Sequence[RecordMeasures]) -> Findings:
         request, teller = self.request, self._teller
         findings = Findings(request.step, request.settings() | {"precision": teller.precision})
-        findings.test_set = digest_of_records([m.record for m in found])
+        # With the prompts as stored: what a task lets its model read is part of the system, not of the test.
+        prompts = [self._records[index].record.get("prompt", "") for index in request.indices]
+        records = [m.record | {"prompt": prompt} for m, prompt in zip(found, prompts, strict=False)]
+        findings.test_set = digest_of_records(records)
         findings.add(model_scores(teller, found, request.metrics, request.teacher, request.language))
         written = [m.written for m in found if m.written]
         if written:

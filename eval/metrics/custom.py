@@ -75,6 +75,7 @@ class UserMetric:
 
     def __init__(self, plugin: Plugin) -> None:
         code = plugin.load()
+        self._plugin = plugin
         if isinstance(code, type) and issubclass(code, Metric):
             code = _instance(code)
         if isinstance(code, type) or not (isinstance(code, Metric) or callable(code)):
@@ -104,8 +105,13 @@ class UserMetric:
         except (TypeError, ValueError) as error:
             raise InputError(f"{plugin} must take one argument, a longloom.Sample ({error}).") from None
 
+    @property
+    def digest(self) -> str:
+        """A class stands for the instance that we make of it, whose attributes may fill up as it works."""
+        return getattr(self.code, "signature", "") or code_digest(self._plugin.load())
+
     def measure(self, samples: Sequence[Sample]) -> MetricRows:
-        identity = code_digest(self.code)
+        identity = self.digest
         direction = DIRECTIONS[getattr(self.code, "lower_is_better", None)]
         found = [self._of_text(sample, number) for number, sample in enumerate(samples, 1)]
         if isinstance(self.code, Metric):

@@ -12,7 +12,7 @@ from longloom.launch.api.train import plugins_for
 from longloom.launch.process_state import restoring_environment, restoring_torch
 from longloom.plugins import Allowed
 from longloom.progress import showing, waiting
-from longloom.storage.locations import absolute
+from longloom.storage.locations import absolute, path_text
 from longloom.storage.outputs import check_output
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ def evaluate(
             from longloom.trainer.record.card import locate_model
 
             request = request_for_model(
-                absolute(locate_model(os.fspath(model))),
+                absolute(locate_model(path_text(model, "model"))),
                 Corpus(absolute(corpus.path if isinstance(corpus, Corpus) else os.fspath(corpus))),
                 metrics=metric_names(metrics or []),
                 plugins=plugins,
@@ -190,7 +190,7 @@ def evaluate(
             )
         output = None
         if out is not None:
-            inputs = [os.fspath(model), request.corpus.path, teacher, relatedness, order]
+            inputs = [path_text(model, "model"), request.corpus.path, teacher, relatedness, order]
             output = check_output(os.fspath(out), "evaluate", inputs=inputs, overwrite=overwrite)
             if not request.writes:
                 raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from longloom.launch.api.train import plugins_for
 from longloom.plugins import Allowed
+from longloom.storage.locations import path_text
 from longloom.trainer.record.card import Card, find_model
 from longloom.trainer.tasks.task import task_class
 
@@ -22,6 +23,6 @@ def load(
             if it has a task or a decoding rule of your own.
     """
     plugins = plugins_for(path, plugins)
-    folder = find_model(os.fspath(path))
+    folder = find_model(path_text(path, "path"))
     card = Card.read(folder).with_plugins(plugins, folder)
     return task_class(card.task).load(folder, device=device, precision=precision, plugins=plugins)

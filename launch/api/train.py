@@ -10,7 +10,7 @@ from longloom.launch.process_state import restoring_environment
 from longloom.launch.resources import NO_CLUSTER
 from longloom.plugins import Allowed, Plugin
 from longloom.progress import showing, waiting
-from longloom.storage.locations import absolute, with_credentials
+from longloom.storage.locations import absolute, path_text, with_credentials
 
 if TYPE_CHECKING:
     from longloom.trainer.recipe import Recipe
@@ -86,7 +86,7 @@ def train(recipe: str | os.PathLike[str], *, progress: bool = True, **keys: Any)
 
         if isinstance(keys.get("data"), Corpus):  # As a path, it would lose a web server's login.
             keys["data"] = with_credentials(keys["data"].path)
-        return train_recipe(load_recipe(os.fspath(recipe), keys=keys))
+        return train_recipe(load_recipe(path_text(recipe, "recipe"), keys=keys))
 
 
 def train_recipe(recipe: "Recipe") -> TrainResult:

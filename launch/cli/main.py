@@ -14,7 +14,8 @@ import typer
 from typer.main import get_command
 
 from longloom.errors import InputError, Preempted, RunError, exit_code
-from longloom.storage.credentials import credentials_set_aside, public
+from longloom.redaction import public
+from longloom.storage.credentials import credentials_set_aside
 from longloom.version import VERSION
 
 # Command: (its module in this folder, its line in the list of commands).

@@ -8,7 +8,7 @@ import typer
 from longloom.errors import InputError
 from longloom.launch.cli.output import JsonFlag, print_json, results
 from longloom.progress import notices, waiting
-from longloom.storage.credentials import public
+from longloom.redaction import public
 
 if TYPE_CHECKING:
     from longloom.trainer.run_folder import RunFolder

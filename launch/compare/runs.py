@@ -10,8 +10,8 @@ from pathlib import Path
 from longloom.errors import InputError
 from longloom.eval.compare.score_table import ComparedRun
 from longloom.launch.compare.reports import RESULTS, NamedRun, StudyResults, read_entry, read_results
-from longloom.storage.credentials import public
-from longloom.storage.locations import absolute
+from longloom.redaction import public
+from longloom.storage.locations import absolute, is_writable
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,12 @@ def _open(reference: str, scratch: Path) -> RunFolder:
 
         scratch.mkdir()
         return download_run(reference, scratch)
-    return RunFolder(absolute(reference))
+    place = absolute(reference)
+    if not is_writable(place):
+        raise InputError(
+            f"A run cannot be read from {place}. Give a folder, an s3:// one, or an MLflow run's id."
+        )
+    return RunFolder(place)
 
 
 def read_entries(sources: Sequence[NamedRun]) -> list[ComparedRun]:

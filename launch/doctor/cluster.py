@@ -12,7 +12,7 @@ from typing import Any
 from longloom.errors import InputError, first_line
 from longloom.launch.doctor.diagnosis import Diagnosis, Status, failed, ok, warning
 from longloom.launch.doctor.machine import GIB
-from longloom.storage.credentials import public
+from longloom.redaction import public
 
 _JOIN_SECONDS = 60
 _JOIN = "Give a running head's HOST:PORT, and its token in RAY_AUTH_TOKEN."

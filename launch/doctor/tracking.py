@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from longloom.errors import first_line
 from longloom.launch.doctor.diagnosis import Diagnosis, failed, ok, warning
 from longloom.launch.doctor.machine import nearest_existing
-from longloom.storage.credentials import public
+from longloom.redaction import public
 
 _NAME = "tracking"
 _SECONDS = 5

@@ -17,7 +17,7 @@ from longloom.errors import InputError
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.compare.evaluations import choose_evaluations
 from longloom.launch.compare.runs import find_runs, name_splits
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from longloom.launch.ray.cluster import Cluster, no_place_within
 from longloom.launch.ray.lone_worker import run_alone
 from longloom.launch.ray.rendezvous import with_rendezvous
 from longloom.launch.resources import START_SECONDS
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.formats import write_text
 from longloom.storage.locations import Location
 from longloom.trainer.hardware import choose_device, choose_precision

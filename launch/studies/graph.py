@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from longloom.code_digest import code_digest
 from longloom.errors import InputError
 from longloom.eval.judges import check_judge
 from longloom.eval.metrics.custom import UserMetric
@@ -158,11 +157,9 @@ class Graph:
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
         shared.append(self._judge_marks)
         # An edited metric scores again, since scores of two signatures do not compare.
-        shared += [
-            code_digest(UserMetric(metric).code) for metric in config.metrics if isinstance(metric, Plugin)
-        ]
+        shared += [UserMetric(metric).digest for metric in config.metrics if isinstance(metric, Plugin)]
         own = [model.fingerprint, model.tuning, recipe.precision] if model else []
-        sampling = recipe.sampling.to_json() if model and issubclass(task, TextTask) else {}
+        sampling = recipe.sampling.settings() if model and issubclass(task, TextTask) else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)
         # The same for every system and seed, so that MLflow shows their scores in one column.
         label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]

@@ -9,8 +9,8 @@ from typing import Any
 from longloom.errors import InputError, suggest
 from longloom.keys import Key
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
+from longloom.redaction import public
 from longloom.settings import Setting
-from longloom.storage.credentials import public
 from longloom.trainer.recipe import ASPECTS, Recipe
 from longloom.trainer.recipe_files import load_recipe, with_settings
 from longloom.trainer.recipe_keys import known_keys, own_keys

@@ -258,11 +258,11 @@ def _require_one_test_set(evaluations: Sequence[Evaluate]) -> None:
             stories = (
                 [task.as_story(record, keys, language) for record in records] if stage.model else records
             )
-            texts[stage.system] = [(own.get("prompt"), " ".join(own.get("sentences", ()))) for own in stories]
+            texts[stage.system] = [" ".join(own.get("sentences", ())) for own in stories]
     for one, other in pairwise(texts):
         if texts[one] != texts[other]:
             raise InputError(
-                f"{one} and {other} make different prompts or references of the records, so their scores "
+                f"{one} and {other} make different references of the records, so their scores "
                 "would not compare. Leave one of them out of systems. A row of references has the records as "
                 "they are stored."
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from longloom.errors import InputError, first_line
 from longloom.launch.tracking.store import check_address, find_run, library, missing_file, tracking_uri
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.trainer.record.metrics_log import as_line
 from longloom.trainer.run_folder import RunFolder
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.launch.tracking.store import TRACKING_FORMAT, find_run, known_runs, open_store
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.retries import Unreachable
 from longloom.trainer.run_folder import RunFolder
 

@@ -12,7 +12,7 @@ from longloom.launch.tracking.identity import open_run
 from longloom.launch.tracking.parent import ParentRun
 from longloom.launch.tracking.store import check_address, library, tracking_uri, upload, why_unwritable
 from longloom.progress import waiting
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.lease import check_leases
 from longloom.storage.retries import without_waiting
 from longloom.trainer.recipe_files import stored_recipe

@@ -6,7 +6,7 @@ from typing import Any
 
 from longloom.launch.tracking.identity import open_run
 from longloom.launch.tracking.store import check_address, tracking_uri, upload, why_unwritable
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.locations import Location
 from longloom.trainer.run_folder import RunFolder
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from longloom.errors import InputError, first_line
 from longloom.launch.resources import refuse_temporary
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.formats import Format
 from longloom.storage.lease import lease
 from longloom.storage.locations import Location

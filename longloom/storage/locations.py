@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any, Union
 from urllib.parse import quote, urlsplit
 
 from longloom.errors import InputError
-from longloom.storage.credentials import as_given, public
+from longloom.redaction import public
+from longloom.storage.credentials import as_given
 
 if TYPE_CHECKING:  # Work on local files neither needs its libraries nor waits for their import.
     from longloom.storage.remote import StoragePath
 
 Location = Union[Path, "StoragePath"]
+
+
+def path_text(given: object, name: str) -> str:
+    """A caller's argument that must be a path or an address."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"{name} must be a path, as a string or a Path, and is of the type {type(given).__name__}."
+        )
+    return os.fspath(given)
 
 
 def locate(name: str | Location | os.PathLike[str]) -> Location:

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from longloom.errors import InputError, RunError, first_line
-from longloom.storage.credentials import public
+from longloom.redaction import public
 
 log = logging.getLogger(__name__)
 

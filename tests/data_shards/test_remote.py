@@ -16,7 +16,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import TrainingStream, prefetched
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.errors import InputError, RunError
-from longloom.storage.credentials import public
+from longloom.redaction import public
 from longloom.storage.locations import locate, with_credentials
 from longloom.storage.node_cache import NodeCache
 from longloom.storage.remote import _filesystem

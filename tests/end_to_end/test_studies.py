@@ -75,7 +75,7 @@ class Retell(longloom.TextTask):
 
     @staticmethod
     def texts(record, keys):
-        return record["prompt"] * keys.repeats, record["sentences"]
+        return record["prompt"], record["sentences"] * keys.repeats
 """
 OWN_STUDY = """
 extends: hint/table-2
@@ -89,6 +89,7 @@ systems:
 """
 
 
+@pytest.mark.slow
 def test_a_study_runs_a_users_code_and_its_results_open_without_it(
     cli, shared_ray, corpus, tmp_path, monkeypatch
 ):
@@ -99,7 +100,7 @@ def test_a_study_runs_a_users_code_and_its_results_open_without_it(
     Path("own.yaml").write_text(OWN_STUDY)
     command = ["reproduce", "own.yaml", "scale=tiny", f"data={corpus.path}", "--json"]
     outcome = cli(*command, "own-task.fine-tune.repeats=2")
-    assert outcome.code == 2 and "different prompts or references" in outcome.err
+    assert outcome.code == 2 and "different references" in outcome.err
     assert not (tmp_path / "studies" / "runs").exists()
 
     summary = cli(*command).json

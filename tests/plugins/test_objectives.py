@@ -65,7 +65,7 @@ def test_an_insertion_slots_label_is_the_token_that_it_is_taught_most(parallel):
 
     def watch(predictions):
         seen.append(predictions)
-        return predictions.states.sum()
+        return predictions.states.sum(-1)
 
     _, batch, _ = first_batch("tiny/big-bird", parallel, watch)
     predictions, targets = seen[-1], batch.targets
@@ -99,6 +99,23 @@ def test_its_weights_are_sharded_and_resumed_like_the_models(shared_ray, corpus,
     total = sum(weight * losses(tmp_path / "whole", term).get(1, 0) for term, weight in weights.items())
     assert losses(tmp_path / "whole")[1] == pytest.approx(total)
     assert isinstance(longloom.load(tmp_path / "whole").generate("Go."), str)  # Without the objective's code.
+
+
+def test_a_mean_is_refused_as_it_would_be_divided_twice(corpus):
+    def mean(predictions):
+        return predictions.logits.mean()
+
+    class PerText(longloom.Objective):
+        def forward(self, predictions):
+            return torch.ones(len(predictions.texts.unique())).sum()
+
+        def count(self, batch):
+            return 6
+
+    with pytest.raises(InputError, match="one loss for each prediction"):
+        first_batch("tiny/hint", corpus, mean)
+    _, batch, sums = first_batch("tiny/hint", corpus, PerText)
+    assert sums["loss_per_text"] == batch.counts["loss_per_text"] == 6
 
 
 class Weightless(longloom.Objective):

@@ -43,6 +43,30 @@ def test_a_rule_cannot_bring_back_a_forbidden_marker(model):
     assert model.generate(PROMPTS, rules=[marker_first]) == model.generate(PROMPTS) and seen
 
 
+class Ban:
+    def __init__(self, letters):
+        self.letters = letters
+
+    def __call__(self, logits, drafts):
+        logits[:, drafts[0].encode("".join(self.letters))] = -torch.inf
+        return logits
+
+
+def test_two_rules_of_one_class_both_apply(model):
+    plain = "".join(model.generate(PROMPTS * 9, temperature=1))
+    one, other = [letter for letter in "abcdefgh" if letter in plain][:2]
+    written = "".join(model.generate(PROMPTS * 9, temperature=1, rules=[Ban(one), Ban(other)]))
+    assert written and one not in written and other not in written
+
+
+def test_each_point_of_a_sweep_is_stored_apart(corpus, tmp_path):
+    keys = {"steps": 1, "cluster": "none", "evaluation.actors": 0, "tracking.enabled": False}
+    run = longloom.train("tiny/hint", data=corpus, out=tmp_path / "run", progress=False, **keys)
+    for letters in ({"a": 1}, {"b": 1}, {"a": 1}):
+        longloom.evaluate(run, corpus, metrics=["d-1"], rules=[Ban(letters)], max_tokens=4, cluster="none")
+    assert len(list((tmp_path / "run" / "evaluations").iterdir())) == 2
+
+
 def nothing(logits, drafts):
     return logits - torch.inf
 
@@ -59,6 +83,7 @@ def broken(logits, drafts):
     ("rule", "message"),
     [
         (nothing, "forbids every token"),
+        (Ban, "without arguments"),
         (forgetful, "must return logits"),
         (broken, r"AttributeError.*test_rules.py, line \d+"),
         ("tests.plugins.test_rules:PROMPTS", "no decoding rule"),

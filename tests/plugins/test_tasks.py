@@ -1,4 +1,6 @@
 import math
+import pickle
+import sys
 from typing import ClassVar
 
 import pytest
@@ -8,6 +10,7 @@ from mlflow import MlflowClient
 import longloom
 from longloom.code_digest import code_digest
 from longloom.errors import InputError
+from longloom.plugins import Plugin
 from longloom.trainer.recipe_files import load_recipe
 from tests.plugins import own_code
 from tests.samples import losses, make_corpus, tiny_recipe
@@ -88,9 +91,12 @@ def test_all_four_kinds_reach_ray_and_mlflow_from_a_notebook(shared_ray, corpus,
     """Code in a function cannot be imported, just as a notebook's cannot."""
 
     class Shouting(longloom.TextTask):
+        class Keys:
+            mark: str = longloom.key("!")
+
         @staticmethod
         def texts(record, keys):
-            return record["prompt"], " ".join(record["sentences"]).upper()
+            return record["prompt"], " ".join(record["sentences"]).upper() + keys.mark
 
     def small_states(predictions):
         return predictions.states.square().mean(-1)
@@ -129,7 +135,7 @@ def test_a_resumed_run_may_change_only_its_free_keys(corpus, tmp_path):
 def test_edited_code_is_another_experiment_unless_it_is_signed(corpus, tmp_path):
     def defined(scale, **attributes):
         def forward(self, predictions):
-            return scale * predictions.states.square().sum()
+            return scale * predictions.states.square().sum(-1)
 
         return type(
             "Small", (longloom.Objective,), {"forward": forward, "__module__": __name__, **attributes}
@@ -150,6 +156,72 @@ def test_a_tasks_digest_covers_its_network_and_its_weights(monkeypatch):
     digests.add(code_digest(own_code.NextByte))
     monkeypatch.setattr(own_code.Bigram, "forward", lambda self, batch: {})
     assert len(digests | {code_digest(own_code.NextByte)}) == 3
+
+
+def test_an_own_network_is_evaluated_with_the_recipe_that_trained_it(corpus, tmp_path):
+    seen = set()
+
+    class Watching(own_code.NextByte):
+        def batch(self, draws):
+            seen.add(
+                (self.recipe.seed, self.recipe.backbone, self.recipe.random_model.width, self.keys.width)
+            )
+            return super().batch(draws)
+
+    keys = {"seed": 7, "backbone": str(tmp_path), "random_model": {"width": 4}, "width": 3}
+    run = longloom.train("tiny/hint", task=Watching, data=corpus, out=tmp_path / "run", **keys, **HERE)
+    longloom.evaluate(run, corpus, cluster="none")
+    assert seen == {(7, str(tmp_path), 4, 3)}
+    assert str(tmp_path) not in (tmp_path / "run/model/longloom.json").read_text()
+
+
+def test_text_tasks_compare_whatever_they_read_and_take_a_parallel_corpus(parallel, tmp_path):
+    class Translate(longloom.TextTask):
+        corpus_kinds = ("parallel",)
+        default_metrics = ("ppl", "b-1")
+
+        class Keys:
+            words: int = 1
+
+        @staticmethod
+        def texts(record, keys):
+            return " ".join(record["source"][0].split()[: keys.words]), record["target"][:1]
+
+    runs = {
+        f"{n} words": longloom.train(
+            "tiny/hint", task=Translate, words=n, data=parallel, out=tmp_path / str(n), **HERE
+        )
+        for n in (1, 5)
+    }
+    assert longloom.compare(runs, split="val").scores["5 words"]["ppl"]["p"] is not None
+
+
+def test_workers_refuse_a_file_that_was_edited_since_its_import(tmp_path, monkeypatch):
+    (tmp_path / "edited.py").write_text("def loss(predictions):\n    return 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    sent = pickle.dumps(Plugin("edited:loss"))
+    del sys.modules["edited"]
+    assert pickle.loads(sent).load()(None) == 1
+    del sys.modules["edited"]
+    (tmp_path / "edited.py").write_text("def loss(predictions):\n    return 1000\n")
+    with pytest.raises(InputError, match="reload the module"):
+        pickle.loads(sent).load()
+    del sys.modules["edited"]
+
+
+class WithSelf(own_code.NextByte):
+    def new_model(self, keys):
+        return own_code.Bigram(2)
+
+
+class Untyped(longloom.TextTask):
+    class Keys:
+        size = 8
+
+
+class WithDicts(own_code.NextByte):
+    def batch(self, draws):
+        return {}
 
 
 class Clashing(longloom.Task):
@@ -181,6 +253,11 @@ class Wordless(longloom.TextTask):
         ({"task": NoDefault}, "size of NoDefault.Keys has no default"),
         ({"task": own_code.NextByte, "widht": 3}, "Did you mean 'width'"),
         ({"task": own_code.NextByte, "width": "wide"}, "'width' cannot be 'wide'"),
+        ({"task": WithSelf}, "@staticmethod above `new_model`"),
+        ({"task": Untyped}, "give `size` a type"),
+        ({"task": WithDicts}, "must be a dataclass"),
+        ({"evaluation.metrics": "no_such_module:f", "evaluation.actors": 0}, "there is no module"),
+        ({"seed": ["https://bob:SECRET@localhost/a?sig=SECRET"]}, r"cannot be \['https://localhost/a'\]"),
         ({"task": Miscounted}, "no count for the term loss_letters"),
         ({"task": Wordless}, r"Wordless.texts failed: KeyError: 'title' \(.*test_tasks.py, line \d+"),
     ],

@@ -101,7 +101,7 @@ def test_a_stored_metric_is_left_out_aloud_or_else_named(cli, corpus):
 
 def test_a_comparison_says_that_only_one_system_has_a_rule(cli):
     notes = cli("compare", "task", "others", "--split", "val", "--json").json["notes"]
-    assert any(f"sampling.rules differs (none for task; {MODULE}:only_a for others)" in n for n in notes)
+    assert any(f"sampling.rules differs (none for task; {MODULE}:only_a@" in n for n in notes)
 
 
 def test_python_and_mlflow_refuse_too():

@@ -47,7 +47,7 @@ def test_an_ablations_gradient_is_hints_minus_its_own_terms(corpus, exported, re
 
 def test_bart_post_has_hints_schedule_and_texts():
     changed = fixed_differences(load_recipe("hint/post-train"), load_recipe("hint/post-train-denoising"))
-    assert [line.split()[0] for line in changed] == ["task", "hint.order_weight", "hint.similarity_weight"]
+    assert [line.split()[0] for line in changed] == ["task"]  # That task has none of HINT's keys.
 
 
 @pytest.mark.parametrize("name", ["roc-seq2seq", "wp-seq2seq", "roc-plan-and-write", "wp-plan-and-write"])

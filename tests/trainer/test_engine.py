@@ -1,7 +1,6 @@
 """The loop under real DeepSpeed in real Ray workers. Each group of workers runs many recipes."""
 
 import errno
-import inspect
 import json
 from datetime import timedelta
 
@@ -250,9 +249,7 @@ def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpu
         rates = {1: 1e-2, 2: 1e-2, 3: 5.0, 4: 5.0, 5: float("nan")}
         loop.learning_rate = lambda recipe, step: rates.get(step, 0.0)
         # The private names that the engine sets.
-        assert "__compatible_ops__.get(builder.NAME, False)" in inspect.getsource(
-            deepspeed.comm.torch.build_shm_op
-        )
+        assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
         assert deepspeed.utils.groups._WORLD_GROUP is None
         try:
             run_worker(recipe, 1)

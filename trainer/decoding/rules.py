@@ -32,22 +32,30 @@ class Draft:
     """Turns text into ids."""
 
 
+def _made(path: str) -> Callable[[Tensor, Sequence[Draft]], Tensor]:
+    rule = required_plugin(path, (), "The model's sampling").load()
+    try:
+        rule = rule() if isinstance(rule, type) else rule
+    except TypeError as error:
+        raise InputError(
+            f"The rule {path} cannot be made without arguments ({error}). Name an instance."
+        ) from None
+    if not callable(rule):
+        raise InputError(f"{path} is no decoding rule. Name a function of (logits, drafts).")
+    return rule
+
+
 class Rules:
     def __init__(self, paths: Sequence[str]) -> None:
         """A class is made an instance, with no arguments."""
-        self._rules = {}
-        for path in paths:
-            rule = required_plugin(path, (), "The model's sampling").load()
-            self._rules[path] = rule() if isinstance(rule, type) else rule
-            if not callable(self._rules[path]):
-                raise InputError(f"{path} is no decoding rule. Name a function of (logits, drafts).")
+        self._rules = [(path, _made(path)) for path in paths]
 
     def __bool__(self) -> bool:
         return bool(self._rules)
 
     def apply(self, logits: Tensor, drafts: Sequence[Draft]) -> Tensor:
         """What is forbidden stays so."""
-        for path, rule in self._rules.items():
+        for path, rule in self._rules:
             forbidden = logits.isneginf()
             try:
                 logits = rule(logits, drafts)

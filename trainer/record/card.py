@@ -36,7 +36,7 @@ class Card:
     base: str = ""
     """For a user's task, the one of Longloom's that it derives from."""
     keys: dict[str, Any] = field(default_factory=dict)
-    """For a user's task, the values of its own keys."""
+    """For a user's task, the values of its own keys and, with a network of its own, of the recipe's."""
 
     purpose: ClassVar[str] = "a task of its author's (`longloom.load`)"
 
@@ -81,7 +81,9 @@ class Card:
         own = self.to_json()
         differences = []
         for section in settings.keys() & {"sampling", "decoding"}:
-            usual, used = own.get(section, {}), settings[section]
+            usual, used = own.get(section, {}), dict(settings[section])
+            if "rules" in used:  # A card names them without the digests of their code.
+                used["rules"] = [rule.partition("@")[0] for rule in used["rules"]]
             differences += [
                 f"{key}={used.get(key)}" for key in used | usual if used.get(key) != usual.get(key)
             ]

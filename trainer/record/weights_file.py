@@ -44,7 +44,7 @@ class WeightsFile:
         WEIGHTS_FORMAT.check_version(path, int(version))
 
     @torch.no_grad()
-    def load(self, folder: Path, module: nn.Module) -> None:
+    def load(self, folder: Path, module: nn.Module, remedy: str = "") -> None:
         """Overwrite every parameter. Buffers are optional, as they vary with the version of transformers."""
         self.check(folder)
         with open_tensors(self.path(folder)) as file:
@@ -52,8 +52,10 @@ class WeightsFile:
             buffers = [(name, buffer) for name, buffer in module.named_buffers() if name in stored]
             for name, tensor in (*module.named_parameters(), *buffers):
                 if name not in stored or file.get_slice(name).get_shape() != list(tensor.shape):
-                    raise self._foreign(folder)
+                    raise self._foreign(folder, remedy)
                 tensor.copy_(file.get_tensor(name))
 
-    def _foreign(self, folder: Path) -> InputError:
-        return InputError(f"{self.path(folder)} does not belong to this model. Restore it from a copy.")
+    def _foreign(self, folder: Path, remedy: str = "") -> InputError:
+        return InputError(
+            f"{self.path(folder)} does not belong to this model. {remedy or 'Restore it from a copy.'}"
+        )

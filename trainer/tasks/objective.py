@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.keys import Key, declared_keys, key, keys_of
-from longloom.plugins import Plugin, required_plugin
+from longloom.plugins import Plugin, describe_failure, required_plugin
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.task import Task
 
@@ -58,14 +58,17 @@ class Objective(nn.Module):
         self.keys = keys
 
     def forward(self, predictions: Predictions) -> Tensor:
-        """The loss of each prediction, or the sum of those. Never their mean: the loop divides by `count`.
+        """The loss of each prediction, [predictions]. The loop sums them, and divides by `count`.
 
         There may be no predictions. For ZeRO, call the same layers and read `logits` either always or never.
         """
         raise InputError(f"{type(self).__name__} needs the method `forward(self, predictions)`.")
 
     def count(self, batch: Any) -> int:
-        """What a micro-batch adds to the number that the sum is divided by. By default, its predictions."""
+        """What a micro-batch adds to the number that the sum is divided by. By default, its predictions.
+
+        With a count of your own, `forward` may return losses of any shape, which are summed.
+        """
         if "predictions" not in batch.counts:
             raise InputError("For an objective, the task's batches need the count `predictions`.")
         return batch.counts["predictions"]
@@ -88,7 +91,18 @@ class TaskModel(nn.Module):
         self.objectives = nn.ModuleDict()
 
     def objective_sums(self, predictions: Predictions) -> dict[str, Tensor]:
-        return {_term(name): own(predictions).float().sum() for name, own in self.objectives.items()}
+        sums = {}
+        for name, objective in self.objectives.items():
+            losses = objective(predictions)
+            is_per_prediction = isinstance(losses, Tensor) and losses.shape == predictions.labels.shape
+            has_own_count = isinstance(losses, Tensor) and type(objective).count is not Objective.count
+            if not is_per_prediction and not has_own_count:  # A mean would be divided twice, and unnoticed.
+                raise InputError(
+                    f"The objective {name} must return a tensor with one loss for each prediction. "
+                    'Leave out the mean or the sum, as with reduction="none".'
+                )
+            sums[_term(name)] = losses.float().sum()
+        return sums
 
 
 def objective_keys(path: str) -> Mapping[str, Key]:
@@ -128,7 +142,7 @@ class RecipeObjectives:
         torch.manual_seed(task.recipe.seed)  # Every rank must make the same layers.
         for name, (code, keys) in self._declared.items():
             if isinstance(code, type):
-                objective = code(keys, model.width)
+                objective = _made(code, keys, model.width)
             else:
                 objective = _FunctionObjective(keys, model.width)
                 objective.function = code
@@ -168,6 +182,16 @@ def _declared(path: str) -> tuple[str, Any, type]:
         raise InputError(f"The keys of {path} lack `weight`. Write `class Keys(longloom.Objective.Keys):`.")
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plugin.name).lower()
     return name, code, keys
+
+
+def _made(kind: type[Objective], keys: Any, width: int) -> Objective:
+    try:
+        return kind(keys, width)
+    except (TypeError, AttributeError) as error:
+        raise InputError(
+            f"{kind.__name__} cannot be made. {describe_failure(error)}. Its `__init__(self, keys, width)` "
+            "must begin with `super().__init__(keys, width)`."
+        ) from error
 
 
 def _term(name: str) -> str:

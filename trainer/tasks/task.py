@@ -1,7 +1,8 @@
 """What the loop needs from a task. A task knows nothing of Ray, DeepSpeed or MLflow."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +16,7 @@ from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.keys import declared_keys, keys_of
 from longloom.plugins import Allowed, is_import_path, required_plugin
+from longloom.storage.identity import shareable_name
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card, find_model
@@ -111,19 +113,25 @@ class Task:
     def empty_batch(self) -> Any:
         """What a rank runs while the others have more to do. Its counts are 0, and its sums are ignored."""
         batch: Any = self.batch([HeldOut(self.corpus, "train", 1)[0]])
-        return replace(batch, counts=dict.fromkeys(batch.counts, 0))
+        if not is_dataclass(batch) or not isinstance(getattr(batch, "counts", None), dict):
+            raise InputError(f"A batch of {self.recipe.task} must be a dataclass with a dict `counts`.")
+        real: Any = batch
+        return replace(real, counts=dict.fromkeys(real.counts, 0))
 
     def build_model(self) -> nn.Module:
         """With the weights that the run starts from."""
         torch.manual_seed(self.recipe.seed)
         model = self.new_model(self.keys)
         if self.origin:
-            _WEIGHTS.load(self.origin, model)
+            remedy = "" if self.checkpoint else "Give `init` a model of this task, and the keys that it had."
+            _WEIGHTS.load(self.origin, model, remedy)
         return model
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         _WEIGHTS.write(folder, state)
-        Card(**self.card_fields(step)).write(folder)
+        # `batch` may go by any key of the recipe, and must find the same when the model is evaluated.
+        keys = self.recipe.task_values() | {"backbone": shareable_name(self.recipe.backbone)}
+        Card(**self.card_fields(step) | {"keys": keys}).write(folder)
 
     def card_fields(self, step: int) -> dict[str, Any]:
         """Those that every card has."""
@@ -201,6 +209,9 @@ def task_class(name: str) -> type[Task]:
     found = required_plugin(name, (), "This run").load()
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise InputError(f"{name} is no task. Derive a class from longloom.TextTask or longloom.Task.")
+    for method in ("texts", "new_model"):  # They are called where there is no task, as by `load`.
+        if inspect.isfunction(inspect.getattr_static(found, method, None)):
+            raise InputError(f"{name}: put @staticmethod above `{method}`, and give it no `self`.")
     return found
 
 
@@ -216,7 +227,12 @@ def check_corpus_kind(task: str, corpus: Corpus) -> None:
 
 def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> Task:
     check_corpus_kind(recipe.task, corpus)
-    return task_class(recipe.task)(recipe, corpus, checkpoint)
+    task = task_class(recipe.task)(recipe, corpus, checkpoint)
+    if not hasattr(task, "recipe"):
+        raise InputError(
+            f"{recipe.task}: begin `__init__` with `super().__init__(recipe, corpus, checkpoint)`."
+        )
+    return task
 
 
 def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:

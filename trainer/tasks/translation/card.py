@@ -57,5 +57,5 @@ class TranslationCard(Card):
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         card = super().from_json(content)
-        card.decoding.changed(**card.decoding.to_json())  # Checks the bounds.
+        card.decoding.changed(**vars(card.decoding))  # Checks the bounds.
         return card

@@ -30,7 +30,7 @@ class Decoding:
     def changed(self, **options: Any) -> Self:
         return with_options(self, **options)
 
-    def to_json(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return dict(vars(self))
 
 
