@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -107,12 +106,7 @@ class Card:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return _adapter(cls).validate_python(content)
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+        return TypeAdapter(cls).validate_python(content)
 
 
 def _fault(error: Exception) -> str:

@@ -92,6 +92,7 @@ class TaskModel(nn.Module):
 
     def objective_sums(self, predictions: Predictions) -> dict[str, Tensor]:
         sums = {}
+        objective: Any
         for name, objective in self.objectives.items():
             losses = objective(predictions)
             is_per_prediction = isinstance(losses, Tensor) and losses.shape == predictions.labels.shape

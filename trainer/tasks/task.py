@@ -130,8 +130,9 @@ class Task:
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         _WEIGHTS.write(folder, state)
         # `batch` may go by any key of the recipe, and must find the same when the model is evaluated.
-        keys = self.recipe.task_values() | {"backbone": shareable_name(self.recipe.backbone)}
-        Card(**self.card_fields(step) | {"keys": keys}).write(folder)
+        fields = self.card_fields(step)
+        fields["keys"] = self.recipe.task_values() | {"backbone": shareable_name(self.recipe.backbone)}
+        Card(**fields).write(folder)
 
     def card_fields(self, step: int) -> dict[str, Any]:
         """Those that every card has."""
