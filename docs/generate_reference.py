@@ -173,7 +173,7 @@ def entry(path: str, *members: str) -> Iterator[str]:
     module, _, name = path.partition(":")
     is_exported = module == "longloom"
     yield f"### `{'longloom.' * is_exported}{name}`"
-    if not is_exported:
+    if " ".join([path, *members]) in API["Lower-level functions"]:  # Nobody imports a result or a model.
         yield f"In `{module}`."
     if inspect.isfunction(code):
         yield signature(name, code)
