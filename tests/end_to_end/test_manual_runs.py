@@ -157,8 +157,9 @@ def test_a_page_can_be_followed(page, own_desk, cli):
 
 
 def typed(script, folder):
-    """What a shell prints for these lines, where this Python's `longloom` is the first on the path."""
+    """What a shell prints for these lines, with this Python and this checkout's Longloom."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = f'longloom() {{ python -m longloom "$@"; }}\n{script}'
     with running(["bash", "-ec", script], folder, PATH=path) as job:
         assert job.process.wait() == 0, job.out + job.err
         return job.out
