@@ -31,9 +31,13 @@ def restoring_torch() -> Iterator[None]:
     import torch
 
     threads = torch.get_num_threads()
+    linear = (
+        torch.nn.functional.linear
+    )  # ZeRO stage 3 replaces it for good, with one that rounds differently.
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     try:
         with torch.random.fork_rng(devices=range(gpus)):
             yield
     finally:
         torch.set_num_threads(threads)
+        torch.nn.functional.linear = linear

@@ -58,7 +58,7 @@ def _remote(address: str) -> "StoragePath":
         _ = parts.port  # Reading it checks it.
     except ValueError:
         raise InputError(
-            f"{public(address)} has no valid host and port. Percent-encode a password's / ? # and @."
+            f"{public(address)} has no valid host and port. Percent-encode a password's special characters."
         ) from None
     login, at, host = parts.netloc.rpartition("@")
     path = PurePosixPath("/", quote(parts.path.lstrip("/"), safe="/%@:+,="))

@@ -80,6 +80,7 @@ def test_it_runs_on_the_calling_thread_and_leaves_nothing_behind(
     monkeypatch.setattr(allocator, "_glibc", lambda: Libc(settings))
     before = process_state()
     result = train(corpus, tmp_path / "run", zero=zero, threads=2, steps=2)
+    assert torch.nn.functional.linear is torch._C._nn.linear
     longloom.evaluate(result, corpus, metrics=["ppl", "d-1"], limit=2, max_tokens=4, cluster="none")
     assert process_state() == before
     assert threads == [(threading.current_thread(), 2)] and not settings
