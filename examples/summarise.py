@@ -7,7 +7,7 @@ articles, run this from this folder:
     longloom train hint/roc task=summarise:Summarise data=CORPUS out=RUN sentences_read=10
     longloom generate RUN "A long text. It goes on." --plugin summarise
 
-Or, with a tiny model on two Ray workers: python summarise.py CORPUS RUN
+`python summarise.py CORPUS RUN` tries it on two Ray workers, with a tiny model that writes only noise.
 """
 
 import sys
