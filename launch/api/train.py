@@ -89,6 +89,7 @@ def train(recipe: str | os.PathLike[str], *, progress: bool = True, **keys: Any)
         return train_recipe(load_recipe(path_text(recipe, "recipe"), keys=keys))
 
 
+@restoring_environment()
 def train_recipe(recipe: "Recipe") -> TrainResult:
     """Under the launcher that has started this process, if one has, and else where `cluster` says."""
     with waiting("Loading the libraries"):
