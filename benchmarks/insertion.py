@@ -45,7 +45,7 @@ from longloom.trainer.tasks.translation.model import (
     TranslationModel,
     make_model,
 )
-from longloom.trainer.tasks.translation.task import BigBirdTask, TranslationTask
+from longloom.trainer.tasks.translation.task import BigBirdTask
 
 CASES = ("train", "decode")
 _BATCH = {"cpu": 16, "cuda": 512}
@@ -164,7 +164,7 @@ class _Workload(Protocol):
 
 class _CorpusWorkload:
     def __init__(self, recipe: Recipe, corpus: Corpus) -> None:
-        self._corpus, self._task = corpus, TranslationTask(recipe, corpus)
+        self._corpus, self._task = corpus, BigBirdTask(recipe, corpus)
         self._stream = training_stream(recipe, corpus)
         self._task.fill_caches([], lambda done, total: None)
         self.vocabulary = len(self._task.pieces)

@@ -168,7 +168,7 @@ def test_the_papers_vocabulary_is_that_of_bart_base():
     from longloom.trainer.backbones.vocabulary import Vocabulary
 
     folder = Path(hf_hub_download("facebook/bart-base", "tokenizer.json")).parent
-    assert not TABLES["hint/table-2"].objection("ppl", {"vocabulary": Vocabulary.read(folder).name})
+    assert not definition_of("ppl").unlike_paper({"vocabulary": Vocabulary.read(folder).name}, None)
 
 
 def test_bits_per_byte_of_differently_cut_references_are_not_ranked():

@@ -424,4 +424,8 @@ def test_a_real_backbone_keeps_its_loss_and_writes(corpus, tmp_path, name):
         teller.model.body, layout, sources, Sampling(temperature=0, max_tokens=6), [None] * 3
     )
     for source, tokens in zip(sources, written, strict=True):
-        assert own_pass(stock, source, layout.opening + tokens[:-1])[0].argmax(-1).tolist() == tokens
+        inputs = layout.opening + tokens[:-1]
+        logits = own_pass(stock, source, inputs)[0].clone()
+        # <dis> comes after <sen>, and nowhere else.
+        logits[:, layout.dis] = torch.where(torch.tensor(inputs) == layout.sen, torch.inf, -torch.inf)
+        assert logits.argmax(-1).tolist() == tokens
