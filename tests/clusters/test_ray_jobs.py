@@ -28,7 +28,7 @@ def _testify(role):
 """
 STUCK_AT_FIRST = """
 import pathlib, sys, time
-from longloom.launch import actors
+from longloom.launch.ray import actors
 from longloom.launch.ray.cluster import ray_cluster
 
 begun = pathlib.Path(sys.argv[1])

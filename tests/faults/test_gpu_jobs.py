@@ -38,7 +38,7 @@ TranslationRequest.evaluator = _evaluator
 """
 BESIDE_ANOTHER_JOB = """
 import sys
-from longloom.launch import cluster
+from longloom.launch.ray import cluster
 from longloom.launch.cli.main import main
 
 cluster.gpu_count = lambda: 2
