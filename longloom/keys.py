@@ -121,11 +121,11 @@ def _keys_of(section: type, prefix: str, free: bool) -> dict[str, Key]:
     return found
 
 
-def unknown_key(name: str, known: Iterable[str], origin: str, kind: str = "recipe") -> InputError:
+def unknown_key(name: str, known: Iterable[str], origin: str) -> InputError:
     known = list(known)
     related = [other for other in known if other.startswith(f"{name}.") or other.endswith(f".{name}")]
     offer = f"Did you mean {' or '.join(map(repr, related))}?" if related else suggest(name, known)
-    return InputError(f"{origin}: '{name}' is not a {kind} key. {offer}")
+    return InputError(f"{origin}: '{name}' is not a recipe key. {offer}")
 
 
 def get_value(section: object, name: str) -> Any:

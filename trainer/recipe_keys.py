@@ -35,6 +35,11 @@ def own_keys(recipe: Recipe) -> dict[str, Key]:
     return found
 
 
+def _applying_keys(recipe: Recipe) -> dict[str, Key]:
+    """Those that have an effect, which a run stores and a resumed run is held to."""
+    return {**keys_of(Recipe), **own_keys(recipe)}
+
+
 def known_keys(recipe: Recipe | None = None) -> dict[str, Key]:
     """The keys of all of Longloom's tasks, and of a recipe's own code.
 
@@ -122,7 +127,7 @@ def fixed_differences(before: Recipe, now: Recipe, apart_from: Container[str] = 
     """The changes that would make a resumed run another experiment."""
     old_values, new_values = before.values(), now.values()
     differences = []
-    for name, key in {**keys_of(Recipe), **own_keys(now)}.items():
+    for name, key in _applying_keys(now).items():
         default = key.plain(key.default)
         old, new = old_values.get(name, default), new_values.get(name, default)
         if old != new and not key.free and name not in apart_from:
@@ -134,7 +139,7 @@ def storable_keys(recipe: Recipe) -> dict[str, Any]:
     """By dotted key, as plain values, and without any credentials that its addresses hold."""
     values = recipe.values()
     if is_loadable(recipe):  # Another task's keys have no effect, and should not seem to have had one.
-        applying = {**keys_of(Recipe), **own_keys(recipe)}
+        applying = _applying_keys(recipe)
         values = {name: values.get(name, key.plain(key.default)) for name, key in applying.items()}
     for key in _NAMING_CODE:
         values[key] = str(values[key]) if key == "task" else [str(name) for name in values[key]]
