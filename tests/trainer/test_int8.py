@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import longloom
-from longloom.trainer.backbones.cpu_kernels import linear
 from longloom.trainer.backbones.int8 import Int8Linear
+from longloom.trainer.backbones.linear import linear
 from longloom.trainer.tasks.task import make_task
 from tests.samples import save_model, tiny_recipe
 

@@ -15,7 +15,7 @@ from longloom.errors import InputError
 from longloom.trainer.backbones import attention, output_layer
 from longloom.trainer.backbones.architecture import BART_BASE, Architecture
 from longloom.trainer.backbones.bart import read_bart, write_bart
-from longloom.trainer.backbones.cpu_kernels import dropout
+from longloom.trainer.backbones.dropout import dropout
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.errors import first_line
-from longloom.trainer.backbones.cpu_kernels import dropout
+from longloom.trainer.backbones.dropout import dropout
 from longloom.trainer.backbones.packing import Packed, to_device
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 from longloom.trainer.backbones.architecture import BART_VARIANT, Architecture, Variant
 from longloom.trainer.backbones.attention import attend
-from longloom.trainer.backbones.cpu_kernels import Linear, dropout
+from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.linear import Linear
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from longloom.trainer.backbones.cpu_kernels import linear
+from longloom.trainer.backbones.linear import linear
 
 _LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.

@@ -1,0 +1,11 @@
+"""The `bench` commands."""
+
+import typer
+
+from longloom.launch.cli.bench.decoding import generate, insertion
+from longloom.launch.cli.bench.stack import stack
+from longloom.launch.cli.bench.training import data, train
+
+bench = typer.Typer(help="Measure Longloom beside its peers.", no_args_is_help=True)
+for command in (train, insertion, generate, data, stack):
+    bench.command()(command)

@@ -1,0 +1,78 @@
+"""The `bench` commands of insertion and of sampling."""
+
+from typing import Annotated
+
+import typer
+
+from longloom.data_shards.corpus import Corpus
+from longloom.launch.cli import options
+from longloom.launch.cli.bench.figures import (
+    Cases,
+    OptionalCorpus,
+    RecipeName,
+    Steps,
+    case_names,
+    reporting,
+    show,
+)
+from longloom.launch.cli.output import JsonFlag
+
+
+def insertion(
+    corpus: OptionalCorpus = None,
+    cases: Cases = "train,decode",
+    recipe: RecipeName = "big-bird/wmt19",
+    batch: Annotated[int | None, typer.Option(min=1, help="Default: 16 on a CPU, 512 on a GPU.")] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Timed steps, and documents to decode.")] = 5,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Big BIRD's step beside torch.nn.Transformer, and its decoding beside a left-to-right model."""
+    with reporting() as on_progress:
+        from longloom.benchmarks.insertion import bench_insertion
+
+        found = bench_insertion(
+            Corpus(corpus) if corpus else None,
+            case_names(cases),
+            recipe_name=recipe,
+            batch=batch,
+            steps=steps,
+            device=device,
+            precision=precision,
+            on_progress=on_progress,
+        )
+    show(found, as_json)
+
+
+def generate(
+    model: Annotated[
+        str | None, typer.Argument(help="A trained BART or HINT. Default: BART-base's shape alone.")
+    ] = None,
+    corpus: OptionalCorpus = None,
+    cases: Annotated[
+        str, typer.Option(metavar="A,B", help="transformers, ctranslate2. Default: those that can run.")
+    ] = "",
+    prompts: Annotated[int, typer.Option(min=1, help="Stories in a timed step.")] = 96,
+    batch: Annotated[int, typer.Option(min=1, help="Stories written at once.")] = 32,
+    steps: Steps = 3,
+    device: options.Device = "auto",
+    precision: options.StoryPrecision = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Nucleus sampling of stories beside transformers and CTranslate2."""
+    with reporting() as on_progress:
+        from longloom.benchmarks.generate import bench_generate
+
+        found = bench_generate(
+            model,
+            Corpus(corpus) if corpus else None,
+            case_names(cases) if cases else [],
+            prompts=prompts,
+            batch=batch,
+            steps=steps,
+            device=device,
+            precision=precision,
+            on_progress=on_progress,
+        )
+    show(found, as_json)
