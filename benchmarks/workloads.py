@@ -19,6 +19,8 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.task import HintKeys
+from longloom.trainer.tasks.translation.card import ModelDesign
+from longloom.trainer.tasks.translation.model import TranslationModel, make_model
 
 RANDOM_BART_BASE = "BART-base's shape, with random weights"
 _TEACHER_WIDTH = 384
@@ -53,6 +55,12 @@ def random_bart_base(folder: Path) -> Path:
     body.randomise(seed=0)
     write_bart(folder, body.state_dict(), BART_BASE, Vocabulary.of_bytes())
     return folder
+
+
+def random_translation_model(task: str, recipe: Recipe, vocabulary: int) -> TranslationModel:
+    model = make_model(task, ModelDesign.of(recipe), vocabulary, recipe.max_tokens, recipe.dropout or 0)
+    model.initialise(recipe.seed, [1] * vocabulary)
+    return model
 
 
 def generated_corpus(folder: Path) -> Corpus:

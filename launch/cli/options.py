@@ -30,6 +30,9 @@ Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on togeth
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
 StoryPrecision = Annotated[str, typer.Option(help="auto, fp32, bf16, or for stories on a CPU int8.")]
+Compile = Annotated[
+    bool, typer.Option("--compile", help="Compile the step, and on a GPU replay it as a graph.")
+]
 Relatedness = Annotated[
     str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
 ]

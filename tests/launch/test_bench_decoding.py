@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from longloom.benchmarks import generate
-from longloom.benchmarks.insertion import ForcedDecoder, balanced_canvases
+from longloom.benchmarks.insertion_decoding import ForcedDecoder, balanced_canvases
 from longloom.benchmarks.timing import Setup
 from longloom.data_shards.corpus.pieces import SEPARATOR
 from longloom.trainer.recipe import Sampling

@@ -26,6 +26,7 @@ def insertion(
     steps: Annotated[int, typer.Option(min=1, help="Timed steps, and documents to decode.")] = 5,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    compile: options.Compile = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Big BIRD's step beside torch.nn.Transformer, and its decoding beside a left-to-right model."""
@@ -40,6 +41,7 @@ def insertion(
             steps=steps,
             device=device,
             precision=precision,
+            compile=compile,
             on_progress=on_progress,
         )
     show(found, as_json)
