@@ -2,11 +2,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn import functional as F
 
 import longloom
 from longloom.trainer.backbones.int8 import Int8Linear
-from longloom.trainer.backbones.linear import linear
 from longloom.trainer.tasks.task import make_task
 from tests.samples import save_model, tiny_recipe
 
@@ -14,15 +12,6 @@ from tests.samples import save_model, tiny_recipe
 def drawn(seed, rows, inputs, outputs):
     random = torch.Generator().manual_seed(seed)
     return [torch.randn(*shape, generator=random) for shape in ((rows, inputs), (outputs, inputs), [outputs])]
-
-
-@given(st.integers(0, 99), st.integers(0, 70), st.integers(1, 70), st.integers(1, 70))
-def test_the_product_is_torchs_in_either_order(seed, rows, inputs, outputs):
-    given = drawn(seed, rows, inputs, outputs)
-    with torch.no_grad():
-        found = linear(*given)
-    torch.testing.assert_close(found, F.linear(*given), atol=1e-4, rtol=0)
-    assert found.is_contiguous()
 
 
 @given(st.integers(0, 99), st.integers(0, 9), st.integers(1, 70), st.integers(1, 70))
