@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from importlib.abc import MetaPathFinder
@@ -21,10 +21,10 @@ from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.trainer.allocator import return_freed_memory
-from longloom.trainer.backbones.packing import to_device
-from longloom.trainer.optimizers import MOMENTS, Preconditioner, make_optimizer, make_preconditioner
+from longloom.trainer.optimizers import MOMENTS
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.tensor_file import write_tensors
+from longloom.trainer.step.update import Update
 from longloom.trainer.tasks.task import Batch
 
 
@@ -107,6 +107,24 @@ def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
+def _named_sums(sums: Any, names: Iterable[str]) -> list[Tensor]:
+    for name in names:
+        if not isinstance(sums, Mapping) or getattr(sums.get(name), "ndim", None) != 0:
+            raise InputError(f"The model's `forward` must return a dict with the sum of the term '{name}'.")
+    return [sums[name] for name in names]
+
+
+class _Host(nn.Module):
+    """What DeepSpeed calls. It follows a backward pass only from the result of such a call."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch | None = None, loss: Tensor | None = None) -> Any:
+        return self.model(batch) if loss is None else loss
+
+
 class Engine:
     def __init__(
         self,
@@ -121,21 +139,22 @@ class Engine:
         """
         self.device = device
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
-        self._model = model.to(device)
+        self.model = model.to(device)
         self._stage = recipe.zero
-        self._optimizer = make_optimizer(model, recipe)
+        self.update = Update(model, recipe)
+        self._optimizer, preconditioner = self.update.optimizer, self.update.preconditioner
         self._moment_names = MOMENTS[recipe.optimizer]
-        self._clip = recipe.clip
-        self._preconditioner = make_preconditioner(model, recipe)
-        self._replicated = self._preconditioner.state if self._preconditioner else {}
+        self._replicated = preconditioner.state if preconditioner else {}
         # Taken now, because stage 3 leaves the parameters without their shapes.
         shapes = {name: parameter for name, parameter, _ in self._moments()} | self._replicated
         self._layout = {name: torch.empty_like(like, device="meta") for name, like in shapes.items()}
         self._deepspeed = _start_deepspeed(device, recipe.peer_timeout)
-        clip = 0.0 if self._preconditioner else recipe.clip  # DeepSpeed would clip the rewritten gradients.
+        # DeepSpeed would clip preconditioned gradients, and at stage 0 it makes four calls for each weight.
+        clip = recipe.clip if self._stage and not preconditioner else 0.0
         config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
         config = _merged(config, settings or {})
-        self._engine = self._deepspeed.initialize(model=model, optimizer=self._optimizer, config=config)[0]
+        host = _Host(model)
+        self._engine = self._deepspeed.initialize(model=host, optimizer=self._optimizer, config=config)[0]
         if self.ranks == 1 and self._stage == 0:  # It would copy all gradients twice, to average one of each.
             self._engine.enable_backward_allreduce = False
         self._return_freed_memory()
@@ -144,35 +163,51 @@ class Engine:
         """ZeRO's hooks would keep the model and the process groups alive for good."""
         self._engine.destroy()
 
-    def accumulate(self, batch: Batch, scales: Mapping[str, float], last: bool) -> dict[str, Tensor]:
-        """Add the gradient of Σ scale · sum to the step's, and return the model's sums."""
+    def accumulate(self, batch: Batch, scales: Mapping[str, float | None], last: bool) -> list[Tensor]:
+        """Add the gradient of Σ scale · sum to this rank's, and return the sums that `scales` names.
+
+        The step takes the mean of the ranks' gradients. A scale of None is for a sum that is only logged.
+        """
         self._engine.train()
         self._engine.set_gradient_accumulation_boundary(last)
-        sums = self._engine(to_device(batch, self.device))
-        for name in scales:
-            if not isinstance(sums, Mapping) or getattr(sums.get(name), "ndim", None) != 0:
-                raise InputError(f"The model's `forward` must return a dict with the summed loss '{name}'.")
-        # DeepSpeed takes the mean over ranks, where the scales call for their sum.
-        self._engine.backward(sum(sums[name] * (scale * self.ranks) for name, scale in scales.items()))
-        return {name: value.detach() for name, value in sums.items()}
+        sums = _named_sums(self._engine(batch), scales)
+        terms = zip(sums, scales.values(), strict=True)
+        self._engine.backward(sum(value * scale for value, scale in terms if scale is not None))
+        return [value.detach() for value in sums]
+
+    def take_gradients(self, gradients: Sequence[Tensor]) -> None:
+        """In place of `accumulate`: this rank's gradients for the step, one for each trained weight."""
+        self._engine.set_gradient_accumulation_boundary(True)
+        pairs = zip(self.update.trained.values(), gradients, strict=True)
+        if self._stage:  # ZeRO takes gradients only from a backward pass, and this loss has just these.
+            loss = sum(torch.dot(weight.flatten(), gradient.flatten()) for weight, gradient in pairs)
+            self._engine.backward(self._engine(loss=loss))
+            return
+        for weight, gradient in pairs:
+            weight.grad = gradient
+        if self.ranks > 1:
+            self._engine.allreduce_gradients()
 
     def step(self, learning_rate: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
-        if self._preconditioner:
-            self._precondition(self._preconditioner)
+        self.update.set_rate(learning_rate)
+        if self._stage == 0:
+            self.update.prepare()
+        elif self.update.preconditioner:
+            self._precondition()
         self._engine.step()
+        if not self._engine.was_step_applied():  # ZeRO skips a gradient that is not finite, and would go on.
+            self.update.has_halted.fill_(1)
 
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
+    def measure(self, batch: Batch, names: Iterable[str]) -> list[Tensor]:
         """The model's sums, without dropout or gradients."""
         self._engine.eval()
         with torch.no_grad():
-            return self._engine(to_device(batch, self.device))
+            return _named_sums(self._engine(batch), names)
 
     def weights(self) -> dict[str, Tensor]:
         """Parameters and buffers, whole, on rank 0's CPU. Other ranks get none."""
         whole = {}
-        for name, tensor in (*self._model.named_parameters(), *self._model.named_buffers()):
+        for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
             self._return_freed_memory()
             sharded = self._stage == 3 and isinstance(tensor, nn.Parameter)
             with self._deepspeed.zero.GatheredParameters([tensor], enabled=sharded):
@@ -213,21 +248,17 @@ class Engine:
             tensor.copy_(read(name))
 
     @torch.no_grad()
-    def _precondition(self, preconditioner: Preconditioner) -> None:
-        """Replace each gradient by its direction. Only one is whole at a time."""
-        access, scale = self._deepspeed.utils, None
-        if self._clip:
-            norms = [access.safe_get_full_grad(parameter).norm() for _, parameter in self._trained()]
-            scale = (self._clip / (torch.stack(norms).norm() + 1e-6)).clamp(max=1)
-        for name, parameter in self._trained():
-            gradient = access.safe_get_full_grad(parameter)
-            direction = preconditioner.direction(name, gradient if scale is None else gradient * scale)
-            if self._stage == 0:
-                parameter.grad = direction
-            elif self._stage < 3:
-                access.safe_set_full_grad(parameter, direction)
+    def _precondition(self) -> None:
+        """Under ZeRO, replace each gradient by its direction. Only one is whole at a time."""
+        access, trained = self._deepspeed.utils, self.update.trained
+        norm = torch.stack([access.safe_get_full_grad(weight).norm() for weight in trained.values()]).norm()
+        self.update.require(norm)
+        for name, weight in trained.items():
+            direction = self.update.direction(name, access.safe_get_full_grad(weight), norm)
+            if self._stage < 3:
+                access.safe_set_full_grad(weight, direction)
             else:
-                access.safe_set_local_grad(parameter, self._own_slice(parameter, direction))
+                access.safe_set_local_grad(weight, self._own_slice(weight, direction))
 
     def _return_freed_memory(self) -> None:
         """Stage 3 gathers and frees weights all the time, and the gaps would cost most of what it saves."""
@@ -250,9 +281,6 @@ class Engine:
         padded = nn.functional.pad(whole.flatten(), (0, size * self.ranks - whole.numel()))
         return padded[self.rank * size : (self.rank + 1) * size]
 
-    def _trained(self) -> Iterator[tuple[str, Any]]:
-        return (named for named in self._model.named_parameters() if named[1].requires_grad)
-
     def _moments(self) -> Iterator[tuple[str, Any, str]]:
-        for name, parameter in self._trained():
+        for name, parameter in self.update.trained.items():
             yield from ((f"{name}.{moment}", parameter, moment) for moment in self._moment_names)

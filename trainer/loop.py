@@ -1,4 +1,4 @@
-"""The training loop. It knows no task: a model returns sums, and the loop divides by the global counts."""
+"""The training loop. It knows no task, and reads the device only where it logs or saves."""
 
 import json
 import logging
@@ -8,27 +8,30 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
-from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.data_shards.corpus.stream import Draw, prefetched
 from longloom.data_shards.leaks.digests import Digests
 from longloom.errors import InputError, RunError
 from longloom.storage.locations import Location, read_from
 from longloom.trainer.backbones.files import open_tensors
+from longloom.trainer.compiler import Compiler, compiled
 from longloom.trainer.engine import Engine
 from longloom.trainer.journal import Journal, open_journal
 from longloom.trainer.optimizers import learning_rate
-from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero, raise_first
+from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.checkpoint import OPTIMIZER, Progress
 from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.step.shapes import SAMPLE, Shapes
+from longloom.trainer.step.stepper import Agreement, Share, Stepper
 from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
 
@@ -36,19 +39,23 @@ log = logging.getLogger(__name__)
 
 _STEPS_FETCHED_AHEAD = 8
 
-_Step = tuple[Sequence[Batch], Digests]  # A rank's micro-batches, and the texts that are new to it.
+_Step = tuple[Share, Digests]  # A rank's micro-batches, and the texts that are new to it.
 
 
 class Loop:
     """One rank's part in a run, from its newest checkpoint to its last step."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, journal: Journal | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        device: torch.device,
+        journal: Journal | None = None,
+        compiler: Compiler = compiled,
+    ) -> None:
         self.recipe = recipe
         self.run = RunFolder(recipe.out)
         is_first = dist.get_rank() == 0
         self._journal = (journal or open_journal(self.run)) if is_first else None
-        self._fault: Exception | None = None
-        self._wants_to_stop = self._is_stopping = False
         with all_ranks():
             latest = self.run.checkpoints.latest() if is_first else Progress()
         self.progress = from_rank_zero(latest)
@@ -64,8 +71,8 @@ class Loop:
             self._objectives = RecipeObjectives(self.task)
             self._objectives.add_to(model)
             self.terms = self._objectives.terms
-            self.empty = self._counted(self.task.empty_batch())
-            self.empty.counts.update(dict.fromkeys(self.empty.counts, 0))
+            empty = self._counted(self.task.empty_batch())
+            empty.counts.update(dict.fromkeys(empty.counts, 0))
             settings = json.loads(read_from(self.run.deepspeed) or "{}")
             origin = checkpoint or origin_of(recipe)
             self._record = TrainingRecord(corpus, origin) if is_first else None
@@ -74,11 +81,42 @@ class Loop:
         self._unseen = [index for index in range(len(self.held_out)) if index not in seen]
         self._unrecorded: list[Digests] = []
         self.engine = Engine(model, recipe, device, settings)
+        self._stepper = Stepper(self.engine, recipe, self.terms, empty)
         self._has_validated = False
-        if checkpoint:
-            self.update([], step, rate=0.0)  # Changes no weight, and creates the moments.
+        if checkpoint:  # A step on nothing changes no weight, and creates the moments.
+            nothing = self._stepper.share([])
+            self._stepper.train(nothing, self._stepper.agree(nothing), step, rate=0.0)
             with open_tensors(checkpoint / OPTIMIZER) as file:
                 self.engine.restore_optimizer(file.get_tensor, step)
+        if recipe.compile and step < recipe.last_step:
+            self._compile(compiler)
+
+    def _compile(self, compiler: Compiler) -> None:
+        """The shapes are fitted to the run's first batches, so that a resumed run has the same."""
+        obstacle = self._obstacle_to_compiling()
+        if obstacle:
+            if self._journal:
+                log.warning("compile=true has no effect %s. The run goes on without it.", obstacle)
+            return
+        self._announce("compiling")
+        recipe, share = self.recipe, (self.engine.rank, self.engine.ranks)
+        sample: list[Any] = []
+        with all_ranks():
+            for step in range(1, min(recipe.last_step, SAMPLE) + 1):
+                sample += self._micro_batches(self.stream.draws(step, *share))
+                if len(sample) >= SAMPLE:
+                    break
+            sample = sample or [self.task.empty_batch()]
+            in_the_run = len(sample) * recipe.last_step // step
+        shapes = Shapes.fitted([batch.sizes() for batch in sample], recipe.max_tokens, in_the_run)
+        self._stepper.compile(shapes, sample, compiler)
+
+    def _obstacle_to_compiling(self) -> str | None:
+        if not self.task.has_fixed_shapes:
+            return "on this model, only on BART and on the translation models"
+        if self.recipe.objectives:
+            return "with objectives of your own, which would take the filler for text"
+        return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None
 
     def _seen_before(self, origin: Location) -> set[int]:
         """The validation records that the model has read in another corpus, which would flatter its loss."""
@@ -89,34 +127,41 @@ class Loop:
         """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
         recipe = self.recipe
         steps = range(self.progress.step + 1, recipe.last_step + 1)
-        tokens, seconds, started = 0, 0.0, time.perf_counter()
+        tokens, seconds, started, note = 0, 0.0, time.perf_counter(), ""
         unused = {name for name, weight in self.terms.items() if weight}
         with closing(self._prepared(steps)) as prepared:
             for step in steps:
                 rate = learning_rate(recipe, step)
-                means, counts = self.update(self._next(prepared, stop), step, rate)
-                unused -= means.keys()
+                share, agreed = self._next(prepared, stop)
+                outcome = self._stepper.train(share, agreed, step, rate)
+                unused = {name for name in unused if not agreed.counts[name]}
+                is_logged = step % recipe.log_every == 0 or step == recipe.last_step
+                is_validated = step % recipe.checkpoint_every == 0 or step == recipe.last_step
+                if is_logged or is_validated or agreed.is_stopping:
+                    self._require_finite_steps(step)
                 now = time.perf_counter()
-                tokens += counts.get("tokens", 0)
+                tokens += agreed.counts.get("tokens", 0)
                 seconds += now - started
                 started = now
-                truncated = self.progress.truncated_texts + counts.get("truncated_texts", 0)
+                truncated = self.progress.truncated_texts + agreed.counts.get("truncated_texts", 0)
                 self.progress = replace(self.progress, step=step, truncated_texts=truncated)
-                self._announce(f"loss {means['loss']:.3f}")
-                if step % recipe.log_every == 0 or step == recipe.last_step:
+                if is_logged:
+                    means = outcome.means()
+                    note = f"loss {means['loss']:.3f}"
                     self._log(
                         means
                         | {"lr": rate, "tokens_per_second": tokens / seconds, "truncated_texts": truncated}
                     )
                     tokens, seconds = 0, 0.0
+                self._announce(note)
                 if step == recipe.last_step:
                     self._warn_of_unused(unused)
-                if step % recipe.checkpoint_every == 0 or step == recipe.last_step:
+                if is_validated:
                     self.checkpoint()
                     started = time.perf_counter()  # The logged speed leaves out nothing else.
-                elif self._is_stopping:
+                elif agreed.is_stopping:
                     self._save()  # Not validated, so that the best checkpoint is that of an unbroken run.
-                if self._is_stopping:
+                if agreed.is_stopping:
                     return
 
     def _warn_of_unused(self, losses: set[str]) -> None:
@@ -128,24 +173,6 @@ class Loop:
                 "%s is on, but no record gave it an example, so the model has learnt nothing from it.", name
             )
 
-    def update(
-        self, batches: Sequence[Batch], step: int, rate: float
-    ) -> tuple[dict[str, float], dict[str, int]]:
-        """One optimizer step on this rank's micro-batches. Returns the global batch's means and counts."""
-        batches, counts = self._agree(batches)
-        scales = {name: weight / max(counts[name], 1) for name, weight in self.terms.items() if weight}
-        sums = []
-        for index, batch in enumerate(batches):
-            # So dropout, unlike the batches, differs with the number of workers.
-            random = random_stream(self.recipe.seed, Purpose.DROPOUT, step, self.engine.rank, index)
-            torch.manual_seed(int(random.integers(2**63)))
-            own_scales = dict.fromkeys(scales, 0.0) if batch is self.empty else scales
-            sums.append(self.engine.accumulate(batch, own_scales, last=index == len(batches) - 1))
-        means = self._means(batches, sums, counts)
-        self._require_finite("the loss", math.isfinite(means["loss"]), step)
-        self.engine.step(rate)
-        return means, counts
-
     def validate(self) -> dict[str, float]:
         share = self._unseen[self.engine.rank :: self.engine.ranks]
         with all_ranks():
@@ -155,8 +182,7 @@ class Loop:
             self._has_validated = True
         with all_ranks():
             own = self._micro_batches([self.held_out[index] for index in share])
-        batches, counts = self._agree(own)
-        return self._means(batches, [self.engine.measure(batch) for batch in batches], counts)
+        return self._stepper.measure(self._stepper.share(own, is_training=False)).means()
 
     def checkpoint(self) -> None:
         step, loss = self.progress.step, None
@@ -225,7 +251,7 @@ class Loop:
             raise
 
     def _prepared(self, steps: range) -> Generator[_Step]:
-        """Each step's micro-batches, made in the background while remote shards come further ahead."""
+        """Each step's micro-batches, made and copied in the background. Remote shards come further ahead."""
         share = self.engine.rank, self.engine.ranks
         digester = Digester()
 
@@ -237,7 +263,7 @@ class Loop:
                     self._corpus.prefetch(shards)
                     self.task.prefetch(shards)
             draws = self.stream.draws(step, *share)
-            return self._micro_batches(draws), digester.of_new(draws)
+            return self._stepper.share(self._micro_batches(draws)), digester.of_new(draws)
 
         return prefetched(prepare, steps)
 
@@ -251,54 +277,21 @@ class Loop:
             raise InputError(f"The batches of {self.recipe.task} have no count for the term {name}. Add it.")
         return batch
 
-    def _next(self, prepared: Generator[_Step], stop: Callable[[], bool]) -> Sequence[Batch]:
-        """A fault and a wish to stop are kept for `_agree`, which tells the other ranks."""
+    def _next(self, prepared: Generator[_Step], stop: Callable[[], bool]) -> tuple[Share, Agreement]:
+        """A fault and a wish to stop are told to the other ranks."""
         try:
-            batches, digests = next(prepared)
+            share, digests = next(prepared)
             self._unrecorded.append(digests)
             if self._journal:
                 self._journal.check()
-            self._wants_to_stop = stop() or bool(self._journal and self._journal.is_asked_to_stop())
+            fault, wants_to_stop = None, stop() or bool(self._journal and self._journal.is_asked_to_stop())
         except FAULTS as error:
-            batches, self._fault = [], error
-        return batches
+            share, fault, wants_to_stop = self._stepper.share([]), error, False
+        return share, self._stepper.agree(share, fault, wants_to_stop)
 
-    def _agree(self, batches: Sequence[Batch]) -> tuple[list[Batch], dict[str, int]]:
-        """The global counts, and this rank's micro-batches filled up to the number that every rank will run.
-
-        Ranks that run unequal numbers hang ZeRO, or silently get wrong gradients.
-        """
-        names = list(self.empty.counts)
-        own = [len(batches), self._fault is not None, self._wants_to_stop]
-        own += [sum(batch.counts.get(name, 0) for batch in batches) for name in names]
-        table = torch.zeros(self.engine.ranks, len(own), dtype=torch.long)
-        table[self.engine.rank] = torch.tensor(own)
-        table = table.to(self.engine.device)
-        dist.all_reduce(table)
-        sizes, faults, stops, *counts = table.T.tolist()
-        if any(faults):
-            raise_first(self._fault)
-        self._is_stopping = any(stops)
-        missing = max(*sizes, 1) - len(batches)
-        return [*batches, *[self.empty] * missing], dict(zip(names, map(sum, counts), strict=True))
-
-    def _means(
-        self, batches: Sequence[Batch], sums: Sequence[Mapping[str, Tensor]], counts: Mapping[str, int]
-    ) -> dict[str, float]:
-        terms = self.terms
-        totals = torch.zeros(len(terms), dtype=torch.float64, device=self.engine.device)
-        for batch, own in zip(batches, sums, strict=True):
-            for name in terms.keys() - own.keys():
-                raise InputError(f"The model's `forward` must return the sum of the term '{name}' too.")
-            if batch is not self.empty:
-                totals += torch.stack([own[name] for name in terms])
-        dist.all_reduce(totals)
-        means = {
-            name: total / counts[name]
-            for name, total in zip(terms, totals.tolist(), strict=True)
-            if counts[name]
-        }
-        return {"loss": sum(terms[name] * mean for name, mean in means.items()), **means}
+    def _require_finite_steps(self, step: int) -> None:
+        skipped = self._stepper.steps_skipped()
+        self._require_finite("the loss or its gradient", skipped == 0, step - skipped + 1)
 
     def _require_finite(self, what: str, finite: bool, step: int) -> None:
         """Of a figure that is the same on every rank."""

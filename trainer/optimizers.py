@@ -31,7 +31,7 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         return torch.optim.AdamW(trained, recipe.lr, betas, epsilon, recipe.weight_decay, fused=True)
     momentum = recipe.momentum if recipe.optimizer == "sm3" else 0
     decay = recipe.weight_decay * (1 - momentum)  # The momentum sums it up again.
-    return torch.optim.SGD(trained, recipe.lr, momentum, weight_decay=decay)
+    return torch.optim.SGD(trained, recipe.lr, momentum, weight_decay=decay, fused=True)
 
 
 def make_preconditioner(model: nn.Module, recipe: Recipe) -> Preconditioner | None:

@@ -190,6 +190,9 @@ class Recipe:
     activation_checkpointing: bool = key(
         False, "Recompute each layer in the backward pass, to save memory.", free=True
     )
+    compile: bool = key(
+        False, "Compile the step at start-up, and on a GPU replay it as a CUDA graph.", free=True
+    )
     deepspeed: str | None = key(None, "A JSON file of your own DeepSpeed settings.", free=True)
     restarts: int = key(3, "How often the workers start again after one has died.", ge=0, free=True)
     wait_for_nodes: int = key(

@@ -11,22 +11,32 @@ from torch.nn import functional as F
 from longloom.cudnn import without_cudnn_attention
 from longloom.errors import first_line
 from longloom.trainer.backbones.dropout import dropout
-from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.backbones.packing import Packed, Spans, to_device
 
 log = logging.getLogger(__name__)
 
 
-def attend(
-    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
-) -> Tensor:
-    """q: [query tokens, heads, head width]; k, v: [key tokens, heads, head width]. The result is like q."""
-    fits = q.is_cuda and q.dtype == torch.bfloat16 and flash_works(q.device, q.shape[-1])
-    return (attend_flash if fits else attend_grouped)(q, k, v, queries, keys, causal, rate)
+def attend(q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float) -> Tensor:
+    """q: [query tokens, heads, head width]; k, v: [key tokens, heads, head width]. The result is like q.
+
+    Where a causal sequence has fewer queries than keys, they stand at its end.
+    """
+    if takes_flash(q.device, q.dtype, q.shape[-1]):
+        return attend_flash(q, k, v, queries, keys, causal, rate)
+    return (attend_grouped if queries.lengths else attend_masked)(q, k, v, queries, keys, causal, rate)
+
+
+def takes_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
+    return device.type == "cuda" and dtype == torch.bfloat16 and flash_works(device, head_width)
+
+
+# All that `torch.compiler.assume_constant_result` does, without the seconds of importing the compiler.
+takes_flash._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @without_cudnn_attention()
 def attend_grouped(
-    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
 ) -> Tensor:
     """One dense attention for each group of sequences of equal lengths."""
     groups = defaultdict(list)
@@ -48,21 +58,44 @@ def _stacked(sequences: list[Tensor]) -> Tensor:
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float) -> Tensor:
     """[sequences, heads, length, head width]"""
-    if rate == 0 or q.is_cuda:
+    earlier = k.shape[-2] - q.shape[-2]
+    is_fused = rate == 0 or not q.is_cpu  # The CPU's fused kernel has no dropout.
+    if is_fused and not (causal and earlier):
         return F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=causal)
-    # The CPU's fused kernel has no dropout, and torch's fallback would draw it the slow way.
+    mask = q.new_full((q.shape[-2], k.shape[-2]), -torch.inf).triu_(earlier + 1) if causal else None
+    if is_fused:
+        return F.scaled_dot_product_attention(q, k, v, mask, rate)
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
-    if causal:
-        scores += scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
+    if mask is not None:
+        scores += mask
     return dropout(scores.softmax(-1), rate) @ v
 
 
+def attend_masked(
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
+) -> Tensor:
+    """For a fixed shape where there is no flash kernel: one attention over all rows, most of it masked."""
+    (q_sequence, q_left), (k_sequence, k_left) = _places(queries, len(q)), _places(keys, len(k))
+    visible = q_sequence[:, None] == k_sequence
+    if causal:
+        visible = visible & (q_left[:, None] <= k_left)
+    q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, visible, rate)[0].transpose(0, 1)
+
+
+def _places(spans: Spans, rows: int) -> tuple[Tensor, Tensor]:
+    """Each row's sequence, and its distance from that sequence's end."""
+    row, ends = torch.arange(rows, device=spans.starts.device), spans.starts[1:]
+    sequence = (row[:, None] >= ends).sum(1)
+    return sequence, ends[sequence] - row
+
+
 def attend_flash(
-    q: Tensor, k: Tensor, v: Tensor, queries: Packed, keys: Packed, causal: bool, rate: float
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
 ) -> Tensor:
     """Variable-length flash attention, by its private name: the public `varlen_attn` has no dropout."""
     return torch.ops.aten._flash_attention_forward(
-        q, k, v, queries.starts, keys.starts, max(queries.lengths), max(keys.lengths), rate, causal, False
+        q, k, v, queries.starts, keys.starts, queries.longest, keys.longest, rate, causal, False
     )[0]
 
 
@@ -71,6 +104,7 @@ def flash_works(device: torch.device, head_width: int) -> bool:
     """Whether the flash kernel gives the plain one's results and gradients on this device."""
     long = to_device(Packed.of([[0] * 5, [0] * 37, [0]]), device)
     short = to_device(Packed.of([[0] * 9, [0] * 2, [0] * 4]), device)
+    longer = to_device(Packed.of([[0] * 150, [0] * 37, [0] * 3]), device)
     random = torch.Generator().manual_seed(0)
 
     def sample(like: Packed) -> Tensor:
@@ -80,7 +114,7 @@ def flash_works(device: torch.device, head_width: int) -> bool:
     try:
         # The first call may come inside activation checkpointing, whose hooks must not see these tensors.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
-            for keys, causal in ((long, True), (short, False)):
+            for keys, causal in ((long, True), (short, False), (longer, True)):
                 q, k, v, upstream = sample(long), sample(keys), sample(keys), sample(long).detach()
                 outputs = [
                     kernel(q, k, v, long, keys, causal, 0.0) for kernel in (attend_flash, attend_grouped)

@@ -15,7 +15,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     dropped = round(rate * _LEVELS)
     if dropped == 0:
         return x
-    if x.device.type != "cpu":
+    if not x.is_cpu or torch.compiler.is_compiling():
         return F.dropout(x, rate)
     words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     keep = words.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - _LEVELS // 2

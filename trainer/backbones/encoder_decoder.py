@@ -45,10 +45,17 @@ def packed_context(
     queries: Packed, keys: Packed, memory: Tensor | None = None, causal: bool = False
 ) -> Context:
     """Attention to `memory`, or to the layer's own input when there is none."""
+    sharing = queries.sharing
 
     def context(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
         k, v = attention.keys_and_values(x if memory is None else memory)
-        return attend(q, k, v, queries, keys, causal, attention.rate * attention.training)
+        rate = attention.rate * attention.training
+        if sharing is None:
+            return attend(q, k, v, queries, keys, causal, rate)
+        if memory is not None:
+            return attend(q, k, v, sharing.readers, keys, causal, rate)
+        k, v = k.index_select(0, sharing.key_rows), v.index_select(0, sharing.key_rows)
+        return attend(q, k, v, queries, sharing.keys, causal, rate)
 
     return context
 

@@ -1,8 +1,6 @@
 """The output layer and its cross-entropy, run only where there is a label and a chunk at a time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -10,36 +8,39 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from longloom.trainer.backbones.linear import linear
+from longloom.trainer.backbones.packing import device_kind
 
+NO_LABEL = -100
 _LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
 
 
 def _chunks(states: Tensor, vocabulary: int) -> list[slice]:
-    rows = max(1, min(_LOGITS_IN_A_CHUNK[states.device.type] // vocabulary, _MOST_ROWS[states.device.type]))
-    return [slice(start, start + rows) for start in range(0, len(states), rows)]
+    kind = device_kind(states)
+    rows = max(1, min(_LOGITS_IN_A_CHUNK[kind] // vocabulary, _MOST_ROWS[kind]))
+    return [slice(start, min(start + rows, len(states))) for start in range(0, len(states), rows)]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """A sparse matrix of weights, states × vocabulary. Each field is [entries], and `rows` never falls."""
+    """A sparse matrix of weights, states × vocabulary. Each field is [entries]."""
 
     rows: Tensor
     labels: Tensor
     weights: Tensor
 
 
-def _chunks_with_targets(
-    states: Tensor, vocabulary: int, targets: Targets
-) -> Iterator[tuple[slice, Targets]]:
+def _chunks_with_targets(states: Tensor, vocabulary: int, targets: Targets) -> list[tuple[slice, Targets]]:
+    """Every chunk has all entries, the others' with no weight. To pick its own, the host would read them."""
     chunks = _chunks(states, vocabulary)
-    if len(chunks) == 1:  # Spares a GPU the wait for the bounds.
-        yield chunks[0], targets
-        return
-    starts = targets.rows.new_tensor([*(rows.start for rows in chunks), len(states)])
-    for rows, bounds in zip(chunks, pairwise(torch.searchsorted(targets.rows, starts).tolist()), strict=True):
-        own = slice(*bounds)
-        yield rows, Targets(targets.rows[own] - rows.start, targets.labels[own], targets.weights[own])
+    if len(chunks) == 1:
+        return [(chunks[0], targets)]
+    parts = []
+    for rows in chunks:
+        weights = targets.weights * ((targets.rows >= rows.start) & (targets.rows < rows.stop))
+        places = (targets.rows - rows.start) % (rows.stop - rows.start)
+        parts.append((rows, Targets(places, targets.labels, weights)))
+    return parts
 
 
 def _capped(logits: Tensor, cap: float | None) -> Tensor:
@@ -53,7 +54,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Targets, cap: float | None = None
     ) -> Tensor:
-        kind = states.device.type
+        kind = device_kind(states)
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
         total = weight.new_zeros(())
         d_states, d_weight = torch.empty_like(states), torch.zeros_like(weight)
@@ -78,20 +79,16 @@ class _SummedCrossEntropy(torch.autograd.Function):
                 d_weight.addmm_(d_logits.T, states[rows])
             else:
                 d_weight += d_logits.T @ states[rows]
-        ctx.gradients = d_states, d_weight, d_bias
+        ctx.save_for_backward(d_states, d_weight, d_bias)
         return total
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None, None]:
-        d_states, d_weight, d_bias = ctx.gradients
-        del ctx.gradients  # They are scaled in place, so they serve once.
-        return (
-            d_states.mul_(scale),
-            d_weight.mul_(scale),
-            None if d_bias is None else d_bias * scale,
-            None,
-            None,
-        )
+        d_states, d_weight, d_bias = ctx.saved_tensors
+        # In place, they spare a tensor of the embeddings' size. A compiler sees to that by itself.
+        times = torch.mul if torch.compiler.is_compiling() else Tensor.mul_
+        d_bias = None if d_bias is None else d_bias * scale
+        return times(d_states, scale), times(d_weight, scale), d_bias, None, None
 
 
 class OutputLayer(nn.Module):
@@ -111,7 +108,7 @@ class OutputLayer(nn.Module):
             self.register_buffer("bias", torch.zeros(len(self.weight)))  # BART has one, and never trains it.
 
     def forward(self, states: Tensor, targets: Tensor | Targets | None = None) -> Tensor:
-        """-Σ weight · log P(label). states: [rows, width]. A tensor is a label for each row, of weight 1.
+        """-Σ weight · log P(label). states: [rows, width]. A tensor has a label or NO_LABEL for each row.
 
         Without targets it gives the logits, since ZeRO gathers the weights only for a call of the module.
         """
@@ -119,7 +116,7 @@ class OutputLayer(nn.Module):
             return _capped(F.linear(self._scaled(states), self.weight, self.bias), self.cap).float()
         if isinstance(targets, Tensor):
             rows = torch.arange(len(targets), device=targets.device)
-            targets = Targets(rows, targets, torch.ones_like(targets))
+            targets = Targets(rows, targets.clamp(min=0), targets != NO_LABEL)
         if torch.is_grad_enabled():
             return _SummedCrossEntropy.apply(self._scaled(states), self.weight, self.bias, targets, self.cap)
         total = states.new_zeros((), dtype=torch.float32)

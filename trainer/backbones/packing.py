@@ -1,6 +1,7 @@
 """Sequences laid end to end, with no padding."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -16,26 +17,54 @@ Ids = Sequence[int] | NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Packed:
+class Spans:
+    """Where the sequences lie among the rows of a tensor."""
+
+    starts: Tensor
+    """[sequences + 1], int32."""
+    lengths: list[int]
+    """Empty in a batch of fixed shape, since a compiled step would freeze them."""
+    longest: int
+    """No sequence is longer."""
+
+
+def spans_of(lengths: list[int]) -> Spans:
+    return Spans(torch.tensor([0, *accumulate(lengths)], dtype=torch.int32), lengths, max(lengths))
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """For targets that have the source of the one before them, and begin as it does.
+
+    Such a target holds only its own tokens, and attends to the other's for its beginning.
+    """
+
+    key_rows: Tensor
+    """[tokens + shared tokens]: for each target in turn, the rows of all its tokens."""
+    keys: Spans
+    """The targets among `key_rows`."""
+    readers: Spans
+    """For each source, the rows of its targets."""
+
+
+@dataclass(frozen=True)
+class Packed(Spans):
     tokens: Tensor
     """[tokens]"""
     positions: Tensor
     """[tokens], from 0 in each sequence."""
-    starts: Tensor
-    """[sequences + 1], int32."""
-    lengths: list[int]
     sentences: Tensor | None = None
     """[tokens]: the sentence that each belongs to, from 0 in each sequence."""
+    sharing: Sharing | None = None
 
     @classmethod
     def of(cls, sequences: Sequence[Ids], sentences: Sequence[Ids] | None = None) -> "Packed":
         lengths = [len(sequence) for sequence in sequences]
         return cls(
-            tokens=_joined(sequences),
-            positions=_joined([np.arange(length) for length in lengths]),
-            starts=torch.tensor([0, *accumulate(lengths)], dtype=torch.int32),
-            lengths=lengths,
-            sentences=None if sentences is None else _joined(sentences),
+            **vars(spans_of(lengths)),
+            tokens=joined(sequences),
+            positions=joined([np.arange(length) for length in lengths]),
+            sentences=None if sentences is None else joined(sentences),
         )
 
     def sequence_of(self, rows: Tensor) -> Tensor:
@@ -43,7 +72,7 @@ class Packed:
         return torch.searchsorted(self.starts.long(), rows, right=True) - 1
 
 
-def _joined(sequences: Sequence[Ids]) -> Tensor:
+def joined(sequences: Sequence[Ids]) -> Tensor:
     return torch.from_numpy(np.concatenate([np.asarray(ids, dtype=np.int64) for ids in sequences]))
 
 
@@ -64,11 +93,55 @@ def within_budget(
         yield run
 
 
+def device_kind(tensor: Tensor) -> str:
+    """The meta device, on which tests follow a GPU's path, counts as a GPU."""
+    return "cpu" if tensor.is_cpu else "cuda"
+
+
 def to_device(holder: Holder, device: torch.device) -> Holder:
-    """A copy of a dataclass with its tensors, however deeply nested, on the device."""
-    value: Any = holder
-    if isinstance(value, Tensor):
-        value = value.to(device, non_blocking=True)
-    elif is_dataclass(value) and not isinstance(value, type):
-        value = replace(value, **{f.name: to_device(getattr(value, f.name), device) for f in fields(value)})
-    return value
+    """A copy of a dataclass or a list, with its tensors, however deeply nested, on the device.
+
+    All tensors of one dtype travel in one copy, which the host does not wait for.
+    """
+    groups: dict[torch.dtype, list[Tensor]] = defaultdict(list)
+    for tensor in tensors_in(holder):
+        if tensor.is_cpu and device.type != "cpu":
+            groups[tensor.dtype].append(tensor)
+    moved: dict[int, Tensor] = {}
+    for tensors in groups.values():
+        whole = torch.cat([tensor if tensor.ndim == 1 else tensor.flatten() for tensor in tensors])
+        if device.type == "cuda":
+            with torch.cuda.device(device):  # A new thread would otherwise open a context on the first GPU.
+                whole = whole.pin_memory()
+        pieces = whole.to(device, non_blocking=True).split([tensor.numel() for tensor in tensors])
+        for tensor, piece in zip(tensors, pieces, strict=True):
+            moved[id(tensor)] = piece if tensor.ndim == 1 else piece.view(tensor.shape)
+    return _with_tensors(holder, moved) if moved else holder
+
+
+def tensors_in(holder: Any) -> Iterator[Tensor]:
+    if isinstance(holder, Tensor):
+        yield holder
+    elif _is_dataclass_value(holder):
+        for field in fields(holder):
+            yield from tensors_in(getattr(holder, field.name))
+    elif _is_list_of_holders(holder):
+        for item in holder:
+            yield from tensors_in(item)
+
+
+def _with_tensors(holder: Any, moved: Mapping[int, Tensor]) -> Any:
+    if _is_dataclass_value(holder):
+        values = {field.name: _with_tensors(getattr(holder, field.name), moved) for field in fields(holder)}
+        return replace(holder, **values)
+    if _is_list_of_holders(holder):
+        return [_with_tensors(item, moved) for item in holder]
+    return moved.get(id(holder), holder)
+
+
+def _is_dataclass_value(holder: Any) -> bool:
+    return is_dataclass(holder) and not isinstance(holder, type)
+
+
+def _is_list_of_holders(holder: Any) -> bool:
+    return isinstance(holder, list) and any(isinstance(x, Tensor) or is_dataclass(x) for x in holder[:1])

@@ -118,6 +118,11 @@ class Task:
         real: Any = batch
         return replace(real, counts=dict.fromkeys(real.counts, 0))
 
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether its batches can be filled up to a few shapes, as `compile` needs."""
+        return False
+
     def build_model(self) -> nn.Module:
         """With the weights that the run starts from."""
         torch.manual_seed(self.recipe.seed)

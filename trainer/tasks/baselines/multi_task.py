@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,13 @@ from torch.nn import functional as F
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import Draw
+from longloom.trainer.backbones.filling import Sizes, padded
+from longloom.trainer.backbones.output_layer import NO_LABEL
+from longloom.trainer.backbones.packing import device_kind
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.baselines.task import BaselineTask
-from longloom.trainer.tasks.hint.examples import StoryExample, collate, examples_of
+from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.task import Workload
 
@@ -28,6 +32,13 @@ class MultiTaskBatch(HintBatch):
     classes: Tensor
     """[texts]: indices into `CLASSES`."""
 
+    def filled(self, room: Sizes, longest: int) -> Self:
+        return replace(
+            super().filled(room, longest),
+            last_rows=padded(self.last_rows, room["sequences"]),
+            classes=padded(self.classes, room["sequences"], NO_LABEL),
+        )
+
 
 class MultiTaskModel(HintModel):
     def __init__(self, story: HintModel) -> None:
@@ -40,10 +51,10 @@ class MultiTaskModel(HintModel):
     def forward(self, batch: MultiTaskBatch) -> dict[str, Tensor]:  # type: ignore[override]
         states = self.body(batch.source, batch.target)
         sums = self.language_model_sums(states, batch)
-        with torch.autocast(states.device.type, enabled=False):
+        with torch.autocast(device_kind(states), enabled=False):
             logits = self.classifier(states[batch.last_rows].float())
         return sums | {
-            "loss_classifier": F.cross_entropy(logits, batch.classes, reduction="sum"),
+            "loss_classifier": F.cross_entropy(logits, batch.classes, ignore_index=NO_LABEL, reduction="sum"),
             "classifier_accuracy": (logits.argmax(-1) == batch.classes).float().sum(),
         }
 
@@ -60,12 +71,16 @@ class MultiTask(BaselineTask):
     def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
         return Workload(2 * min(record_tokens, recipe.max_tokens))
 
+    @property
+    def has_negatives(self) -> bool:
+        return True
+
     def examples(self, draw: Draw) -> list[StoryExample]:
         return examples_of(draw, self.layout, order=False, vectors=None, every_negative=True)
 
     def batch(self, draws: Sequence[Draw]) -> HintBatch:
         examples = [example for draw in draws for example in self.examples(draw)]
-        return _classified(collate(examples), examples)
+        return _classified(self.collate(examples), examples)
 
     def empty_batch(self) -> HintBatch:
         return _classified(super().empty_batch(), [])

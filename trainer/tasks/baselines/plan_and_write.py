@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.keywords import keywords
 from longloom.data_shards.text.languages import is_english, language_name
 from longloom.errors import InputError
+from longloom.trainer.backbones.filling import Sizes
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.truncation import leading_sentences
 from longloom.trainer.recipe import INT8, Recipe, Sampling
@@ -30,6 +32,13 @@ PLANNER = WeightsFile("planner", prefix="planner.")
 class PlanAndWriteBatch(HintBatch):
     plan: HintBatch
     """The planner's texts. The other fields are the writer's."""
+
+    def sizes(self) -> dict[str, int]:
+        return super().sizes() | {f"plan {name}": size for name, size in self.plan.sizes().items()}
+
+    def filled(self, room: Sizes, longest: int) -> Self:
+        plan = self.plan.filled({name: room[f"plan {name}"] for name in self.plan.sizes()}, longest)
+        return replace(super().filled(room, longest), plan=plan)
 
 
 class PlanAndWriteModel(HintModel):

@@ -1,7 +1,7 @@
 """HINT's examples: human texts and their negatives, with what each head should say of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.perturbations import Kind, draw_negative
-from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.packing import Packed, Sharing, joined, spans_of
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, Pairs
 
@@ -83,29 +83,63 @@ class _PairCollector:
         )
 
 
-def collate(examples: Sequence[StoryExample]) -> HintBatch:
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    shorter = min(len(first), len(second))
+    return next((index for index in range(shorter) if first[index] != second[index]), shorter)
+
+
+def _packed(examples: Sequence[StoryExample], share: bool) -> tuple[Packed, Packed, list[NDArray[np.int64]]]:
+    """The sources, the targets, and for each example the row of each of its inputs."""
+    sources: list[list[int]] = []
+    targets: list[list[int]] = []
+    rows: list[NDArray[np.int64]] = []
+    positions, readers, start = [], [], 0
+    for index, example in enumerate(examples):
+        story, before, borrowed = example.story, examples[index - 1], np.arange(0)
+        if share and index and before.human and example.kind and before.story.source == story.source:
+            # Its last input is always its own, so that no target is empty.
+            borrowed = rows[-1][: _common_length(before.story.inputs, story.inputs[:-1])]
+        else:
+            sources.append(story.source)
+            readers.append(0)
+        targets.append(story.inputs[len(borrowed) :])
+        positions.append(np.arange(len(borrowed), len(story.inputs)))
+        rows.append(np.concatenate([borrowed, start + np.arange(len(targets[-1]))]))
+        readers[-1] += len(targets[-1])
+        start += len(targets[-1])
+    target = Packed.of(targets)
+    if share:
+        sharing = Sharing(joined(rows), spans_of([len(own) for own in rows]), spans_of(readers))
+        target = replace(target, positions=joined(positions), sharing=sharing)
+    return Packed.of(sources), target, rows
+
+
+def collate(examples: Sequence[StoryExample], share: bool = False) -> HintBatch:
+    """With `share`, what a negative has in common with its text is computed once: its prompt and beginning.
+
+    That takes our own encoder-decoder.
+    """
+    source, target, rows = _packed(examples, share)
     similarity, order = _PairCollector(), _PairCollector()
     label_rows: list[int] = []
     labels: list[int] = []
-    start = 0
-    for example in examples:
+    for example, own in zip(examples, rows, strict=True):
         story, size = example.story, len(example.story.sen)
-        sen_rows, every_pair = start + np.array(story.sen), np.ones((size, size), dtype=bool)
+        sen, every_pair = np.array(story.sen, dtype=np.int64), np.ones((size, size), dtype=bool)
         if example.human:
-            label_rows.extend(range(start, start + len(story.labels)))
+            label_rows.extend(own.tolist())
             labels.extend(story.labels)
         if example.vectors is not None:
             vectors = example.vectors[:size]
-            similarity.add(sen_rows, np.clip(vectors @ vectors.T, 0, 1), every_pair)
+            similarity.add(own[sen], np.clip(vectors @ vectors.T, 0, 1), every_pair)
         if example.places is not None:
             places = np.array(example.places[:size])
-            order.add(sen_rows + 1, places[:, None] < places[None, :], np.triu(every_pair, 1))
-        start += len(story.inputs)
+            order.add(own[sen + 1], places[:, None] < places[None, :], np.triu(every_pair, 1))
     similarity_pairs, order_pairs = similarity.pairs(), order.pairs()
     stories = [example.story for example in examples if example.story.sen]
     return HintBatch(
-        source=Packed.of([example.story.source for example in examples]),
-        target=Packed.of([example.story.inputs for example in examples]),
+        source=source,
+        target=target,
         label_rows=torch.tensor(label_rows, dtype=torch.long),
         labels=torch.tensor(labels, dtype=torch.long),
         similarity=similarity_pairs,

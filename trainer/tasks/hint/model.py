@@ -1,14 +1,17 @@
 """HINT (Guan et al., 2021): a language model with a similarity head and an order head."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from longloom.trainer.backbones.filling import Sizes, aligned, filled, padded, sizes_of
 from longloom.trainer.backbones.loading import Body
-from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.output_layer import NO_LABEL
+from longloom.trainer.backbones.packing import Packed, device_kind
 from longloom.trainer.tasks.objective import Predictions, TaskModel
 
 
@@ -23,7 +26,11 @@ class Pairs:
     """[pairs]: indices into `rows`."""
     targets: Tensor
     shares: Tensor
-    """[pairs]: one over the number of pairs in the pair's text."""
+    """[pairs]: one over the number of pairs in the pair's text, or 0 for filler."""
+
+    def filled(self, markers: int, pairs: int) -> "Pairs":
+        each = (padded(values, pairs) for values in (self.i, self.j, self.targets, self.shares))
+        return Pairs(padded(self.rows, markers), *each)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,27 @@ class HintBatch:
     order: Pairs
     counts: dict[str, int]
 
+    def sizes(self) -> dict[str, int]:
+        return sizes_of(self.source, self.target) | {
+            "labels": len(self.labels),
+            "similarity markers": len(self.similarity.rows),
+            "similarity pairs": len(self.similarity.i),
+            "order markers": len(self.order.rows),
+            "order pairs": len(self.order.i),
+        }
+
+    def filled(self, room: Sizes, longest: int) -> Self:
+        source, target = filled(self.source, self.target, room, longest)
+        return replace(
+            self,
+            source=source,
+            target=target,
+            label_rows=padded(self.label_rows, aligned(room["labels"])),
+            labels=padded(self.labels, aligned(room["labels"]), NO_LABEL),
+            similarity=self.similarity.filled(room["similarity markers"], room["similarity pairs"]),
+            order=self.order.filled(room["order markers"], room["order pairs"]),
+        )
+
 
 class BilinearHead(nn.Module):
     def __init__(self, width: int) -> None:
@@ -48,7 +76,7 @@ class BilinearHead(nn.Module):
 
         Dividing by √width only rescales W. Without it, Adam's first step saturates the sigmoid for good.
         """
-        with torch.autocast(states.device.type, enabled=False):
+        with torch.autocast(device_kind(states), enabled=False):
             states = states.to(self.weight.dtype)
             return states @ self.weight @ states.T / states.shape[-1] ** 0.5
 
@@ -68,15 +96,15 @@ class Heads(nn.Module):
         sums = {}
         if self.order.weight.requires_grad:
             pairs = batch.order
-            logits = self.order(states[pairs.rows])[pairs.i, pairs.j]  # Equation 10.
+            logits = self.order(states.index_select(0, pairs.rows))[pairs.i, pairs.j]  # Equation 10.
             sums["loss_order"] = order_loss(logits, pairs)
-            sums["order_logit"] = logits.detach().abs().sum()
+            sums["order_logit"] = (logits.detach().abs() * (pairs.shares > 0)).sum()
         if self.similarity.weight.requires_grad:
             pairs = batch.similarity
-            s = self.similarity(states[pairs.rows])  # Equation 7.
+            s = self.similarity(states.index_select(0, pairs.rows))  # Equation 7.
             logits = (s + s.T)[pairs.i, pairs.j]  # Equation 6.
             sums["loss_similarity"] = similarity_loss(logits, pairs, margin)
-            sums["similarity_logit"] = logits.detach().abs().sum()
+            sums["similarity_logit"] = (logits.detach().abs() * (pairs.shares > 0)).sum()
         return sums
 
 
@@ -104,7 +132,7 @@ class HintModel(TaskModel):
 
     def language_model_sums(self, states: Tensor, batch: HintBatch) -> dict[str, Tensor]:
         """L_LM, and the recipe's objectives on the same predictions. states: [target tokens, width]."""
-        predicting = states[batch.label_rows]
+        predicting = states.index_select(0, batch.label_rows)
         sums = {"loss_lm": self.body.output(predicting, batch.labels)}
         if self.objectives:
             texts = batch.target.sequence_of(batch.label_rows)

@@ -69,6 +69,10 @@ class HintTask(TextTask):
         if self._cache:
             self._cache.prefetch(shards)
 
+    @property
+    def has_negatives(self) -> bool:
+        return len(self.terms) > 1
+
     def examples(self, draw: Draw) -> list[StoryExample]:
         vectors = None
         if self._cache:

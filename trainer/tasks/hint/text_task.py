@@ -101,10 +101,21 @@ class TextTask(Task):
         return self.layout.coverage(story["prompt"], story["sentences"])
 
     def batch(self, draws: Sequence[Draw]) -> HintBatch:
-        return collate([example for draw in draws for example in self.examples(draw)])
+        return self.collate([example for draw in draws for example in self.examples(draw)])
 
     def empty_batch(self) -> HintBatch:
-        return collate([StoryExample(self.layout.story("", []), human=False)])
+        return self.collate([StoryExample(self.layout.story("", []), human=False)])
+
+    def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
+        return collate(examples, share=self.has_negatives and isinstance(self._shape, Architecture))
+
+    @property
+    def has_negatives(self) -> bool:
+        return False
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return isinstance(self._shape, Architecture)
 
     def build_model(self) -> HintModel:
         recipe = self.recipe

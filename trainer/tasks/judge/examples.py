@@ -11,8 +11,9 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.data_shards.text.substitutions import reordered, substituted
+from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.truncation import end_of, leading_sentences, start_of
-from longloom.trainer.tasks.judge.model import HUMAN, NO_LABEL, PERTURBED, JudgeBatch, padded
+from longloom.trainer.tasks.judge.model import HUMAN, PERTURBED, JudgeBatch, padded
 from longloom.trainer.tasks.task import Coverage
 
 

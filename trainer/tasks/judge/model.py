@@ -10,12 +10,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from longloom.cudnn import without_cudnn_attention
+from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.tasks.objective import Predictions, TaskModel
 
 LABELS = ("perturbed", "human")
 GRAMMAR_LABELS = ("unacceptable", "acceptable")
 PERTURBED, HUMAN = range(2)
-NO_LABEL = -100
 
 
 @dataclass(frozen=True)

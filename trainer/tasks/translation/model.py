@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from longloom.data_shards.corpus.pieces import END_OF_SLOT
 from longloom.trainer.backbones.architecture import Architecture, Variant
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder, Layer
+from longloom.trainer.backbones.filling import Sizes, filled, padded, sizes_of
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.tasks.objective import Predictions, TaskModel
@@ -24,6 +26,15 @@ class TranslationBatch:
     """[predictions]: the decoder's states that predict. For a slot, that of its left neighbour."""
     targets: Targets
     counts: dict[str, int]
+
+    def sizes(self) -> dict[str, int]:
+        return sizes_of(self.source, self.target) | {"entries": len(self.targets.rows)}
+
+    def filled(self, room: Sizes, longest: int) -> Self:
+        source, target = filled(self.source, self.target, room, longest)
+        targets = Targets(*(padded(values, room["entries"]) for values in vars(self.targets).values()))
+        rows = padded(self.rows, len(target.tokens))
+        return replace(self, source=source, target=target, rows=rows, targets=targets)
 
 
 class TranslationModel(TaskModel):

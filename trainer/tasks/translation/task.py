@@ -135,6 +135,10 @@ class TranslationTask(Task):
         nothing = replace(example, predictions=1, weights=example.weights[:0], count=0)
         return collate([replace(nothing, rows=example.rows[:0], labels=example.labels[:0])], self._term)
 
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return True
+
     def build_model(self) -> TranslationModel:
         recipe = self.recipe
         dropout = _DROPOUT if recipe.dropout is None else recipe.dropout

@@ -1,0 +1,1 @@
+"""One training step, from the batches to the new weights, during which the host never waits for a GPU."""

@@ -1,0 +1,99 @@
+"""The forward and backward passes as compiled graphs, and their check against the plain ones."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longloom.cudnn import without_cudnn_attention
+from longloom.trainer.backbones.packing import to_device
+from longloom.trainer.compiler import Compiler, compiled
+from longloom.trainer.hardware import computing_in
+from longloom.trainer.step.shapes import Shapes
+
+_TOLERANCE = {"fp32": 2e-3, "bf16": 0.1}  # Of a difference, over the size of the whole.
+_MOST_GRAPHS = 256  # Of all the runs in one process. torch stops at 8.
+
+
+class CompiledPasses:
+    """Sums a step's gradients in `gradients`, with one call for all weights.
+
+    `backward()` would make a call for each, and keep memory that the next replay of a CUDA graph overwrites.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        terms: Mapping[str, float],
+        shapes: Shapes,
+        precision: str,
+        compiler: Compiler = compiled,
+    ) -> None:
+        self.shapes = shapes
+        self._model, self._terms, self._precision = model, dict(terms), precision
+        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self._device = self._weights[0].device
+        self.gradients = [torch.zeros_like(weight) for weight in self._weights]
+        self._compiled_sums = compiler(self._sums, self._device)
+
+    def run(self, batches: Sequence[Any], scales: Tensor) -> Tensor:
+        """Set `gradients` to those of Σ scale · sum, and return the sums. Both are [terms].
+
+        The batches are filled and on the device. Dropout goes on from torch's present seed.
+        """
+        sums = torch.zeros_like(scales)
+        if not batches:
+            torch._foreach_zero_(self.gradients)
+        with without_cudnn_attention(), _many_graphs():
+            for index, batch in enumerate(batches):
+                self._add([*self.gradients, sums], batch, scales, is_first=index == 0)
+        return sums
+
+    def _add(self, totals: list[Tensor], batch: Any, scales: Tensor, is_first: bool) -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+        with computing_in(self._precision, self._device):
+            sums = self._compiled_sums(batch)
+        gradients = torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
+        with torch.no_grad():
+            (torch._foreach_copy_ if is_first else torch._foreach_add_)(totals, [*gradients, sums])
+
+    def _sums(self, batch: Any) -> Tensor:
+        sums = self._model(batch)
+        return torch.stack([sums[name] if on else sums[name].detach() for name, on in self._terms.items()])
+
+    def check(self, sample: Sequence[Any]) -> None:
+        """Compile every shape, and raise unless batches of the sample give what they do in the plain way."""
+        scales = to_device(torch.tensor(list(self._terms.values())), self._device)
+        largest, tolerance = self.shapes.rooms[-1], _TOLERANCE[self._precision]
+
+        def outcome(batch: Any, room: Mapping[str, int], seed: int = 0) -> Tensor:
+            torch.manual_seed(seed)
+            return self.run([to_device(self.shapes.fill(batch, room), self._device)], scales)
+
+        self._model.eval()
+        for batch in (*sample, *sample, *sample)[:3]:  # A CUDA graph is tried, recorded and then replayed.
+            with computing_in(self._precision, self._device):
+                sums = self._sums(to_device(batch, self._device))
+            gradients = torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
+            require_close("the losses", [outcome(batch, largest)], [sums.detach()], tolerance)
+            require_close("the gradients", self.gradients, gradients, tolerance)
+        self._model.train()
+        for room in self.shapes.rooms:
+            for batch in [one for one in sample if self.shapes.room_for(one.sizes()) == room][:1]:
+                first, _, again = (outcome(batch, room, seed) for seed in (0, 1, 0))
+                require_close("the losses under one seed", [again], [first], tolerance / 10)
+                require_close("the gradients under dropout", self.gradients, self.gradients, 0)
+
+
+def require_close(what: str, found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> None:
+    """It fails on any number that is not finite."""
+    error = torch.stack([(a - b).norm() for a, b in zip(found, expected, strict=True)]).norm()
+    size = torch.stack([b.norm() for b in expected]).norm()
+    if not error <= tolerance * size:
+        raise ArithmeticError(f"{what} are off by {float(error / size):.1%}")
+
+
+def _many_graphs() -> AbstractContextManager[None]:
+    return torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)
