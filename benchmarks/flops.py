@@ -6,6 +6,7 @@ A multiplication and an addition count as two. Attention counts in full, whether
 from collections.abc import Sequence
 
 from longloom.trainer.backbones.architecture import Architecture
+from longloom.trainer.backbones.packing import Packed
 
 TRAINING = 3
 """The backward pass takes two products for each of the forward pass."""
@@ -38,3 +39,14 @@ def forward(
     shape: Architecture, sources: Sequence[int], targets: Sequence[int], rows: int, slots: bool = False
 ) -> int:
     return encoding(shape, sources) + decoding(shape, sources, targets) + predicting(shape, rows, slots)
+
+
+def packed_forward(
+    shape: Architecture, source: Packed, target: Packed, rows: int, slots: bool = False
+) -> int:
+    """What targets share counts once."""
+    readers, keys = (target.readers or target).lengths, (target.borrowed or target).lengths
+    # `forward` would take all that reads one source to attend to itself.
+    pairs = sum(t * k for t, k in zip(target.lengths, keys, strict=True)) - sum(r * r for r in readers)
+    correction = 4 * shape.d_model * shape.decoder_layers * pairs
+    return forward(shape, source.lengths, readers, rows, slots) + correction

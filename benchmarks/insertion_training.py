@@ -34,11 +34,14 @@ Parts = Sequence[Sequence[TranslationExample]]
 class InsertionTrainer:
     """One side of `train`. Its weights are random, which costs a step nothing."""
 
-    def __init__(self, stock: bool, recipe: Recipe, vocabulary: int) -> None:
+    def __init__(self, stock: bool, recipe: Recipe, vocabulary: int, sample: Sequence[Parts] = ()) -> None:
+        """Our step is compiled for the sample, if there is one."""
         model = workloads.random_translation_model(BIG_BIRD, recipe, vocabulary)
         assert isinstance(model, InsertionModel)
         self._stock, self._recipe, self._shape = stock, recipe, model.body.shape
-        self._loop = BareLoop(PaddedInsertion(model) if stock else model, recipe, {model.term: 1.0})
+        self._loop = BareLoop(PaddedInsertion(model) if stock else model, recipe, {model.term: 1.0}, stock)
+        if sample and not stock:
+            self._loop.compile([batch for parts in sample for batch in self._batches(parts)])
 
     def loss_without_dropout(self, work: Parts) -> float:
         return self._loop.loss_without_dropout(self._batches(work))
@@ -71,7 +74,10 @@ def time_training(
     on_progress: OnProgress,
 ) -> dict[str, Any]:
     """The first batch warms up."""
-    makers = {side: partial(InsertionTrainer, side == STOCK, recipe, vocabulary) for side in (OURS, STOCK)}
+    sample = batches if compile else []
+    makers = {
+        side: partial(InsertionTrainer, side == STOCK, recipe, vocabulary, sample) for side in (OURS, STOCK)
+    }
     with Timer(setup, makers) as timer:
         losses = timer.agree("loss_without_dropout", batches[0])
         return timer.run(batches, "tokens", on_progress) | {"first_loss": losses, "batch": recipe.batch}

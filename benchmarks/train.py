@@ -26,7 +26,7 @@ from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import load_recipe
-from longloom.trainer.tasks.hint.examples import StoryExample, collate
+from longloom.trainer.tasks.hint.examples import Share, StoryExample, collate
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.task import HintKeys
@@ -45,27 +45,34 @@ _TEXTS_THAT_FILL = {"cpu": 12, "cuda": 128}  # Each comes with its negative.
 class HintTrainer:
     """One side of the benchmark: our packed model or, if `stock`, that of `transformers`."""
 
-    def __init__(self, stock: bool, folder: Path, recipe: Recipe) -> None:
+    def __init__(
+        self, stock: bool, folder: Path, recipe: Recipe, sample: Sequence[Sequence[StoryExample]] = ()
+    ) -> None:
+        """Our step is compiled for the sample, if there is one."""
         self._stock = stock
         self._shape = Architecture.read(folder / "config.json")
         margin, terms = recipe.keys(HintKeys).hint.margin, recipe.keys(HintKeys).hint.terms
         model = PaddedHint(folder, margin) if stock else HintModel(read_bart(folder, self._shape), margin)
         model.heads.train_only(terms)
-        self._loop = BareLoop(model, recipe, terms)
+        share = Share.most(compile=bool(sample)) if len(terms) > 1 and not stock else Share.NOTHING
+        self._collate = partial(collate, share=share)
+        self._loop = BareLoop(model, recipe, terms, stock)
+        if sample and not stock:
+            self._loop.compile([self._collate(examples) for examples in sample])
 
     def loss_without_dropout(self, examples: Sequence[StoryExample]) -> float:
-        return self._loop.loss_without_dropout([collate(examples)])
+        return self._loop.loss_without_dropout([self._collate(examples)])
 
     def measure(self, work: Sequence[StoryExample]) -> Measurement:
         """Batching, the forward and backward passes, clipping and the update."""
-        batch = collate(work)
+        batch = self._collate(work)
         self._loop.step([batch])
-        sources, targets, rows = batch.source.lengths, batch.target.lengths, len(batch.labels)
         if self._stock:
-            sources, targets = flops.padded(sources), flops.padded(targets)
-            rows = sum(targets)
-        spent = flops.TRAINING * flops.forward(self._shape, sources, targets, rows)
-        return Measurement(batch.counts["tokens"], spent)
+            sources, targets = flops.padded(batch.source.lengths), flops.padded(batch.target.lengths)
+            spent = flops.forward(self._shape, sources, targets, sum(targets))
+        else:
+            spent = flops.packed_forward(self._shape, batch.source, batch.target, len(batch.labels))
+        return Measurement(batch.counts["tokens"], flops.TRAINING * spent)
 
 
 def bench_train(
@@ -78,6 +85,7 @@ def bench_train(
     precision: str,
     on_progress: OnProgress,
     large_batch: int | None = None,
+    compile: bool = False,
 ) -> dict[str, Any]:
     check_cases(cases, CASES)
     for corpus in corpora:
@@ -105,9 +113,10 @@ def bench_train(
             else:
                 layout = StoryLayout(Vocabulary.of_bytes(), limit)
                 draws = [workloads.generated_draws(lengths, recipe.batch, step) for step in every_step]
-            batches = [workloads.examples(step, layout, recipe) for step in draws]
+            batches = [workloads.examples(step, layout, recipe.keys(HintKeys).hint) for step in draws]
             sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
-            makers = {side: partial(HintTrainer, side == STOCK, folder, recipe) for side in sides}
+            sample = batches if compile else []
+            makers = {side: partial(HintTrainer, side == STOCK, folder, recipe, sample) for side in sides}
             with Timer(setup, makers) as timer:
                 losses = timer.agree("loss_without_dropout", batches[0])
                 figures = timer.run(batches, "tokens", share_of(on_progress, len(results), len(cases)))
@@ -117,7 +126,9 @@ def bench_train(
                 "first_loss": losses,
                 "padding": _padding(batches[1:]),
             }
-    return setup.summary(results, backbone=backbone or workloads.RANDOM_BART_BASE, steps=steps)
+    return setup.summary(
+        results, backbone=backbone or workloads.RANDOM_BART_BASE, steps=steps, compile=compile
+    )
 
 
 def _padding(batches: Sequence[Sequence[StoryExample]]) -> float:

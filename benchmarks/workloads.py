@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from longloom.data_shards.corpus import Corpus, write_corpus
+from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, write_corpus
 from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw, Entry
 from longloom.data_shards.teacher import DEFAULT_TEACHER
@@ -18,7 +19,7 @@ from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.layout import StoryLayout
-from longloom.trainer.tasks.hint.task import HintKeys
+from longloom.trainer.tasks.hint.task import HintLosses
 from longloom.trainer.tasks.translation.card import ModelDesign
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
 
@@ -63,11 +64,27 @@ def random_translation_model(task: str, recipe: Recipe, vocabulary: int) -> Tran
     return model
 
 
-def generated_corpus(folder: Path) -> Corpus:
-    records = [draw.entry.record for draw in generated_draws(ROC_STORIES, 500, step=0)]
-    return write_corpus(
-        folder, {"train": records[1:], "val": records[:1]}, kind="stories", teacher=DEFAULT_TEACHER
-    )
+def generated_corpus(folder: Path, kind: str = "stories", records: int = 500) -> Corpus:
+    lengths = NOVELS if kind == "books" else ROC_STORIES
+    texts = [draw.entry.record for draw in generated_draws(lengths, records, step=0)]
+    return write_corpus(folder, {"train": texts[1:], "val": texts[:1]}, kind=kind, teacher=DEFAULT_TEACHER)
+
+
+def generated_parallel_corpus(folder: Path) -> Corpus:
+    """Documents of about 25 sentences of about 25 words, so few different ones that each is one piece."""
+    random = np.random.default_rng(0)
+    words = np.array(["".join(map(chr, random.integers(97, 123, 3))) for _ in range(200)])
+
+    def record(sentences: int) -> dict[str, list[str]]:
+        sizes = 1 + random.lognormal(3.1, 0.5, (sentences, 1)) * random.lognormal(0, 0.15, (sentences, 2))
+        source, target = (
+            [" ".join(random.choice(words, size)) for size in side] for side in sizes.astype(int).T
+        )
+        return {"source": source, "target": target}
+
+    documents = [record(1 + int(random.lognormal(3, 0.7))) for _ in range(600)]
+    train = {DOCUMENTS: documents[1:], SENTENCES: [record(1) for _ in range(2000)]}
+    return write_corpus(folder, {"train": train, "val": {DOCUMENTS: documents[:1]}}, kind=PARALLEL)
 
 
 def generated_draws(lengths: SentenceLengths, count: int, step: int) -> list[Draw]:
@@ -84,19 +101,22 @@ def generated_draws(lengths: SentenceLengths, count: int, step: int) -> list[Dra
     return [Draw(entry(), entry(), random) for _ in range(count)]
 
 
-def examples(draws: list[Draw], layout: StoryLayout, recipe: Recipe) -> list[StoryExample]:
+def examples(draws: list[Draw], layout: StoryLayout, losses: HintLosses) -> list[StoryExample]:
     """Random unit vectors stand in for the teacher's, whose values cost a step nothing."""
-    random = np.random.default_rng(0)
-    found = []
 
     def vectors(entry: Entry) -> np.ndarray:
-        rows = random.standard_normal((len(entry.record["sentences"]), _TEACHER_WIDTH), dtype=np.float32)
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        return _unit_vectors(len(entry.record["sentences"]))
 
+    found = []
     for draw in draws:
-        pair = vectors(draw.entry), vectors(draw.neighbour or draw.entry)
-        wanted = pair if recipe.keys(HintKeys).hint.similarity_weight else None
-        found += examples_of(
-            draw, layout, order=bool(recipe.keys(HintKeys).hint.order_weight), vectors=wanted
+        pair = (
+            (vectors(draw.entry), vectors(draw.neighbour or draw.entry)) if losses.similarity_weight else None
         )
+        found += examples_of(draw, layout, order=bool(losses.order_weight), vectors=pair)
     return found
+
+
+@cache
+def _unit_vectors(count: int) -> np.ndarray:
+    rows = np.random.default_rng(0).standard_normal((count, _TEACHER_WIDTH), dtype=np.float32)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

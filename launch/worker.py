@@ -65,6 +65,8 @@ def run_loop(
                     log.warning("The workers were restarted, and go on from step %d.", run.recover().step)
         loop = Loop(recipe, choose_device(recipe.device), journal)
         try:
+            if recipe.compile:
+                loop.compile()
             loop.train(stop)
         except BaseException:
             if dist.get_world_size() == 1:  # Closing waits for the device, which may wait for a lost rank.

@@ -5,6 +5,7 @@ import time
 import torch
 
 from longloom.errors import InputError, suggest
+from longloom.trainer.backbones.matmul import product
 from longloom.trainer.recipe import DEVICES, INT8, PRECISIONS
 
 
@@ -43,16 +44,16 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
 
 
 def matmul_rate(device: torch.device, precision: str, threads: int) -> float:
-    """FLOP/s in the best of a few products of large matrices."""
+    """FLOP/s in the best of a few products of large matrices, by the kernel that training takes."""
     size = 8192 if device.type == "cuda" else 1024
     dtype, before = torch.bfloat16 if precision == "bf16" else torch.float32, torch.get_num_threads()
     # Not ones, on which a GPU draws less power and clocks higher.
     matrix = torch.randn(size, size, generator=torch.Generator(device), dtype=dtype, device=device)
-    product, times = torch.empty_like(matrix), []
+    times = []
     torch.set_num_threads(threads)
     for _ in range(6):
         started = time.perf_counter()
-        torch.mm(matrix, matrix, out=product)[0, 0].item()
+        product(matrix, matrix)[0, 0].item()
         times.append(time.perf_counter() - started)
     torch.set_num_threads(before)
     return 2 * size**3 / min(times)

@@ -45,13 +45,7 @@ _Step = tuple[Share, Digests]  # A rank's micro-batches, and the texts that are 
 class Loop:
     """One rank's part in a run, from its newest checkpoint to its last step."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        device: torch.device,
-        journal: Journal | None = None,
-        compiler: Compiler = compiled,
-    ) -> None:
+    def __init__(self, recipe: Recipe, device: torch.device, journal: Journal | None = None) -> None:
         self.recipe = recipe
         self.run = RunFolder(recipe.out)
         is_first = dist.get_rank() == 0
@@ -88,16 +82,17 @@ class Loop:
             self._stepper.train(nothing, self._stepper.agree(nothing), step, rate=0.0)
             with open_tensors(checkpoint / OPTIMIZER) as file:
                 self.engine.restore_optimizer(file.get_tensor, step)
-        if recipe.compile and step < recipe.last_step:
-            self._compile(compiler)
 
-    def _compile(self, compiler: Compiler) -> None:
-        """The shapes are fitted to the run's first batches, so that a resumed run has the same."""
+    def compile(self, compiler: Compiler = compiled, is_checked: bool = True) -> Shapes | None:
+        """The shapes are fitted to the run's first batches, so that a resumed run has the same.
+
+        None if it goes on uncompiled.
+        """
         obstacle = self._obstacle_to_compiling()
         if obstacle:
             if self._journal:
                 log.warning("compile=true has no effect %s. The run goes on without it.", obstacle)
-            return
+            return None
         self._announce("compiling")
         recipe, share = self.recipe, (self.engine.rank, self.engine.ranks)
         sample: list[Any] = []
@@ -109,7 +104,7 @@ class Loop:
             sample = sample or [self.task.empty_batch()]
             in_the_run = len(sample) * recipe.last_step // step
         shapes = Shapes.fitted([batch.sizes() for batch in sample], recipe.max_tokens, in_the_run)
-        self._stepper.compile(shapes, sample, compiler)
+        return shapes if self._stepper.compile(shapes, sample if is_checked else [], compiler) else None
 
     def _obstacle_to_compiling(self) -> str | None:
         if not self.task.has_fixed_shapes:

@@ -15,6 +15,7 @@ from longloom.benchmarks.timing import Measurement, summarise
 from longloom.benchmarks.train import HintTrainer
 from longloom.data_shards.corpus import Corpus
 from longloom.trainer.recipe_files import load_recipe
+from longloom.trainer.tasks.hint.task import HintKeys
 from tests.processes import ROOT
 from tests.samples import tiny_recipe
 
@@ -23,7 +24,7 @@ from tests.samples import tiny_recipe
 def test_both_sides_take_the_same_step(task, exported, name):
     recipe = load_recipe(name, ["device=cpu", "precision=fp32"])
     batch = workloads.examples(
-        workloads.generated_draws(workloads.NOVELS, recipe.batch, 1), task.layout, recipe
+        workloads.generated_draws(workloads.NOVELS, recipe.batch, 1), task.layout, recipe.keys(HintKeys).hint
     )
     ours, stock = (HintTrainer(stock, exported, recipe) for stock in (False, True))
     assert len(batch) == 10
@@ -73,12 +74,16 @@ def test_figures_of_a_worked_example():
     assert "ratio" not in summarise({"ours": ours}, "tokens")
 
 
+@pytest.mark.parametrize("name", ["hint/post-train", "hint/roc"])
 @pytest.mark.parametrize("stock", [False, True])
-def test_a_steps_flops_are_those_that_torch_counts(task, exported, stock):
-    recipe = load_recipe("hint/roc", ["device=cpu", "precision=fp32"])
-    batch = workloads.examples(workloads.generated_draws(workloads.ROC_STORIES, 4, 1), task.layout, recipe)
+def test_a_steps_flops_are_those_that_torch_counts(task, exported, stock, name):
+    recipe = load_recipe(name, ["device=cpu", "precision=fp32"])
+    batch = workloads.examples(
+        workloads.generated_draws(workloads.ROC_STORIES, 4, 1), task.layout, recipe.keys(HintKeys).hint
+    )
     measured, expected = counted(HintTrainer(stock, exported, recipe).measure, batch)
-    assert measured.flops == pytest.approx(expected, rel=1e-3)
+    heads = 0.01 if name == "hint/post-train" else 0  # They are left out, and are large beside a tiny model.
+    assert measured.flops == pytest.approx(expected, rel=1e-3 + heads)
 
 
 @pytest.mark.parametrize("keys", [[], ["translation.pre_norm=false", "translation.sentence_positions=false"]])
@@ -128,6 +133,7 @@ def test_both_streams_give_as_many_records_across_epochs(corpus, tmp_path):
     ("arguments", "said"),
     [
         ("train --cases=post", "post-train"),
+        ("step --cases=insert", "insertion"),
         ("train PARALLEL", "Give one of stories or books"),
         ("insertion STORIES", "Give one of parallel"),
         ("insertion --recipe=hint/roc", "Name one of big-bird"),
@@ -150,8 +156,6 @@ def test_what_a_benchmark_cannot_use_is_refused(cli, corpus, parallel, arguments
         ("train STORIES --backbone MODEL --cases=large-batch", {"large-batch"}),
         ("insertion PARALLEL --recipe=tiny/big-bird", {"train", "decode"}),
         ("generate MODEL STORIES --prompts=5 --batch=2", {"transformers", "ctranslate2"}),
-        ("stack STORIES --recipe=tiny/hint --runs=1", {"overhead"}),
-        ("stack --recipe=tiny/hint --runs=1 --no-ray", {"overhead"}),
     ],
 )
 def test_every_benchmark_gives_its_ratios(cli, corpus, parallel, exported, arguments, cases):

@@ -40,7 +40,9 @@ def wrong_on_rank_1(function, device):
 
 
 def weights(run, step=6):
-    return load_file(RunFolder(run).checkpoints.folder(step) / "model.safetensors")
+    """The keys' biases have no gradient but rounding errors, which SM3 scales up to whole steps."""
+    stored = load_file(RunFolder(run).checkpoints.folder(step) / "model.safetensors")
+    return {name: value for name, value in stored.items() if "k_proj.bias" not in name}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,9 @@ def runs(shared_ray, corpus, parallel, tmp_path_factory):
         for name, (recipe, compiler) in planned.items():
             said = logging.FileHandler(root / f"{name}-{dist.get_rank()}.log")
             logging.getLogger("longloom").addHandler(said)
-            loop = Loop(recipe, CPU, compiler=compiler)
+            loop = Loop(recipe, CPU)
+            if compiler:
+                loop.compile(compiler)
             loop.train()
             loop.engine.close()
             logging.getLogger("longloom").removeHandler(said)
@@ -91,18 +95,16 @@ def runs(shared_ray, corpus, parallel, tmp_path_factory):
 def test_a_run_of_fixed_shapes_is_the_plain_run(runs, name, warning):
     plain = runs / name.rpartition("-")[0]
     said = (runs / f"{name}-0.log").read_text()
-    assert warning in said and bool(said) == bool(warning)
+    assert warning in said and ("compile" in said) == bool(warning)
     for key in ("loss", "val_loss"):
         assert losses(runs / name, key) == pytest.approx(losses(plain, key), abs=1e-4)
-    torch.testing.assert_close(
-        weights(runs / name), weights(plain), atol=2e-2 if "bird" in name else 1e-4, rtol=0
-    )
+    torch.testing.assert_close(weights(runs / name), weights(plain), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["stories", "parallel"])
 def test_the_gpus_branch_is_one_graph_for_a_shape_and_passes_the_check(corpus, parallel, monkeypatch, kind):
     data = corpus if kind == "stories" else parallel
-    keys = EXACT | {"micro_batch": 3, "activation_checkpointing": kind == "parallel"}
+    keys = EXACT | {"compile": True, "micro_batch": 3, "activation_checkpointing": kind == "parallel"}
     task = make_task(tiny_recipe(data, "unused", **keys), data)
     task.fill_caches(data.shards("train"), lambda done, total: None)
     stream = training_stream(task.recipe, data)

@@ -12,7 +12,7 @@ from longloom.trainer.backbones import attention, output_layer
 from longloom.trainer.backbones.filling import filled, sizes_of
 from longloom.trainer.backbones.packing import Packed, tensors_in, to_device
 from longloom.trainer.step.shapes import Shapes
-from longloom.trainer.tasks.hint.examples import collate
+from longloom.trainer.tasks.hint.examples import Share, collate
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.flash_on_cpu import flash_everywhere
 from tests.samples import lively_model, tiny_recipe
@@ -32,7 +32,9 @@ TASKS = {
 def batches(request, corpus, parallel):
     """A task, and its first micro-batches."""
     corpus = parallel if request.param in ("big-bird", "left-to-right") else corpus
-    task = make_task(tiny_recipe(corpus, "unused", max_tokens=64, **TASKS[request.param]), corpus)
+    task = make_task(
+        tiny_recipe(corpus, "unused", max_tokens=64, compile=True, **TASKS[request.param]), corpus
+    )
     task.fill_caches(corpus.shards("train"), lambda done, total: None)
     stream = training_stream(task.recipe, corpus)
     return task, [batch for step in (1, 2, 3) for batch in task.micro_batches(stream.draws(step))]
@@ -81,12 +83,14 @@ def test_a_gpus_passes_read_nothing_back(batches, monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["fused", "with dropout", "flash"])
-def test_a_negatives_prompt_and_beginning_are_computed_once(task, corpus, monkeypatch, kernel):
+@pytest.mark.parametrize("share", [Share.PROMPT, Share.BEGINNING])
+def test_what_a_negative_shares_is_computed_once(task, corpus, monkeypatch, kernel, share):
     records, model = HeldOut(corpus, "train", 12), lively_model(task)
     examples = [example for index in range(12) for example in task.examples(records[index])]
-    apart, shared = collate(examples), task.collate(examples)
+    apart, shared = collate(examples), collate(examples, share)
     assert len(shared.source.lengths) == 12 < len(apart.source.lengths)
-    assert len(shared.target.tokens) < 0.95 * len(apart.target.tokens) and shared.counts == apart.counts
+    assert (len(shared.target.tokens) < 0.95 * len(apart.target.tokens)) == (share is Share.BEGINNING)
+    assert shared.counts == apart.counts and task.collate(examples).target.borrowed
     expected = sums_and_gradients(model, apart)
     if kernel == "with dropout":
         real = attention._dense
@@ -103,8 +107,8 @@ def test_the_check_of_flash_passes_a_right_kernel(monkeypatch):
 LENGTHS = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=5)
 
 
-@given(LENGTHS, st.integers(0, 60), st.integers(0, 60), st.integers(0, 3))
-def test_every_row_belongs_to_a_sequence_within_the_bound_that_has_both_sides(lengths, *spare):
+@given(LENGTHS, st.tuples(st.integers(0, 60), st.integers(0, 60), st.integers(0, 3)))
+def test_every_row_belongs_to_a_sequence_within_the_bound_that_has_both_sides(lengths, spare):
     source, target = (Packed.of([[1] * length for length in side]) for side in zip(*lengths, strict=True))
     room = sizes_of(source, target)
     room |= {name: room[name] + n for name, n in zip(("source", "target", "sequences"), spare, strict=True)}
@@ -121,7 +125,7 @@ SIZES = st.lists(st.tuples(st.integers(1, 500), st.integers(1, 500), st.integers
 def test_a_batch_gets_the_cheapest_of_a_few_shapes_or_a_larger_one(found):
     later, *sample = (dict(zip(("source", "target", "pairs"), sizes, strict=True)) for sizes in found)
     shapes = Shapes.fitted(sample, 8, 10**6)
-    assert len(shapes.rooms) < 8
+    assert len(shapes.rooms) <= 8
     for sizes in sample:
         fitting = [room for room in shapes.rooms if all(sizes[name] <= room[name] for name in sizes)]
         assert shapes.room_for(sizes) == min(fitting, key=lambda room: room["source"] + room["target"])
@@ -131,7 +135,7 @@ def test_a_batch_gets_the_cheapest_of_a_few_shapes_or_a_larger_one(found):
 def test_shapes_of_a_worked_example():
     sample = [{"target": size} for size in [10] * 50 + [20] * 30 + [50] * 20]
     assert Shapes.fitted(sample, 8, 100).rooms == [{"target": 50}]  # The sample is the whole run.
-    assert Shapes.fitted(sample, 8, 300).rooms == [{"target": 10}, {"target": 20}, {"target": 50 + 35}]
+    assert Shapes.fitted(sample, 8, 300).rooms == [{"target": 20}, {"target": 50}, {"target": 50 + 35}]
 
 
 def test_a_copy_to_the_device_keeps_values_shapes_and_lists(task, corpus, monkeypatch):

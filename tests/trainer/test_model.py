@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, BartForConditionalGeneration
 
 import longloom
 from longloom.errors import InputError
-from longloom.trainer.backbones import attention, output_layer
+from longloom.trainer.backbones import attention, matmul, output_layer
 from longloom.trainer.backbones.architecture import BART_BASE, Architecture
 from longloom.trainer.backbones.bart import read_bart, write_bart
 from longloom.trainer.backbones.dropout import dropout
@@ -116,6 +116,30 @@ def test_dropout_drops_its_share_at_every_offset_and_keeps_the_mean(rate):
     torch.testing.assert_close((y == 0).float().mean(0), torch.full((4,), rate), atol=0.01, rtol=0)
     assert y.max().item() == pytest.approx(1 / (1 - rate), rel=1e-4)
     assert torch.equal(x.grad, y)
+
+
+def test_dropout_onto_a_residual_is_their_sum_and_follows_torchs_seed():
+    x, residual = (torch.randn(7, 9, requires_grad=True) for _ in range(2))
+    found = []
+    for add in (lambda: dropout(x, 0.3, onto=residual), lambda: residual + dropout(x, 0.3)):
+        torch.manual_seed(1)
+        y = add()
+        found.append((y, *torch.autograd.grad(y.square().sum(), (x, residual))))
+    torch.testing.assert_close(*found)
+    assert not torch.equal(dropout(x, 0.3), dropout(x, 0.3))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
+def test_onednns_products_give_torchs_loss_and_gradients(task, monkeypatch):
+    body, packed, found = lively_model(task).body, Packed.of([[5, 6, 7], [8, 9]]), []
+    monkeypatch.setattr(matmul, "_LEAST_WORK", 1)
+    for prefers in (False, True):
+        monkeypatch.setattr(matmul, "_PREFERS_ONEDNN", prefers)
+        with torch.profiler.profile() as profile:
+            loss = body.output(body(packed, packed), packed.tokens)
+        assert any("mkldnn" in event.name for event in profile.events()) == prefers
+        found.append((loss, *torch.autograd.grad(loss, list(body.parameters()))))
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
 def test_the_chunked_loss_and_its_gradients_are_cross_entropys(task, monkeypatch):

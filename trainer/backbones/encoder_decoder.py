@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from longloom.trainer.backbones.architecture import BART_VARIANT, Architecture, Variant
 from longloom.trainer.backbones.attention import attend
 from longloom.trainer.backbones.dropout import dropout
-from longloom.trainer.backbones.linear import Linear
+from longloom.trainer.backbones.matmul import Linear
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
 
@@ -45,17 +45,15 @@ def packed_context(
     queries: Packed, keys: Packed, memory: Tensor | None = None, causal: bool = False
 ) -> Context:
     """Attention to `memory`, or to the layer's own input when there is none."""
-    sharing = queries.sharing
 
     def context(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
         k, v = attention.keys_and_values(x if memory is None else memory)
         rate = attention.rate * attention.training
-        if sharing is None:
-            return attend(q, k, v, queries, keys, causal, rate)
         if memory is not None:
-            return attend(q, k, v, sharing.readers, keys, causal, rate)
-        k, v = k.index_select(0, sharing.key_rows), v.index_select(0, sharing.key_rows)
-        return attend(q, k, v, queries, sharing.keys, causal, rate)
+            return attend(q, k, v, queries.readers or queries, keys, causal, rate)
+        if keys.borrowed:
+            k, v = k.index_select(0, keys.borrowed.rows), v.index_select(0, keys.borrowed.rows)
+        return attend(q, k, v, queries, keys.borrowed or keys, causal, rate)
 
     return context
 
@@ -93,7 +91,9 @@ class Layer(nn.Module):
 
     def _residual(self, x: Tensor, norm: nn.LayerNorm, block: Callable[[Tensor], Tensor]) -> Tensor:
         rate = self.shape.dropout * self.training
-        return x + dropout(block(norm(x)), rate) if self.pre_norm else norm(x + dropout(block(x), rate))
+        return (
+            dropout(block(norm(x)), rate, onto=x) if self.pre_norm else norm(dropout(block(x), rate, onto=x))
+        )
 
 
 class Stack(nn.Module):

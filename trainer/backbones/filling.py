@@ -6,13 +6,12 @@ sequence, and their gradients would be whatever the memory held.
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from longloom.trainer.backbones.packing import Packed, Sharing, Spans
+from longloom.trainer.backbones.packing import Packed, Spans
 
 Sizes = Mapping[str, int]
 """How much a batch holds of each thing, or how much a shape has room for."""
@@ -21,40 +20,33 @@ _ALIGNMENT = 8  # A GPU's matrix products are fastest on multiples of it.
 
 
 def sizes_of(source: Packed, target: Packed) -> dict[str, int]:
-    sizes = {"source": len(source.tokens), "target": len(target.tokens), "sequences": len(target.lengths)}
-    return sizes | {"shared": len(target.sharing.key_rows) - len(target.tokens) if target.sharing else 0}
+    return {"source": len(source.tokens), "target": len(target.tokens), "sequences": len(target.lengths)}
 
 
 def filled(source: Packed, target: Packed, room: Sizes, longest: int) -> tuple[Packed, Packed]:
     """With shapes that depend on `room` and `longest` alone. No sequence may be longer than `longest`."""
+    if target.borrowed:
+        raise ValueError("Targets that borrow their beginnings cannot be filled.")
     # So many sequences could fill all the room. Each needs a token on both sides, on top of that room.
-    fillers = math.ceil((max(room["source"], room["target"] + room["shared"]) + _ALIGNMENT) / (longest - 1))
-    sequences = room["sequences"] + fillers
+    fillers = math.ceil((max(room["source"], room["target"]) + _ALIGNMENT) / (longest - 1))
 
-    def spans(own: Spans, rows: int, bound: int = longest) -> Spans:
+    def spans(own: Spans, rows: int, bound: int) -> Spans:
         used = sum(own.lengths)
         ends = used + ((rows - used + torch.arange(fillers)) // fillers).cumsum(0)
-        return Spans(padded(torch.cat([own.starts, ends.int()]), sequences + 1, rows), [], bound)
+        starts = padded(torch.cat([own.starts, ends.int()]), room["sequences"] + fillers + 1, rows)
+        return Spans(starts, [], bound)
 
-    def side(own: Packed, rows: int) -> Packed:
+    def side(own: Packed, size: int) -> Packed:
+        rows = aligned(size + fillers)
         return Packed(
-            **vars(spans(own, rows)),
+            **vars(spans(own, rows, longest)),
             tokens=padded(own.tokens, rows),
             positions=padded(own.positions, rows),
             sentences=None if own.sentences is None else padded(own.sentences, rows),
+            readers=own.readers and spans(own.readers, rows, 2 * longest),  # A text and its negative.
         )
 
-    source_rows, target_rows = (aligned(room[name] + fillers) for name in ("source", "target"))
-    full = side(target, target_rows)
-    if target.sharing:
-        key_rows = target_rows + room["shared"]
-        sharing = Sharing(
-            key_rows=padded(target.sharing.key_rows, key_rows, target_rows - 1),
-            keys=spans(target.sharing.keys, key_rows),
-            readers=spans(target.sharing.readers, target_rows, 2 * longest),
-        )
-        full = replace(full, sharing=sharing)
-    return side(source, source_rows), full
+    return side(source, room["source"]), side(target, room["target"])
 
 
 def padded(values: Tensor, size: int, value: int = 0) -> Tensor:

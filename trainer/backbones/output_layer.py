@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from longloom.trainer.backbones.linear import linear
+from longloom.trainer.backbones.matmul import product
 from longloom.trainer.backbones.packing import device_kind
 
 NO_LABEL = -100
@@ -61,7 +62,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
         d_bias = torch.zeros_like(bias) if bias.requires_grad else None
         states, weight, bias = states.to(dtype), weight.to(dtype), bias.to(dtype)
         for rows, part in _chunks_with_targets(states, len(weight), targets):
-            logits = _capped(F.linear(states[rows], weight, bias), cap)
+            logits = _capped(product(states[rows], weight, bias), cap)
             slopes = 1 - (logits / cap).square() if cap else None
             log_p = logits.log_softmax(-1, dtype=total.dtype)
             del logits  # It is as large as a chunk may be.
@@ -74,11 +75,8 @@ class _SummedCrossEntropy(torch.autograd.Function):
             if d_bias is not None:
                 d_bias += d_logits.sum(0)
             d_logits = d_logits.to(dtype)
-            d_states[rows] = d_logits @ weight
-            if dtype == d_weight.dtype:
-                d_weight.addmm_(d_logits.T, states[rows])
-            else:
-                d_weight += d_logits.T @ states[rows]
+            d_states[rows] = product(d_logits, weight.T)
+            d_weight += product(d_logits.T, states[rows].T)
         ctx.save_for_backward(d_states, d_weight, d_bias)
         return total
 

@@ -33,18 +33,11 @@ def spans_of(lengths: list[int]) -> Spans:
 
 
 @dataclass(frozen=True)
-class Sharing:
-    """For targets that have the source of the one before them, and begin as it does.
+class Borrowed(Spans):
+    """What each sequence attends to, where some hold only their ends and borrow another's beginning."""
 
-    Such a target holds only its own tokens, and attends to the other's for its beginning.
-    """
-
-    key_rows: Tensor
-    """[tokens + shared tokens]: for each target in turn, the rows of all its tokens."""
-    keys: Spans
-    """The targets among `key_rows`."""
-    readers: Spans
-    """For each source, the rows of its targets."""
+    rows: Tensor
+    """For each sequence in turn, the rows of all its tokens."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,9 @@ class Packed(Spans):
     """[tokens], from 0 in each sequence."""
     sentences: Tensor | None = None
     """[tokens]: the sentence that each belongs to, from 0 in each sequence."""
-    sharing: Sharing | None = None
+    readers: Spans | None = None
+    """Of targets that may have the source of the one before them: for each source, its targets' rows."""
+    borrowed: Borrowed | None = None
 
     @classmethod
     def of(cls, sequences: Sequence[Ids], sentences: Sequence[Ids] | None = None) -> "Packed":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,13 +10,12 @@ from numpy.typing import NDArray
 
 from longloom.trainer.backbones.filling import Sizes
 
-SAMPLE = 500
+SAMPLE = 1000
 """The micro-batches that shapes are fitted to."""
-_MOST_SHAPES = 7
+_MOST_SHAPES = 8
 _BATCHES_FOR_A_SHAPE = 100  # Fewer would never repay its compilation.
 _COSTLY = ("source", "target", "labels")  # Rows that go through the layers. All else is indices.
-_CANDIDATES = 40
-_SWEEPS = 6
+_SWEEPS = 4
 
 
 class Fillable(Protocol):
@@ -65,22 +65,22 @@ class Shapes:
 def _tightest(sizes: NDArray[np.int64], largest: NDArray[np.int64], count: int) -> NDArray[np.int64]:
     """[count, kinds]: rooms that leave little filler in batches of these sizes, [batches, kinds].
 
-    The last is `largest`. The others start at quantiles, and each figure in turn moves to its best value.
+    The last is `largest`. The others are added one by one, and then each figure in turn is moved to its best.
     """
-    rooms = np.quantile(sizes, np.arange(1, count + 1) / count, axis=0, method="higher").astype(int)
-    rooms[-1] = largest
-    candidates = np.quantile(sizes, np.linspace(0, 1, _CANDIDATES), axis=0, method="higher")
 
     def rows(rooms: NDArray[np.int64]) -> NDArray[np.int64]:
         """[rooms, batches]: what each batch takes in each room, or in the largest if it does not fit."""
-        fits = (sizes <= rooms[:, None]).all(-1)
-        return np.where(fits, rooms.sum(-1, keepdims=True), largest.sum())
+        return np.where((sizes <= rooms[:, None]).all(-1), rooms.sum(-1, keepdims=True), largest.sum())
 
-    for _ in range(_SWEEPS):
-        for index in range(count - 1):
-            elsewhere = rows(np.delete(rooms, index, 0)).min(0)
-            for kind in range(sizes.shape[1]):
-                tried = np.tile(rooms[index], (_CANDIDATES, 1))
-                tried[:, kind] = candidates[:, kind]
-                rooms[index] = tried[np.minimum(rows(tried), elsewhere).sum(1).argmin()]
+    def best(tried: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.int64]:
+        return tried[np.minimum(rows(tried), rows(others).min(0)).sum(1).argmin()]
+
+    percentiles = np.percentile(sizes, range(101), axis=0, method="higher").astype(int)
+    rooms = largest[None]
+    while len(rooms) < count:
+        rooms = np.vstack([best(np.vstack([sizes, percentiles]), rooms), rooms])
+        for _, index, kind in product(range(_SWEEPS), range(len(rooms) - 1), range(len(largest))):
+            tried = np.tile(rooms[index], (len(percentiles), 1))
+            tried[:, kind] = percentiles[:, kind]
+            rooms[index] = best(np.vstack([rooms[index], tried]), np.delete(rooms, index, 0))
     return rooms

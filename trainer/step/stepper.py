@@ -67,14 +67,14 @@ class Stepper:
         if engine.ranks > 1 and engine.device.type != "cpu":  # NCCL's answers would have to be read back.
             self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=recipe.peer_timeout))
 
-    def compile(self, shapes: Shapes, sample: Sequence[Batch], compiler: Compiler) -> None:
-        """Unless that fails its check on some rank. Then all go on as they were, with a warning."""
+    def compile(self, shapes: Shapes, sample: Sequence[Batch], compiler: Compiler) -> bool:
+        """Unless it fails its check on any rank's sample. Then all go on as they were, with a warning."""
         engine, reason = self._engine, None
         passes = CompiledPasses(engine.model, self._terms, shapes, self._recipe.precision, compiler)
         try:
             passes.check(sample)
             if self._recipe.zero == 0:
-                engine.update.compile(passes.gradients, compiler)
+                engine.update.compile(passes.gradients, compiler, is_checked=bool(sample))
         except Exception as error:  # The compiler's errors have no class in common.
             if is_out_of_gpu_memory(error):
                 raise
@@ -86,8 +86,9 @@ class Stepper:
             first = next(filter(None, reasons))
             if engine.rank == 0:
                 log.warning("The compiled step failed its check, so the run goes on without it: %s", first)
-        else:
-            self._passes = passes
+            return False
+        self._passes = passes
+        return True
 
     def share(self, batches: Sequence[Batch], is_training: bool = True) -> Share:
         """Any thread may call it, ahead of the step."""

@@ -69,7 +69,9 @@ class Update:
         return norm
 
     @torch.no_grad()
-    def compile(self, gradients: Sequence[Tensor], compiler: Compiler = compiled) -> None:
+    def compile(
+        self, gradients: Sequence[Tensor], compiler: Compiler = compiled, is_checked: bool = True
+    ) -> None:
         """Compile the preconditioner for these very tensors. Raises unless it turns them as it did before."""
         if not self.preconditioner:
             return
@@ -87,7 +89,7 @@ class Update:
                     tensor.copy_(value)
 
         plain = directions(self._turn_into_directions)
-        for _ in range(3):
+        for _ in range(3 if is_checked else 0):  # A CUDA graph is tried, recorded and then replayed.
             require_close("the optimizer's directions", directions(fast), plain, 0.01)
         self._precondition = fast
 

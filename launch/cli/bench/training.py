@@ -8,7 +8,7 @@ import typer
 from longloom.data_shards.corpus import Corpus
 from longloom.launch.cli import options
 from longloom.launch.cli.bench.figures import Cases, Steps, case_names, reporting, show
-from longloom.launch.cli.output import JsonFlag
+from longloom.launch.cli.output import JsonFlag, print_json, print_table
 
 
 def train(
@@ -29,6 +29,7 @@ def train(
     large_batch: Annotated[
         int | None, typer.Option(min=1, help="Its texts. Default: 12 on a CPU, 128 on a GPU.")
     ] = None,
+    compile: options.Compile = False,
 ) -> None:
     """Our training step beside stock transformers on padded batches."""
     with reporting() as on_progress:
@@ -43,8 +44,46 @@ def train(
             precision=precision,
             on_progress=on_progress,
             large_batch=large_batch,
+            compile=compile,
         )
     show(found, as_json)
+
+
+def step(
+    corpora: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[CORPUS]...", help="Books, stories or parallel text. Default: generated."),
+    ] = None,
+    cases: Cases = "post-train,fine-tune,insertion",
+    batches: Annotated[int, typer.Option(min=100, help="Micro-batches to count over.")] = 1000,
+    as_json: JsonFlag = False,
+) -> None:
+    """What a compiled step asks of the host. It needs no GPU."""
+    with reporting() as on_progress:
+        import torch
+
+        from longloom.benchmarks.step import bench_step
+        from longloom.launch.distributed.process_group import join_alone, leaving
+        from longloom.trainer.recipe import Recipe
+
+        opened = [Corpus(path) for path in corpora or []]
+        with leaving():
+            join_alone(torch.device("cpu"), Recipe.peer_timeout)
+            found = bench_step(opened, case_names(cases), batches=batches, on_progress=on_progress)
+    if as_json:
+        print_json(found)
+        return
+    rows = {
+        "compiled shapes": lambda case: str(case["shapes"]),
+        "tokens that only fill": lambda case: f"{case['filler_share']:.1%}",
+        "reads in a step, at most": lambda case: str(case["host_reads"]),
+        "calls outside the graph, at most": lambda case: str(case["calls_outside_graph"]),
+        "the host's ms a step": lambda case: f"{1000 * case['host_seconds_per_step']:.1f}",
+        "micro-batches / steps": lambda case: f"{case['batches']:,} / {case['steps']:,}",
+        "texts": lambda case: case["texts"],
+    }
+    cases_found = found["cases"]
+    print_table(("", *cases_found), [(name, *map(cell, cases_found.values())) for name, cell in rows.items()])
 
 
 def data(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 import torch
@@ -9,11 +10,25 @@ from numpy.typing import NDArray
 
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.perturbations import Kind, draw_negative
-from longloom.trainer.backbones.packing import Packed, Sharing, joined, spans_of
+from longloom.trainer.backbones.packing import Borrowed, Packed, joined, spans_of
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, Pairs
 
 Vectors = NDArray[np.float32]
+
+
+class Share(Enum):
+    """What is computed once for a negative and its text. Only our own encoder-decoder can share."""
+
+    NOTHING = auto()
+    PROMPT = auto()
+    BEGINNING = auto()
+    """The prompt, and the tokens up to where the two first differ."""
+
+    @classmethod
+    def most(cls, compile: bool) -> "Share":
+        """Shared beginnings vary so much in length that fixed shapes would need more filler."""
+        return cls.PROMPT if compile else cls.BEGINNING
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,7 @@ def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next((index for index in range(shorter) if first[index] != second[index]), shorter)
 
 
-def _packed(examples: Sequence[StoryExample], share: bool) -> tuple[Packed, Packed, list[NDArray[np.int64]]]:
+def _packed(examples: Sequence[StoryExample], share: Share) -> tuple[Packed, Packed, list[NDArray[np.int64]]]:
     """The sources, the targets, and for each example the row of each of its inputs."""
     sources: list[list[int]] = []
     targets: list[list[int]] = []
@@ -96,29 +111,27 @@ def _packed(examples: Sequence[StoryExample], share: bool) -> tuple[Packed, Pack
     positions, readers, start = [], [], 0
     for index, example in enumerate(examples):
         story, before, borrowed = example.story, examples[index - 1], np.arange(0)
-        if share and index and before.human and example.kind and before.story.source == story.source:
-            # Its last input is always its own, so that no target is empty.
-            borrowed = rows[-1][: _common_length(before.story.inputs, story.inputs[:-1])]
-        else:
+        follows_its_text = index and example.kind and before.human and before.story.source == story.source
+        if share is Share.NOTHING or not follows_its_text:
             sources.append(story.source)
             readers.append(0)
+        elif share is Share.BEGINNING:  # Its last input is always its own, so that no target is empty.
+            borrowed = rows[-1][: _common_length(before.story.inputs, story.inputs[:-1])]
         targets.append(story.inputs[len(borrowed) :])
         positions.append(np.arange(len(borrowed), len(story.inputs)))
         rows.append(np.concatenate([borrowed, start + np.arange(len(targets[-1]))]))
         readers[-1] += len(targets[-1])
         start += len(targets[-1])
     target = Packed.of(targets)
-    if share:
-        sharing = Sharing(joined(rows), spans_of([len(own) for own in rows]), spans_of(readers))
-        target = replace(target, positions=joined(positions), sharing=sharing)
+    if share is not Share.NOTHING:
+        target = replace(target, readers=spans_of(readers))
+    if share is Share.BEGINNING:
+        whole = Borrowed(**vars(spans_of([len(own) for own in rows])), rows=joined(rows))
+        target = replace(target, positions=joined(positions), borrowed=whole)
     return Packed.of(sources), target, rows
 
 
-def collate(examples: Sequence[StoryExample], share: bool = False) -> HintBatch:
-    """With `share`, what a negative has in common with its text is computed once: its prompt and beginning.
-
-    That takes our own encoder-decoder.
-    """
+def collate(examples: Sequence[StoryExample], share: Share = Share.NOTHING) -> HintBatch:
     source, target, rows = _packed(examples, share)
     similarity, order = _PairCollector(), _PairCollector()
     label_rows: list[int] = []

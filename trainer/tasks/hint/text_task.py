@@ -19,7 +19,7 @@ from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.tasks.hint.examples import StoryExample, collate
+from longloom.trainer.tasks.hint.examples import Share, StoryExample, collate
 from longloom.trainer.tasks.hint.files import read_heads, write_hint
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
@@ -107,7 +107,8 @@ class TextTask(Task):
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
-        return collate(examples, share=self.has_negatives and isinstance(self._shape, Architecture))
+        can_share = self.has_negatives and isinstance(self._shape, Architecture)
+        return collate(examples, Share.most(self.recipe.compile) if can_share else Share.NOTHING)
 
     @property
     def has_negatives(self) -> bool:
