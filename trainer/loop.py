@@ -31,13 +31,14 @@ from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.step.shapes import SAMPLE, Shapes
-from longloom.trainer.step.stepper import Agreement, Share, Stepper
+from longloom.trainer.stepper import Agreement, Share, Stepper
 from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
 
 log = logging.getLogger(__name__)
 
 _STEPS_FETCHED_AHEAD = 8
+_SECONDS_BETWEEN_NEWS = 0.1  # To write to a shared disk may take as long as a GPU's step.
 
 _Step = tuple[Share, Digests]  # A rank's micro-batches, and the texts that are new to it.
 
@@ -122,7 +123,8 @@ class Loop:
         """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
         recipe = self.recipe
         steps = range(self.progress.step + 1, recipe.last_step + 1)
-        tokens, seconds, started, note = 0, 0.0, time.perf_counter(), ""
+        tokens, seconds, started = 0, 0.0, time.perf_counter()
+        note, announced = "", -math.inf
         unused = {name for name, weight in self.terms.items() if weight}
         with closing(self._prepared(steps)) as prepared:
             for step in steps:
@@ -148,7 +150,9 @@ class Loop:
                         | {"lr": rate, "tokens_per_second": tokens / seconds, "truncated_texts": truncated}
                     )
                     tokens, seconds = 0, 0.0
-                self._announce(note)
+                if is_logged or now > announced + _SECONDS_BETWEEN_NEWS:
+                    self._announce(note)
+                    announced = now
                 if step == recipe.last_step:
                     self._warn_of_unused(unused)
                 if is_validated:

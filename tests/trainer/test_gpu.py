@@ -10,7 +10,9 @@ from longloom.launch.worker import run_worker
 from longloom.trainer.backbones.attention import flash_works
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.hardware import computing_in
+from longloom.trainer.loop import Loop
 from longloom.trainer.ranks import OutOfGpuMemory, explaining_gpu_memory
+from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task
 from tests.samples import begun, lively_model, losses, make_corpus, stories, tiny_recipe
 
@@ -73,3 +75,40 @@ def test_translation_learns_with_every_optimizer_and_decodes(parallel, process_g
         )
         assert losses(out, "val_loss")[60] < losses(out, "val_loss")[10]
         assert all(longloom.load(out, device="cuda").translate(["red cat", "old dog"], end_penalty=5))
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("kind", "zero"), [("stories", 0), ("stories", 2), ("parallel", 0)])
+def test_a_compiled_run_is_replayed_and_learns_as_the_plain_one(
+    plain_corpus, parallel, process_group, tmp_path, kind, zero
+):
+    data = plain_corpus if kind == "stories" else parallel
+    keys = {"device": "cuda", "precision": "bf16", "zero": zero, "micro_batch": 2, "lr": 3e-3}
+    keys |= {"hint__similarity_weight": 0} if kind == "stories" else {"optimizer": "sm3", "dropout": 0.1}
+    counters = torch._dynamo.utils.counters["inductor"]
+    skipped = counters["cudagraph_skips"]
+    for on in (False, True):
+        run_worker(begun(tiny_recipe(data, tmp_path / str(on), compile=on, **keys)).recipe, 1)
+    assert not any("compile" in line for line in RunFolder(tmp_path / "True").take_worker_warnings())
+    assert counters["cudagraph_skips"] == skipped
+    plain, compiled = (losses(tmp_path / str(on), "val_loss") for on in (False, True))
+    assert compiled == pytest.approx(plain, rel=0.03) and compiled[20] < compiled[10]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("compile", [False, True])
+def test_the_host_waits_for_the_gpu_only_at_logged_steps(plain_corpus, process_group, tmp_path, compile):
+    keys = {"device": "cuda", "precision": "bf16", "hint__similarity_weight": 0, "compile": compile}
+    recipe = begun(tiny_recipe(plain_corpus, tmp_path, log_every=20, checkpoint_every=20, **keys)).recipe
+    loop = Loop(recipe, torch.device("cuda", 0))
+    assert not compile or loop.compile()
+
+    def forbid_waiting():
+        torch.cuda.set_sync_debug_mode("error" if 5 <= loop.progress.step < 15 else "default")
+        return False
+
+    try:
+        loop.train(forbid_waiting)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loop.progress.step == 20

@@ -1,1 +1,1 @@
-"""One training step, from the batches to the new weights, during which the host never waits for a GPU."""
+"""The parts of a training step that need neither ranks nor DeepSpeed: fixed shapes, passes and update."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 
 import numpy as np
 import torch
@@ -57,7 +58,8 @@ def examples_of(
     `vectors` are the teacher's for the text and for its neighbour, or None without L_Sen.
     """
     prompt, sentences = draw.record["prompt"], draw.record["sentences"]
-    story = layout.story(prompt, sentences)
+    encode = cache(layout.vocabulary.encode)  # The negative has most of the text's sentences.
+    story = layout.story(prompt, sentences, encode=encode)
     kept = len(story.sen)
     pool = np.concatenate([vectors[0][:kept], vectors[1]]) if vectors else None
     found = [StoryExample(story, True, range(kept) if order else None, None if pool is None else pool[:kept])]
@@ -69,7 +71,7 @@ def examples_of(
         places = negative.picks if order and negative.kind == "shuffle" else None
         if every_negative or places or pool is not None:
             texts = [*sentences[:kept], *others]
-            changed = layout.story(prompt, [texts[pick] for pick in negative.picks])
+            changed = layout.story(prompt, [texts[pick] for pick in negative.picks], encode=encode)
             picked = None if pool is None else pool[negative.picks]
             found.append(StoryExample(changed, False, places, picked, negative.kind))
     return found

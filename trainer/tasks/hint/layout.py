@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from longloom.data_shards.text.keywords import with_plan
 from longloom.data_shards.text.languages import ENGLISH, is_english
 from longloom.data_shards.text.sentences import join_sentences, spaces_sentences
-from longloom.trainer.backbones.truncation import end_of, start_of
+from longloom.trainer.backbones.truncation import Encode, end_of, start_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.tasks.task import Coverage
 
@@ -79,11 +79,17 @@ class StoryLayout:
             tokens = lead[: room - kept] + tokens[len(tokens) - kept :]
         return [*frame.before_prompt, *tokens, *frame.after_prompt], is_cut
 
-    def story(self, prompt: str, sentences: Sequence[str], plan: Sequence[str] | None = None) -> Story:
+    def story(
+        self,
+        prompt: str,
+        sentences: Sequence[str],
+        plan: Sequence[str] | None = None,
+        encode: Encode | None = None,
+    ) -> Story:
         """Trailing sentences that do not fit are dropped whole. Only a first one is ever cut."""
         source, prompt_cut = self.source(prompt, plan)
         tokens, sen, truncated = self.opening, list[int](), prompt_cut
-        frame, encode = self.vocabulary.frame, self.vocabulary.encode
+        frame, encode = self.vocabulary.frame, encode or self.vocabulary.encode
         limit = self.target_limit(source, self.max_tokens)
         between = frame.space if spaces_sentences(self.language) else ""
         for sentence in sentences:
