@@ -6,7 +6,7 @@ import typer
 
 from longloom.data_shards.corpus import Corpus
 from longloom.launch.cli import options
-from longloom.launch.cli.bench.figures import OptionalCorpus, RecipeName, Steps, reporting, show
+from longloom.launch.cli.bench.figures import OptionalCorpus, RecipeName, Steps, case_names, reporting, show
 from longloom.launch.cli.output import JsonFlag
 
 
@@ -19,13 +19,17 @@ def stack(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: JsonFlag = False,
+    cases: Annotated[
+        str | None, typer.Option(metavar="A,B", help="overhead, first-step. Default: all that can run.")
+    ] = None,
 ) -> None:
-    """A steady step under Ray, DeepSpeed and MLflow beside the bare loop."""
+    """A whole run: its steady step beside the bare loop, and its start beside a Trainer script."""
     with reporting() as on_progress:
         from longloom.benchmarks.stack import bench_stack
 
         found = bench_stack(
             Corpus(corpus) if corpus else None,
+            case_names(cases) if cases else [],
             recipe_name=recipe,
             ray=ray,
             steps=steps,
