@@ -23,9 +23,9 @@ _SCRIPT = Path(__file__).parent / "peers" / "trainer_script.py"
 class Start:
     """Each measurement starts the command anew, in an empty folder."""
 
-    def __init__(self, command: Sequence[str], texts: int, is_ours: bool, is_on_cpu: bool) -> None:
+    def __init__(self, command: Sequence[str], tokens: int, is_ours: bool, is_on_cpu: bool) -> None:
         self._command = command
-        self._texts = texts
+        self._tokens = tokens
         self._is_ours = is_ours
         self._is_on_cpu = is_on_cpu
 
@@ -38,7 +38,7 @@ class Start:
             option = "out" if self._is_ours else "--output_dir"
             (moment,) = run_until([*self._command, f"{option}={out}"], Path(scratch), stage)
         peak = moment.peak_bytes if self._is_on_cpu else 0
-        return Measurement(self._texts, seconds=moment.seconds, peak_bytes=peak)
+        return Measurement(self._tokens, seconds=moment.seconds, peak_bytes=peak)
 
 
 def obstacle(plan: Plan) -> str:
@@ -53,12 +53,14 @@ def bench_first_step(
 ) -> dict[str, Any]:
     """`command` is ours, without its `out`. A first, untimed round brings both sides' files into memory."""
     commands = {OURS: command, STOCK: trainer_command(plan, setup, scratch)}
+    first = plan.task.micro_batches(training_stream(plan.recipe, plan.corpus).draws(1))
+    tokens = sum(batch.counts["tokens"] for batch in first)
     makers: dict[str, Callable[[], Contender]] = {
-        side: partial(Start, own, plan.recipe.batch, side == OURS, setup.device.type == "cpu")
+        side: partial(Start, own, tokens, side == OURS, setup.device.type == "cpu")
         for side, own in commands.items()
     }
     with Timer(setup, makers) as timer:
-        found = timer.run([None] * (1 + runs), "texts", on_progress)
+        found = timer.run([None] * (1 + runs), "tokens", on_progress)
     note = "The seconds are from the start of the process to the end of its first step."
     if [name for name, weight in plan.task.terms.items() if weight] != ["loss_lm"] or plan.recipe.objectives:
         note += " The Trainer script has less to do, as it trains the language-model loss alone."

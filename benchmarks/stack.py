@@ -30,7 +30,7 @@ from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import Batch, Task, make_task, training_stream
 
 CASES = ("overhead", "first-step")
-_WARM_STEPS = 2
+_WARM_STEPS = 4  # MLflow is imported, and its store made, just after the first.
 _KEYS = "cluster=local", "workers=1", "log_every=1", "tuning.end_penalties=[]"
 _STEADY_KEYS = "validation_limit=1", "evaluation.actors=0"
 # What a launcher would set. torchrun itself listens on all interfaces.

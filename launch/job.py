@@ -115,6 +115,14 @@ def is_trained(plan: Plan) -> bool:
     return plan.start.step == plan.recipe.last_step
 
 
+def has_stepped(plan: Plan) -> bool:
+    """Whether this job's workers are known to have finished a step."""
+    with without_waiting(), suppress(Unreachable, OSError):
+        status = plan.run.status()
+        return status is not None and status[0] > plan.start.step
+    return False
+
+
 @contextmanager
 def watching(plan: Plan, device: str) -> Iterator[None]:
     """Show the workers' progress and warnings while the block runs them."""

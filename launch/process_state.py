@@ -1,5 +1,6 @@
 """Leaving the caller's process as it was found, which in a notebook lives on after the job."""
 
+import gc
 import os
 import sys
 import warnings
@@ -23,6 +24,21 @@ def restoring_environment() -> Iterator[None]:
         for name in os.environ.keys() - variables.keys() - _KEPT_VARIABLES:
             del os.environ[name]
         os.environ.update(variables)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For importing torch and DeepSpeed, of which the garbage collector would take a sixth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # This moves all objects to the oldest generation, unexamined.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
 
 
 @contextmanager

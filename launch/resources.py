@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from longloom.errors import InputError
+from longloom.errors import InputError, RunError
 from longloom.storage.locations import Location
 
 NO_CLUSTER = "none"
@@ -16,6 +16,10 @@ def cluster_address(named: str | None) -> str | None:
     """The cluster to join: the one named, else the one of `ray job submit`. None means this machine."""
     address = named or os.environ.get("RAY_ADDRESS")
     return None if address in (None, "", "local", NO_CLUSTER) else address
+
+
+def no_place_within(seconds: int) -> RunError:
+    return RunError(f"The cluster had no place free within {seconds} s. Try again later.")
 
 
 def refuse_actors_without_cluster(actors: int | None) -> None:

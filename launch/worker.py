@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib import import_module
 
 import torch
 import torch.distributed as dist
 
+from longloom.launch.process_state import collector_paused
 from longloom.storage.retries import expect_answers
 from longloom.trainer.allocator import keep_freed_memory, map_large_blocks
+from longloom.trainer.engine import import_deepspeed
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
@@ -30,6 +33,9 @@ def run_worker(
     torch.set_num_threads(threads)
     expect_answers()
     set_allocator(recipe)
+    with collector_paused():
+        import_deepspeed(choose_device(recipe.device))
+        import_module("torch._dynamo")  # Every optimizer of torch's imports it.
     return run_loop(recipe, mark, stop, has_terminal)
 
 

@@ -8,6 +8,7 @@ from longloom.errors import Preempted, exit_code
 from longloom.launch.api.train import train_recipe
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json, print_result, reserving_stdout
+from longloom.launch.process_state import collector_paused
 from longloom.launch.resources import NO_CLUSTER
 from longloom.progress import waiting
 
@@ -23,15 +24,13 @@ def train(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model. Run again, it resumes."""
-    from longloom.trainer.recipe_files import load_recipe
-
-    loaded = load_recipe(recipe, overrides or [])
-
-    with waiting("Loading the libraries"):
+    with waiting("Loading the libraries"), collector_paused():
         from longloom.launch.distributed import launched
         from longloom.launch.worker import set_allocator
         from longloom.trainer.ranks import AllRanksError
+        from longloom.trainer.recipe_files import load_recipe
 
+    loaded = load_recipe(recipe, overrides or [])
     if loaded.cluster == NO_CLUSTER:
         set_allocator(loaded)
     try:

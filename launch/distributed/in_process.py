@@ -40,7 +40,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
         job.fill_caches(plan)
         plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
         plan.begin(job.code_version())
-        with mirror.following() if mirror else nullcontext():
+        with mirror.following(lambda: job.has_stepped(plan)) if mirror else nullcontext():
             if not job.is_trained(plan):
                 _train(plan, device, preemption)
             figures = evaluate_best_and_last(plan, evaluate_here).metrics if job.evaluates(plan) else {}

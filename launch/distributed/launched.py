@@ -128,7 +128,7 @@ def _begin(recipe: Recipe, device: torch.device, stack: ExitStack) -> tuple[Plan
     plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
     plan.begin(job.code_version())
     if mirror:
-        stack.enter_context(mirror.following())
+        stack.enter_context(mirror.following(lambda: job.has_stepped(plan)))
     if plan.recipe.evaluation.actors:
         log.info("For the recipe's evaluation, run `longloom evaluate --follow %s` too.", plan.run.path)
     return plan, mirror

@@ -17,10 +17,11 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from longloom.errors import InputError, RunError, first_line
+from longloom.errors import InputError, first_line
 from longloom.launch.distributed.process_group import loopback_only
 from longloom.launch.process_state import restoring_environment
 from longloom.launch.ray.capacity import await_room
+from longloom.launch.ray.lean_node import LEAN_SETTINGS, lean_node
 from longloom.launch.resources import NO_CLUSTER, cluster_address, cores, most_local_workers
 from longloom.progress import waiting
 from longloom.trainer.hardware import gpu_count
@@ -36,10 +37,6 @@ _QUIET = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
-
-
-def no_place_within(seconds: int) -> RunError:
-    return RunError(f"The cluster had no place free within {seconds} s. Try again later.")
 
 
 @dataclass(frozen=True)
@@ -123,14 +120,17 @@ def _private_ray() -> Iterator[Cluster]:
     log.info("Starting Ray on this machine.")
     # Not under TMPDIR if it is long: Ray's sockets go in here, and their paths are limited to 107 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="loom", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"))
-    # Ray's dashboard process asks the clouds' metadata addresses unless it finds this file in its home.
+    # Should Ray ever start its dashboard all the same, that asks the clouds' metadata addresses unless it
+    # finds this file in its home.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
     home = str(Path.home())
+    for name, value in LEAN_SETTINGS.items():
+        os.environ.setdefault(name, value)
     strangers = set(psutil.Process().children(recursive=True))
     try:
         try:
             os.environ["HOME"] = str(scratch)
-            with _own_sigterm(), waiting("Starting Ray"):
+            with _own_sigterm(), waiting("Starting Ray"), lean_node({"HOME": home, **loopback_only()}):
                 ray.init(
                     address="local",
                     num_cpus=most_local_workers(),
@@ -139,7 +139,6 @@ def _private_ray() -> Iterator[Cluster]:
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    runtime_env={"env_vars": {"HOME": home, **loopback_only()}},
                     _temp_dir=str(scratch),
                 )
         finally:

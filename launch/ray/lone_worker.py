@@ -1,18 +1,25 @@
 """A run's only worker, as a plain Ray actor. Ray Train would first start five helpers, one after another."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import TypeVar
 
-from longloom.launch.distributed import process_group
 from longloom.launch.preemption import note_sigterm
-from longloom.launch.ray.cluster import no_place_within
-from longloom.trainer.hardware import choose_device
+from longloom.launch.process_state import collector_paused
+from longloom.launch.resources import no_place_within
 
 Value = TypeVar("Value")
 
 
 class LoneWorker:
+    def __init__(self) -> None:
+        with collector_paused():  # Else Ray imports torch while it unpickles the work.
+            import_module("longloom.launch.worker")
+
     def run(self, work: Callable[[], Value], device: str, peer_timeout: int) -> Value:
+        from longloom.launch.distributed import process_group
+        from longloom.trainer.hardware import choose_device
+
         note_sigterm()
         process_group.join_alone(choose_device(device), peer_timeout)
         return work()

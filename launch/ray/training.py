@@ -10,7 +10,7 @@ from longloom.eval.evaluators.request import evaluate_here
 from longloom.launch import job
 from longloom.launch.follower import Follower
 from longloom.launch.idle_gpus import check_gpus_are_used
-from longloom.launch.preemption import Preemption, stopped_at, was_terminated
+from longloom.launch.preemption import Preemption, stopped_at
 from longloom.launch.ray.actors import Actors
 from longloom.launch.ray.cluster import Cluster, ray_cluster
 from longloom.launch.ray.parallel_map import ray_map
@@ -20,16 +20,15 @@ from longloom.launch.ray.worker_group import (
     place_workers,
     run_workers,
     settle_precision,
+    train_in_worker,
     trains_on_gpus,
 )
 from longloom.launch.resources import check_local_request, cluster_address
-from longloom.launch.worker import run_worker
 from longloom.progress import waiting
 from longloom.storage.lease import is_held
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.plan import Plan
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
                     job.fill_caches(plan, parallel_map)
             plan.begin(job.code_version())
             if mirror:
-                stack.enter_context(mirror.following())
+                stack.enter_context(mirror.following(lambda: job.has_stepped(plan)))
             tuned = _train_and_evaluate(plan, cluster, placement, preemption)
             job.close_record(run, plan.recipe)
         return job.summary(run, tuned, mirror)
@@ -89,8 +88,14 @@ def _train_and_evaluate(
     sharing = None if evaluation.gpus else held
     with Actors(evaluation.actors, gpus=evaluation.gpus, wait=wait, sharing=sharing) as actors, successors:
         follower = Follower(plan, actors)
-        # The workers have first pick of the GPUs.
-        with follower.following(lambda: held is None or bool(held.current()), abandon=is_replaced):
+
+        def may_start() -> bool:
+            """The workers have first pick of the GPUs and, until their first step, this machine's cores."""
+            if cluster.private and not job.has_stepped(plan):
+                return False
+            return held is None or bool(held.current())
+
+        with follower.following(may_start, abandon=is_replaced):
             _train(plan, placement, preemption, held)
             actors.threads = cluster.threads(evaluation.actors)  # The workers' cores are free now.
             log.info("Training is done. Waiting for the evaluation actors.")
@@ -117,7 +122,7 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption, held: Worke
             preemption.deferring(ask_workers_to_save),
         ):
             recipe = replace(plan.recipe, device=placement.device)
-            work = partial(_work, recipe, placement.threads, mark, held)
+            work = partial(train_in_worker, recipe, placement.threads, mark, held)
             run_workers(work, placement, run.path / "error.log")
     except KeyboardInterrupt:
         if not preemption.received:
@@ -126,11 +131,3 @@ def _train(plan: Plan, placement: Placement, preemption: Preemption, held: Worke
             raise
     if preemption.received:
         raise stopped_at(run.checkpoints.latest().step)
-
-
-def _work(recipe: Recipe, threads: int, mark: str, held: WorkerGpus | None) -> None:
-    if held:
-        held.announce()
-    step = run_worker(recipe, threads, mark, stop=was_terminated)
-    if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
-        raise stopped_at(step)  # Only a worker's node is going, so the workers start again elsewhere.

@@ -10,16 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longloom.errors import InputError, RunError, first_line
-from longloom.launch.ray.cluster import Cluster, no_place_within
+from longloom.launch.preemption import stopped_at, was_terminated
+from longloom.launch.ray.cluster import Cluster
 from longloom.launch.ray.lone_worker import run_alone
 from longloom.launch.ray.rendezvous import with_rendezvous
-from longloom.launch.resources import START_SECONDS
+from longloom.launch.ray.worker_gpus import WorkerGpus
+from longloom.launch.resources import START_SECONDS, no_place_within
+from longloom.launch.worker import run_worker
 from longloom.redaction import public
 from longloom.storage.formats import write_text
 from longloom.storage.locations import Location
 from longloom.trainer.hardware import choose_device, choose_precision
 from longloom.trainer.ranks import AllRanksError, OutOfGpuMemory, explaining_gpu_memory, has_lost_contact
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +92,15 @@ def settle_precision(wanted: str, cluster: Cluster, placement: Placement) -> str
     except ray.exceptions.RayError as error:
         reason = str(error).strip().rpartition("\n")[2]
         raise RunError(f"A node cannot run Longloom: {reason} Install it on every node.") from None
+
+
+def train_in_worker(recipe: Recipe, threads: int, mark: str, held: WorkerGpus | None) -> None:
+    """Apart from the job's code, so that a worker does not import the evaluation."""
+    if held:
+        held.announce()
+    step = run_worker(recipe, threads, mark, stop=was_terminated)
+    if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
+        raise stopped_at(step)  # Only a worker's node is going, so the workers start again elsewhere.
 
 
 def run_workers(work: Callable[[], object], placement: Placement, error_log: Location) -> None:

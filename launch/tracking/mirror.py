@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -50,11 +50,19 @@ class Mirror:
         check_address(self.uri)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
-        """Mirror the folder while the block runs, off the main thread, and then say how the run ended."""
+    def following(self, is_ready: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """Mirror the folder while the block runs, off the main thread, and then say how the run ended.
+
+        It begins once `is_ready()`, as importing MLflow and opening a store keep a core busy for seconds.
+        """
+
+        def poll() -> None:
+            if is_ready():
+                self._poll("RUNNING")
+
         status = "FAILED"
         try:
-            with repeating(lambda: self._poll("RUNNING"), seconds=max(2, self._run.poll_seconds)):
+            with repeating(poll, seconds=max(2, self._run.poll_seconds)):
                 yield
             status = "FINISHED"
         except (KeyboardInterrupt, SystemExit, Preempted):
