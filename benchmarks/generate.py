@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from longloom.benchmarks import flops, workloads
+from longloom.benchmarks.compiled import check_compiled
+from longloom.benchmarks.peers.ctranslate2_translator import COMPUTE_TYPES, why_no_ctranslate2
 from longloom.benchmarks.peers.huggingface import load_bart
 from longloom.benchmarks.timing import (
     OURS,
@@ -34,6 +35,7 @@ from longloom.trainer.backbones.bart import read_bart
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.decoding.step_compiler import StepCompiler
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.record.card import find_model
@@ -92,6 +94,7 @@ class OurSampler(StorySampler):
     def _load(self, folder: Path) -> None:
         self._body = read_bart(folder, self._shape).to(self._setup.device).eval()
         self._count = 0
+        self._compiler: StepCompiler | None = None
         if self._setup.precision == INT8:
             round_to_int8(self._body)
 
@@ -108,8 +111,27 @@ class OurSampler(StorySampler):
         self._count += len(sources)
         randoms = [random_stream(self._sampling.seed, Purpose.GENERATION, index) for index in indices]
         with computing_in(self._setup.precision, self._setup.device):
-            stories = sample_stories(self._body, self._layout, sources, self._sampling, randoms, self._batch)
+            stories = sample_stories(
+                self._body,
+                self._layout,
+                sources,
+                self._sampling,
+                randoms,
+                self._batch,
+                compiler=self._compiler,
+            )
         return [len(story) for story in stories]
+
+
+class CompiledSampler(OurSampler):
+    def _load(self, folder: Path) -> None:
+        super()._load(folder)
+        self._compiler = StepCompiler.of(self._body, self._setup.precision)
+
+    def _write(self, sources: Sources) -> list[int]:
+        lengths = super()._write(sources)
+        check_compiled(self._compiler)
+        return lengths
 
 
 class TransformersSampler(StorySampler):
@@ -171,7 +193,7 @@ class CTranslate2Sampler(StorySampler):
             self._translator = ctranslate2.Translator(
                 scratch,
                 device=self._setup.device.type,
-                compute_type={"fp32": "float32", "bf16": "bfloat16", INT8: "int8"}[self._setup.precision],
+                compute_type=COMPUTE_TYPES[self._setup.precision],
                 intra_threads=self._setup.threads,
             )
 
@@ -216,10 +238,13 @@ def bench_generate(
     steps: int,
     device: str,
     precision: str,
+    compile: bool,
     on_progress: OnProgress,
 ) -> dict[str, Any]:
     """Without cases, those that can run here."""
     check_cases(cases, CASES)
+    if precision == INT8 and compile:
+        raise InputError("int8 is not compiled. Drop --compile, or give --precision fp32.")
     if precision == INT8:
         setup = replace(Setup.of("cpu" if device == "auto" else device, "fp32"), precision=INT8)
     else:
@@ -247,10 +272,13 @@ def bench_generate(
         positions = Architecture.read(folder / "config.json").max_position_embeddings
         layout = StoryLayout(Vocabulary.read(folder), positions)
         sources = [layout.source(record["prompt"])[0] for record in records]
-        rounds = [sources[:batch]]  # To warm up.
+        rounds = [sources if compile else sources[:batch]]  # To warm up, and to compile every shape.
         rounds += [sources[start : start + prompts] for start in range(batch, len(sources), prompts)]
         for case in cases:
-            kinds: dict[str, type[StorySampler]] = {OURS: OurSampler, STOCK: CASES[case]}
+            kinds: dict[str, type[StorySampler]] = {
+                OURS: CompiledSampler if compile else OurSampler,
+                STOCK: CASES[case],
+            }
             makers = {side: partial(kind, folder, setup, sampling, batch) for side, kind in kinds.items()}
             with Timer(setup, makers) as timer:
                 losses = timer.agree("loss", layout.story(records[0]["prompt"], records[0]["sentences"]))
@@ -262,7 +290,13 @@ def bench_generate(
             }
     backbone = model or workloads.RANDOM_BART_BASE
     return setup.summary(
-        results, backbone=backbone, steps=steps, prompts=prompts, batch=batch, skipped=skipped
+        results,
+        backbone=backbone,
+        steps=steps,
+        prompts=prompts,
+        batch=batch,
+        compile=compile,
+        skipped=skipped,
     )
 
 
@@ -272,10 +306,6 @@ def _against_transformers(setup: Setup) -> str:
 
 
 def _against_ctranslate2(model: str | None, setup: Setup) -> str:
-    if not find_spec("ctranslate2"):
-        return "CTranslate2 is not installed. Run: pip install ctranslate2"
     if not model:
         return "CTranslate2 needs a model with its whole vocabulary. Name a trained one."
-    if setup.precision == "bf16" and setup.device.type == "cpu":
-        return "CTranslate2 has no bf16 on a CPU. Give --precision fp32."
-    return ""
+    return why_no_ctranslate2(setup)

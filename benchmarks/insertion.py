@@ -1,23 +1,15 @@
 """`bench insertion`: Big BIRD's step beside `torch.nn.Transformer`, and its decoding beside left-to-right."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from longloom.benchmarks import workloads
-from longloom.benchmarks.insertion_decoding import ForcedDecoder
+from longloom.benchmarks.insertion_decoding import Method, time_sentences, time_whole_documents
+from longloom.benchmarks.insertion_trained import find_models, time_trained
 from longloom.benchmarks.insertion_training import InsertionTrainer, Parts, time_training  # noqa: F401
-from longloom.benchmarks.timing import (
-    OURS,
-    STOCK,
-    OnProgress,
-    Setup,
-    Timer,
-    check_cases,
-    share_of,
-)
+from longloom.benchmarks.timing import OnProgress, Setup, check_cases, share_of
 from longloom.data_shards.corpus import PARALLEL, Corpus
 from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN
 from longloom.errors import InputError
@@ -34,7 +26,7 @@ from longloom.trainer.tasks.translation.examples import (
 from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.task import BigBirdTask
 
-CASES = ("train", "decode")
+CASES = ("train", "decode-sentences", "decode")
 _BATCH = {"cpu": 16, "cuda": 512}
 _FIRST_WORD = max(UNKNOWN, SEPARATOR, END, END_OF_SLOT) + 1
 _SENTENCES_IN_A_DOCUMENT = 16  # newstest2019 has 1,997 in 123.
@@ -122,18 +114,28 @@ def bench_insertion(
     device: str,
     precision: str,
     compile: bool,
+    skip_finished: bool = False,
+    models: tuple[str, str] | None = None,
     on_progress: OnProgress,
 ) -> dict[str, Any]:
+    """With `models`, one of insertion and one from left to right, `decode-sentences` times those."""
     check_cases(cases, CASES)
+    if models and not (corpus and "decode-sentences" in cases):
+        raise InputError("Trained models are for the case decode-sentences, on a corpus. Give both of those.")
+    folders = find_models(*models) if models else None
     setup = Setup.of(device, precision)
     recipe = load_recipe(recipe_name, [*setup.keys, f"batch={batch or _BATCH[setup.device.type]}"])
     if not issubclass(task_class(recipe.task), BigBirdTask):
         raise InputError(f"{recipe_name} is a recipe of the task {recipe.task}. Name one of {BIG_BIRD}.")
     if corpus:
         workloads.check_corpus(corpus, "train", (PARALLEL,))
-        if "decode" in cases:
+        if set(cases) - {"train"}:
             workloads.check_corpus(corpus, "test", (PARALLEL,))
-    source: _Workload = _CorpusWorkload(recipe, corpus) if corpus else _RandomWorkload(recipe)
+    random_cases = [case for case in cases if not (folders and case == "decode-sentences")]
+    source: _Workload = (
+        _CorpusWorkload(recipe, corpus) if corpus and random_cases else _RandomWorkload(recipe)
+    )
+    method = Method(compile, skip_finished)
     results: dict[str, dict[str, Any]] = {}
     for case in cases:
         own = share_of(on_progress, len(results), len(cases))
@@ -141,26 +143,22 @@ def bench_insertion(
         if case == "train":
             batches = [source.batch(step) for step in range(1, steps + 2)]
             results[case] |= time_training(setup, recipe, batches, source.vocabulary, compile, own)
+        elif folders and corpus and case == "decode-sentences":
+            results[case] |= time_trained(setup, folders, corpus, steps, method, own)
         else:
-            results[case] |= _decode(setup, recipe, source, steps, own)
-    return setup.summary(results, backbone=f"{recipe_name}, with random weights", steps=steps)
+            documents, left_out = _documents(source, steps, recipe.max_tokens)
+            run = time_whole_documents if case == "decode" else time_sentences
+            results[case] |= run(setup, recipe, documents, source.vocabulary, method, own)
+            results[case] |= {"documents": len(documents), "left_out": left_out}
+    backbones = [*(models or ()), *[f"{recipe_name}, with random weights"] * bool(random_cases)]
+    return setup.summary(results, backbone="; ".join(backbones), steps=steps, compile=compile)
 
 
-def _decode(
-    setup: Setup, recipe: Recipe, source: _Workload, steps: int, on_progress: OnProgress
-) -> dict[str, Any]:
-    whole = source.documents(steps)
-    window = recipe.max_tokens
+def _documents(source: _Workload, count: int, window: int) -> tuple[list[list[Passage]], int]:
+    """With the number of sentences that no window holds, and which are left out."""
+    whole = source.documents(count)
     usable = [[pair for pair in pairs if pair[0] and _size(pair) < window] for pairs in whole]
     documents = [list(_passages(iter(pairs), window - 1)) for pairs in usable if pairs]
     if not documents:
         raise InputError(f"No sentence of the first test documents fits max_tokens={window}. Raise that.")
-    makers = {
-        side: partial(ForcedDecoder, side == STOCK, recipe, source.vocabulary) for side in (OURS, STOCK)
-    }
-    with Timer(setup, makers) as timer:
-        figures = timer.run([documents[0], *documents], "tokens", on_progress)
-    figures["note"] = (
-        "Insertion's best case, a perfectly balanced tree, beside our own left-to-right decoder."
-    )
-    return figures | {"documents": len(documents), "left_out": sum(map(len, whole)) - sum(map(len, usable))}
+    return documents, sum(map(len, whole)) - sum(map(len, usable))

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from longloom.errors import InputError
 from longloom.launch.api.train import plugins_for
 from longloom.plugins import Allowed
 from longloom.storage.locations import path_text
@@ -11,7 +12,12 @@ from longloom.trainer.tasks.task import task_class
 
 
 def load(
-    path: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto", plugins: Allowed = ()
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    plugins: Allowed = (),
+    compile: bool = False,
 ) -> Any:
     """Open a trained model, ready to `.generate` or `.translate`. A `Task` of your own gives its network.
 
@@ -21,8 +27,14 @@ def load(
         precision: "auto", "fp32", "bf16", or for stories on a CPU "int8".
         plugins: The modules, by name, or the classes and functions that the model may import. It needs them
             if it has a task or a decoding rule of your own.
+        compile: Compile the decoding step at its first use, and on a GPU replay it as a graph.
     """
     plugins = plugins_for(path, plugins)
     folder = find_model(path_text(path, "path"))
     card = Card.read(folder).with_plugins(plugins, folder)
-    return task_class(card.task).load(folder, device=device, precision=precision, plugins=plugins)
+    model = task_class(card.task).load(folder, device=device, precision=precision, plugins=plugins)
+    if not compile:
+        return model
+    if not hasattr(model, "compiled"):
+        raise InputError(f"The task {card.task} has no decoding step of ours to compile. Drop compile=True.")
+    return model.compiled()

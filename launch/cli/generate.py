@@ -36,6 +36,7 @@ def generate(
     batch: options.Batch = 32,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
+    compile: options.Compile = False,
     rules: options.Rules = None,
     plugins: options.Plugins = None,
     as_json: JsonFlag = False,
@@ -53,6 +54,8 @@ def generate(
 
         keep_freed_memory()
         teller = Storyteller.load(model, device=device, precision=precision, plugins=plugins or ())
+        if compile:
+            teller = teller.compiled()
     with progress("Writing", len(prompts)) as update:
         stories = teller.write(
             prompts,

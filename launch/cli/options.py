@@ -25,6 +25,12 @@ EndPenalty = Annotated[
     float | None, typer.Option(help="Higher gives longer translations. Default: the model's tuned value.")
 ]
 MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. Default: the recipe's.")]
+SkipFinished = Annotated[
+    bool,
+    typer.Option(
+        "--skip-finished", help="Do not ask a slot again once it has ended. Faster than the paper's way."
+    ),
+]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N records.")]
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]

@@ -49,11 +49,13 @@ def translate(
     allow: options.Allow = None,
     end_penalty: options.EndPenalty = None,
     max_iterations: options.MaxIterations = None,
+    skip_finished: options.SkipFinished = False,
     batch_tokens: Annotated[
         int, typer.Option(min=1, help="Source tokens that are decoded together.")
     ] = BATCH_TOKENS,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    compile: options.Compile = False,
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
     as_json: JsonFlag = False,
@@ -90,11 +92,14 @@ def translate(
 
         keep_freed_memory()
         translator = Translator.load(model, device=device, precision=precision, plugins=plugins or ())
+        if compile:
+            translator = translator.compiled()
     with progress("Translating", sum(map(len, source.documents))) as update:
         translated = translator.translate_documents(
             source.documents,
             end_penalty=end_penalty,
             max_iterations=max_iterations,
+            skip_finished=skip_finished,
             batch_tokens=batch_tokens,
             report=update,
         )

@@ -1,4 +1,5 @@
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import longloom
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError
 from longloom.trainer.backbones.packing import Packed
-from longloom.trainer.decoding.cache import CachedDecoder, Encoded
+from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_moves
 from longloom.trainer.decoding.nucleus import sample_nucleus
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint import storyteller
@@ -58,6 +59,24 @@ def test_no_sample_is_outside_the_nucleus(seed, top_p, temperature):
     assert set(draw(logits, top_p, temperature, 20).tolist()) <= set(
         sorted_nucleus(logits, top_p, temperature)
     ) - {0}
+
+
+@pytest.mark.parametrize("vocabulary", [255, 256, 257, 3000])
+def test_a_draw_is_where_the_running_sum_passes_the_random_number(vocabulary):
+    logits = 2 * torch.randn(vocabulary, generator=torch.Generator().manual_seed(0))
+    logits[:3] = logits[-3:] = logits[250:600] = -torch.inf
+    shares = [0.0, 1 - 2**-53, *np.random.default_rng(0).random(200)]
+    randoms = [SimpleNamespace(random=lambda share=share: share) for share in shares]
+    sums = logits.double().softmax(-1).cumsum(-1).numpy()
+    expected = np.searchsorted(sums, np.array(shares) * sums[-1], side="right")
+    assert sample_nucleus(logits.expand(len(shares), -1), 1.0, 1.0, randoms).tolist() == expected.tolist()
+
+
+@given(st.sets(st.integers(0, 12)))
+def test_only_rows_beyond_the_new_end_move(staying):
+    order = with_fewest_moves(sorted(staying))
+    assert sorted(order) == sorted(staying)
+    assert all(row == place or row >= len(order) for place, row in enumerate(order))
 
 
 @torch.no_grad()

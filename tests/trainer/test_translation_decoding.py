@@ -43,11 +43,11 @@ def numbered(sizes):
 def knowing(targets):
     """A chooser that inserts what training weighs most."""
 
-    def choose(active, canvases):
-        for index, canvas in zip(active, canvases, strict=True):
+    def choose(active, canvases, asked):
+        for index, canvas, own in zip(active, canvases, asked, strict=True):
             target = with_separators(targets[index])
             slots, labels, weights = slot_targets(target, np.isin(target, canvas), 1.0)
-            yield np.array([labels[slots == s][weights[slots == s].argmax()] for s in range(len(canvas))])
+            yield np.array([labels[slots == s][weights[slots == s].argmax()] for s in own])
 
     return choose
 
@@ -58,6 +58,27 @@ def test_told_the_answers_it_takes_log_of_the_longest_sentence_plus_one(document
     for sizes, target, found in zip(documents, targets, grow(targets, knowing(targets), ROOMY), strict=True):
         assert found.tokens.tolist() == with_separators(target).tolist() and found.stop is Stop.FINISHED
         assert found.births.max() == (int(np.log2(max(sizes))) + 1 if max(sizes) else 0)
+
+
+@given(lengths)
+def test_skipping_finished_slots_asks_two_for_each_token_and_one_for_each_sentence(sizes):
+    targets, counts = [numbered(sizes)], []
+
+    def counting(active, canvases, asked):
+        counts.append(len(asked[0]))
+        return knowing(targets)(active, canvases, asked)
+
+    (found,) = grow(targets, counting, replace(ROOMY, skip_finished=True))
+    assert found.tokens.tolist() == with_separators(targets[0]).tolist()
+    assert sum(counts) == 2 * sum(sizes) + len(sizes)
+
+
+@pytest.mark.parametrize(("skip_finished", "tokens"), [(False, [8, SEPARATOR, 7]), (True, [SEPARATOR, 7])])
+def test_only_the_papers_method_lets_a_slot_change_its_mind(skip_finished, tokens):
+    answers = iter([[END_OF_SLOT, 7], [8, END_OF_SLOT, END_OF_SLOT], [END_OF_SLOT] * 4])
+    limits = replace(ROOMY, skip_finished=skip_finished)
+    (found,) = grow([[[5], [6]]], lambda _, c, asked: [np.array(next(answers))[asked[0]]], limits)
+    assert found.tokens.tolist() == [SEPARATOR, *tokens]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +157,7 @@ def plainly(translator, sentences, penalty):
         return log_p[:, END_OF_SLOT:].argmax(-1).numpy() + END_OF_SLOT
 
     if translator.card.task == "big-bird":
-        (found,) = grow([source], lambda _, c: [best(closed(c[0]), torch.arange(len(c[0])))], limits)
+        (found,) = grow([source], lambda _, c, asked: [best(closed(c[0]), torch.arange(len(c[0])))], limits)
         return found.tokens[found.tokens != SEPARATOR].tolist()
     written = []
     for sentence in source:
@@ -159,6 +180,21 @@ def test_batched_and_cached_decoding_is_the_plain_one(translator, penalty):
     assert found == translator.translate_documents(DOCUMENTS, end_penalty=penalty, batch_tokens=1)
 
 
+def test_skipping_finished_slots_is_for_insertion_and_spares_the_output_layer(translator):
+    if translator.card.task != "big-bird":
+        with pytest.raises(InputError, match="skip_finished is for insertion"):
+            translator.translate(DOCUMENTS, skip_finished=True)
+        return
+    rows = []
+    with translator.model.slot.register_forward_pre_hook(lambda _, given: rows.append(len(given[0]))):
+        found = translator.translate_documents(DOCUMENTS, end_penalty=1, skip_finished=True)
+    sentences = [sentence for document in found for sentence in document.growth]
+    assert sum(rows) == 2 * sum(map(len, sentences)) + len(sentences) > len(sentences)
+    assert found == translator.translate_documents(
+        DOCUMENTS, end_penalty=1, skip_finished=True, batch_tokens=1
+    )
+
+
 def test_a_model_that_never_stops_is_stopped_with_a_warning_and_keeps_every_sentence(translator, caplog):
     document = ["", "cat " * 150, " ", *["old red sun"] * 40]
     (found,) = translator.translate_documents([document], end_penalty=1e4)
@@ -167,7 +203,7 @@ def test_a_model_that_never_stops_is_stopped_with_a_warning_and_keeps_every_sent
 
 
 def test_a_passage_that_overflows_is_halved_and_joined(translator, monkeypatch):
-    def doubling(model, sources, offsets, limits):
+    def doubling(model, sources, offsets, limits, compiler):
         targets = [[sentence * 2 for sentence in source] for source in sources]
         fits = [len(with_separators(target)) < limits.window for target in targets]
         return [

@@ -1,4 +1,4 @@
-"""A linear layer that is faster on a CPU than torch's own, where no gradient is needed.
+"""A linear product that is faster on a CPU than torch's own, where no gradient is needed.
 
 torch multiplies in fp32 with MKL, which runs at half of oneDNN's rate on AMD's processors, and which lays the
 weights out again for every product. So this calls oneDNN's operators, whose private names
@@ -8,7 +8,7 @@ tests/trainer/test_linear.py pins.
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -61,8 +61,3 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-
-
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)

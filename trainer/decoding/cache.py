@@ -1,112 +1,153 @@
 """Running the decoder one token at a time, with a key-value cache."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch import Tensor, arange, cat, tensor, zeros_like
+import torch
+from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, Layer
-from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.linear import keep_packed
+from longloom.trainer.backbones.packing import Packed, to_device
 
 _FIRST_CAPACITY = 32
 
-Cache = dict[Attention, list[Tensor]]
-"""Keys and values, each [rows, heads, length, head width]. Unused places hold finite numbers."""
+Cache = list[Tensor]
+"""Each layer's keys and then its values, [rows, heads, length, head width]. Unused places are finite."""
 
 
-def _rows_of(cache: Cache, rows: Tensor) -> Cache:
-    return {attention: [side[rows] for side in pair] for attention, pair in cache.items()}
+def pack_weights(body: EncoderDecoder) -> None:
+    """Those that every decoding step reads."""
+    layers = [layer for layer in body.decoder.modules() if isinstance(layer, nn.Linear)]
+    keep_packed([body.output.weight, *(layer.weight for layer in layers)])
 
 
-@dataclass
+def source_keys_and_values(body: EncoderDecoder, source: Packed) -> list[Tensor]:
+    """Each layer's keys and then its values, [source tokens, heads, head width]."""
+    memory = body.encode(source)
+    layers = [layer for layer in body.decoder.layers if isinstance(layer, Layer)]
+    return [side for layer in layers for side in layer.encoder_attn.keys_and_values(memory)]
+
+
+@dataclass(frozen=True)
 class Encoded:
     """Sources as the decoder reads them."""
 
     cache: Cache
-    visible: Tensor
-    """[rows, 1, 1, length]"""
+    lengths: list[int]
 
     @classmethod
     def of(cls, body: EncoderDecoder, source: Packed) -> "Encoded":
-        memory = body.encode(source)
-        cache = {
-            layer.encoder_attn: [
-                pad_sequence(list(side.split(source.lengths)), batch_first=True).transpose(1, 2).contiguous()
-                for side in layer.encoder_attn.keys_and_values(memory)
-            ]
-            for layer in body.decoder.layers
-            if isinstance(layer, Layer)
-        }
-        lengths = tensor(source.lengths, device=memory.device)
-        return cls(cache, arange(max(source.lengths), device=memory.device) < lengths[:, None, None, None])
+        places = torch.arange(max(source.lengths), device=source.starts.device)
+        tokens = (source.starts[:-1, None] + places).clamp(max=len(source.tokens) - 1)
+        sides = source_keys_and_values(body, source)
+        return cls([side[tokens].transpose(1, 2).contiguous() for side in sides], source.lengths)
 
-    def put(self, places: Tensor, other: "Encoded", rows: Tensor) -> None:
-        length = other.visible.shape[-1]
-        missing = length - self.visible.shape[-1]
-        if missing > 0:
-            self.visible = F.pad(self.visible, (0, missing))
-            self.cache = {
-                attention: [F.pad(side, (0, 0, 0, missing)) for side in pair]
-                for attention, pair in self.cache.items()
-            }
-        self.visible[places] = F.pad(other.visible[rows], (0, self.visible.shape[-1] - length))
-        for attention, pair in self.cache.items():
-            for side, new in zip(pair, other.cache[attention], strict=True):
-                side[places, :, :length] = new[rows]
+
+def decoder_step(body: EncoderDecoder, inputs: Tensor, own: Cache, sources: Cache) -> Tensor:
+    """The decoder's states, [rows, width]. The new keys and values are written into `own`.
+
+    inputs: [4, rows], each row's token, its sentence, its position, and its source's length.
+    """
+    tokens, sentences, positions, source_lengths = inputs.unbind()
+    rows = torch.arange(len(tokens), device=tokens.device)
+    own_mask, source_mask = _mask(own[0], positions + 1), _mask(sources[0], source_lengths)
+    own_sides, source_sides = iter(own), iter(sources)
+
+    def attend_to_own(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
+        k, v = next(own_sides), next(own_sides)
+        k[rows, :, positions], v[rows, :, positions] = attention.keys_and_values(x)
+        return F.scaled_dot_product_attention(q[:, :, None], k, v, own_mask)[:, :, 0]
+
+    def attend_to_source(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
+        k, v = next(source_sides), next(source_sides)
+        return F.scaled_dot_product_attention(q[:, :, None], k, v, source_mask)[:, :, 0]
+
+    return body.decoder(body.embed(tokens, sentences), positions, attend_to_own, attend_to_source)
+
+
+def _mask(keys: Tensor, lengths: Tensor) -> Tensor:
+    """[rows, 1, 1, length], to add to the scores."""
+    hidden = torch.arange(keys.shape[2], device=keys.device) >= lengths[:, None, None, None]
+    return keys.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)
+
+
+def with_fewest_moves(rows: Sequence[int]) -> list[int]:
+    """The order for `keep` in which the last rows take the places of those that leave, and no other moves."""
+    staying, moving = set(rows), [row for row in rows if row >= len(rows)]
+    return [place if place in staying else moving.pop() for place in range(len(rows))]
 
 
 class CachedDecoder:
-    """Each row is at a position of its own, so one that has ended can start again on another source."""
+    """Each row is at a position of its own, so one that has ended can start again on another source.
+
+    It takes its tokens and its row numbers on the CPU, and reads nothing back from the body's device.
+    """
 
     def __init__(self, body: EncoderDecoder, source: Packed) -> None:
-        self._body, self._sources = body, Encoded.of(body, source)
-        self._positions = [0] * len(source.lengths)
-        self._cached: Cache = {}
+        pack_weights(body)
+        encoded = Encoded.of(body, source)
+        self._body, self._device = body, source.tokens.device
+        self._positions, self._source_lengths = [0] * len(encoded.lengths), list(encoded.lengths)
+        self._sources = encoded.cache
+        self._own = [side[:, :, :0] for side in encoded.cache]
 
     @without_cudnn_attention()
     def advance(self, tokens: Tensor, sentences: Tensor | None = None) -> Tensor:
         """Feed each row's next token, [rows], and get the decoder's states, [rows, width]."""
-        positions, length = tokens.new_tensor(self._positions), max(self._positions) + 1
-        rows, visible = arange(len(tokens), device=tokens.device), None
-        if min(self._positions) + 1 < length:
-            visible = arange(length, device=tokens.device) <= positions[:, None, None, None]
-
-        def own(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
-            pair = self._with_room(attention, q, length)
-            for side, new in zip(pair, attention.keys_and_values(x), strict=True):
-                side[rows, :, positions] = new
-            k, v = (side[:, :, :length] for side in pair)
-            return F.scaled_dot_product_attention(q[:, :, None], k, v, attn_mask=visible)[:, :, 0]
-
+        length = max(self._positions) + 1
+        if length > self._own[0].shape[2]:
+            self._own = self._grown(self._own, length)
+        sentences = torch.zeros_like(tokens) if sentences is None else sentences
+        inputs = torch.stack([tokens, sentences, *torch.tensor([self._positions, self._source_lengths])])
+        states = self._step(inputs)
         self._positions = [position + 1 for position in self._positions]
-        return self._body.decoder(self._body.embed(tokens, sentences), positions, own, self._source)
+        return states
 
     def feed(self, tokens: Tensor) -> Tensor:
         """Feed each row's next tokens, [rows, length], and get the last one's state, [rows, width]."""
         return [self.advance(column) for column in tokens.unbind(1)][-1]
 
     def keep(self, rows: Tensor) -> None:
-        """Drop all other rows."""
-        self._positions = [self._positions[row] for row in rows.tolist()]
-        self._sources = Encoded(_rows_of(self._sources.cache, rows), self._sources.visible[rows])
-        self._cached = _rows_of(self._cached, rows)
+        """Drop all other rows, and put these in this order."""
+        kept = rows.tolist()
+        self._positions = [self._positions[row] for row in kept]
+        self._source_lengths = [self._source_lengths[row] for row in kept]
+        self._keep(kept)
 
     def restart(self, places: list[int], sources: Encoded, rows: list[int]) -> None:
         """The rows at these places go back to position 0, with those rows of `sources` as their sources."""
-        device = sources.visible.device
-        self._sources.put(tensor(places, device=device), sources, tensor(rows, device=device))
-        for place in places:
-            self._positions[place] = 0
+        for place, row in zip(places, rows, strict=True):
+            length = sources.lengths[row]
+            self._positions[place], self._source_lengths[place] = 0, length
+            if length > self._sources[0].shape[2]:
+                self._sources = self._grown(self._sources, length)
+            for side, new in zip(self._sources, sources.cache, strict=True):
+                side[self._cache_row(place), :, :length] = new[row, :, :length]
 
-    def _with_room(self, attention: Attention, q: Tensor, length: int) -> list[Tensor]:
-        if attention not in self._cached:
-            self._cached[attention] = [q.new_zeros(*q.shape[:2], _FIRST_CAPACITY, q.shape[2]) for _ in "kv"]
-        elif length > self._cached[attention][0].shape[2]:
-            self._cached[attention] = [cat([side, zeros_like(side)], 2) for side in self._cached[attention]]
-        return self._cached[attention]
+    def _step(self, inputs: Tensor) -> Tensor:
+        own = _first_places(self._own, max(self._positions) + 1)
+        sources = _first_places(self._sources, max(self._source_lengths))
+        return decoder_step(self._body, to_device(inputs, self._device), own, sources)
 
-    def _source(self, attention: Attention, x: Tensor, q: Tensor) -> Tensor:
-        k, v = self._sources.cache[attention]
-        return F.scaled_dot_product_attention(q[:, :, None], k, v, attn_mask=self._sources.visible)[:, :, 0]
+    def _cache_row(self, place: int) -> int:
+        return place
+
+    def _grown(self, cache: Cache, length: int) -> Cache:
+        more = max(length, _FIRST_CAPACITY, 2 * cache[0].shape[2]) - cache[0].shape[2]
+        return [F.pad(side, (0, 0, 0, more)) for side in cache]
+
+    def _keep(self, rows: list[int]) -> None:
+        moves = [(place, row) for place, row in enumerate(rows) if place != row]
+        if moves:
+            places, origins = to_device(torch.tensor(moves).T, self._device)
+            for side in self._own + self._sources:
+                side.index_copy_(0, places, side.index_select(0, origins))
+        self._own = [side[: len(rows)] for side in self._own]
+        self._sources = [side[: len(rows)] for side in self._sources]
+
+
+def _first_places(cache: Cache, length: int) -> Cache:
+    return [side.narrow(2, 0, length) for side in cache]

@@ -12,7 +12,12 @@ STORY_PARAMETERS = {
     "batch": "long",
     "raw": "boolean",
 }
-TRANSLATION_PARAMETERS = {"end_penalty": "double", "max_iterations": "long", "batch_tokens": "long"}
+TRANSLATION_PARAMETERS = {
+    "end_penalty": "double",
+    "max_iterations": "long",
+    "skip_finished": "boolean",
+    "batch_tokens": "long",
+}
 
 
 def mlflow_description() -> dict[str, Any]:

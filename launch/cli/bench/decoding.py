@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from longloom.data_shards.corpus import Corpus
+from longloom.errors import InputError
 from longloom.launch.cli import options
 from longloom.launch.cli.bench.figures import (
-    Cases,
     OptionalCorpus,
     RecipeName,
     Steps,
@@ -20,7 +20,21 @@ from longloom.launch.cli.output import JsonFlag
 
 def insertion(
     corpus: OptionalCorpus = None,
-    cases: Cases = "train,decode",
+    cases: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="train, decode-sentences, decode. Default: the first two, or with models the second.",
+        ),
+    ] = "",
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="A trained insertion model, to translate the test split."),
+    ] = None,
+    left_to_right: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The trained model of the same size beside it.")
+    ] = None,
+    skip_finished: options.SkipFinished = False,
     recipe: RecipeName = "big-bird/wmt19",
     batch: Annotated[int | None, typer.Option(min=1, help="Default: 16 on a CPU, 512 on a GPU.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="Timed steps, and documents to decode.")] = 5,
@@ -30,18 +44,22 @@ def insertion(
     as_json: JsonFlag = False,
 ) -> None:
     """Big BIRD's step beside torch.nn.Transformer, and its decoding beside a left-to-right model."""
+    if bool(model) != bool(left_to_right):
+        raise InputError("Give --model and --left-to-right together.")
     with reporting() as on_progress:
         from longloom.benchmarks.insertion import bench_insertion
 
         found = bench_insertion(
             Corpus(corpus) if corpus else None,
-            case_names(cases),
+            case_names(cases or ("decode-sentences" if model else "train,decode-sentences")),
             recipe_name=recipe,
             batch=batch,
             steps=steps,
             device=device,
             precision=precision,
             compile=compile,
+            skip_finished=skip_finished,
+            models=(model, left_to_right) if model and left_to_right else None,
             on_progress=on_progress,
         )
     show(found, as_json)
@@ -60,6 +78,7 @@ def generate(
     steps: Steps = 3,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
+    compile: options.Compile = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Nucleus sampling of stories beside transformers and CTranslate2."""
@@ -75,6 +94,7 @@ def generate(
             steps=steps,
             device=device,
             precision=precision,
+            compile=compile,
             on_progress=on_progress,
         )
     show(found, as_json)

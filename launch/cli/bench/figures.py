@@ -50,6 +50,8 @@ def _column(case: Mapping[str, Any]) -> dict[str, str]:
     if "ratio" in case:
         column["speed" if "stock" in case["per_second"] else "speed / matmul's"] = f"{case['ratio']:.2f}x"
         column["median step"] = "{median:.2f}x ({least:.2f} to {most:.2f})".format(**case["step_ratios"])
+    if "bleu" in case:
+        column["BLEU"] = pair("bleu", ".1f")
     column["a second"] = f"{pair('per_second', ',.0f')} {case['unit']}"
     column |= {
         f"a second, cores: {cores}": f"{speed:,.0f}" for cores, speed in case.get("by_cores", {}).items()

@@ -59,6 +59,9 @@ class PlanningStoryteller(Storyteller):
     planner: Storyteller
     """Each of its sentences is a keyword."""
 
+    def compiled(self) -> Self:
+        return replace(super().compiled(), planner=self.planner.compiled())
+
     def plan(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
         # With the writer's random numbers, an unlikely keyword would bring an unlikely word with it.
         seed = int(random_stream(sampling.seed, Purpose.PART, *PLANNER.name.encode()).integers(2**63))

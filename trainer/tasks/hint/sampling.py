@@ -10,9 +10,11 @@ from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceDecoder
 from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
-from longloom.trainer.decoding.cache import CachedDecoder, Encoded
+from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_moves
+from longloom.trainer.decoding.fixed import FixedDecoder, Lookahead, sample_fixed
 from longloom.trainer.decoding.nucleus import sample_nucleus
 from longloom.trainer.decoding.rules import Draft, Rules
+from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.layout import StoryLayout
 
@@ -21,7 +23,7 @@ class _Story:
     def __init__(
         self, source: Sequence[int], layout: StoryLayout, max_tokens: int, random: np.random.Generator
     ) -> None:
-        self.source, self.random, self._layout = source, random, layout
+        self.source, self.random, self._layout = source, Lookahead(random), layout
         self._most = layout.target_limit(source, max_tokens) - len(layout.opening) + 1
         self.unfed = deque([*(source if layout.vocabulary.frame.decoder_only else []), *layout.opening])
         self.tokens: list[int] = []
@@ -73,6 +75,7 @@ def sample_stories(
     randoms: Sequence[np.random.Generator],
     batch: int | None = None,
     report: Callable[[float], None] = lambda ended: None,
+    compiler: StepCompiler | None = None,
 ) -> list[list[int]]:
     """For each source, the tokens after the opening, with the end token if it came in time.
 
@@ -88,32 +91,39 @@ def sample_stories(
     ended = 0
     while queue.stories:
         active, packed = queue.next_batch()
-        decoder = (
-            CachedDecoder(body, packed)
-            if isinstance(body, EncoderDecoder)
-            else HuggingFaceDecoder(body, packed)
-        )
+        decoder = _decoder(body, packed, compiling(compiler))
+        home = torch.device("cpu") if isinstance(decoder, CachedDecoder) else device
         width = min(len(story.unfed) for story in active)
         while active:
             inputs = [[story.unfed.popleft() for _ in range(width)] for story in active]
-            states = decoder.feed(torch.tensor(inputs, device=device))
+            states = decoder.feed(torch.tensor(inputs, device=home))
             width = 1  # Some models, such as Mamba, take several tokens only into an empty cache.
             free = {place: story for place, story in enumerate(active) if not story.unfed}
-            logits = body.output.logits(states[list(free)])
+            if not free:
+                continue
+            logits = body.output.logits(states[to_device(torch.tensor(list(free)), device)])
             logits[:, layout.dis] = -torch.inf
-            if rules and free:
+            if rules:
                 logits = rules.apply(logits, [story.draft() for story in free.values()])
-            drawn = sample_nucleus(
-                logits, sampling.top_p, sampling.temperature, [s.random for s in free.values()]
-            )
-            for (place, story), token in zip(free.items(), drawn.tolist(), strict=True):
+            drawing = logits, sampling.top_p, sampling.temperature, [story.random for story in free.values()]
+            if compiler and isinstance(decoder, FixedDecoder):
+                drawn = sample_fixed(*drawing, compiler, decoder.size)
+            else:
+                drawn = sample_nucleus(*drawing).tolist()
+            for (place, story), token in zip(free.items(), drawn, strict=True):
                 story.write(token)
                 if story.has_ended:
                     active[place] = queue.start_one(decoder, place) or story
                     ended += 1
                     report(ended)
-            going = [place for place, story in enumerate(active) if not story.has_ended]
+            going = with_fewest_moves([place for place, story in enumerate(active) if not story.has_ended])
             if 0 < len(going) < len(active):
-                decoder.keep(torch.tensor(going, device=device))
+                decoder.keep(torch.tensor(going, device=home))
             active = [active[place] for place in going]
     return [story.tokens for story in stories]
+
+
+def _decoder(body: Body, source: Packed, compiler: StepCompiler | None) -> CachedDecoder | HuggingFaceDecoder:
+    if not isinstance(body, EncoderDecoder):
+        return HuggingFaceDecoder(body, source)
+    return FixedDecoder(body, source, compiler) if compiler else CachedDecoder(body, source)

@@ -3,9 +3,9 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, overload
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, overload
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.truncation import end_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.decoding.step_compiler import StepCompiler
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.record.card import find_model
@@ -57,6 +58,7 @@ class Storyteller:
     card: StoryCard
     device: torch.device
     precision: str
+    compiler: StepCompiler | None = field(default=None, kw_only=True)
 
     @classmethod
     def load(
@@ -74,6 +76,10 @@ class Storyteller:
         if precision == INT8:
             round_to_int8(model.body)
         return teller
+
+    def compiled(self) -> Self:
+        """The same model, with a decoding step that is compiled at its first use."""
+        return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
     @overload
     def generate(self, prompts: str, **options: object) -> str: ...  # type: ignore[overload-overlap]
@@ -162,8 +168,10 @@ class Storyteller:
         """`read` has what `StoryLayout.source` gives for each prompt."""
         sources, end = [source for source, _ in read], self.layout.vocabulary.end
         randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
-        with self.inference():
-            stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms, batch, report)
+        with self.inference(), self.compiler.lock if self.compiler else nullcontext():
+            stories = sample_stories(
+                self.model.body, self.layout, sources, sampling, randoms, batch, report, self.compiler
+            )
         return [
             Written(self.layout.sentences(story), story[-1] == end, cut, self.layout.language)
             for story, (_, cut) in zip(stories, read, strict=True)

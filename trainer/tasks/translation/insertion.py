@@ -6,16 +6,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longloom.cudnn import without_cudnn_attention
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.attention import attend
-from longloom.trainer.backbones.encoder_decoder import Attention, packed_context
-from longloom.trainer.backbones.packing import to_device
+from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, packed_context
+from longloom.trainer.backbones.filling import filled
+from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.decoding.cache import pack_weights, source_keys_and_values
+from longloom.trainer.decoding.greedy import best_tokens
+from longloom.trainer.decoding.step_compiler import StepCompiler, fixed_size
 from longloom.trainer.tasks.translation.canvas import Tokens, closed, pack_sources, pack_targets
 from longloom.trainer.tasks.translation.model import TranslationModel
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
 
-Chooser = Callable[[Sequence[int], Sequence[Tokens]], Sequence[Tokens]]
-"""(the unfinished sources' indices, their canvases) to a token or end-of-slot for each slot of each."""
+_LEAST_TOKENS, _LEAST_SEQUENCES = 256, 8
+
+Chooser = Callable[[Sequence[int], Sequence[Tokens], Sequence[Tokens]], Sequence[Tokens]]
+"""(the unfinished sources' indices, their canvases, the slots to ask) to a token or end-of-slot for each."""
+
+
+def slots_to_ask(births: Tokens, iteration: int, skip_finished: bool) -> Tokens:
+    """All, as in the paper, or only those beside a token of the last iteration. The others have finished."""
+    if not skip_finished:
+        return np.arange(len(births))
+    is_new = births == iteration - 1
+    return np.flatnonzero(is_new | np.append(is_new[1:], False))
 
 
 def grow(sources: Sequence[Source], choose: Chooser, limits: Limits) -> list[Decoded]:
@@ -27,8 +42,10 @@ def grow(sources: Sequence[Source], choose: Chooser, limits: Limits) -> list[Dec
     while len(stops) < len(sources):
         active = [index for index in range(len(sources)) if index not in stops]
         iteration += 1
-        for index, choices in zip(active, choose(active, [canvases[i] for i in active]), strict=True):
-            slots = np.flatnonzero(choices != END_OF_SLOT)
+        asked = [slots_to_ask(births[index], iteration, limits.skip_finished) for index in active]
+        answers = choose(active, [canvases[index] for index in active], asked)
+        for index, own, choices in zip(active, asked, answers, strict=True):
+            slots, tokens = own[choices != END_OF_SLOT], choices[choices != END_OF_SLOT]
             length = len(canvases[index]) + len(slots)
             if not len(slots):
                 stops[index] = Stop.FINISHED
@@ -37,50 +54,99 @@ def grow(sources: Sequence[Source], choose: Chooser, limits: Limits) -> list[Dec
             elif length >= limits.window:  # The end token needs a place too.
                 stops[index] = Stop.OVERFLOWED
             else:
-                canvases[index] = np.insert(canvases[index], slots + 1, choices[slots])
+                canvases[index] = np.insert(canvases[index], slots + 1, tokens)
                 births[index] = np.insert(births[index], slots + 1, iteration)
     return [Decoded(canvases[index], births[index], stops[index]) for index in range(len(sources))]
+
+
+def canvas_states(body: EncoderDecoder, target: Packed, source: Packed, cache: Sequence[Tensor]) -> Tensor:
+    """The decoder's states, [canvas tokens, width]. `cache` has the source's keys and values."""
+    sides = iter(cache)
+
+    def attend_to_source(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
+        return attend(q, next(sides), next(sides), target, source, causal=False, rate=0)
+
+    embedded = body.embed(target.tokens, target.sentences)
+    return body.decoder(embedded, target.positions, packed_context(target, target), attend_to_source)
 
 
 class ModelChooser:
     """The sources are encoded once, and their keys and values kept for as long as they are unfinished."""
 
     def __init__(self, model: TranslationModel, sources: Sequence[Source], offsets: Tensor) -> None:
-        self._model, self._sources, self._offsets = model, sources, offsets
+        pack_weights(model.body)
+        self._model, self._sources, self._offsets, self._device = model, sources, offsets, offsets.device
         self._active = list(range(len(sources)))
-        self._source = to_device(pack_sources(sources), offsets.device)
-        self._memory = model.body.encode(self._source)
-        self._cached: dict[Attention, Sequence[Tensor]] = {}
+        self._source = pack_sources(sources)
+        self._cache = source_keys_and_values(model.body, to_device(self._source, self._device))
 
-    def __call__(self, active: Sequence[int], canvases: Sequence[Tokens]) -> list[Tokens]:
+    def __call__(
+        self, active: Sequence[int], canvases: Sequence[Tokens], slots: Sequence[Tokens]
+    ) -> list[Tokens]:
         self._keep(active)
-        body = self._model.body
-        target = to_device(pack_targets([closed(canvas) for canvas in canvases]), self._offsets.device)
+        target = pack_targets([closed(canvas) for canvas in canvases])
+        starts = target.starts[:-1].tolist()
+        rows = np.concatenate([start + own for start, own in zip(starts, slots, strict=True)])
+        states = self._model.predictors(self._states(target), to_device(torch.from_numpy(rows), self._device))
+        best = best_tokens(self._model.body.output, states, self._offsets)
+        return np.split(best, np.cumsum([len(own) for own in slots])[:-1])
 
-        def read_source(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
-            if attention not in self._cached:
-                self._cached[attention] = attention.keys_and_values(self._memory)
-            k, v = self._cached[attention]
-            return attend(q, k, v, target, self._source, causal=False, rate=0)
-
-        embedded = body.embed(target.tokens, target.sentences)
-        states = body.decoder(embedded, target.positions, packed_context(target, target), read_source)
-        rows = target.positions[1:].nonzero()[:, 0]  # All but the end tokens.
-        best = body.output.best(self._model.predictors(states, rows), self._offsets).cpu().numpy()
-        return np.split(best, np.cumsum([len(canvas) for canvas in canvases])[:-1])
+    def _states(self, target: Packed) -> Tensor:
+        target, source = to_device([target, self._source], self._device)
+        return canvas_states(self._model.body, target, source, self._cache)
 
     def _keep(self, active: Sequence[int]) -> None:
         if len(active) == len(self._active):
             return
-        device = self._offsets.device
         stays = np.repeat(np.isin(self._active, active), self._source.lengths)
-        rows = torch.from_numpy(np.flatnonzero(stays)).to(device)
-        self._cached = {attention: [side[rows] for side in pair] for attention, pair in self._cached.items()}
+        rows = to_device(torch.from_numpy(np.flatnonzero(stays)), self._device)
+        self._cache = [side[rows] for side in self._cache]
         self._active = list(active)
-        self._source = to_device(pack_sources([self._sources[index] for index in active]), device)
+        self._source = pack_sources([self._sources[index] for index in active])
+
+
+class FixedChooser(ModelChooser):
+    """At fixed shapes, for a compiler. Filler takes the place of the sources that have finished."""
+
+    def __init__(
+        self, model: TranslationModel, sources: Sequence[Source], offsets: Tensor, compiler: StepCompiler
+    ) -> None:
+        super().__init__(model, sources, offsets)
+        self._compiler = compiler
+        self._room = {
+            "source": fixed_size(len(self._source.tokens), _LEAST_TOKENS, factor=2),
+            "sequences": fixed_size(len(sources), _LEAST_SEQUENCES, factor=4),
+        }
+        self._static: list[Tensor] = []
+        self._static_holds = 0, 0
+        """So many sources, in so many rows."""
+
+    def _states(self, target: Packed) -> Tensor:
+        body = self._model.body
+        room = self._room | {"target": fixed_size(len(target.tokens), self._room["source"], factor=2)}
+        source, target = filled(self._source, target, room, body.shape.max_position_embeddings)
+        if self._static_holds != (len(self._active), len(source.tokens)):
+            self._static_holds = len(self._active), len(source.tokens)
+            shape = len(source.tokens), *self._cache[0].shape[1:]
+            self._static = self._compiler.static("sources", self._cache, shape)
+        target, source = to_device([target, source], self._device)
+        with without_cudnn_attention():
+            return self._compiler.run(canvas_states, tuple(room.values()), body, target, source, self._static)
+
+
+def model_chooser(
+    model: TranslationModel, sources: Sequence[Source], offsets: Tensor, compiler: StepCompiler | None
+) -> ModelChooser:
+    if compiler:
+        return FixedChooser(model, sources, offsets, compiler)
+    return ModelChooser(model, sources, offsets)
 
 
 def decode_by_insertion(
-    model: TranslationModel, sources: Sequence[Source], offsets: Tensor, limits: Limits
+    model: TranslationModel,
+    sources: Sequence[Source],
+    offsets: Tensor,
+    limits: Limits,
+    compiler: StepCompiler | None = None,
 ) -> list[Decoded]:
-    return grow(sources, ModelChooser(model, sources, offsets), limits)
+    return grow(sources, model_chooser(model, sources, offsets, compiler), limits)

@@ -8,7 +8,10 @@ from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.packing import to_device
-from longloom.trainer.decoding.cache import CachedDecoder
+from longloom.trainer.decoding.cache import CachedDecoder, with_fewest_moves
+from longloom.trainer.decoding.fixed import FixedDecoder
+from longloom.trainer.decoding.greedy import best_tokens
+from longloom.trainer.decoding.step_compiler import StepCompiler
 from longloom.trainer.tasks.translation.canvas import pack_sources
 from longloom.trainer.tasks.translation.model import TranslationModel
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
@@ -40,16 +43,20 @@ class _Row:
 
 
 def decode_left_to_right(
-    model: TranslationModel, sources: Sequence[Source], offsets: Tensor, limits: Limits
+    model: TranslationModel,
+    sources: Sequence[Source],
+    offsets: Tensor,
+    limits: Limits,
+    compiler: StepCompiler | None = None,
 ) -> list[Decoded]:
-    device = offsets.device
-    decoder = CachedDecoder(model.body, to_device(pack_sources(sources), device))
+    body, source = model.body, to_device(pack_sources(sources), offsets.device)
+    decoder = FixedDecoder(body, source, compiler) if compiler else CachedDecoder(body, source)
     rows = active = [_Row(source, limits) for source in sources]
     while active:
-        tokens, sentences = torch.tensor([(row.tokens[-1], row.sentence) for row in active], device=device).T
-        best = model.body.output.best(decoder.advance(tokens, sentences), offsets).tolist()
-        going = [index for index, row in enumerate(active) if row.take(best[index])]
+        tokens, sentences = torch.tensor([(row.tokens[-1], row.sentence) for row in active]).T
+        best = best_tokens(body.output, decoder.advance(tokens, sentences), offsets).tolist()
+        going = with_fewest_moves([index for index, row in enumerate(active) if row.take(best[index])])
         if len(going) < len(active):
-            decoder.keep(torch.tensor(going, dtype=torch.long, device=device))
+            decoder.keep(torch.tensor(going, dtype=torch.long))
             active = [active[index] for index in going]
     return [row.decoded() for row in rows]

@@ -37,6 +37,8 @@ class Limits:
     length_ratio: float
     iterations: int
     sentences: int | None = None
+    skip_finished: bool = False
+    """Whether a slot that has said end-of-slot is never asked again."""
 
     def longest(self, sentence: Sequence[int]) -> int:
         """The cap on a translation's tokens, far above any sound one's."""

@@ -3,16 +3,19 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
 from longloom.errors import InputError
 from longloom.plugins import Allowed
 from longloom.storage.locations import Location
 from longloom.trainer.decoding import BATCH_TOKENS
+from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.translation.card import BIG_BIRD, TranslationCard
@@ -70,6 +73,7 @@ class Translator:
     card: TranslationCard
     device: torch.device
     precision: str
+    compiler: StepCompiler | None = None
 
     @classmethod
     def load(
@@ -81,6 +85,10 @@ class Translator:
         model = make_model(card.built_in, card.design, len(pieces), card.max_tokens)
         load_weights(model, folder)
         return cls(model.to(place).eval(), pieces, card, place, choose_precision(precision, place))
+
+    def compiled(self) -> Self:
+        """The same model, with a decoding step that is compiled at its first use."""
+        return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
     def translate(self, text: str | Sequence[str] | Sequence[Sequence[str]], **options: Any) -> Any:
         """Translate prose, a document (a list of sentences) or a list of documents, into the same shape.
@@ -104,15 +112,21 @@ class Translator:
         *,
         end_penalty: float | None = None,
         max_iterations: int | None = None,
+        skip_finished: bool = False,
         batch_tokens: int = BATCH_TOKENS,
         report: Callable[[float], None] = lambda sentences: None,
     ) -> list[Translated]:
         """Translations, each with `.sentences`, `.iterations`, and a `.trace()` of how it grew.
 
-        Settings that are not given are those stored with the model.
+        Settings that are not given are those stored with the model. With `skip_finished`, a slot that has
+        said end-of-slot is not asked again. That is faster than the paper's method, and may give other words.
         """
         decoding = self.card.decoding.changed(end_penalty=end_penalty, max_iterations=max_iterations)
         self.card.check_decoding(decoding)
+        if skip_finished and self.card.built_in != BIG_BIRD:
+            raise InputError(
+                "skip_finished is for insertion, and this model writes from left to right. Drop it."
+            )
         for number, document in enumerate(documents, 1):
             if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
                 raise InputError(
@@ -120,7 +134,7 @@ class Translator:
                 )
             if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
                 raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
-        translated = self.decode(documents, decoding, batch_tokens, report)
+        translated = self.decode(documents, decoding, batch_tokens, report, skip_finished)
         capped = sum(document.capped for document in translated)
         if capped:
             total = sum(document.passages for document in translated)
@@ -133,10 +147,10 @@ class Translator:
         decoding: Decoding,
         batch_tokens: int = BATCH_TOKENS,
         report: Callable[[float], None] = lambda sentences: None,
+        skip_finished: bool = False,
     ) -> list[Translated]:
         """Cut the documents into passages, decode those in batches, and join them again."""
-        card = self.card
-        limits = Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
+        limits = replace(self.limits(decoding), skip_finished=skip_finished)
         passages = [
             (number, passage)
             for number, document in enumerate(documents)
@@ -160,18 +174,25 @@ class Translator:
             found[number] += results[index]
         return [self._joined(len(document), parts) for document, parts in zip(documents, found, strict=True)]
 
+    def limits(self, decoding: Decoding) -> Limits:
+        card = self.card
+        return Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
+
+    def offsets(self, decoding: Decoding) -> Tensor:
+        offsets = torch.zeros(len(self.pieces), device=self.device)
+        offsets[[UNKNOWN, SEPARATOR, END]] = -torch.inf
+        offsets[END_OF_SLOT] = -decoding.end_penalty
+        return offsets
+
     def _decode_fitting(
         self, passages: Sequence[list[Segment]], decoding: Decoding, limits: Limits
     ) -> list[list[tuple[list[Segment], Decoded]]]:
         """For each passage, its translation or, if that overflows the window, those of its halves."""
-        offsets = torch.zeros(len(self.pieces), device=self.device)
-        offsets[[UNKNOWN, SEPARATOR, END]] = -torch.inf
-        offsets[END_OF_SLOT] = -decoding.end_penalty
         decode = decode_by_insertion if self.card.built_in == BIG_BIRD else decode_left_to_right
-        with torch.no_grad(), computing_in(self.precision, self.device):
-            decoded = decode(
-                self.model, [[s.tokens for s in passage] for passage in passages], offsets, limits
-            )
+        sources = [[segment.tokens for segment in passage] for passage in passages]
+        lock = self.compiler.lock if self.compiler else nullcontext()
+        with torch.no_grad(), computing_in(self.precision, self.device), lock:
+            decoded = decode(self.model, sources, self.offsets(decoding), limits, compiling(self.compiler))
         results = [[pair] for pair in zip(passages, decoded, strict=True)]
         again = [i for i, one in enumerate(decoded) if one.stop is Stop.OVERFLOWED and _size(passages[i]) > 1]
         if again:
