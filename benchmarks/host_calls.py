@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from longloom.trainer.compiler import compiled
+
 # Operators whose result, or its shape, needs a value on the host.
 _READING = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 _READING_METHODS = Tensor.tolist, Tensor.numpy, Tensor.cpu, Tensor.__array__
@@ -72,7 +74,7 @@ class IdleCompiler:
         """The graphs of forward and backward passes so far."""
 
     def __call__(self, function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-        traced = torch.compile(function, fullgraph=True, dynamic=False, backend=self._backend)
+        traced = compiled(function, device, self._backend)
 
         def uncounted(*arguments: Any) -> Any:
             with self._counts.paused():

@@ -39,6 +39,7 @@ CASES = {
     "fine-tune": ("hint/roc", "stories", workloads.ROC_STORIES),
     LARGE_BATCH: ("hint/post-train", "books", workloads.NOVELS),
 }
+_STEPS_FOR_SHAPES = 200  # Shapes that were fitted to the timed batches alone would need no filler.
 _TEXTS_THAT_FILL = {"cpu": 12, "cuda": 128}  # Each comes with its negative.
 
 
@@ -104,7 +105,7 @@ def bench_train(
                 keys.append(f"batch={large_batch or _TEXTS_THAT_FILL[setup.device.type]}")
             recipe = load_recipe(name, keys)
             limit = min(recipe.max_tokens, shape.max_position_embeddings)
-            every_step = range(1, steps + 2)
+            every_step = range(1, steps + 2 + (_STEPS_FOR_SHAPES if compile else 0))
             source = next((c for c in corpora if c.kind == kind), next(iter(corpora), None))
             if source:
                 layout = StoryLayout(Vocabulary.read(folder), limit)
@@ -115,7 +116,7 @@ def bench_train(
                 draws = [workloads.generated_draws(lengths, recipe.batch, step) for step in every_step]
             batches = [workloads.examples(step, layout, recipe.keys(HintKeys).hint) for step in draws]
             sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
-            sample = batches if compile else []
+            batches, sample = batches[: steps + 1], batches if compile else []
             makers = {side: partial(HintTrainer, side == STOCK, folder, recipe, sample) for side in sides}
             with Timer(setup, makers) as timer:
                 losses = timer.agree("loss_without_dropout", batches[0])

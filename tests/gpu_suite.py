@@ -26,10 +26,11 @@ BENCHMARKS = {
     "fine-tune": "train --cases fine-tune",
     "large-batch": "train --cases large-batch",
     "insertion-train": "insertion --cases train",
-    "insertion-decode": "insertion --cases decode",
+    "insertion-decode": "insertion --cases decode-sentences",
     "generate": "generate",
     "stack": "stack --no-ray --runs 1",
 }
+BENCHMARKS |= {f"{name}-compiled": f"{own} --compile" for name, own in BENCHMARKS.items() if name != "stack"}
 
 
 class Suite:
@@ -58,7 +59,7 @@ class Suite:
     def tests(self) -> dict[str, Any]:
         report = self._scratch / "tests.xml"
         options = ["-m", "gpu", "-p", "no:cacheprovider", f"--junitxml={report}"]
-        case, _ = self._run("pytest", *options, "tests/trainer/test_gpu.py")
+        case, _ = self._run("pytest", *options, *map(str, sorted(ROOT.glob("tests/trainer/test_gpu*.py"))))
         outcomes = {}
         for test in ElementTree.parse(report).iter("testcase") if report.exists() else ():
             faults = [f"{part.tag}: {part.get('message')}" for part in test]
@@ -106,7 +107,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--wheels", type=Path, default=ROOT / "wheels", help="Used if it is there.")
     parser.add_argument("--out", type=Path, default=Path("gpu-results.json"))
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu is for a rehearsal.")
-    parser.add_argument("--timeout", type=int, default=600, help="Seconds for each case.")
+    parser.add_argument("--timeout", type=int, default=1800, help="Seconds for each case.")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(known):
         parser.error(f"There is no case {', '.join(sorted(unknown))}. Choose from {', '.join(known)}.")

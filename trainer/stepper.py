@@ -164,7 +164,11 @@ class Stepper:
     def _seed_dropout(self, step: int, index: int) -> None:
         """So dropout, unlike the batches, differs with the number of workers."""
         random = random_stream(self._recipe.seed, Purpose.DROPOUT, step, self._engine.rank, index)
-        torch.manual_seed(int(random.integers(2**63)))
+        # Not `torch.manual_seed`, which takes a stack trace for each kind of device that is not in use.
+        seed = int(random.integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if self._engine.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def _no_sums(self) -> Tensor:
         return torch.zeros(len(self._terms), dtype=torch.float64, device=self._engine.device)

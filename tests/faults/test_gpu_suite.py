@@ -43,7 +43,11 @@ def test_it_installs_from_wheels_alone_goes_on_after_a_failure_and_writes_one_fi
     done = subprocess.run(["make", "test-gpu", f"PYTHON={sys.executable}"], cwd=tmp_path, capture_output=True)
     cases = json.loads((tmp_path / "gpu-results.json").read_text())["cases"]
     assert done.returncode and not (tmp_path / ".venv").exists()
-    assert [name for name, case in cases.items() if not case["passed"]] == ["tests", "fine-tune"]
+    assert [name for name, case in cases.items() if not case["passed"]] == [
+        "tests",
+        "fine-tune",
+        "fine-tune-compiled",
+    ]
     assert "no kernel image" in cases["fine-tune"]["error"]
     assert cases["tests"]["tests"] == {"test_bad": "failure: assert 0", "test_good": "passed"}
     assert cases["stack"]["figures"]["from"] == "the wheel"

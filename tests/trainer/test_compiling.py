@@ -11,6 +11,7 @@ from longloom.errors import RunError
 from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.backbones.packing import tensors_in
+from longloom.trainer.compiler import compiled
 from longloom.trainer.loop import Loop
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.step.compiled_passes import CompiledPasses
@@ -32,7 +33,7 @@ def untraced(function, device):
 
 def traced(function, device):
     """Forward and backward each become one graph, which torch's own kernels run."""
-    return torch.compile(function, fullgraph=True, dynamic=False, backend="aot_eager")
+    return compiled(function, device, "aot_eager")
 
 
 def wrong_on_rank_1(function, device):

@@ -1,7 +1,6 @@
 """The forward and backward passes as compiled graphs, and their check against the plain ones."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from longloom.trainer.hardware import computing_in
 from longloom.trainer.step.shapes import Shapes
 
 _TOLERANCE = {"fp32": 2e-3, "bf16": 0.1}  # Of a difference, over the size of the whole.
-_MOST_GRAPHS = 256  # Of all the runs in one process. torch stops at 8.
 
 
 class CompiledPasses:
@@ -46,7 +44,7 @@ class CompiledPasses:
         sums = torch.zeros_like(scales)
         if not batches:
             torch._foreach_zero_(self.gradients)
-        with without_cudnn_attention(), _many_graphs():
+        with without_cudnn_attention():
             for index, batch in enumerate(batches):
                 self._add([*self.gradients, sums], batch, scales, is_first=index == 0)
         return sums
@@ -93,7 +91,3 @@ def require_close(what: str, found: Sequence[Tensor], expected: Sequence[Tensor]
     size = torch.stack([b.norm() for b in expected]).norm()
     if not error <= tolerance * size:
         raise ArithmeticError(f"{what} are off by {float(error / size):.1%}")
-
-
-def _many_graphs() -> AbstractContextManager[None]:
-    return torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)
