@@ -90,7 +90,8 @@ class _Watch:
             self._counts.stop()
         assert self._first_timed
         steps, started = self._first_timed
-        seconds = (time.perf_counter() - started) / (self._done - 1 - steps)
+        # Of the loop's thread and the batches' together, as Python runs one at a time.
+        seconds = (time.process_time() - started) / (self._done - 1 - steps)
         batches = [batch for step in self._steps[:steps] for batch in step]
         full = [shapes.fill(batch) for batch in batches]
         calls, reads = map(max, zip(*self._counted, strict=True))
@@ -120,7 +121,7 @@ class _Watch:
             counts.calls = counts.reads = 0
             counts.start()
         elif not self._first_timed:
-            self._first_timed = self._done, time.perf_counter()
+            self._first_timed = self._done, time.process_time()
         self._done += 1
         return False
 

@@ -13,9 +13,11 @@ from longloom.launch.worker import run_worker
 from longloom.trainer.backbones.packing import tensors_in
 from longloom.trainer.compiler import compiled
 from longloom.trainer.loop import Loop
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.step.compiled_passes import CompiledPasses
 from longloom.trainer.step.shapes import Shapes
+from longloom.trainer.step.update import Update
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.flash_on_cpu import flash_everywhere
 from tests.samples import begun, lively_model, losses, tiny_recipe
@@ -118,6 +120,24 @@ def test_the_gpus_branch_is_one_graph_for_a_shape_and_passes_the_check(corpus, p
     with flash_everywhere(monkeypatch) as calls:
         CompiledPasses(lively_model(task), task.terms, shapes, "fp32", traced).check(sample)
     assert calls and graphs["unique_graphs"] == before + 2  # Without dropout for the check, and with it.
+
+
+@pytest.mark.parametrize("optimizer", ["sm3", "muon"])
+def test_a_preconditioner_is_one_graph_and_its_check_leaves_no_trace(optimizer):
+    found = []
+    for compiler in (None, traced):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(3, 4)
+        update = Update(model, Recipe(optimizer=optimizer, lr=0.1))
+        for weight in model.parameters():
+            weight.grad = torch.randn_like(weight)
+        if compiler:
+            update.compile([weight.grad for weight in model.parameters()], compiler)
+        for _ in range(2):
+            update.prepare()
+            update.optimizer.step()
+        found.append((model.state_dict(), update.preconditioner.state))
+    torch.testing.assert_close(*found)
 
 
 def test_a_gradient_that_is_not_finite_changes_no_weight_and_is_named_later(shared_ray, corpus, tmp_path):

@@ -59,7 +59,7 @@ class Update:
         return ((norm + 1e-6) / self._clip).clamp(min=1)
 
     def direction(self, name: str, gradient: Tensor, norm: Tensor) -> Tensor:
-        assert self.preconditioner
+        assert self.preconditioner is not None
         return self.preconditioner.direction(name, gradient / self.divisor(norm) if self._clip else gradient)
 
     def _turn_into_directions(self, gradients: Sequence[Tensor]) -> Tensor:

@@ -67,6 +67,7 @@ def step(
         from longloom.trainer.recipe import Recipe
 
         opened = [Corpus(path) for path in corpora or []]
+        torch.set_num_threads(1)  # Idle threads would spin, and count as the host's time.
         with leaving():
             join_alone(torch.device("cpu"), Recipe.peer_timeout)
             found = bench_step(opened, case_names(cases), batches=batches, on_progress=on_progress)
