@@ -129,13 +129,21 @@ class ForcedCTranslate2:
         offsets = torch.zeros(vocabulary)
         offsets[END_OF_SLOT] = 1e4  # So a sentence ends as soon as it is told no more.
         body = workloads.random_translation_model(LEFT_TO_RIGHT, recipe, vocabulary).body
-        self._translator, self._window = CTranslate2Translator(body, offsets, setup), recipe.max_tokens
+        self._translator, self._shape = CTranslate2Translator(body, offsets, setup), body.shape
 
     def measure(self, work: Sequence[Passage]) -> Measurement:
         sources = [sentence for passage in work for sentence in passage.source]
         targets = [sentence for passage in work for sentence in passage.target]
-        written = self._translator.translate(sources, self._window, targets)
-        return Measurement(sum(len(sentence) + 1 for sentence in written), peak_bytes=0)
+        written = self._translator.translate(sources, self._shape.max_position_embeddings, targets)
+        lengths = [len(sentence) + 1 for sentence in written]
+        spent = flops.forward(self._shape, [len(source) for source in sources], lengths, sum(lengths))
+        return Measurement(sum(lengths), spent, peak_bytes=0)
+
+
+def _with_own_arithmetic(figures: dict[str, Any]) -> dict[str, Any]:
+    """Elsewhere a peer is credited with our FLOPs, as its others are padding. Here it needs fewer."""
+    shares = figures["matmul_share"]
+    return figures | {"matmul_share": shares | {STOCK: shares[STOCK] * figures["flops_ratio"]}}
 
 
 def time_whole_documents(
@@ -151,7 +159,7 @@ def time_whole_documents(
     }
     first = method.warm_up(documents)
     with Timer(setup, makers) as timer:
-        figures = timer.run([*first, *documents], "tokens", on_progress, len(first))
+        figures = _with_own_arithmetic(timer.run([*first, *documents], "tokens", on_progress, len(first)))
     note = (
         f"{_BEST_CASE} ({method.slots}), beside {OUR_DECODER} writing each passage "
         "as one sequence. That is a slow peer: decode-sentences has the fair one."
@@ -175,7 +183,7 @@ def time_sentences(
     first = method.warm_up(documents)
 
     def run(timer: Timer, report: OnProgress) -> dict[str, Any]:
-        return timer.run([*first, *documents], "tokens", report, len(first))
+        return _with_own_arithmetic(timer.run([*first, *documents], "tokens", report, len(first)))
 
     what = f"{_BEST_CASE} ({method.slots})"
     return beside_faster_peer(setup, ours, peers, run, what, on_progress)

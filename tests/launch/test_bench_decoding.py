@@ -55,10 +55,10 @@ def test_both_fair_peers_write_the_references_length_with_a_row_for_each_sentenc
     document = [Passage([[7] * 9, [8] * 4], [[9] * 12, [10] * 3]), Passage([[7] * 3], [[9] * 2])]
     ours, rows = ForcedSentences(True, translation_recipe(), 300, Method()), []
     ours._model.body.decoder.register_forward_pre_hook(lambda module, given: rows.append(len(given[0])))
-    assert ours.measure(document).amount == 20 and rows == [3] * 3 + [2] + [1] * 9
-    assert (
-        ForcedCTranslate2(translation_recipe(), 300, Setup.of("cpu", "fp32")).measure(document).amount == 20
-    )
+    measured = ours.measure(document)
+    assert measured.amount == 20 and rows == [3] * 3 + [2] + [1] * 9
+    other = ForcedCTranslate2(translation_recipe(), 300, Setup.of("cpu", "fp32")).measure(document)
+    assert (other.amount, other.flops) == (20, measured.flops)
 
 
 @pytest.mark.parametrize("plain", [False, True])
