@@ -14,6 +14,7 @@ from longloom.trainer.backbones.packing import device_kind
 NO_LABEL = -100
 _LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
+_TOKENS_IN_A_BLOCK = 4000  # Of the vocabulary. So do their gradients, until they are added.
 
 
 def _chunks(states: Tensor, vocabulary: int) -> list[slice]:
@@ -76,7 +77,12 @@ class _SummedCrossEntropy(torch.autograd.Function):
                 d_bias += d_logits.sum(0)
             d_logits = d_logits.to(dtype)
             d_states[rows] = product(d_logits, weight.T)
-            d_weight += product(d_logits.T, states[rows].T)
+            tokens = (
+                _TOKENS_IN_A_BLOCK if states.is_cpu and not torch.compiler.is_compiling() else len(weight)
+            )
+            for first in range(0, len(weight), tokens):
+                block = slice(first, first + tokens)
+                d_weight[block] += product(d_logits[:, block].T, states[rows].T)
         ctx.save_for_backward(d_states, d_weight, d_bias)
         return total
 
