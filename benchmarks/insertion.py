@@ -8,7 +8,7 @@ import numpy as np
 from longloom.benchmarks import workloads
 from longloom.benchmarks.insertion_decoding import Method, time_sentences, time_whole_documents
 from longloom.benchmarks.insertion_trained import find_models, time_trained
-from longloom.benchmarks.insertion_training import InsertionTrainer, Parts, time_training  # noqa: F401
+from longloom.benchmarks.insertion_training import Parts, time_training
 from longloom.benchmarks.timing import OnProgress, Setup, check_cases, share_of
 from longloom.data_shards.corpus import PARALLEL, Corpus
 from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN

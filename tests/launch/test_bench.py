@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from longloom.benchmarks import data, insertion, workloads
-from longloom.benchmarks.insertion import InsertionTrainer
+from longloom.benchmarks.insertion_training import InsertionTrainer
 from longloom.benchmarks.timing import Measurement, summarise
 from longloom.benchmarks.train import HintTrainer
 from longloom.data_shards.corpus import Corpus
