@@ -1,7 +1,7 @@
 """The decoding cases of `bench insertion`: insertion beside left to right."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -178,7 +178,7 @@ def time_sentences(
     ours = partial(ForcedDecoder, False, recipe, vocabulary, method)
     peers: dict[str, Maker] = {
         OUR_DECODER: partial(ForcedSentences, True, recipe, vocabulary, method),
-        CTRANSLATE2: partial(ForcedCTranslate2, recipe, vocabulary, setup),
+        **ctranslate2_peers(partial(ForcedCTranslate2, recipe, vocabulary), setup),
     }
     first = method.warm_up(documents)
 
@@ -187,6 +187,14 @@ def time_sentences(
 
     what = f"{_BEST_CASE} ({method.slots})"
     return beside_faster_peer(setup, ours, peers, run, what, on_progress)
+
+
+def ctranslate2_peers(make: Callable[[Setup], Contender], setup: Setup) -> dict[str, Maker]:
+    """Also on one thread, where a small model can be ten times as fast as on two."""
+    peers: dict[str, Maker] = {CTRANSLATE2: partial(make, setup)}
+    if setup.device.type == "cpu" and setup.threads > 1:
+        peers[f"{CTRANSLATE2} on one thread"] = partial(make, replace(setup, threads=1))
+    return peers
 
 
 def beside_faster_peer(
@@ -200,13 +208,13 @@ def beside_faster_peer(
     """Ours takes turns with each peer. The figures are those beside the peer that leaves the lowest ratio."""
     obstacle, found = why_no_ctranslate2(setup), {}
     for number, (name, peer) in enumerate(peers.items()):
-        if name == CTRANSLATE2 and obstacle:
+        if name != OUR_DECODER and obstacle:
             continue
         try:
             with Timer(setup, {OURS: ours, STOCK: peer}) as timer:
                 found[name] = run(timer, share_of(on_progress, number, len(peers)))
         except (ImportError, RuntimeError, ValueError, RunError) as error:
-            if name != CTRANSLATE2:
+            if name == OUR_DECODER:
                 raise
             obstacle = f"CTranslate2 cannot run here ({first_line(error)})."  # It may want another CUDA.
     faster = min(found, key=lambda name: found[name]["ratio"])

@@ -9,11 +9,11 @@ from typing import Any
 
 from longloom.benchmarks.compiled import check_compiled
 from longloom.benchmarks.insertion_decoding import (
-    CTRANSLATE2,
     OUR_DECODER,
     Maker,
     Method,
     beside_faster_peer,
+    ctranslate2_peers,
 )
 from longloom.benchmarks.peers.ctranslate2_translator import CTranslate2Translator
 from longloom.benchmarks.timing import OURS, STOCK, Measurement, OnProgress, Setup, Timer
@@ -111,7 +111,7 @@ def time_trained(
     first = method.warm_up(rounds)
     peers: dict[str, Maker] = {
         OUR_DECODER: partial(OurSide, folders[1], setup, method),
-        CTRANSLATE2: partial(CTranslate2Side, folders[1], setup),
+        **ctranslate2_peers(partial(CTranslate2Side, folders[1]), setup),
     }
 
     def run(timer: Timer, report: OnProgress) -> dict[str, Any]:

@@ -129,7 +129,7 @@ def test_trained_models_are_timed_with_the_bleu_that_sacrebleu_gives(cli, parall
     ]:
         written = longloom.load(folders[name], precision="fp32").translate(given)
         expected[side] = corpus_bleu(list(chain(*written)), [references]).score
-    assert expected["ours"] != expected["stock"] and len(case["peers"]) == 2
+    assert expected["ours"] != expected["stock"] and len(case["peers"]) == 2 + (found["threads"] > 1)
     assert all(peer["bleu"] == pytest.approx(expected) for peer in case["peers"].values())
     assert found["ratios"] == {"decode-sentences": min(peer["ratio"] for peer in case["peers"].values())}
 
