@@ -119,7 +119,36 @@ def test_the_gpus_branch_is_one_graph_for_a_shape_and_passes_the_check(corpus, p
     before = graphs["unique_graphs"]
     with flash_everywhere(monkeypatch) as calls:
         CompiledPasses(lively_model(task), task.terms, shapes, "fp32", traced).check(sample)
-    assert calls and graphs["unique_graphs"] == before + 2  # Without dropout for the check, and with it.
+    assert calls and graphs["unique_graphs"] == before + 1
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_the_check_finds_a_wrong_gradient_and_a_replay_that_keeps_its_first_input(corpus, dropout):
+    def steeper(function, device):
+        return lambda batch: 1.1 * (sums := function(batch)) - 0.1 * sums.detach()
+
+    def frozen(function, device):
+        first = []
+        return lambda batch: first.append(batch) or function(first[min(len(first) - 1, 1)])
+
+    task = make_task(tiny_recipe(corpus, "unused", compile=True, dropout=dropout), corpus)
+    stream = training_stream(task.recipe, corpus)
+    sample = [task.batch(stream.draws(step)) for step in (1, 2, 3)]
+    shapes = Shapes.fitted([batch.sizes() for batch in sample], 512, 99)
+    CompiledPasses(lively_model(task), task.terms, shapes, "fp32", untraced).check(sample)
+    for compiler, fault in ((steeper, "the gradients are off by 10.0%"), (frozen, "the losses are off")):
+        with pytest.raises(ArithmeticError, match=fault):
+            CompiledPasses(lively_model(task), task.terms, shapes, "fp32", compiler).check(sample)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sm3"])
+def test_a_weight_without_a_gradient_stays_as_it_is(optimizer):
+    model = torch.nn.Linear(3, 4)
+    update, before = Update(model, Recipe(optimizer=optimizer)), model.weight.detach().clone()
+    model.bias.sum().backward()
+    update.prepare()
+    update.optimizer.step()
+    assert torch.equal(model.weight, before) and model.weight in update.optimizer.state
 
 
 @pytest.mark.parametrize("optimizer", ["sm3", "muon"])

@@ -147,3 +147,12 @@ def test_a_copy_to_the_device_keeps_values_shapes_and_lists(task, corpus, monkey
     assert sorted(map(str, copies)) == ["torch.float32", "torch.int32", "torch.int64"]
     assert moved[0].counts == batch.counts and moved[0].target.lengths == batch.target.lengths
     torch.testing.assert_close(list(tensors_in(moved)), [*tensors_in(batch), grid, torch.tensor(7)])
+
+
+def test_a_model_may_change_one_tensor_of_its_batch_in_place():
+    tokens, labels = to_device([torch.arange(3), torch.arange(3)], torch.device("meta"))
+    table = torch.nn.Embedding(3, 2, device="meta")
+    loss = table(tokens).sum()
+    labels[0] = -100
+    loss.backward()
+    assert table.weight.grad is not None

@@ -6,6 +6,8 @@ tests/trainer/test_linear.py pins.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -17,28 +19,43 @@ _LEAST_WORK = 1 << 20  # Multiplications. In a smaller product, oneDNN's call co
 _LEAST_ROWS = 4  # Fewer take as long, because reading the weights sets the pace.
 _USUAL_ROWS = 32
 
+
+@dataclass
+class _Copies:
+    """A weight in oneDNN's layout."""
+
+    fingerprint: Tensor
+    by_dtype: dict[torch.dtype, Tensor] = field(default_factory=dict)
+    users: WeakSet[object] = field(default_factory=WeakSet)
+
+
 _packed = WeakIdKeyDictionary()
-"""From a weight to its state when it was last packed, and that copy."""
+"""From a weight to its copies."""
 
 
-def keep_packed(weights: Iterable[Tensor]) -> None:
-    """From their next product on, keep a copy of these weights in oneDNN's layout for as long as they live.
+def keep_packed(weights: Iterable[Tensor], user: object) -> None:
+    """For as long as `user` lives, which must not change these weights, multiply with copies of them.
 
-    It pays where a product has few rows, as in decoding.
+    It pays where a product has few rows, as in decoding. The next user gets the same copies unless a weight
+    has changed. Its values tell that, as torch counts neither a fused optimizer's changes nor `.data`'s.
     """
     for weight in weights:
-        _packed.setdefault(weight, (None, None))
+        if _HAS_ONEDNN and weight.is_cpu:
+            with torch.autocast("cpu", enabled=False):
+                fingerprint = weight.detach() @ torch.linspace(1, 2, weight.shape[1], dtype=weight.dtype)
+            if weight not in _packed or not torch.equal(_packed[weight].fingerprint, fingerprint):
+                _packed[weight] = _Copies(fingerprint)
+            _packed[weight].users.add(user)
 
 
 def _packed_copy(weight: Tensor, dtype: torch.dtype) -> Tensor | None:
-    entry = _packed.get(weight)
-    if entry is None or weight.is_inference():  # Such a tensor does not count its changes.
+    copies = _packed.get(weight)
+    if copies is None or not copies.users:
         return None
-    state = weight.data_ptr(), weight._version, dtype
-    if entry[0] != state:
-        copy = torch.ops.mkldnn._reorder_linear_weight(weight.detach().to(dtype), _USUAL_ROWS)
-        entry = _packed[weight] = state, copy
-    return entry[1]
+    if dtype not in copies.by_dtype:
+        plain = weight.detach().to(dtype)
+        copies.by_dtype[dtype] = torch.ops.mkldnn._reorder_linear_weight(plain, _USUAL_ROWS)
+    return copies.by_dtype[dtype]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

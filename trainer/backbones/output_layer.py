@@ -128,11 +128,6 @@ class OutputLayer(nn.Module):
             total -= (self.logits(states[chunk]).log_softmax(-1)[part.rows, part.labels] * part.weights).sum()
         return total
 
-    def best(self, states: Tensor, offsets: Tensor) -> Tensor:
-        """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
-        chunks = _chunks(states, len(self.bias))
-        return torch.cat([self.logits(states[rows]).add_(offsets).max(-1).indices for rows in chunks])
-
     def token_losses(self, states: Tensor, labels: Tensor) -> Tensor:
         losses = states.new_empty(len(labels), dtype=torch.float32)
         for rows in _chunks(states, len(self.bias)):

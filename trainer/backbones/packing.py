@@ -108,7 +108,9 @@ def to_device(holder: Holder, device: torch.device) -> Holder:
         if device.type == "cuda":
             with torch.cuda.device(device):  # A new thread would otherwise open a context on the first GPU.
                 whole = whole.pin_memory()
-        pieces = whole.to(device, non_blocking=True).split([tensor.numel() for tensor in tensors])
+        # Not views, which autograd would take all to have changed when a model changes one in place.
+        sizes = [tensor.numel() for tensor in tensors]
+        pieces = whole.to(device, non_blocking=True).unsafe_split_with_sizes(sizes)
         for tensor, piece in zip(tensors, pieces, strict=True):
             moved[id(tensor)] = piece if tensor.ndim == 1 else piece.view(tensor.shape)
     return _with_tensors(holder, moved) if moved else holder

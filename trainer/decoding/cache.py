@@ -18,10 +18,10 @@ Cache = list[Tensor]
 """Each layer's keys and then its values, [rows, heads, length, head width]. Unused places are finite."""
 
 
-def pack_weights(body: EncoderDecoder) -> None:
+def pack_weights(body: EncoderDecoder, decoder: object) -> None:
     """Those that every decoding step reads."""
     layers = [layer for layer in body.decoder.modules() if isinstance(layer, nn.Linear)]
-    keep_packed([body.output.weight, *(layer.weight for layer in layers)])
+    keep_packed([body.output.weight, *(layer.weight for layer in layers)], decoder)
 
 
 def source_keys_and_values(body: EncoderDecoder, source: Packed) -> list[Tensor]:
@@ -87,7 +87,7 @@ class CachedDecoder:
     """
 
     def __init__(self, body: EncoderDecoder, source: Packed) -> None:
-        pack_weights(body)
+        pack_weights(body, self)
         encoded = Encoded.of(body, source)
         self._body, self._device = body, source.tokens.device
         self._positions, self._source_lengths = [0] * len(encoded.lengths), list(encoded.lengths)

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from longloom.cudnn import without_cudnn_attention
+from longloom.trainer.backbones.filling import Sizes
 from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.compiler import Compiler, compiled
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.step.shapes import Shapes
 
 _TOLERANCE = {"fp32": 2e-3, "bf16": 0.1}  # Of a difference, over the size of the whole.
+
+_Result = tuple[Tensor, Sequence[Tensor]]  # The sums and the gradients.
 
 
 class CompiledPasses:
@@ -62,27 +65,42 @@ class CompiledPasses:
         return torch.stack([sums[name] if on else sums[name].detach() for name, on in self._terms.items()])
 
     def check(self, sample: Sequence[Any]) -> None:
-        """Compile every shape, and raise unless batches of the sample give what they do in the plain way."""
+        """Compile every shape, and raise unless batches of the sample give what they do in the plain way.
+
+        The compiler draws other dropout. So a model that has any is compared in one more graph, without it.
+        """
         scales = to_device(torch.tensor(list(self._terms.values())), self._device)
-        largest, tolerance = self.shapes.rooms[-1], _TOLERANCE[self._precision]
 
-        def outcome(batch: Any, room: Mapping[str, int], seed: int = 0) -> Tensor:
+        def plain(batch: Any, seed: int = 0) -> _Result:
             torch.manual_seed(seed)
-            return self.run([to_device(self.shapes.fill(batch, room), self._device)], scales)
-
-        self._model.eval()
-        for batch in (*sample, *sample, *sample)[:3]:  # A CUDA graph is tried, recorded and then replayed.
             with computing_in(self._precision, self._device):
                 sums = self._sums(to_device(batch, self._device))
-            gradients = torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
-            require_close("the losses", [outcome(batch, largest)], [sums.detach()], tolerance)
-            require_close("the gradients", self.gradients, gradients, tolerance)
+            return sums.detach(), torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
+
+        def fast(batch: Any, room: Sizes, seed: int = 0) -> _Result:
+            torch.manual_seed(seed)
+            return self.run([to_device(self.shapes.fill(batch, room), self._device)], scales), self.gradients
+
+        if not sample:
+            return
         self._model.train()
+        has_dropout = not torch.allclose(plain(sample[0], 0)[0], plain(sample[0], 1)[0], rtol=1e-6)
+        if has_dropout:
+            self._model.eval()
+            for batch in (*sample, *sample, *sample)[:3]:  # A CUDA graph is tried, recorded and replayed.
+                self._require_same(fast(batch, self.shapes.rooms[-1]), plain(batch))
+            self._model.train()
         for room in self.shapes.rooms:
-            for batch in [one for one in sample if self.shapes.room_for(one.sizes()) == room][:1]:
-                first, _, again = (outcome(batch, room, seed) for seed in (0, 1, 0))
-                require_close("the losses under one seed", [again], [first], tolerance / 10)
-                require_close("the gradients under dropout", self.gradients, self.gradients, 0)
+            fitting = [batch for batch in sample if self.shapes.room_for(batch.sizes()) == room]
+            if fitting:
+                sums, gradients = fast(fitting[0], room)
+                expected = (sums, [x.clone() for x in gradients]) if has_dropout else plain(fitting[0])
+                fast(fitting[-1], room, seed=1)
+                self._require_same(fast(fitting[0], room), expected)
+
+    def _require_same(self, found: _Result, expected: _Result) -> None:
+        require_close("the losses", [found[0]], [expected[0]], _TOLERANCE[self._precision])
+        require_close("the gradients", found[1], expected[1], _TOLERANCE[self._precision])
 
 
 def require_close(what: str, found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> None:

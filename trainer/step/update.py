@@ -45,7 +45,11 @@ class Update:
     @torch.no_grad()
     def prepare(self) -> None:
         """Clip and precondition the weights' whole gradients."""
-        gradients = [weight.grad for weight in self.trained.values() if weight.grad is not None]
+        gradients = []
+        for weight in self.trained.values():
+            if weight.grad is None:  # An unused weight is treated as it is under ZeRO.
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
         if self.preconditioner:
             self.require(self._precondition(gradients))
             return

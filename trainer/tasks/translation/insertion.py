@@ -74,7 +74,7 @@ class ModelChooser:
     """The sources are encoded once, and their keys and values kept for as long as they are unfinished."""
 
     def __init__(self, model: TranslationModel, sources: Sequence[Source], offsets: Tensor) -> None:
-        pack_weights(model.body)
+        pack_weights(model.body, self)
         self._model, self._sources, self._offsets, self._device = model, sources, offsets, offsets.device
         self._active = list(range(len(sources)))
         self._source = pack_sources(sources)
