@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
+from types import FrameType
 from typing import Any
 
 from rich.console import Console
@@ -156,8 +157,10 @@ class _Screen(ABC):
         with ExitStack() as ending:
             if not self.bars and not self.spinners:
                 thread = threading.get_ident()
+                # Not the outermost, which a debugger never lets go of.
+                callers = [frame for frame, _ in traceback.walk_stack(sys._getframe())][:-1]
                 ending.callback(self.erase)
-                ending.enter_context(repeating(lambda: self._refresh(thread), _SECONDS_A_FRAME))
+                ending.enter_context(repeating(lambda: self._refresh(thread, callers), _SECONDS_A_FRAME))
             stack.append(item)
             ending.callback(stack.remove, item)
             yield
@@ -172,15 +175,20 @@ class _Screen(ABC):
         finally:
             self._pauses -= 1
 
-    def _refresh(self, thread: int) -> None:
+    def _refresh(self, thread: int, callers: list[FrameType]) -> None:
         picture = Table.grid()
         for item in self.bars.copy() or self.spinners[-1:]:
             picture.add_row(item)
         with self._lock:
-            if _is_at_breakpoint(thread):
+            if _has_debugger(callers) and _is_at_breakpoint(thread):
                 self.give_way_to_debugger()
             elif not self._pauses:
                 self.draw(picture)
+
+
+def _has_debugger(frames: list[FrameType]) -> bool:
+    """Only then is another thread's stack read, which can crash Python while it runs compiled code."""
+    return any(getattr(frame.f_trace, "__module__", None) == "bdb" for frame in frames)
 
 
 def _is_at_breakpoint(thread: int) -> bool:

@@ -106,9 +106,18 @@ def test_the_debuggers_prompt_is_left_alone():
 
     with terminal() as screen, showing(), progress("Training", 3):
         screen.await_text("Training")
-        pdb.Pdb(stdin=Keyboard(), stdout=io.StringIO(), nosigint=True, readrc=False).runcall(lambda: None)
+        pdb.Pdb(stdin=Keyboard(), stdout=io.StringIO(), nosigint=True, readrc=False).set_trace()
         await_that(lambda: "Training" in screen.next_frames())
     assert seen == [""] and screen.getvalue().count("The debugger is waiting") == 1
+
+
+def test_without_a_debugger_no_threads_stack_is_read(monkeypatch):
+    """`torch.compile` runs code in frames of its own, and frees them under the reader's feet."""
+    reads = []
+    monkeypatch.setattr(sys, "_current_frames", lambda: reads.append(1) or {})
+    with terminal() as screen, showing(), progress("Training", 3):
+        screen.await_text("Training")
+    assert not reads
 
 
 def test_a_log_file_gets_lines_and_no_spinner(capsys):
