@@ -275,19 +275,19 @@ def bench_generate(
         rounds = [sources if compile else sources[:batch]]  # To warm up, and to compile every shape.
         rounds += [sources[start : start + prompts] for start in range(batch, len(sources), prompts)]
         for case in cases:
-            kinds: dict[str, type[StorySampler]] = {
-                OURS: CompiledSampler if compile else OurSampler,
-                STOCK: CASES[case],
-            }
-            makers = {side: partial(kind, folder, setup, sampling, batch) for side, kind in kinds.items()}
-            with Timer(setup, makers) as timer:
-                losses = timer.agree("loss", layout.story(records[0]["prompt"], records[0]["sentences"]))
-                figures = timer.run(rounds, "tokens", share_of(on_progress, len(results), len(cases)))
-            results[case] = {
-                "texts": str(corpus.path) if corpus else "generated",
-                **figures,
-                "first_loss": losses,
-            }
+            ours = partial(CompiledSampler if compile else OurSampler, folder, setup, sampling, batch)
+            story, tried = layout.story(records[0]["prompt"], records[0]["sentences"]), []
+            threads = [setup.threads]
+            if case == "ctranslate2" and setup.device.type == "cpu" and setup.threads > 1:
+                threads.append(1)  # On some machines it is faster so.
+            for count in threads:
+                peer = partial(CASES[case], folder, replace(setup, threads=count), sampling, batch)
+                report = share_of(share_of(on_progress, len(results), len(cases)), len(tried), len(threads))
+                with Timer(setup, {OURS: ours, STOCK: peer}) as timer:
+                    figures = {"first_loss": timer.agree("loss", story), "peer_threads": count}
+                    tried.append(timer.run(rounds, "tokens", report) | figures)
+            fastest_peer = min(tried, key=lambda figures: figures["ratio"])
+            results[case] = {"texts": str(corpus.path) if corpus else "generated", **fastest_peer}
     backbone = model or workloads.RANDOM_BART_BASE
     return setup.summary(
         results,

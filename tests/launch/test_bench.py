@@ -154,7 +154,7 @@ def test_what_a_benchmark_cannot_use_is_refused(cli, corpus, parallel, arguments
     ("arguments", "cases"),
     [
         ("train STORIES --backbone MODEL --cases=large-batch", {"large-batch"}),
-        ("insertion PARALLEL --recipe=tiny/big-bird", {"train", "decode"}),
+        ("insertion PARALLEL --recipe=tiny/big-bird", {"train", "decode-sentences"}),
         ("generate MODEL STORIES --prompts=5 --batch=2", {"transformers", "ctranslate2"}),
     ],
 )
