@@ -20,8 +20,8 @@ from longloom.errors import Preempted
 from longloom.launch import worker
 from longloom.launch.ray.cluster import ray_cluster
 from longloom.trainer import allocator
-from longloom.trainer.loop import Loop
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.stepper import Stepper
 from tests.end_to_end.records import assert_mirrored, assert_same_run
 from tests.processes import ROOT
 
@@ -41,14 +41,14 @@ def unbroken(corpus, tmp_path_factory):
 
 
 def before_step(monkeypatch, step, action):
-    update = Loop.update
+    take_step = Stepper.train
 
-    def acting(loop, batches, number, rate):
+    def acting(stepper, share, agreed, number, rate):
         if number == step:
             action()
-        return update(loop, batches, number, rate)
+        return take_step(stepper, share, agreed, number, rate)
 
-    monkeypatch.setattr(Loop, "update", acting)
+    monkeypatch.setattr(Stepper, "train", acting)
 
 
 def process_state():
