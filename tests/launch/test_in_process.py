@@ -20,6 +20,7 @@ from longloom.errors import Preempted
 from longloom.launch import worker
 from longloom.launch.ray.cluster import ray_cluster
 from longloom.trainer import allocator
+from longloom.trainer.loop import Loop
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.stepper import Stepper
 from tests.end_to_end.records import assert_mirrored, assert_same_run
