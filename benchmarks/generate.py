@@ -276,7 +276,8 @@ def bench_generate(
         rounds += [sources[start : start + prompts] for start in range(batch, len(sources), prompts)]
         for case in cases:
             ours = partial(CompiledSampler if compile else OurSampler, folder, setup, sampling, batch)
-            story, tried = layout.story(records[0]["prompt"], records[0]["sentences"]), []
+            story = layout.story(records[0]["prompt"], records[0]["sentences"])
+            tried: list[dict[str, Any]] = []
             threads = [setup.threads]
             if case == "ctranslate2" and setup.device.type == "cpu" and setup.threads > 1:
                 threads.append(1)  # On some machines it is faster so.
