@@ -27,7 +27,6 @@ class BareLoop:
         self.device, self._recipe, self._terms = choose_device(recipe.device), recipe, terms
         self._model = model.to(self.device)
         self._steps = 0
-        self._stock_clip = recipe.clip if stock else 0
         self._update = Update(model, replace(recipe, clip=0) if stock else recipe)
         self._is_stock = stock
         self._passes: CompiledPasses | None = None
@@ -60,8 +59,8 @@ class BareLoop:
         else:
             for batch in batches:
                 self._loss(batch, scales).backward()
-        if self._stock_clip:
-            nn.utils.clip_grad_norm_(self._model.parameters(), self._stock_clip)
+        if self._is_stock and self._recipe.clip:
+            nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.clip)
         if self._update.preconditioner or not self._is_stock:
             self._update.prepare()
         self._update.optimizer.step()

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 import longloom
 from longloom.data_shards.corpus.pieces import END_OF_SLOT
+from longloom.trainer import compiler as compiler_module
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.decoding.cache import Encoded
 from longloom.trainer.decoding.fixed import FixedDecoder, Lookahead, sample_fixed
@@ -46,9 +47,7 @@ class Counting:
 
 
 def compiling_with(backend):
-    return StepCompiler(
-        "fp32", lambda step, _: torch.compile(step, fullgraph=True, dynamic=False, backend=backend)
-    )
+    return StepCompiler("fp32", lambda step, device: compiler_module.compiled(step, device, backend))
 
 
 class Untraced(StepCompiler):

@@ -69,12 +69,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         is_native = dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         packed = _packed_copy(weight, dtype) if is_native else None
         if packed is not None:
-            return _product(x.to(dtype), packed, bias.to(dtype))
+            return onednn_product(x.to(dtype), packed, bias.to(dtype))
     elif x.dtype == weight.dtype == torch.float32:
         packed = _packed_copy(weight, torch.float32)
-        return _product(x, weight if packed is None else packed, bias)
+        return onednn_product(x, weight if packed is None else packed, bias)
     return F.linear(x, weight, bias)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longloom.trainer.backbones.linear import linear
+from longloom.trainer.backbones.linear import linear, onednn_product
 
 _PROCESSOR = torch.cpu.get_capabilities()
 _PREFERS_ONEDNN = "AMD" in str(_PROCESSOR.get("cpu_name")) and bool(_PROCESSOR.get("avx512_f"))
@@ -25,7 +25,7 @@ def takes_onednn(x: Tensor, weight: Tensor) -> bool:
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + bias, with no gradient."""
     if takes_onednn(x, weight):
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+        return onednn_product(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
 

@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 
 _CHECKED_CALLS = 3  # On a GPU, the first call warms up, the second records the graph, and the third replays.
 _TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}
-_MOST_SHAPES = 256  # Of a function, for all models in the process together. torch's own limit is 8.
 
 
 class StepCompiler:
@@ -91,8 +90,7 @@ class StepCompiler:
         if step not in self._compiled:
             self._compiled[step] = self._compile(step, expected.device)
         try:
-            with torch._dynamo.config.patch(recompile_limit=_MOST_SHAPES):
-                found = self._replayed(step, arguments)
+            found = self._replayed(step, arguments)
             if not all(map(self._agree, [found, *changed], [expected, *copies])):
                 raise RuntimeError(f"{step.__name__} gave other results than it does uncompiled.")
         finally:  # Whatever a faulty step wrote is undone.
