@@ -1,5 +1,6 @@
 """The optimizers and their schedules."""
 
+import math
 from functools import reduce
 from typing import Protocol
 
@@ -105,9 +106,10 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def learning_rate(recipe: Recipe, step: int) -> float:
-    """Steps count from 1. The linear decay would reach 0 one step after the last."""
+    """Steps count from 1. A decay would reach 0 one step after the last."""
     if recipe.schedule == "quadratic-warmup":
         return recipe.lr * min(1, step / max(recipe.warmup, 1)) ** 2
     if step <= recipe.warmup:
         return recipe.lr * step / recipe.warmup
-    return recipe.lr * (recipe.last_step - step + 1) / (recipe.last_step - recipe.warmup)
+    left = (recipe.last_step - step + 1) / (recipe.last_step - recipe.warmup)
+    return recipe.lr * ((1 - math.cos(math.pi * left)) / 2 if recipe.schedule == "cosine" else left)

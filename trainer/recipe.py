@@ -44,6 +44,22 @@ class RandomModel:
 
 
 @dataclass
+class Lora:
+    rank: int = key(0, "The rank of the adapters. At 0 the whole model is trained.", ge=0)
+    alpha: float | None = key(None, "An adapter counts alpha / rank times. By default twice the rank.", gt=0)
+    dropout: float = key(0.0, "On an adapter's input.", ge=0, lt=1)
+    targets: list[str] = key(
+        [], "The layers to adapt, such as `[q_proj, v_proj]`. By default all linear ones but the output."
+    )
+
+
+@dataclass
+class Chat:
+    template: bool = key(True, "Whether a backbone that has a chat template reads its prompts in it.")
+    system: str | None = key(None, "The system message. By default the template's own, if it has one.")
+
+
+@dataclass
 class Judges:
     relatedness: str | None = key(None, "The run folder of the judge behind the metric `relatedness`.")
     order: str | None = key(None, "The same for the metric `order`.")
@@ -119,6 +135,8 @@ class Recipe:
         None, "A run or a model to start from, in place of `backbone`. A translator must fit the recipe."
     )
     random_model: RandomModel = key(RandomModel)
+    lora: Lora = key(Lora)
+    chat: Chat = key(Chat)
     dropout: float | None = key(
         None,
         "By default the model's own. For translation, that of embeddings and residual branches.",
@@ -144,6 +162,9 @@ class Recipe:
     epochs: float = key(
         5.0, "The length without `steps`. Of two parts of a corpus, the slower counts.", gt=0, free=True
     )
+    patience: int | None = key(
+        None, "Stop once so many checkpoints in a row have no better validation loss.", ge=1, free=True
+    )
     batch: int = key(10, "The batch size in records, over all workers. Negatives come on top.", ge=1)
     seed: int = key(0, "Fixes the order, negatives, canvases, dropout and random weights.", ge=0, lt=2**63)
     lanes: int = key(64, "The streams that an epoch is cut into, and so the most workers.", ge=1)
@@ -152,8 +173,9 @@ class Recipe:
         "adam", "`adam`, `sm3`, or `muon`, which is Muon for linear layers and Adam for the rest."
     )
     lr: float = key(3e-5, "The peak learning rate.", ge=0)
-    schedule: Literal["linear", "quadratic-warmup"] = key(
-        "linear", "`linear` rises and then falls to 0. `quadratic-warmup` rises as a square and then stays."
+    schedule: Literal["linear", "cosine", "quadratic-warmup"] = key(
+        "linear",
+        "`linear` and `cosine` rise and then fall to 0. `quadratic-warmup` rises as a square and then stays.",
     )
     warmup: int = key(0, "The steps taken to reach the peak rate.", ge=0)
     momentum: float = key(0.9, "SM3's momentum, or Adam's β1.", gt=0, lt=1)
@@ -181,6 +203,9 @@ class Recipe:
         "`fp32`, `bf16`, or bf16 where the hardware has it. The choice is kept on resuming.",
         choices=PRECISIONS,
         free=True,
+    )
+    weights: Literal["fp32", "bf16"] = key(
+        "fp32", "`bf16` halves the frozen weights. Trained ones stay in fp32.", free=True
     )
     zero: int = key(0, "The ZeRO stage, 0 to 3.", ge=0, le=3, free=True)
     micro_batch: int | None = key(

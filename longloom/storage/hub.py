@@ -12,7 +12,7 @@ from longloom.errors import InputError, first_line
 BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 TEACHER_FILES = ("modules.json", "model.safetensors")
 WEIGHTS = "model.safetensors"
-_WEIGHTS_INDEX = f"{WEIGHTS}.index.json"
+WEIGHTS_INDEX = f"{WEIGHTS}.index.json"
 _VOCABULARIES = (
     *("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     *("source.spm", "target.spm"),
@@ -88,7 +88,7 @@ def cached_folder(name: str, files: Iterable[str]) -> Path | None:
 
 def weight_files(folder: Path) -> list[Path]:
     """Where a model's weights should be: in one file, or in the shards that an index names."""
-    index = folder / _WEIGHTS_INDEX
+    index = folder / WEIGHTS_INDEX
     if (folder / WEIGHTS).exists() or not index.exists():
         return [folder / WEIGHTS]
     try:
@@ -118,6 +118,6 @@ def fetch_backbone(name: str, weights: bool = True) -> Path:
     first = snapshot_download(
         repository, revision=revision, allow_patterns=[*_VOCABULARIES, *_TOKENIZER_SETTINGS]
     )
-    wanted = [WEIGHTS, _WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
+    wanted = [WEIGHTS, WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
     commit = Path(first).name
     return Path(snapshot_download(repository, revision=commit, allow_patterns=["config.json", *wanted]))

@@ -17,12 +17,15 @@ from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.huggingface.self_check import freeze_unused
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
+from longloom.trainer.recipe import Chat
 
 Shape = Architecture | HuggingFaceShape
 Body = EncoderDecoder | HuggingFaceBody
 
 
-def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) -> tuple[Shape, Vocabulary]:
+def open_backbone(
+    folder: Path, *, trained: bool = False, weights: bool = True, chat: Chat | None = None
+) -> tuple[Shape, Vocabulary]:
     """All but the weights, whose files are checked if they are wanted. A `trained` one must have markers."""
     path = folder / "config.json"
     try:
@@ -41,7 +44,7 @@ def open_backbone(folder: Path, *, trained: bool = False, weights: bool = True) 
     from longloom.trainer.backbones.huggingface import loading as huggingface
     from longloom.trainer.backbones.huggingface.pretrained import check_weight_files
 
-    opened = huggingface.read_shape(folder)
+    opened = huggingface.read_shape(folder, chat or Chat())
     if weights:
         check_weight_files(folder)
     return opened

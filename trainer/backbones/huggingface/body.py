@@ -28,6 +28,16 @@ class HuggingFaceShape:
     vocabulary: Vocabulary
     """With the markers."""
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether it runs without padding, and so can take batches of a fixed shape."""
+        return False
+
+    @property
+    def can_share(self) -> bool:
+        """Whether it reads once what a negative has in common with its text."""
+        return False
+
 
 def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
     """Packed tokens as rows that are filled up on the right, and a mask of the real ones."""

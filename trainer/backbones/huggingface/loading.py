@@ -23,6 +23,7 @@ from longloom.trainer.backbones.huggingface.pretrained import (
 )
 from longloom.trainer.backbones.huggingface.self_check import fit_output
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
+from longloom.trainer.recipe import Chat
 
 _POSITION_LIMITS = (
     "max_position_embeddings",
@@ -34,7 +35,7 @@ _UNLIMITED = 1 << 30
 _A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
 
 
-def read_shape(folder: Path) -> tuple[HuggingFaceShape, Vocabulary]:
+def read_shape(folder: Path, chat: Chat) -> tuple[HuggingFaceShape, Vocabulary]:
     """A model that we exported has its markers already. Any other is given them."""
     with refusing(folder, _A_BACKBONE):
         config = read_generative_config(folder / "config.json")
@@ -45,7 +46,7 @@ def read_shape(folder: Path) -> tuple[HuggingFaceShape, Vocabulary]:
         if (folder / FRAME).exists():
             vocabulary = Vocabulary.read(folder)
         else:
-            vocabulary, markers = add_markers(folder, config, positions)
+            vocabulary, markers = add_markers(folder, config, positions, chat)
         rows = max(stored_rows, len(vocabulary), *(marker + 1 for marker in markers))
         if rows > stored_rows and not markers:
             raise ValueError(f"it has {stored_rows} embeddings for {rows} tokens")

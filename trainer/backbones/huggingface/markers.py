@@ -7,11 +7,12 @@ from tokenizers import AddedToken
 
 from longloom.trainer.backbones.huggingface.pretrained import read_tokenizer
 from longloom.trainer.backbones.vocabulary import Frame, Vocabulary
+from longloom.trainer.recipe import Chat
 
 MARKERS = ("<sen>", "<dis>")
 
 
-def add_markers(folder: Path, config: Any, positions: int | None) -> tuple[Vocabulary, list[int]]:
+def add_markers(folder: Path, config: Any, positions: int | None, chat: Chat) -> tuple[Vocabulary, list[int]]:
     """The vocabulary, and the ids that are new to it. Raises ValueError if the tokenizer will not do."""
     original = read_tokenizer(folder)
     tokenizer: Any = getattr(original, "backend_tokenizer", None)

@@ -60,7 +60,8 @@ class TextTask(Task):
 
     def _open_backbone(self) -> tuple[Shape, Vocabulary]:
         if self._folder:
-            return open_backbone(self._folder, trained=bool(self.origin), weights=not self._is_fresh)
+            trained, weights = bool(self.origin), not self._is_fresh
+            return open_backbone(self._folder, trained=trained, weights=weights, chat=self.recipe.chat)
         size = self.recipe.random_model
         size.check()
         vocabulary = Vocabulary.of_bytes()
@@ -107,7 +108,7 @@ class TextTask(Task):
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
-        can_share = self.has_negatives and isinstance(self._shape, Architecture)
+        can_share = self.has_negatives and (isinstance(self._shape, Architecture) or self._shape.can_share)
         return collate(examples, Share.most(self.recipe.compile) if can_share else Share.NOTHING)
 
     @property
@@ -116,7 +117,7 @@ class TextTask(Task):
 
     @property
     def has_fixed_shapes(self) -> bool:
-        return isinstance(self._shape, Architecture)
+        return isinstance(self._shape, Architecture) or self._shape.is_packed
 
     def build_model(self) -> HintModel:
         recipe = self.recipe
