@@ -23,9 +23,9 @@ from longloom.errors import InputError
 from longloom.trainer.allocator import return_freed_memory
 from longloom.trainer.optimizers import MOMENTS
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.tensor_file import write_tensors
 from longloom.trainer.step.update import Update
 from longloom.trainer.tasks.task import Batch
+from longloom.trainer.tensor_file import write_tensors
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -52,6 +52,10 @@ class Lora:
         [], "The layers to adapt, such as `[q_proj, v_proj]`. By default all linear ones but the output."
     )
 
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank if self.alpha else 2.0
+
 
 @dataclass
 class Chat:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from longloom.trainer.record.tensor_file import write_tensors
+from longloom.trainer.tensor_file import write_tensors
 
 
 def test_the_library_reads_every_type_and_shape_in_any_order(tmp_path):

@@ -1,5 +1,6 @@
 """The output layer and its cross-entropy, run only where there is a label and a chunk at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,21 +50,38 @@ def _capped(logits: Tensor, cap: float | None) -> Tensor:
     return cap * (logits.float() / cap).tanh() if cap else logits
 
 
+def _with_markers(logits: Tensor, markers: Sequence[int], own: Tensor | None) -> Tensor:
+    """In place. own: [rows, markers]."""
+    for index, token in enumerate(markers):
+        assert own is not None
+        logits[..., token] = own[..., index]
+    return logits
+
+
 class _SummedCrossEntropy(torch.autograd.Function):
     """Takes each chunk's gradient as soon as its loss is known, so no logits wait for the backward pass."""
 
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Targets, cap: float | None = None
+        ctx: Any,
+        states: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        targets: Targets,
+        cap: float | None = None,
+        markers: Sequence[int] = (),
+        marker_logits: Tensor | None = None,
     ) -> Tensor:
         kind = device_kind(states)
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        total = weight.new_zeros(())
-        d_states, d_weight = torch.empty_like(states), torch.zeros_like(weight)
-        d_bias = torch.zeros_like(bias) if bias.requires_grad else None
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else bias.dtype
+        total = bias.new_zeros(())
+        d_states = torch.empty_like(states)
+        d_weight, d_bias = (torch.zeros_like(x) if x.requires_grad else None for x in (weight, bias))
+        d_markers = None if marker_logits is None else torch.empty_like(marker_logits)
         states, weight, bias = states.to(dtype), weight.to(dtype), bias.to(dtype)
         for rows, part in _chunks_with_targets(states, len(weight), targets):
-            logits = _capped(product(states[rows], weight, bias), cap)
+            own = None if marker_logits is None else marker_logits[rows]
+            logits = _capped(_with_markers(product(states[rows], weight, bias), markers, own), cap)
             slopes = 1 - (logits / cap).square() if cap else None
             log_p = logits.log_softmax(-1, dtype=total.dtype)
             del logits  # It is as large as a chunk may be.
@@ -73,26 +91,31 @@ class _SummedCrossEntropy(torch.autograd.Function):
             d_logits = log_p.exp_().mul_(mass[:, None]).index_put_(at_labels, -shares, accumulate=True)
             if slopes is not None:
                 d_logits *= slopes
+            if d_markers is not None:
+                d_markers[rows] = torch.stack([d_logits[:, token] for token in markers], 1)
+                _with_markers(d_logits, markers, torch.zeros_like(d_markers[rows]))
             if d_bias is not None:
                 d_bias += d_logits.sum(0)
             d_logits = d_logits.to(dtype)
             d_states[rows] = product(d_logits, weight.T)
-            tokens = (
-                _TOKENS_IN_A_BLOCK if states.is_cpu and not torch.compiler.is_compiling() else len(weight)
-            )
-            for first in range(0, len(weight), tokens):
-                block = slice(first, first + tokens)
-                d_weight[block] += product(d_logits[:, block].T, states[rows].T)
-        ctx.save_for_backward(d_states, d_weight, d_bias)
+            if d_weight is not None:
+                _add_product(d_weight, d_logits, states[rows])
+        ctx.save_for_backward(d_states, d_weight, d_bias, d_markers)
         return total
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None, None]:
-        d_states, d_weight, d_bias = ctx.saved_tensors
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         # In place, they spare a tensor of the embeddings' size. A compiler sees to that by itself.
-        times = torch.mul if torch.compiler.is_compiling() else Tensor.mul_
-        d_bias = None if d_bias is None else d_bias * scale
-        return times(d_states, scale), times(d_weight, scale), d_bias, None, None
+        times: Any = torch.mul if torch.compiler.is_compiling() else Tensor.mul_
+        *gradients, d_markers = (None if x is None else times(x, scale) for x in ctx.saved_tensors)
+        return *gradients, None, None, None, d_markers
+
+
+def _add_product(d_weight: Tensor, d_logits: Tensor, states: Tensor) -> None:
+    tokens = _TOKENS_IN_A_BLOCK if states.is_cpu and not torch.compiler.is_compiling() else len(d_weight)
+    for first in range(0, len(d_weight), tokens):
+        block = slice(first, first + tokens)
+        d_weight[block] += product(d_logits[:, block].T, states.T)
 
 
 class OutputLayer(nn.Module):
@@ -106,6 +129,9 @@ class OutputLayer(nn.Module):
         self.weight, self.scale, self.cap = embedding.weight, scale, cap
         self.rounded: nn.Module | None = None
         """Stands in for the weights and the bias, in a model that computes in int8."""
+        self.markers: tuple[int, ...] = ()
+        self.marker_rows: Tensor | None = None
+        """Stand in for those tokens' rows of the weights."""
         if isinstance(embedding, nn.Linear) and embedding.bias is not None:
             self.bias = embedding.bias
         else:
@@ -117,12 +143,14 @@ class OutputLayer(nn.Module):
         Without targets it gives the logits, since ZeRO gathers the weights only for a call of the module.
         """
         if targets is None:
-            return _capped(F.linear(self._scaled(states), self.weight, self.bias), self.cap).float()
+            return self.logits(states)
         if isinstance(targets, Tensor):
             rows = torch.arange(len(targets), device=targets.device)
             targets = Targets(rows, targets.clamp(min=0), targets != NO_LABEL)
         if torch.is_grad_enabled():
-            return _SummedCrossEntropy.apply(self._scaled(states), self.weight, self.bias, targets, self.cap)
+            states = self._scaled(states)
+            markers = self.markers, self._marker_logits(states)
+            return _SummedCrossEntropy.apply(states, self.weight, self.bias, targets, self.cap, *markers)
         total = states.new_zeros((), dtype=torch.float32)
         for chunk, part in _chunks_with_targets(states, len(self.bias), targets):
             total -= (self.logits(states[chunk]).log_softmax(-1)[part.rows, part.labels] * part.weights).sum()
@@ -137,7 +165,12 @@ class OutputLayer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         states = self._scaled(states)
         logits = self.rounded(states) if self.rounded else linear(states, self.weight, self.bias)
-        return _capped(logits, self.cap).float()
+        return _capped(_with_markers(logits, self.markers, self._marker_logits(states)), self.cap).float()
+
+    def _marker_logits(self, states: Tensor) -> Tensor | None:
+        if self.marker_rows is None:
+            return None
+        return states @ self.marker_rows.T + torch.stack([self.bias[token] for token in self.markers])
 
     def _scaled(self, states: Tensor) -> Tensor:
         return states if self.scale == 1 else states * self.scale

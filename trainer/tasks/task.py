@@ -17,6 +17,7 @@ from longloom.errors import InputError
 from longloom.keys import declared_keys, keys_of
 from longloom.plugins import Allowed, is_import_path, required_plugin
 from longloom.storage.identity import shareable_name
+from longloom.trainer.adapters import add_adapters
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card, find_model
@@ -131,6 +132,10 @@ class Task:
             remedy = "" if self.checkpoint else "Give `init` a model of this task, and the keys that it had."
             _WEIGHTS.load(self.origin, model, remedy)
         return model
+
+    def adapt(self, model: nn.Module) -> None:
+        """Give the model the recipe's adapters. What this leaves unfrozen is trained beside them."""
+        add_adapters(model, self.recipe.lora, self.recipe.seed)
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         _WEIGHTS.write(folder, state)

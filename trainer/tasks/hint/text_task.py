@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Record
 from longloom.data_shards.corpus.stream import Draw
@@ -12,9 +12,11 @@ from longloom.data_shards.text.sentences import split_sentences
 from longloom.errors import InputError
 from longloom.plugins import Allowed, describe_failure
 from longloom.storage.identity import shareable_name
+from longloom.trainer.adapters import add_adapters
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.files import find_backbone
-from longloom.trainer.backbones.loading import Shape, body_to_train, open_backbone
+from longloom.trainer.backbones.loading import Body, Shape, body_to_train, open_backbone
+from longloom.trainer.backbones.marker_rows import train_rows
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
@@ -130,6 +132,11 @@ class TextTask(Task):
             model.heads.load_state_dict(self._heads)
         model.heads.train_only(self.terms)
         return model
+
+    def adapt(self, model: nn.Module) -> None:
+        for body in [child for child in model.children() if isinstance(child, Body)]:
+            add_adapters(getattr(body, "network", body), self.recipe.lora, self.recipe.seed)
+            train_rows(body, (self.layout.sen, self.layout.dis))
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         write_hint(folder, state, self._shape, self.layout.vocabulary)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn
 
 from torch import Tensor
 
@@ -113,6 +113,9 @@ class JudgeTask(Task):
         if recipe.activation_checkpointing:
             recompute_activations(model.classifier, True)
         return model.train()
+
+    def adapt(self, model: Any) -> None:
+        super().adapt(model.classifier.base_model)
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         self._files.write(folder, state, self._labels)

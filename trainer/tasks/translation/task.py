@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from numpy.random import Generator
 from torch import Tensor
@@ -149,6 +150,9 @@ class TranslationTask(Task):
             model.initialise(recipe.seed, self._cache.statistics().target_counts)
         model.body.recompute_activations(recipe.activation_checkpointing)
         return model
+
+    def adapt(self, model: Any) -> None:
+        super().adapt(model.body)
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
         length_ratio, most_sentences = self._lengths()
