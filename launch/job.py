@@ -26,7 +26,7 @@ from longloom.storage.retries import Unreachable, without_waiting
 from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.survey import survey_run
+from longloom.trainer.survey import check_chat, survey_run
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ def _make_folder(path: Location) -> list[Path]:
 def checked_plan(recipe: Recipe, mirrored: bool = True) -> tuple[Plan, Mirror | None]:
     """Without `mirrored`, it is the caller who keeps MLflow up to date."""
     plan = plan_run(recipe)
+    check_chat(plan.recipe, plan.task)
     check_evaluation(plan)
     evaluation = plan.recipe.evaluation
     if evaluation.actors and not plan.corpus.splits[evaluation.split]:

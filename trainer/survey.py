@@ -1,4 +1,4 @@
-"""What a run says before it trains: which losses are on, and how much text its window will cut."""
+"""What a run says before it trains: its chat template, its losses, and how much text its window will cut."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ import numpy as np
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import TrainingStream
 from longloom.errors import InputError
+from longloom.trainer.backbones.vocabulary import Frame
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Coverage, Task, training_stream
 
@@ -29,9 +31,42 @@ def survey_run(recipe: Recipe, corpus: Corpus, task: Task, step: int = 0) -> Non
     if not step:
         _check_losses(losses, islice(_coverages(task, stream, 0, stream.steps_in(1)), _TEXTS_SEARCHED))
     log.info("Losses that are on: %s.", ", ".join(f"{name} (weight {w:g})" for name, w in losses.items()))
+    frame = _frame_of(task)
+    if frame and frame.chat:
+        log.info(
+            "The model's chat template is on: the prompt is the user's turn, and the story the assistant's. "
+            "Its %d tokens come on top of max_tokens.%s",
+            frame.template_tokens,
+            "" if task.origin else " chat.template=false switches it off.",
+        )
     sample = list(islice(_coverages(task, stream, step, recipe.last_step), _TEXTS_SAMPLED))
     if sample:
         _report_cuts(sample, recipe.max_tokens)
+
+
+def check_chat(recipe: Recipe, task: Task) -> None:
+    """Refuse a key that would be ignored. A stored model keeps the frame that it was trained in."""
+    frame, chat = _frame_of(task), recipe.chat
+    turns = frame.chat if frame else None
+    if turns and not chat.template:
+        raise InputError(
+            "chat.template is false, but the model of init was trained in its chat template, and keeps it. "
+            "Drop chat.template, or start from the backbone."
+        )
+    if chat.system is None or (turns and turns.system == chat.system):
+        return
+    if not chat.template:
+        reason = "chat.template is false"
+    elif recipe.init:
+        reason = "the model of init reads its prompts as it did in its own training"
+    else:
+        reason = "only a decoder-only story model with a chat template reads it, and this is none"
+    raise InputError(f"chat.system would be ignored: {reason}. Drop chat.system.")
+
+
+def _frame_of(task: Task) -> Frame | None:
+    layout = getattr(task, "layout", None)
+    return layout.vocabulary.frame if isinstance(layout, StoryLayout) else None
 
 
 def _coverages(task: Task, stream: TrainingStream, after: int, last: int) -> Iterator[Coverage]:

@@ -1,18 +1,23 @@
 """Whether a model of the Hugging Face hub is on this machine already, and fetching one that is not."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, first_line
 
+log = logging.getLogger(__name__)
+
 BACKBONE_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 TEACHER_FILES = ("modules.json", "model.safetensors")
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = f"{WEIGHTS}.index.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+MODEL_CARD = "README.md"
 _VOCABULARIES = (
     *("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     *("source.spm", "target.spm"),
@@ -115,9 +120,42 @@ def fetch_backbone(name: str, weights: bool = True) -> Path:
 
     repository, revision = split_revision(name)
     # These first, so that a download which is cut short never looks whole to `cached_backbone`.
-    first = snapshot_download(
-        repository, revision=revision, allow_patterns=[*_VOCABULARIES, *_TOKENIZER_SETTINGS]
-    )
+    small = [*_VOCABULARIES, *_TOKENIZER_SETTINGS, CHAT_TEMPLATE, MODEL_CARD]
+    first = snapshot_download(repository, revision=revision, allow_patterns=small)
     wanted = [WEIGHTS, WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
     commit = Path(first).name
     return Path(snapshot_download(repository, revision=commit, allow_patterns=["config.json", *wanted]))
+
+
+def fetch_if_left_out(folder: Path, file: str, remedy: str) -> bool:
+    """Whether a model has the file. In the hub's cache, an earlier download may have passed over it.
+
+    The hub is asked once at most, as the cache remembers that a commit has no such file.
+    """
+    import huggingface_hub
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    kind, _, name = folder.parent.parent.name.partition("--")
+    if (folder / file).exists() or (kind, folder.parent.name) != ("models", "snapshots"):
+        return (folder / file).exists()
+    repository = name.replace("--", "/")
+    place: dict[str, Any] = {"revision": folder.name, "cache_dir": folder.parents[2]}
+    listed = None
+    with suppress(Exception):  # Older clients keep no list of a commit's files.
+        listed = file in {entry.path for entry in huggingface_hub.get_cached_repo_tree(repository, **place)}
+    if listed is False or huggingface_hub.try_to_load_from_cache(repository, file, **place) is not None:
+        return False
+    try:
+        huggingface_hub.hf_hub_download(repository, file, **place)
+    except RemoteEntryNotFoundError:
+        return False
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+        if listed:
+            raise InputError(
+                f"{repository} has a {file} that is not on this machine, and it cannot be fetched "
+                f"({first_line(error).rstrip('.')}). Run `hf download {repository} {file} --revision "
+                f"{folder.name}` where the hub can be reached. {remedy}"
+            ) from None
+        log.warning("The hub cannot be asked whether %s has a %s, so none is used.", repository, file)
+        return False
+    return True

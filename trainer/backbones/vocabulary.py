@@ -4,20 +4,41 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tokenizers import Encoding, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from longloom.errors import InputError
 from longloom.storage.formats import Format
+from longloom.storage.hub import CHAT_TEMPLATE
 
 log = logging.getLogger(__name__)
 
-FRAME_FORMAT = Format("longloom-frame", 1)
+FRAME_FORMAT = Format("longloom-frame", 2)  # Version 2 adds chat templates.
 FRAME = "frame.json"
 _SPECIALS = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
 _UNASSIGNED = "\U0010fffd"  # A character that no vocabulary has a piece for.
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """How a text is tokenised at its place in a chat template."""
+
+    context: str = ""
+    """Stands before it and is dropped again, so that the tokenizer adds no space as at a text's start."""
+    lead: str = ""
+    trail: str = ""
+    """The template's own white space on either side, which may join the text's tokens."""
+
+
+@dataclass(frozen=True)
+class ChatTurns:
+    template: str
+    """For `transformers`: the backbone's own, with the system message and all else that training fixed."""
+    system: str | None
+    prompt: Spacing
+    story: Spacing
 
 
 @dataclass(frozen=True)
@@ -38,12 +59,38 @@ class Frame:
     decoder_only: bool = False
     shared_positions: int | None = None
     """What a prompt and its story must fit together, if they are one sequence and that has a limit."""
+    chat: ChatTurns | None = None
+    """If the ids around the prompt, the opening and the end token are those of a chat template."""
+
+    @property
+    def template_tokens(self) -> int:
+        return len(self.before_prompt) + len(self.after_prompt) if self.chat else 0
+
+    def prompt_room(self, max_tokens: int) -> int:
+        """The most tokens of a prompt's own. A chat template comes on top of the window.
+
+        Half of any positions that a prompt shares with its story are kept for the story.
+        """
+        if self.shared_positions:
+            max_tokens = min(max_tokens, (self.shared_positions - self.template_tokens) // 2)
+        return max_tokens if self.chat else max_tokens - len(self.before_prompt) - len(self.after_prompt)
+
+    def write(self, path: Path) -> None:
+        content = asdict(self)
+        if self.chat:
+            FRAME_FORMAT.write(path, content)
+        else:  # As every release has written it, since a model's identity covers this file.
+            del content["chat"]
+            replace(FRAME_FORMAT, version=1).write(path, content)
 
     @classmethod
     def read(cls, path: Path) -> "Frame":
+        content = FRAME_FORMAT.read(path)
         try:
-            return cls(**FRAME_FORMAT.read(path))
-        except TypeError as error:
+            chat = content.pop("chat", None)
+            turns = chat and ChatTurns(**chat | {side: Spacing(**chat[side]) for side in ("prompt", "story")})
+            return cls(**content, chat=turns)
+        except (TypeError, KeyError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
@@ -119,6 +166,20 @@ class Vocabulary:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         return encoding.ids if self._special.isdisjoint(encoding.ids) else self._as_text(text, encoding)
 
+    def encode_spaced(self, text: str, spacing: Spacing) -> list[int]:
+        text = spacing.lead + text + spacing.trail
+        context, tokens = self.encode(spacing.context), self.encode(spacing.context + text)
+        return tokens[len(context) :] if tokens[: len(context)] == context else self.encode(text)
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """What stands between the frame's `before_prompt` and `after_prompt`."""
+        chat = self.frame.chat
+        return self.encode_spaced(text.strip(), chat.prompt) if chat else self.encode(text)
+
+    def is_control(self, token: int) -> bool:
+        """Whether it is a token that no text gives."""
+        return token in self._special and token not in self._unknown
+
     def _as_text(self, text: str, encoding: Encoding) -> list[int]:
         """A SentencePiece model has its special tokens among its pieces, and finds them in a text."""
         ids: list[int] = []
@@ -148,4 +209,6 @@ class Vocabulary:
             json.dumps({"tokenizer_class": kind, "model_max_length": max_length, **config}, indent=1)
         )
         if not self._is_bart:
-            FRAME_FORMAT.write(folder / FRAME, asdict(self.frame))
+            self.frame.write(folder / FRAME)
+        if self.frame.chat:
+            (folder / CHAT_TEMPLATE).write_text(self.frame.chat.template, encoding="utf-8")

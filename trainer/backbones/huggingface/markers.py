@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenizers import AddedToken
 
+from longloom.trainer.backbones.huggingface.chat_template import find_template, in_template
 from longloom.trainer.backbones.huggingface.pretrained import read_tokenizer
 from longloom.trainer.backbones.vocabulary import Frame, Vocabulary
 from longloom.trainer.recipe import Chat
@@ -35,7 +36,11 @@ def add_markers(folder: Path, config: Any, positions: int | None, chat: Chat) ->
     named = {role: getattr(original, f"{role}_token") for role in ("bos", "pad", "unk")}
     roles = {role: str(token) for role, token in named.items() if token}
     roles["eos"] = tokenizer.id_to_token(end)
-    tokenizer.add_special_tokens([AddedToken(token, normalized=False) for token in (roles["eos"], *MARKERS)])
+    template = find_template(folder, original) if chat.template and not config.is_encoder_decoder else None
+    # A template's ids depend on how its end token treats the spaces beside it, so that must stay.
+    is_kept = template and end in tokenizer.get_added_tokens_decoder()
+    special = MARKERS if is_kept else (roles["eos"], *MARKERS)
+    tokenizer.add_special_tokens([AddedToken(token, normalized=False) for token in special])
     sen, dis = map(tokenizer.token_to_id, MARKERS)
 
     framed = tokenizer.encode("a")
@@ -62,7 +67,10 @@ def add_markers(folder: Path, config: Any, positions: int | None, chat: Chat) ->
         decoder_only=not config.is_encoder_decoder,
         shared_positions=None if config.is_encoder_decoder else positions,
     )
-    return Vocabulary(tokenizer, frame), [tokenizer.token_to_id(marker) for marker in new]
+    new_ids = [tokenizer.token_to_id(marker) for marker in new]
+    if template:
+        return in_template(folder, original, frame, template, chat.system), new_ids
+    return Vocabulary(tokenizer, frame), new_ids
 
 
 def _first_id(*candidates: int | list[int] | None) -> Any:

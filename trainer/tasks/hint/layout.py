@@ -1,7 +1,8 @@
 """How a prompt and its story become token ids.
 
 A target is an opening, then `sentence <sen> <dis>` for each sentence, then the end token. The opening may
-hold the id of `<dis>` and is no marker, so markers are known by position.
+hold the id of `<dis>` and is no marker, so markers are known by position. In a chat template, the opening
+is the template's last token before the assistant's words, and all the rest of it belongs to the source.
 """
 
 from collections.abc import Sequence
@@ -53,9 +54,14 @@ class StoryLayout:
 
     @property
     def prompt_limit(self) -> int:
-        """Half of any positions that a prompt shares with its story are kept for the story."""
-        shared = self.vocabulary.frame.shared_positions
-        return min(self.max_tokens, shared // 2) if shared else self.max_tokens
+        """The most tokens of a source, apart from those of a chat template."""
+        return self.longest_source - self.vocabulary.frame.template_tokens
+
+    @property
+    def longest_source(self) -> int:
+        """With a chat template, it may be more than `max_tokens`."""
+        frame = self.vocabulary.frame
+        return len(frame.before_prompt) + frame.prompt_room(self.max_tokens) + len(frame.after_prompt)
 
     def target_limit(self, source: Sequence[int], wanted: int) -> int:
         """The most inputs, up to `wanted`, that a target may have after this source."""
@@ -67,8 +73,8 @@ class StoryLayout:
 
         A story goes on from its prompt's end, so it is the start that is cut. A plan stays before it.
         """
-        frame, encode = self.vocabulary.frame, self.vocabulary.encode
-        room = self.prompt_limit - len(frame.before_prompt) - len(frame.after_prompt)
+        frame, encode = self.vocabulary.frame, self.vocabulary.encode_prompt
+        room = frame.prompt_room(self.max_tokens)
         prompt = end_of(prompt, room, encode)
         tokens = encode(prompt if plan is None else with_plan(prompt, plan))
         is_cut = len(tokens) > room
@@ -95,7 +101,10 @@ class StoryLayout:
         for sentence in sentences:
             space = between if sen or frame.decoder_only else ""
             room = limit - len(tokens) - 2
-            words = encode(start_of(space + sentence, room, encode))
+            if frame.chat and not sen:
+                words = self.vocabulary.encode_spaced(start_of(sentence, room, encode), frame.chat.story)
+            else:
+                words = encode(start_of(space + sentence, room, encode))
             truncated |= len(words) > room
             if len(words) > room and sen:
                 break
@@ -108,7 +117,9 @@ class StoryLayout:
         characters, cut = len(prompt) + sum(map(len, sentences)), 0
         if story.truncated:
             planned = 0 if plan is None else len(with_plan("", plan))
-            kept = max(0, len(self.vocabulary.decode(story.source)) - planned)
+            frame = self.vocabulary.frame
+            read = story.source[len(frame.before_prompt) : len(story.source) - len(frame.after_prompt)]
+            kept = max(0, len(self.vocabulary.decode(read)) - planned)
             kept += sum(map(len, self.sentences(story.labels)))
             cut = max(1, characters - kept)  # Decoding need not give back the very same characters.
         unserved = {"loss_order": _ORDER_NEEDS} if len(story.sen) < 2 else {}
