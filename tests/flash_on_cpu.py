@@ -19,33 +19,41 @@ def _sequences(q_starts, k_starts, longest_q, longest_k):
             yield slice(a, b), slice(c, d)
 
 
-def _weights(q, k, causal):
-    """[heads, queries, keys]. The causal mask is aligned with the bottom right corner."""
-    scores = torch.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5
+def _attention(q, k, v, causal, scale=None, window_size_left=None, window_size_right=None):
+    """One sequence. The causal mask and the window are aligned with the bottom right corner."""
+    assert q.dtype == k.dtype == v.dtype and window_size_right in (None, 0)
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scale = scale or q.shape[-1] ** -0.5
+    scores = torch.einsum("qhd,khd->hqk", q, k) * scale
+    seen = torch.ones(len(q), len(k), dtype=torch.bool)
     if causal:
-        seen = torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q))
-        scores = scores.masked_fill(~seen, -torch.inf)
-    return scores.softmax(-1)
+        seen = seen.tril(len(k) - len(q))
+    if window_size_left is not None:
+        seen = seen.triu(len(k) - len(q) - window_size_left)
+    return scores.masked_fill(~seen, -torch.inf).softmax(-1), k, v, scale
 
 
-def _forward(q, k, v, q_starts, k_starts, longest_q, longest_k, rate, causal, debug, **_):
+def _forward(q, k, v, q_starts, k_starts, longest_q, longest_k, rate, causal, debug, **settings):
     assert rate == 0
     out = torch.full_like(q, torch.nan)
     for rows, keys in _sequences(q_starts, k_starts, longest_q, longest_k):
-        out[rows] = torch.einsum("hqk,khd->qhd", _weights(q[rows], k[keys], causal), v[keys])
+        p, _, values, _ = _attention(q[rows], k[keys], v[keys], causal, **settings)
+        out[rows] = torch.einsum("hqk,khd->qhd", p, values)
     state = torch.empty(2, dtype=torch.uint64), torch.empty((), dtype=torch.uint64)
     return out, torch.zeros(q.shape[1], len(q)), *state, q.new_empty(0)
 
 
-def _backward(d_out, q, k, v, out, sums, q_starts, k_starts, longest_q, longest_k, rate, causal, *_, **__):
+def _backward(
+    d_out, q, k, v, out, sums, q_starts, k_starts, longest_q, longest_k, rate, causal, *_, **settings
+):
     d_q, d_k, d_v = (torch.full_like(x, torch.nan) for x in (q, k, v))
     for rows, keys in _sequences(q_starts, k_starts, longest_q, longest_k):
-        p = _weights(q[rows], k[keys], causal)
-        d_p = torch.einsum("qhd,khd->hqk", d_out[rows], v[keys])
-        d_scores = p * (d_p - (p * d_p).sum(-1, keepdim=True)) / q.shape[-1] ** 0.5
-        d_q[rows] = torch.einsum("hqk,khd->qhd", d_scores, k[keys])
-        d_k[keys] = torch.einsum("hqk,qhd->khd", d_scores, q[rows])
-        d_v[keys] = torch.einsum("hqk,qhd->khd", p, d_out[rows])
+        p, own_k, own_v, scale = _attention(q[rows], k[keys], v[keys], causal, **settings)
+        d_p = torch.einsum("qhd,khd->hqk", d_out[rows], own_v)
+        d_scores = p * (d_p - (p * d_p).sum(-1, keepdim=True)) * scale
+        d_q[rows] = torch.einsum("hqk,khd->qhd", d_scores, own_k)
+        d_k[keys] = torch.einsum("hqk,qhd->khd", d_scores, q[rows]).unflatten(1, (k.shape[1], -1)).sum(2)
+        d_v[keys] = torch.einsum("hqk,qhd->khd", p, d_out[rows]).unflatten(1, (k.shape[1], -1)).sum(2)
     return d_q, d_k, d_v
 
 
@@ -61,5 +69,5 @@ def flash_everywhere(monkeypatch):
     with torch.library._scoped_library("aten", "IMPL") as library, monkeypatch.context() as patch:
         library.impl("_flash_attention_forward", forward, "CPU")
         library.impl("_flash_attention_backward", _backward, "CPU")
-        patch.setattr(attention, "takes_flash", lambda device, dtype, head_width: True)
+        patch.setattr(attention, "takes_flash", lambda *_: True)
         yield calls

@@ -94,7 +94,7 @@ def test_what_a_negative_shares_is_computed_once(task, corpus, monkeypatch, kern
     expected = sums_and_gradients(model, apart)
     if kernel == "with dropout":
         real = attention._dense
-        monkeypatch.setattr(attention, "_dense", lambda q, k, v, causal, rate: real(q, k, v, causal, 1e-9))
+        monkeypatch.setattr(attention, "_dense", lambda *given: real(*given[:4], 1e-9, *given[5:]))
     with flash_everywhere(monkeypatch) if kernel == "flash" else nullcontext():
         assert_same(sums_and_gradients(model, shared), expected)
 

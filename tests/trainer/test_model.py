@@ -89,7 +89,7 @@ def test_a_flash_kernel_that_fails_or_is_wrong_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr(attention, "attend_flash", attention.attend_grouped)
     assert check(cpu, 8)
     monkeypatch.setattr(
-        attention, "attend_flash", lambda *args: attention.attend_grouped(*args[:5], False, 0)
+        attention, "attend_flash", lambda *args: attention.attend_grouped(*args[:5], False, *args[6:])
     )
     assert not check(cpu, 8)
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -10,24 +11,48 @@ from torch.nn import functional as F
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.errors import first_line
+from longloom.trainer.backbones.attention_scores import PLAIN, Scoring
+from longloom.trainer.backbones.blocked_attention import attend_blocked
 from longloom.trainer.backbones.dropout import dropout
 from longloom.trainer.backbones.packing import Packed, Spans, to_device
 
 log = logging.getLogger(__name__)
 
+_LONG = 1024  # Tokens. A longer sequence's weights or mask are never held whole.
 
-def attend(q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float) -> Tensor:
-    """q: [query tokens, heads, head width]; k, v: [key tokens, heads, head width]. The result is like q.
 
-    Where a causal sequence has fewer queries than keys, they stand at its end.
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: Spans,
+    keys: Spans,
+    causal: bool,
+    rate: float,
+    scoring: Scoring = PLAIN,
+) -> Tensor:
+    """q: [query tokens, heads, head width]; k, v: [key tokens, key heads, head width]. The result is like q.
+
+    Where a causal sequence has fewer queries than keys, they stand at its end. Where there are fewer key
+    heads, each serves a run of the queries' heads.
     """
-    if takes_flash(q.device, q.dtype, q.shape[-1]):
-        return attend_flash(q, k, v, queries, keys, causal, rate)
-    return (attend_grouped if queries.lengths else attend_masked)(q, k, v, queries, keys, causal, rate)
+    if scoring.window and scoring.window >= keys.longest:
+        scoring = replace(scoring, window=None)
+    arguments = q, k, v, queries, keys, causal, rate, scoring
+    is_grouped, has_window = k.shape[1] != q.shape[1], scoring.window is not None
+    if not scoring.changes_scores and takes_flash(q.device, q.dtype, q.shape[-1], is_grouped, has_window):
+        return attend_flash(*arguments)
+    keeps_long_weights = q.is_cpu and rate and keys.longest > _LONG
+    if queries.lengths and not (scoring.changes_scores or has_window or keeps_long_weights):
+        return attend_grouped(*arguments)
+    return (attend_blocked if queries.lengths or q.is_cpu else attend_masked)(*arguments)
 
 
-def takes_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
-    return device.type == "cuda" and dtype == torch.bfloat16 and flash_works(device, head_width)
+def takes_flash(
+    device: torch.device, dtype: torch.dtype, head_width: int, is_grouped: bool, has_window: bool
+) -> bool:
+    is_possible = device.type == "cuda" and dtype == torch.bfloat16
+    return is_possible and flash_works(device, head_width, is_grouped, has_window)
 
 
 # All that `torch.compiler.assume_constant_result` does, without the seconds of importing the compiler.
@@ -36,9 +61,11 @@ takes_flash._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 @without_cudnn_attention()
 def attend_grouped(
-    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float, scoring: Scoring
 ) -> Tensor:
-    """One dense attention for each group of sequences of equal lengths."""
+    """One dense attention for each group of sequences of equal lengths. Of the scoring it has the scale."""
+    if rate or not q.is_cpu:  # Only the CPU's fused kernel takes fewer key heads in every precision.
+        k, v = _for_each_head(k, q), _for_each_head(v, q)
     groups = defaultdict(list)
     for index, lengths in enumerate(zip(queries.lengths, keys.lengths, strict=True)):
         groups[lengths].append(index)
@@ -46,9 +73,13 @@ def attend_grouped(
     mixed: dict[int, Tensor] = {}
     for members in groups.values():
         gq, gk, gv = (_stacked([piece[i] for i in members]).transpose(1, 2) for piece in pieces)
-        outputs = _dense(gq, gk, gv, causal, rate).transpose(1, 2)
+        outputs = _dense(gq, gk, gv, causal, rate, scoring.scale).transpose(1, 2)
         mixed.update(zip(members, outputs.unbind(), strict=True))
     return torch.cat([mixed[index] for index in range(len(mixed))])
+
+
+def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+    return x if x.shape[1] == q.shape[1] else x.repeat_interleave(q.shape[1] // x.shape[1], 1)
 
 
 def _stacked(sequences: list[Tensor]) -> Tensor:
@@ -56,31 +87,40 @@ def _stacked(sequences: list[Tensor]) -> Tensor:
     return torch.stack(sequences) if len(sequences) > 1 else sequences[0][None]
 
 
-def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float) -> Tensor:
+def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float, scale: float | None) -> Tensor:
     """[sequences, heads, length, head width]"""
-    earlier = k.shape[-2] - q.shape[-2]
+    earlier = k.shape[-2] - q.shape[-2] if causal else 0
     is_fused = rate == 0 or not q.is_cpu  # The CPU's fused kernel has no dropout.
-    if is_fused and not (causal and earlier):
-        return F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=causal)
+    fused = partial(
+        F.scaled_dot_product_attention, dropout_p=rate, scale=scale, enable_gqa=k.shape[1] != q.shape[1]
+    )
+    if is_fused and not earlier:
+        return fused(q, k, v, is_causal=causal)
+    if is_fused and k.shape[-2] > _LONG:  # Queries that nobody asked cost time, but a mask costs memory.
+        return fused(F.pad(q, (0, 0, earlier, 0)), k, v, is_causal=True)[:, :, earlier:]
     mask = q.new_full((q.shape[-2], k.shape[-2]), -torch.inf).triu_(earlier + 1) if causal else None
     if is_fused:
-        return F.scaled_dot_product_attention(q, k, v, mask, rate)
-    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
+        return fused(q, k, v, mask)
+    scores = (q * (scale or q.shape[-1] ** -0.5)) @ k.transpose(-1, -2)
     if mask is not None:
         scores += mask
     return dropout(scores.softmax(-1), rate) @ v
 
 
 def attend_masked(
-    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float, scoring: Scoring
 ) -> Tensor:
-    """For a fixed shape where there is no flash kernel: one attention over all rows, most of it masked."""
+    """For a fixed shape on a GPU whose other kernels fail: one attention over all rows, most of it masked."""
+    if scoring.changes_scores:
+        raise RuntimeError("this model's attention needs FlexAttention for a batch of fixed shape")
     (q_sequence, q_left), (k_sequence, k_left) = _places(queries, len(q)), _places(keys, len(k))
     visible = q_sequence[:, None] == k_sequence
     if causal:
         visible = visible & (q_left[:, None] <= k_left)
-    q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, visible, rate)[0].transpose(0, 1)
+    if scoring.window:
+        visible = visible & (k_left < q_left[:, None] + scoring.window)
+    q, k, v = (_for_each_head(x, q).transpose(0, 1)[None] for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, visible, rate, scale=scoring.scale)[0].transpose(0, 1)
 
 
 def _places(spans: Spans, rows: int) -> tuple[Tensor, Tensor]:
@@ -91,34 +131,39 @@ def _places(spans: Spans, rows: int) -> tuple[Tensor, Tensor]:
 
 
 def attend_flash(
-    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float
+    q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float, scoring: Scoring
 ) -> Tensor:
     """Variable-length flash attention, by its private name: the public `varlen_attn` has no dropout."""
-    return torch.ops.aten._flash_attention_forward(
-        q, k, v, queries.starts, keys.starts, queries.longest, keys.longest, rate, causal, False
-    )[0]
+    spans = queries.starts, keys.starts, queries.longest, keys.longest
+    window = {"window_size_left": scoring.window - 1, "window_size_right": 0} if scoring.window else {}
+    flash = torch.ops.aten._flash_attention_forward
+    return flash(q, k, v, *spans, rate, causal, False, scale=scoring.scale, **window)[0]
 
 
 @cache
-def flash_works(device: torch.device, head_width: int) -> bool:
+def flash_works(
+    device: torch.device, head_width: int, is_grouped: bool = False, has_window: bool = False
+) -> bool:
     """Whether the flash kernel gives the plain one's results and gradients on this device."""
     long = to_device(Packed.of([[0] * 5, [0] * 37, [0]]), device)
     short = to_device(Packed.of([[0] * 9, [0] * 2, [0] * 4]), device)
     longer = to_device(Packed.of([[0] * 150, [0] * 37, [0] * 3]), device)
     random = torch.Generator().manual_seed(0)
 
-    def sample(like: Packed) -> Tensor:
-        values = torch.randn(len(like.tokens), 2, head_width, generator=random)
+    def sample(like: Packed, heads: int) -> Tensor:
+        values = torch.randn(len(like.tokens), heads, head_width, generator=random)
         return values.to(device, torch.bfloat16).requires_grad_()
 
+    heads = 4 if is_grouped else 2
     try:
         # The first call may come inside activation checkpointing, whose hooks must not see these tensors.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
             for keys, causal in ((long, True), (short, False), (longer, True)):
-                q, k, v, upstream = sample(long), sample(keys), sample(keys), sample(long).detach()
-                outputs = [
-                    kernel(q, k, v, long, keys, causal, 0.0) for kernel in (attend_flash, attend_grouped)
-                ]
+                q, k, v = sample(long, heads), sample(keys, 2), sample(keys, 2)
+                upstream = sample(long, heads).detach()
+                scoring = Scoring(0.7 * head_width**-0.5, 4 if has_window and causal else None)
+                kernels = attend_flash, attend_blocked if has_window else attend_grouped
+                outputs = [kernel(q, k, v, long, keys, causal, 0.0, scoring) for kernel in kernels]
                 flash, plain = ((out, *torch.autograd.grad(out, (q, k, v), upstream)) for out in outputs)
                 torch.testing.assert_close(flash, plain, atol=0.06, rtol=0.06)
     except (AssertionError, RuntimeError) as error:

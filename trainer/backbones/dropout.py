@@ -18,12 +18,31 @@ def dropout(x: Tensor, rate: float, onto: Tensor | None = None) -> Tensor:
     """
     dropped = round(rate * _LEVELS)
     if dropped and x.is_cpu and not torch.compiler.is_compiling():
-        words = np.random.SFC64(int(torch.randint(2**63 - 1, ()))).random_raw((x.numel() + 3) // 4)
-        keep = torch.from_numpy((words.view(np.uint16)[: x.numel()] >= dropped).view(np.uint8))
-        return _Masked.apply(x, keep.view(x.shape), _LEVELS / (_LEVELS - dropped), onto)
+        masks = Masks(rate, int(torch.randint(2**63 - 1, ())), x.device)
+        return _Masked.apply(x, masks.draw(x.shape), masks.scale, onto)
     if dropped:
         x = F.dropout(x, rate)
     return x if onto is None else onto + x
+
+
+class Masks:
+    """Dropout's masks, one after another. The same seed gives them again."""
+
+    def __init__(self, rate: float, seed: int, device: torch.device) -> None:
+        self._dropped = round(rate * _LEVELS)
+        self.scale = _LEVELS / (_LEVELS - self._dropped)
+        self._random = (
+            np.random.SFC64(seed) if device.type == "cpu" else torch.Generator(device).manual_seed(seed)
+        )
+
+    def draw(self, shape: torch.Size) -> Tensor:
+        """1 for each element that is kept, and 0 for the others."""
+        if isinstance(self._random, torch.Generator):
+            levels = torch.randint(_LEVELS, shape, generator=self._random, device=self._random.device)
+            return levels >= self._dropped
+        words = self._random.random_raw((shape.numel() + 3) // 4)
+        keep = words.view(np.uint16)[: shape.numel()] >= self._dropped
+        return torch.from_numpy(keep.view(np.uint8)).view(shape)
 
 
 class _Masked(torch.autograd.Function):

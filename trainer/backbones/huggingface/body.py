@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.errors import InputError
+from longloom.trainer.backbones.huggingface import decoder_only, t5
+from longloom.trainer.backbones.huggingface.attention_interface import use_our_attention
+from longloom.trainer.backbones.matmul import use_our_linears
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary
@@ -31,12 +34,20 @@ class HuggingFaceShape:
     @property
     def is_packed(self) -> bool:
         """Whether it runs without padding, and so can take batches of a fixed shape."""
-        return False
+        return self.config.model_type in (*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES)
 
     @property
     def can_share(self) -> bool:
         """Whether it reads once what a negative has in common with its text."""
-        return False
+        return self.is_packed and self.config.is_encoder_decoder
+
+    @property
+    def padding_notice(self) -> str | None:
+        """What a run should say of a model that is not packed."""
+        if self.is_packed:
+            return None
+        kind = self.config.model_type
+        return f"A '{kind}' model cannot be packed, so its batches are padded, which is slower."
 
 
 def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
@@ -52,6 +63,12 @@ class HuggingFaceBody(nn.Module):
         super().__init__()
         self.network, self.shape = network, shape  # First, so that shared weights go by its names.
         self.output = OutputLayer(network.get_output_embeddings())
+        self._is_packed, self._has_encoder = shape.is_packed, shape.config.is_encoder_decoder
+        use_our_linears(network)
+        if shape.config.model_type in t5.MODEL_TYPES:
+            t5.keep_activations_wide(network)
+        elif shape.is_packed:
+            use_our_attention(network.get_decoder())
 
     @without_cudnn_attention()
     def read(self, source: Packed) -> dict[str, Tensor]:
@@ -60,9 +77,14 @@ class HuggingFaceBody(nn.Module):
         memory = self.network.get_encoder()(input_ids=tokens, attention_mask=mask)[0]
         return {"encoder_hidden_states": memory, "encoder_attention_mask": mask}
 
-    @without_cudnn_attention()
     def forward(self, source: Packed, target: Packed) -> Tensor:
         """The states at the target's tokens, [target tokens, width]. Each module runs once, as ZeRO needs."""
+        if not self._is_packed:
+            return self._padded_states(source, target)
+        return (t5 if self._has_encoder else decoder_only).packed_states(self.network, source, target)
+
+    @without_cudnn_attention()
+    def _padded_states(self, source: Packed, target: Packed) -> Tensor:
         if self.shape.config.is_encoder_decoder:
             context = self.read(source)
             tokens = target.tokens

@@ -31,33 +31,41 @@ def _scales(config: Any, width: int) -> list[float]:
     return [1.0, width**-0.5, multiplier, 1 / divisor, other]
 
 
+def _own_logits(network: Any, source: list[int], target: list[int]) -> Tensor:
+    """With the model's own attention."""
+    if network.config.is_encoder_decoder:
+        inputs = {"input_ids": source, "decoder_input_ids": target}
+    else:
+        inputs = {"input_ids": source + target}
+    logits = network(**{name: torch.tensor([ids]) for name, ids in inputs.items()}, use_cache=False).logits
+    return logits[0, -len(target) :]
+
+
 @torch.no_grad()
 def fit_output(body: HuggingFaceBody) -> None:
     """Make our output layer give the logits of the model's own forward pass, or raise ValueError.
 
-    It must do so in a padded batch and with the cache too, which a model that looks ahead cannot.
+    It must do so for each text of a batch, packed or padded, and with the cache too. A model cannot that
+    looks ahead, or lets one text see another.
     """
     network, output = body.network, body.output
     sources, targets = _texts(body)
     has_encoder = network.config.is_encoder_decoder
-    if has_encoder:
-        inputs = {"input_ids": sources[0], "decoder_input_ids": targets[0]}
-    else:
-        inputs = {"input_ids": sources[0] + targets[0]}
-    own = network(**{name: torch.tensor([ids]) for name, ids in inputs.items()}, use_cache=False).logits
-    own = own[0, -len(targets[0]) :]
+    own, second = (_own_logits(network, *text) for text in zip(sources, targets, strict=True))
 
     config = network.config.get_text_config(decoder=True)
     output.cap = next(filter(None, (getattr(config, key, None) for key in _CAPS)), None)
     if hasattr(network, "final_logits_bias"):
         output.bias.copy_(network.final_logits_bias.flatten())
-    states = body(Packed.of(sources), Packed.of(targets))[: len(own)]
+    states = body(Packed.of(sources), Packed.of(targets))
     for scale in _scales(config, body.shape.d_model):
         output.scale = scale
-        if _agree(output.logits(states), own):
+        if _agree(output.logits(states[: len(own)]), own):
             break
     else:
         raise ValueError("its logits are not those of a linear layer on its last states")
+    if not _agree(output.logits(states[len(own) :]), second):
+        raise ValueError("it gives a text other logits in a batch than alone")
 
     decoder = HuggingFaceDecoder(body, Packed.of(sources))
     fed = torch.tensor([targets[0] if has_encoder else sources[0] + targets[0]] * 2)
