@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
-from longloom.trainer.backbones.huggingface.body import HuggingFaceDecoder
+from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceDecoder
 from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_moves
+from longloom.trainer.decoding.continuous import decode_continuously
 from longloom.trainer.decoding.fixed import FixedDecoder, Lookahead, sample_fixed
 from longloom.trainer.decoding.nucleus import sample_nucleus
 from longloom.trainer.decoding.rules import Draft, Rules
@@ -25,14 +27,19 @@ class _Story:
     ) -> None:
         self.source, self.random, self._layout = source, Lookahead(random), layout
         self._most = layout.target_limit(source, max_tokens) - len(layout.opening) + 1
-        self.unfed = deque([*(source if layout.vocabulary.frame.decoder_only else []), *layout.opening])
+        self.inputs = [*(source if layout.vocabulary.frame.decoder_only else []), *layout.opening]
         self.tokens: list[int] = []
         self.has_ended = False
+        self.fed = 0
+
+    def next_inputs(self, count: int) -> list[int]:
+        self.fed += count
+        return self.inputs[self.fed - count : self.fed]
 
     def write(self, token: int) -> None:
         new = [token, self._layout.dis] if token == self._layout.sen else [token]
         self.tokens += new[: max(1, self._most - len(self.tokens))]
-        self.unfed += new
+        self.inputs += new
         self.has_ended = token == self._layout.vocabulary.end or len(self.tokens) >= self._most
 
     def draft(self) -> Draft:
@@ -67,6 +74,38 @@ class _Queue:
         return story
 
 
+class _Writer:
+    """Draws the next token of each story that it is given, from the model's last state on that story."""
+
+    def __init__(
+        self, body: Body, layout: StoryLayout, sampling: Sampling, report: Callable[[float], None]
+    ) -> None:
+        self._output, self._dis, self._sampling, self._report = body.output, layout.dis, sampling, report
+        self._rules = Rules(sampling.rules)
+        self._ended = 0
+
+    def write(
+        self, stories: Sequence[_Story], states: Tensor, fixed: tuple[StepCompiler, int] | None = None
+    ) -> None:
+        """`fixed` is for a compiled step: its compiler and its number of rows."""
+        logits = self._output.logits(states)
+        logits[:, self._dis] = -torch.inf
+        if self._rules:
+            logits = self._rules.apply(logits, [story.draft() for story in stories])
+        drawing = (
+            logits,
+            self._sampling.top_p,
+            self._sampling.temperature,
+            [story.random for story in stories],
+        )
+        drawn = sample_fixed(*drawing, *fixed) if fixed else sample_nucleus(*drawing).tolist()
+        for story, token in zip(stories, drawn, strict=True):
+            story.write(token)
+            if story.has_ended:
+                self._ended += 1
+                self._report(self._ended)
+
+
 def sample_stories(
     body: Body,
     layout: StoryLayout,
@@ -82,45 +121,47 @@ def sample_stories(
     `<dis>` is forced after `<sen>` and allowed nowhere else. The only other rules are those of `sampling`.
     Up to `batch` stories are under way at once. Some still read their first tokens while others write.
     """
-    device, wanted = body.output.weight.device, min(sampling.max_tokens, body.shape.max_position_embeddings)
+    wanted = min(sampling.max_tokens, body.shape.max_position_embeddings)
     stories = [
         _Story(source, layout, wanted, random) for source, random in zip(sources, randoms, strict=True)
     ]
-    queue = _Queue(body, stories, batch or len(stories))
-    rules = Rules(sampling.rules)
-    ended = 0
-    while queue.stories:
-        active, packed = queue.next_batch()
-        decoder = _decoder(body, packed, compiling(compiler))
-        home = torch.device("cpu") if isinstance(decoder, CachedDecoder) else device
-        width = min(len(story.unfed) for story in active)
-        while active:
-            inputs = [[story.unfed.popleft() for _ in range(width)] for story in active]
-            states = decoder.feed(torch.tensor(inputs, device=home))
-            width = 1  # Some models, such as Mamba, take several tokens only into an empty cache.
-            free = {place: story for place, story in enumerate(active) if not story.unfed}
-            if not free:
-                continue
-            logits = body.output.logits(states[to_device(torch.tensor(list(free)), device)])
-            logits[:, layout.dis] = -torch.inf
-            if rules:
-                logits = rules.apply(logits, [story.draft() for story in free.values()])
-            drawing = logits, sampling.top_p, sampling.temperature, [story.random for story in free.values()]
-            if compiler and isinstance(decoder, FixedDecoder):
-                drawn = sample_fixed(*drawing, compiler, decoder.size)
-            else:
-                drawn = sample_nucleus(*drawing).tolist()
-            for (place, story), token in zip(free.items(), drawn, strict=True):
-                story.write(token)
-                if story.has_ended:
-                    active[place] = queue.start_one(decoder, place) or story
-                    ended += 1
-                    report(ended)
-            going = with_fewest_moves([place for place, story in enumerate(active) if not story.has_ended])
-            if 0 < len(going) < len(active):
-                decoder.keep(torch.tensor(going, device=home))
-            active = [active[place] for place in going]
+    writer, batch = _Writer(body, layout, sampling, report), batch or len(stories)
+    if (
+        isinstance(body, HuggingFaceBody)
+        and body.shape.is_packed
+        and not body.shape.config.is_encoder_decoder
+    ):
+        for free, states in decode_continuously(body, stories, batch):
+            writer.write(free, states)
+    else:
+        queue = _Queue(body, stories, batch)
+        while queue.stories:
+            _write_batch(body, queue, writer, compiling(compiler))
     return [story.tokens for story in stories]
+
+
+def _write_batch(body: Body, queue: _Queue, writer: _Writer, compiler: StepCompiler | None) -> None:
+    """The queue's next batch, and any stories that can take the places of those that end."""
+    active, packed = queue.next_batch()
+    decoder, device = _decoder(body, packed, compiler), body.output.weight.device
+    home = torch.device("cpu") if isinstance(decoder, CachedDecoder) else device
+    fixed = (compiler, decoder.size) if compiler and isinstance(decoder, FixedDecoder) else None
+    width = min(len(story.inputs) for story in active)
+    while active:
+        inputs = [story.next_inputs(width) for story in active]
+        states = decoder.feed(torch.tensor(inputs, device=home))
+        width = 1  # Some models, such as Mamba, take several tokens only into an empty cache.
+        free = {place: story for place, story in enumerate(active) if story.fed == len(story.inputs)}
+        if not free:
+            continue
+        writer.write(list(free.values()), states[to_device(torch.tensor(list(free)), device)], fixed)
+        for place, story in free.items():
+            if story.has_ended:
+                active[place] = queue.start_one(decoder, place) or story
+        going = with_fewest_moves([place for place, story in enumerate(active) if not story.has_ended])
+        if 0 < len(going) < len(active):
+            decoder.keep(torch.tensor(going, device=home))
+        active = [active[place] for place in going]
 
 
 def _decoder(body: Body, source: Packed, compiler: StepCompiler | None) -> CachedDecoder | HuggingFaceDecoder:
