@@ -23,7 +23,7 @@ def test_an_export_has_a_card_that_follows_its_evaluations_and_loads_in_mlflow(c
     card = run.model / "README.md"
     assert "2.125" in card.read_text() and corpus.fingerprint in card.read_text()
     found = cli("evaluate", run.path, corpus.path, "--metrics=ppl", "--actors=0", "--json").json
-    figures, recipe = (t.content for t in MarkdownIt().parse(card.read_text()) if t.type == "fence")
+    *_, figures, recipe = (t.content for t in MarkdownIt().parse(card.read_text()) if t.type == "fence")
     assert figures.split()[-4:] == [
         "test-9",
         "ppl",

@@ -12,6 +12,7 @@ from tokenizers import Encoding, Tokenizer, decoders, models, pre_tokenizers, pr
 from longloom.errors import InputError
 from longloom.storage.formats import Format
 from longloom.storage.hub import CHAT_TEMPLATE
+from longloom.storage.locations import Location
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Frame:
             replace(FRAME_FORMAT, version=1).write(path, content)
 
     @classmethod
-    def read(cls, path: Path) -> "Frame":
+    def read(cls, path: Location) -> "Frame":
         content = FRAME_FORMAT.read(path)
         try:
             chat = content.pop("chat", None)

@@ -1,14 +1,17 @@
 """What a judge or a grammar filter remembers beside its weights."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from longloom.data_shards.text.conventions import Conventions
-from longloom.data_shards.text.languages import language_name
+from longloom.data_shards.text.languages import is_english, language_name
 from longloom.storage.identity import shareable_name
+from longloom.storage.locations import Location
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
+from longloom.trainer.record.listing import FOLDER_LINE, Listing
 
 GRAMMAR = "grammar"
 """The aspect that a grammar filter judges."""
@@ -35,6 +38,18 @@ class JudgeCard(Card):
         yield f"Its language is {language_name(self.conventions.language)}."
         yield f"The style of its corpus is: {self.conventions.describe()}."
         yield f"It knows only the faults in {self.aspect} that its training showed it."
+
+    def listing(self, folder: Location) -> Listing:
+        language = self.conventions.language
+        text = self.conventions.apply("Tom found a key. It was old.")[0] if is_english(language) else "..."
+        code = (
+            f"from transformers import pipeline\n\n{FOLDER_LINE}\n"
+            f'print(pipeline("text-classification", folder)({json.dumps(text)}))'
+        )
+        usage = [("With `transformers` alone, on a text in the style of its corpus:", code)]
+        return Listing(
+            "text-classification", "transformers", [language], [self.aspect], usage, has_backbone=True
+        )
 
     def remedy(self, wanted: type[Card]) -> str:
         return f"Name another, or give this one to `score` or `evaluate` as --{self.aspect}."

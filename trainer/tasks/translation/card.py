@@ -1,12 +1,15 @@
 """What a translation model remembers beside its weights."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 from longloom.errors import InputError
+from longloom.storage.locations import Location
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
+from longloom.trainer.record.listing import FOLDER_LINE, Listing
 from longloom.trainer.tasks.translation.keys import Decoding, TranslationKeys
 
 BIG_BIRD, LEFT_TO_RIGHT = "big-bird", "left-to-right"
@@ -53,6 +56,11 @@ class TranslationCard(Card):
         yield from super().limits()
         yield f"It has seen passages of up to {self.most_sentences} sentence(s). Longer ones are split."
         yield "Its translations may leave out, add or repeat words."
+
+    def listing(self, folder: Location) -> Listing:
+        plugins = f", plugins=[{json.dumps(self.task)}]" if self.base else ""
+        code = f'import longloom\n\n{FOLDER_LINE}\nprint(longloom.load(folder{plugins}).translate("..."))'
+        return Listing("translation", languages=self.languages, usage=[("With Longloom:", code)])
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
