@@ -15,6 +15,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from longloom.benchmarks import flops, workloads
 from longloom.benchmarks.compiled import check_compiled
+from longloom.benchmarks.generate_causal import (
+    CAUSAL,
+    RANDOM_SMOLLM2,
+    SMOLLM2,
+    bench_causal,
+    is_decoder_only,
+    random_smollm2,
+)
 from longloom.benchmarks.peers.ctranslate2_translator import COMPUTE_TYPES, why_no_ctranslate2
 from longloom.benchmarks.peers.huggingface import load_bart
 from longloom.benchmarks.timing import (
@@ -27,11 +35,12 @@ from longloom.benchmarks.timing import (
     check_cases,
     share_of,
 )
-from longloom.data_shards.corpus import Corpus
+from longloom.data_shards.corpus import Corpus, Record
 from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.errors import InputError
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.bart import read_bart
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.vocabulary import Vocabulary
@@ -242,21 +251,27 @@ def bench_generate(
     on_progress: OnProgress,
 ) -> dict[str, Any]:
     """Without cases, those that can run here."""
-    check_cases(cases, CASES)
+    known = [*CASES, CAUSAL]
+    check_cases(cases, known)
     if precision == INT8 and compile:
         raise InputError("int8 is not compiled. Drop --compile, or give --precision fp32.")
     if precision == INT8:
         setup = replace(Setup.of("cpu" if device == "auto" else device, "fp32"), precision=INT8)
     else:
         setup = Setup.of(device, precision)
+    given = _find(model, may_be_backbone=list(cases) == [CAUSAL]) if model else None
+    decoder = given if given and is_decoder_only(given) else None
+    needs_bart = f"{model} is a decoder-only model, and the case is for BART." if decoder else ""
     obstacles = {
-        "transformers": _against_transformers(setup),
-        "ctranslate2": _against_ctranslate2(model, setup),
+        "transformers": lambda: needs_bart or _against_transformers(setup),
+        "ctranslate2": lambda: needs_bart or _against_ctranslate2(model, setup),
+        CAUSAL: lambda: _against_causal(setup, compile, needs_smollm2=bool(corpus and not decoder)),
     }
-    skipped = {case: obstacles[case] for case in cases or CASES if obstacles[case]}
-    if skipped and (cases or len(skipped) == len(CASES)):
-        raise InputError(" ".join(skipped.values()))
-    cases = cases or [case for case in CASES if case not in skipped]
+    skipped = {case: obstacles[case]() for case in cases or known}
+    skipped = {case: reason for case, reason in skipped.items() if reason}
+    if skipped and (cases or len(skipped) == len(known)):
+        raise InputError(" ".join(dict.fromkeys(skipped.values())))
+    cases = cases or [case for case in known if case not in skipped]
     if corpus:
         workloads.check_corpus(corpus, "test", ("stories", "books"))
         records = list(islice(cycle(corpus.records("test")), batch + steps * prompts))
@@ -264,41 +279,77 @@ def bench_generate(
         draws = workloads.generated_draws(workloads.ROC_STORIES, batch + steps * prompts, step=0)
         records = [draw.entry.record for draw in draws]
     results: dict[str, dict[str, Any]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = find_model(model) if model else workloads.random_bart_base(Path(scratch))
-        sampling = StoryCard.read(folder).sampling if model else Sampling(max_tokens=_ROC_TOKENS)
-        if not sampling.temperature:
-            raise InputError(f"{model} decodes greedily. Name a model whose sampling.temperature is above 0.")
-        positions = Architecture.read(folder / "config.json").max_position_embeddings
-        layout = StoryLayout(Vocabulary.read(folder), positions)
-        sources = [layout.source(record["prompt"])[0] for record in records]
-        rounds = [sources if compile else sources[:batch]]  # To warm up, and to compile every shape.
-        rounds += [sources[start : start + prompts] for start in range(batch, len(sources), prompts)]
-        for case in cases:
-            ours = partial(CompiledSampler if compile else OurSampler, folder, setup, sampling, batch)
-            story = layout.story(records[0]["prompt"], records[0]["sentences"])
-            tried: list[dict[str, Any]] = []
-            threads = [setup.threads]
-            if case == "ctranslate2" and setup.device.type == "cpu" and setup.threads > 1:
-                threads.append(1)  # On some machines it is faster so.
-            for count in threads:
-                peer = partial(CASES[case], folder, replace(setup, threads=count), sampling, batch)
-                report = share_of(share_of(on_progress, len(results), len(cases)), len(tried), len(threads))
-                with Timer(setup, {OURS: ours, STOCK: peer}) as timer:
-                    figures = {"first_loss": timer.agree("loss", story), "peer_threads": count}
-                    tried.append(timer.run(rounds, "tokens", report) | figures)
-            fastest_peer = min(tried, key=lambda figures: figures["ratio"])
-            results[case] = {"texts": str(corpus.path) if corpus else "generated", **fastest_peer}
-    backbone = model or workloads.RANDOM_BART_BASE
+    for case in cases:
+        report = share_of(on_progress, len(results), len(cases))
+        with tempfile.TemporaryDirectory() as scratch:
+            if case == CAUSAL:
+                name = model if decoder else SMOLLM2 if corpus else RANDOM_SMOLLM2
+                folder = decoder or (find_backbone(SMOLLM2) if corpus else random_smollm2(Path(scratch)))
+                figures = bench_causal(folder, records, setup, prompts, batch, report)
+            else:
+                name = model or workloads.RANDOM_BART_BASE
+                folder = given or workloads.random_bart_base(Path(scratch))
+                sampling = StoryCard.read(folder).sampling if model else Sampling(max_tokens=_ROC_TOKENS)
+                if not sampling.temperature:
+                    raise InputError(
+                        f"{model} decodes greedily. Name a model whose sampling.temperature is above 0."
+                    )
+                figures = _bench_bart(case, folder, sampling, records, setup, prompts, batch, compile, report)
+        results[case] = {"texts": str(corpus.path) if corpus else "generated", "backbone": name, **figures}
     return setup.summary(
         results,
-        backbone=backbone,
+        backbone="; ".join(dict.fromkeys(case["backbone"] for case in results.values())),
         steps=steps,
         prompts=prompts,
         batch=batch,
         compile=compile,
         skipped=skipped,
     )
+
+
+def _bench_bart(
+    case: str,
+    folder: Path,
+    sampling: Sampling,
+    records: Sequence[Record],
+    setup: Setup,
+    prompts: int,
+    batch: int,
+    compile: bool,
+    on_progress: OnProgress,
+) -> dict[str, Any]:
+    """The figures beside the peer at its fastest."""
+    positions = Architecture.read(folder / "config.json").max_position_embeddings
+    layout = StoryLayout(Vocabulary.read(folder), positions)
+    sources = [layout.source(record["prompt"])[0] for record in records]
+    rounds = [sources if compile else sources[:batch]]  # To warm up, and to compile every shape.
+    rounds += [sources[start : start + prompts] for start in range(batch, len(sources), prompts)]
+    ours = partial(CompiledSampler if compile else OurSampler, folder, setup, sampling, batch)
+    story = layout.story(records[0]["prompt"], records[0]["sentences"])
+    tried: list[dict[str, Any]] = []
+    threads = [setup.threads]
+    if case == "ctranslate2" and setup.device.type == "cpu" and setup.threads > 1:
+        threads.append(1)  # On some machines it is faster so.
+    for count in threads:
+        peer = partial(CASES[case], folder, replace(setup, threads=count), sampling, batch)
+        with Timer(setup, {OURS: ours, STOCK: peer}) as timer:
+            figures = {"first_loss": timer.agree("loss", story), "peer_threads": count}
+            tried.append(
+                timer.run(rounds, "tokens", share_of(on_progress, len(tried), len(threads))) | figures
+            )
+    return min(tried, key=lambda figures: figures["ratio"])
+
+
+def _find(model: str, may_be_backbone: bool) -> Path:
+    try:
+        return find_model(model)
+    except InputError:
+        if not may_be_backbone:
+            raise
+    folder = find_backbone(model)
+    if not is_decoder_only(folder):
+        raise InputError(f"{model} is no decoder-only model. Name one, such as {SMOLLM2}.")
+    return folder
 
 
 def _against_transformers(setup: Setup) -> str:
@@ -310,3 +361,16 @@ def _against_ctranslate2(model: str | None, setup: Setup) -> str:
     if not model:
         return "CTranslate2 needs a model with its whole vocabulary. Name a trained one."
     return why_no_ctranslate2(setup)
+
+
+def _against_causal(setup: Setup, compile: bool, needs_smollm2: bool) -> str:
+    if setup.precision == INT8:
+        return "A decoder-only model does not compute in int8. Give --precision fp32."
+    if compile:
+        return "A decoder-only model decodes uncompiled. Drop --compile."
+    try:
+        if needs_smollm2:
+            find_backbone(SMOLLM2)
+    except InputError as error:
+        return str(error)
+    return ""

@@ -12,6 +12,7 @@ import transformers
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.huggingface.self_check import fit_output
 from longloom.trainer.backbones.vocabulary import Frame, Vocabulary
+from longloom.trainer.decoding.continuous import decode_continuously
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.sampling import sample_stories
@@ -73,6 +74,11 @@ class Pair:
         """Of the token after these, with no cache."""
         return self.stock(torch.tensor([tokens]), use_cache=False).logits[0, -1]
 
+    def error_of(self, found):
+        """The relative error of what `forced_logits` gives."""
+        expected = torch.stack([self.stock_logits(tokens) for tokens, _ in found])
+        return (torch.stack([logits for _, logits in found]).cpu() - expected).norm() / expected.norm()
+
 
 @cache
 def _stock(family):
@@ -100,6 +106,26 @@ def pair_of(family, opening=DIS):
     return Pair(body, _stock(family), StoryLayout(vocabulary, POSITIONS))
 
 
+@dataclass
+class Forced:
+    inputs: list[int]
+    rest: list[int]
+    has_ended: bool = False
+
+
+@torch.no_grad()
+def forced_logits(body, texts, batch):
+    """Each text is a prompt and what follows. Returns the tokens and the logits of every step of each."""
+    found = []
+    for read, states in decode_continuously(body, [Forced([*a], [*b]) for a, b in texts], batch):
+        for text, logits in zip(read, body.output.logits(states), strict=True):
+            found.append(([*text.inputs], logits))
+            text.has_ended = not text.rest
+            text.inputs += [text.rest.pop(0)] if text.rest else []
+    assert len(found) == sum(len(rest) + 1 for _, rest in texts)
+    return found
+
+
 def words(count, seed):
     return np.random.default_rng(seed).integers(DIS + 1, TOKENS, count).tolist()
 
@@ -115,3 +141,4 @@ SOURCES = [
     _SYSTEM,
 ]
 """With one twice, one that goes on from another, a common beginning, and some that share nothing."""
+TEXTS = [([*source, DIS], words(1 + 5 * index % 9, index)) for index, source in enumerate(SOURCES)]

@@ -155,7 +155,10 @@ def test_what_a_benchmark_cannot_use_is_refused(cli, corpus, parallel, arguments
     [
         ("train STORIES --backbone MODEL --cases=large-batch", {"large-batch"}),
         ("insertion PARALLEL --recipe=tiny/big-bird", {"train", "decode-sentences"}),
-        ("generate MODEL STORIES --prompts=5 --batch=2", {"transformers", "ctranslate2"}),
+        (
+            "generate MODEL STORIES --prompts=5 --batch=2 --cases=transformers,ctranslate2",
+            {"transformers", "ctranslate2"},
+        ),
     ],
 )
 def test_every_benchmark_gives_its_ratios(cli, corpus, parallel, exported, arguments, cases):

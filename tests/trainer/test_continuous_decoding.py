@@ -1,6 +1,5 @@
 """Sampling from decoder-only models, against stock transformers on each text alone, with no cache."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import pytest
@@ -10,35 +9,26 @@ from hypothesis import strategies as st
 
 from longloom.trainer.backbones.huggingface.decoder_only import MODEL_TYPES
 from longloom.trainer.decoding import causal_cache, continuous
-from longloom.trainer.decoding.continuous import decode_continuously
 from longloom.trainer.decoding.step_compiler import StepCompiler
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.recipe import Sampling
-from tests.causal import DIS, END, FAMILIES, POSITIONS, SEN, SHORT_ROTATION, SOURCES, pair_of, words
+from tests.causal import (
+    DIS,
+    END,
+    FAMILIES,
+    POSITIONS,
+    SEN,
+    SHORT_ROTATION,
+    SOURCES,
+    TEXTS,
+    forced_logits,
+    pair_of,
+    words,
+)
 from tests.flash_on_cpu import flash_everywhere
 from tests.trainer.test_compiled_decoding import Answering
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
-
-
-@dataclass
-class Forced:
-    inputs: list[int]
-    rest: list[int]
-    has_ended: bool = False
-
-
-@torch.no_grad()
-def forced_logits(body, texts, batch):
-    """Each text is a prompt and what follows. Returns the tokens and the logits of every step of each."""
-    found = []
-    for read, states in decode_continuously(body, [Forced([*a], [*b]) for a, b in texts], batch):
-        for text, logits in zip(read, body.output.logits(states), strict=True):
-            found.append(([*text.inputs], logits))
-            text.has_ended = not text.rest
-            text.inputs += [text.rest.pop(0)] if text.rest else []
-    assert len(found) == sum(len(rest) + 1 for _, rest in texts)
-    return found
 
 
 def check_logits(pair, texts, batch, tolerance=1e-4):
@@ -53,9 +43,6 @@ def passes_of(body):
         lambda module, _, given: passes.append(given["position_ids"][0]), with_kwargs=True
     )
     return passes
-
-
-TEXTS = [([*source, DIS], words(1 + 5 * index % 9, index)) for index, source in enumerate(SOURCES)]
 
 
 def test_every_model_type_that_is_packed_is_tried():
@@ -208,9 +195,7 @@ def test_half_precision_stays_near_the_stock_logits(family, weights, precision):
                 layer.register_forward_hook(lambda layer, given, embedded: embedded.float())
     with computing_in(precision, torch.device("cpu")):
         found = forced_logits(pair.body, TEXTS, 3)
-    expected = torch.stack([pair.stock_logits(tokens) for tokens, _ in found])
-    error = (torch.stack([logits for _, logits in found]) - expected).norm() / expected.norm()
-    assert 1e-4 < error < 0.04
+    assert 1e-4 < pair.error_of(found) < 0.04
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral"])

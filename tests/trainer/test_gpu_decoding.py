@@ -1,11 +1,14 @@
-"""Decoding as CUDA graphs. These need a CUDA device, but neither Ray, MLflow nor any download."""
+"""Decoding on a GPU. These need a CUDA device, but neither Ray, MLflow nor any download."""
 
 import pytest
 import torch
 from torch._dynamo.utils import counters
 
 import longloom
+from longloom.trainer.decoding import continuous
+from longloom.trainer.hardware import computing_in
 from longloom.trainer.tasks.task import make_task
+from tests.causal import SOURCES, TEXTS, forced_logits, pair_of
 from tests.samples import lively_model, make_corpus, save_model, stories, tiny_recipe
 from tests.trainer.test_compiled_decoding import DOCUMENTS, METHODS, PROMPTS, saved_translator
 
@@ -59,3 +62,19 @@ def test_the_host_waits_for_the_device_once_a_step(story_model):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum("synchronizing CUDA operation" in str(wait.message) for wait in waits) == 20
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.04)])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gpt2", "longrope"])
+def test_a_decoder_only_model_has_its_stock_logits_through_refills(family, precision, tolerance, monkeypatch):
+    monkeypatch.setattr(continuous, "_PROMPT_TOKENS", 9)
+    pair = pair_of(family)
+    with computing_in(precision, torch.device("cuda")):
+        assert pair.error_of(forced_logits(pair.body.cuda(), TEXTS, 3)) < tolerance
+
+
+def test_a_decoder_only_model_samples_what_it_does_on_a_cpu():
+    pair = pair_of("llama")
+    expected = pair.sample(SOURCES, 3)
+    pair.body.cuda()
+    assert pair.sample(SOURCES, 3) == expected

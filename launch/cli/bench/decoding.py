@@ -67,11 +67,16 @@ def insertion(
 
 def generate(
     model: Annotated[
-        str | None, typer.Argument(help="A trained BART or HINT. Default: BART-base's shape alone.")
+        str | None,
+        typer.Argument(
+            help="A trained story model or, with --cases causal, a decoder-only backbone. "
+            "Default: the shapes alone of BART-base and SmolLM2-135M."
+        ),
     ] = None,
     corpus: OptionalCorpus = None,
     cases: Annotated[
-        str, typer.Option(metavar="A,B", help="transformers, ctranslate2. Default: those that can run.")
+        str,
+        typer.Option(metavar="A,B", help="transformers, ctranslate2, causal. Default: those that can run."),
     ] = "",
     prompts: Annotated[int, typer.Option(min=1, help="Stories in a timed step.")] = 96,
     batch: Annotated[int, typer.Option(min=1, help="Stories written at once.")] = 32,
