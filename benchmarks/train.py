@@ -55,7 +55,7 @@ class HintTrainer:
         margin, terms = recipe.keys(HintKeys).hint.margin, recipe.keys(HintKeys).hint.terms
         model = PaddedHint(folder, margin) if stock else HintModel(read_bart(folder, self._shape), margin)
         model.heads.train_only(terms)
-        share = Share.most(compile=bool(sample)) if len(terms) > 1 and not stock else Share.NOTHING
+        share = Share.NOTHING if stock else Share.for_model(self._shape, bool(sample), len(terms) > 1)
         self._collate = partial(collate, share=share)
         self._loop = BareLoop(model, recipe, terms, stock)
         if sample and not stock:

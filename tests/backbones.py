@@ -89,6 +89,33 @@ KINDS = {
     "scaled": ("granite", _LLAMA | {"logits_scaling": 3.0}, prepending, 0),
     "biased": ("phi", _LLAMA, byte_level, 0),
 }
+_WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}
+_QWEN = _LLAMA | _WINDOWS | {"use_sliding_window": True}
+# Each type that runs packed, with all that its attention can ask for.
+PACKED_KINDS = {
+    "gpt2 by layer": ("gpt2", _GPT | {"scale_attn_by_inverse_layer_idx": True}, byte_level, 0),
+    "short t5": (
+        "t5",
+        _T5 | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 9},
+        unigram,
+        0,
+    ),
+    "mt5": ("mt5", _T5 | {"feed_forward_proj": "gated-gelu"}, unigram, 0),
+    "llama": KINDS["llama"],
+    "mistral": ("mistral", _LLAMA | {"sliding_window": 5}, prepending, 0),
+    "ministral": ("ministral", _LLAMA | _WINDOWS, prepending, 0),
+    "qwen2": ("qwen2", _QWEN, byte_level, 0),
+    "qwen3": ("qwen3", _QWEN, byte_level, 0),
+    "gemma": ("gemma", _LLAMA | {"head_dim": 8}, prepending, 0),
+    "gemma2": ("gemma2", _LLAMA | _WINDOWS | {"attn_logit_softcapping": 0.1}, prepending, 0),
+    "gemma3": ("gemma3_text", _LLAMA | _WINDOWS | {"query_pre_attn_scalar": 3}, prepending, 0),
+    "granite": ("granite", _LLAMA | {"attention_multiplier": 0.7}, prepending, 0),
+    "phi": KINDS["biased"],
+    "phi3": ("phi3", _LLAMA | {"sliding_window": 5}, prepending, 0),
+    "olmo2": ("olmo2", _LLAMA, byte_level, 0),
+    "smollm3": ("smollm3", _QWEN | {"no_rope_layer_interval": 2}, byte_level, 0),
+    "gpt_neox": ("gpt_neox", _LLAMA, byte_level, 0),
+}
 MAIN_KINDS = ("gpt2", "t5", "llama")
 
 
@@ -106,7 +133,7 @@ def stock_model(folder):
 
 def make_backbone(kind, folder):
     """Its weights are large enough for every input to matter. Llama's are in shards."""
-    model_type, settings, make_tokenizer, spare = KINDS[kind]
+    model_type, settings, make_tokenizer, spare = (KINDS | PACKED_KINDS)[kind]
     tokenizer, roles = make_tokenizer()
     ids = {f"{role}_token_id": None for role in ("bos", "pad")} | {
         f"{role}_id": tokenizer.token_to_id(token) for role, token in roles.items() if role != "unk_token"

@@ -14,6 +14,7 @@ from longloom.errors import first_line
 from longloom.trainer.backbones.attention_scores import PLAIN, Scoring
 from longloom.trainer.backbones.blocked_attention import attend_blocked
 from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.flex_attention import attend_flex, attend_unfused, flex_works
 from longloom.trainer.backbones.packing import Packed, Spans, to_device
 
 log = logging.getLogger(__name__)
@@ -42,10 +43,15 @@ def attend(
     is_grouped, has_window = k.shape[1] != q.shape[1], scoring.window is not None
     if not scoring.changes_scores and takes_flash(q.device, q.dtype, q.shape[-1], is_grouped, has_window):
         return attend_flash(*arguments)
+    extras = is_grouped, scoring.cap is not None, scoring.bias is not None
+    if scoring.changes_scores and takes_flex(q.device, q.dtype, q.shape[-1], *extras):
+        return attend_flex(*arguments)
     keeps_long_weights = q.is_cpu and rate and keys.longest > _LONG
     if queries.lengths and not (scoring.changes_scores or has_window or keeps_long_weights):
         return attend_grouped(*arguments)
-    return (attend_blocked if queries.lengths or q.is_cpu else attend_masked)(*arguments)
+    if queries.lengths or q.is_cpu:
+        return attend_blocked(*arguments)
+    return (attend_unfused if scoring.changes_scores else attend_masked)(*arguments)
 
 
 def takes_flash(
@@ -55,8 +61,12 @@ def takes_flash(
     return is_possible and flash_works(device, head_width, is_grouped, has_window)
 
 
+def takes_flex(device: torch.device, dtype: torch.dtype, head_width: int, *extras: bool) -> bool:
+    return device.type == "cuda" and flex_works(device, dtype, head_width, *extras)
+
+
 # All that `torch.compiler.assume_constant_result` does, without the seconds of importing the compiler.
-takes_flash._dynamo_marked_constant = True  # type: ignore[attr-defined]
+takes_flash._dynamo_marked_constant = takes_flex._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @without_cudnn_attention()
@@ -110,9 +120,7 @@ def _dense(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float, scale: fl
 def attend_masked(
     q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float, scoring: Scoring
 ) -> Tensor:
-    """For a fixed shape on a GPU whose other kernels fail: one attention over all rows, most of it masked."""
-    if scoring.changes_scores:
-        raise RuntimeError("this model's attention needs FlexAttention for a batch of fixed shape")
+    """For a fixed shape on a GPU that has no flash kernel: one attention over all rows, most of it masked."""
     (q_sequence, q_left), (k_sequence, k_left) = _places(queries, len(q)), _places(keys, len(k))
     visible = q_sequence[:, None] == k_sequence
     if causal:

@@ -54,7 +54,9 @@ class CompiledPasses:
 
     def _add(self, totals: list[Tensor], batch: Any, scales: Tensor, is_first: bool) -> None:
         torch.compiler.cudagraph_mark_step_begin()
-        with computing_in(self._precision, self._device):
+        # A layer of transformers sets a global and puts it back, which is refused in a recomputed layer.
+        lenient = torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True)
+        with computing_in(self._precision, self._device), lenient:
             sums = self._compiled_sums(batch)
         gradients = torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
         with torch.no_grad():

@@ -100,17 +100,20 @@ class HuggingFaceBody(nn.Module):
         return states[0][is_target]
 
     def recompute_activations(self, on: bool) -> None:
-        recompute_activations(self.network, on)
+        recompute_activations(self.network, on, self._is_packed)
 
 
-def recompute_activations(network: Any, on: bool) -> None:
+def recompute_activations(network: Any, on: bool, is_packed: bool = False) -> None:
     # transformers has renamed these methods, and warns of the old names.
     name = "activation" if hasattr(network, "activation_checkpointing_enable") else "gradient"
     if not on:
         getattr(network, f"{name}_checkpointing_disable")()
     elif network.supports_gradient_checkpointing:
-        # A layer runs again in the backward pass, where it must choose the same attention kernel.
-        settings = {"use_reentrant": False, "context_fn": lambda: (nullcontext(), without_cudnn_attention())}
+        settings: dict[str, Any] = {"use_reentrant": False}
+        # A layer runs again in the backward pass, where it must choose the same attention kernel. Our own
+        # attention sees to that itself, and the compiler would refuse this context.
+        if not is_packed:
+            settings["context_fn"] = lambda: (nullcontext(), without_cudnn_attention())
         getattr(network, f"{name}_checkpointing_enable")(settings)
     else:
         kind = network.config.model_type

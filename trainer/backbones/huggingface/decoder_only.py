@@ -48,7 +48,8 @@ def packed_states(network: Any, source: Packed, target: Packed) -> Tensor:
     def interleaved(of_source: Tensor, of_target: Tensor) -> Tensor:
         return torch.empty_like(rows).scatter(0, rows, torch.cat([of_source, of_target]))
 
-    positions = interleaved(source.positions, target.positions + source.starts.diff()[source_of])
+    source_lengths = (source.borrowed or source).starts.diff()
+    positions = interleaved(source.positions, target.positions + source_lengths[source_of])
     if target.readers:
         context = _sharing(source, target, source_rows, target_rows)
     else:
@@ -66,17 +67,23 @@ def _sharing(source: Packed, target: Packed, source_rows: Tensor, target_rows: T
     assert target.readers is not None
     if not target.lengths:
         raise ValueError("A decoder-only model shares no prompt in a batch of fixed shape.")
-    whole = target.borrowed or target
-    own_rows = (target_rows[target.borrowed.rows] if target.borrowed else target_rows).split(whole.lengths)
     firsts = accumulate(target.readers.lengths, initial=0)
-    prompt_at = dict(zip(firsts, source_rows.split(source.lengths), strict=False))
+    source_at = dict(zip(firsts, zip(source.lengths, _whole(source, source_rows), strict=True), strict=False))
     queries, keys, start = [], [], 0
-    for length, own in zip(target.lengths, own_rows, strict=True):
-        if start in prompt_at:
-            prompt = prompt_at[start]
-        queries.append(length + len(prompt) * (start in prompt_at))
+    for length, own in zip(target.lengths, _whole(target, target_rows), strict=True):
+        held = 0
+        if start in source_at:
+            held, prompt = source_at[start]
+        queries.append(held + length)
         keys += [prompt, own]
         start += length
     lengths = [len(prompt) + len(own) for prompt, own in zip(keys[::2], keys[1::2], strict=True)]
     borrowed = Borrowed(**vars(spans_of(lengths)), rows=torch.cat(keys))
     return to_device(PackedContext(spans_of(queries), borrowed), source.tokens.device)
+
+
+def _whole(side: Packed, rows: Tensor) -> tuple[Tensor, ...]:
+    """For each sequence, where all its tokens lie, the borrowed ones too."""
+    return (
+        rows[side.borrowed.rows].split(side.borrowed.lengths) if side.borrowed else rows.split(side.lengths)
+    )

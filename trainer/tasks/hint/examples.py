@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.perturbations import Kind, draw_negative
+from longloom.trainer.backbones.huggingface.body import HuggingFaceShape
+from longloom.trainer.backbones.loading import Shape
 from longloom.trainer.backbones.packing import Borrowed, Packed, joined, spans_of
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, Pairs
@@ -19,17 +21,29 @@ Vectors = NDArray[np.float32]
 
 
 class Share(Enum):
-    """What is computed once for a negative and its text. Only our own encoder-decoder can share."""
+    """What is computed once for a negative and its text, under the same dropout. A padded model cannot."""
 
     NOTHING = auto()
     PROMPT = auto()
     BEGINNING = auto()
     """The prompt, and the tokens up to where the two first differ."""
+    TEMPLATE = auto()
+    """Also the tokens that all of a batch's sources begin with, for a decoder-only chat model."""
 
     @classmethod
     def most(cls, compile: bool) -> "Share":
         """Shared beginnings vary so much in length that fixed shapes would need more filler."""
         return cls.PROMPT if compile else cls.BEGINNING
+
+    @classmethod
+    def for_model(cls, shape: Shape, compile: bool, has_negatives: bool) -> "Share":
+        if isinstance(shape, HuggingFaceShape):
+            frame = shape.vocabulary.frame
+            if not shape.is_packed or (compile and frame.decoder_only):
+                return cls.NOTHING
+            if frame.decoder_only and frame.template_tokens:
+                return cls.TEMPLATE
+        return cls.most(compile) if has_negatives else cls.NOTHING
 
 
 @dataclass(frozen=True)
@@ -111,13 +125,14 @@ def _packed(examples: Sequence[StoryExample], share: Share) -> tuple[Packed, Pac
     targets: list[list[int]] = []
     rows: list[NDArray[np.int64]] = []
     positions, readers, start = [], [], 0
+    shares_beginnings = share in (Share.BEGINNING, Share.TEMPLATE)
     for index, example in enumerate(examples):
         story, before, borrowed = example.story, examples[index - 1], np.arange(0)
         follows_its_text = index and example.kind and before.human and before.story.source == story.source
         if share is Share.NOTHING or not follows_its_text:
             sources.append(story.source)
             readers.append(0)
-        elif share is Share.BEGINNING:  # Its last input is always its own, so that no target is empty.
+        elif shares_beginnings:  # Its last input is always its own, so that no target is empty.
             borrowed = rows[-1][: _common_length(before.story.inputs, story.inputs[:-1])]
         targets.append(story.inputs[len(borrowed) :])
         positions.append(np.arange(len(borrowed), len(story.inputs)))
@@ -127,10 +142,25 @@ def _packed(examples: Sequence[StoryExample], share: Share) -> tuple[Packed, Pac
     target = Packed.of(targets)
     if share is not Share.NOTHING:
         target = replace(target, readers=spans_of(readers))
-    if share is Share.BEGINNING:
-        whole = Borrowed(**vars(spans_of([len(own) for own in rows])), rows=joined(rows))
-        target = replace(target, positions=joined(positions), borrowed=whole)
-    return Packed.of(sources), target, rows
+    if shares_beginnings:
+        target = replace(target, positions=joined(positions), borrowed=_borrowed(rows))
+    return _with_one_template(sources) if share is Share.TEMPLATE else Packed.of(sources), target, rows
+
+
+def _borrowed(rows: Sequence[NDArray[np.int64]]) -> Borrowed:
+    return Borrowed(**vars(spans_of([len(own) for own in rows])), rows=joined(rows))
+
+
+def _with_one_template(sources: Sequence[list[int]]) -> Packed:
+    """Only the first source holds the tokens that all begin with."""
+    common = min(_common_length(sources[0], source) for source in sources)
+    skipped = [0] + [common] * (len(sources) - 1)
+    packed = Packed.of([source[skip:] for source, skip in zip(sources, skipped, strict=True)])
+    positions, rows = [], []
+    for source, skip, start in zip(sources, skipped, packed.starts.tolist(), strict=False):
+        positions.append(np.arange(skip, len(source)))
+        rows.append(np.concatenate([np.arange(skip), start - skip + positions[-1]]))
+    return replace(packed, positions=joined(positions), borrowed=_borrowed(rows))
 
 
 def collate(examples: Sequence[StoryExample], share: Share = Share.NOTHING) -> HintBatch:
