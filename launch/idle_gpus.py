@@ -18,7 +18,7 @@ _TOLERATED_SHARE_OF_STEPS = 0.1
 def check_gpus_are_used(plan: Plan) -> None:
     """For a run on GPUs. One that is resumed cannot change its batch, so it goes on with a warning."""
     recipe, corpus = plan.recipe, plan.corpus
-    if _uses_all(recipe, corpus) or plan.start.step == recipe.last_step:
+    if _uses_all(recipe, corpus) or plan.is_trained:
         return
     idle = idle_workers(recipe, corpus)
     fault = (

@@ -17,6 +17,7 @@ from longloom.trainer.journal import open_journal
 from longloom.trainer.loop import Loop
 from longloom.trainer.ranks import all_ranks
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.run_folder import SECONDS_FOR_ORPHANS_TO_END, RunFolder
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def run_worker(
     mark: str | None = None,
     stop: Callable[[], bool] = lambda: False,
     has_terminal: bool = False,
-) -> int:
+) -> Progress:
     """`run_loop`, in a process that was started for it."""
     torch.set_num_threads(threads)
     expect_answers()
@@ -54,8 +55,8 @@ def run_loop(
     mark: str | None = None,
     stop: Callable[[], bool] = lambda: False,
     has_terminal: bool = False,
-) -> int:
-    """Returns the step reached: the last, unless it was asked to stop. `mark` is from `RunFolder.marked`."""
+) -> Progress:
+    """Returns where it got to: the end, unless it was asked to stop. `mark` is from `RunFolder.marked`."""
     run = RunFolder(recipe.out)
     journal = None
     with ExitStack() as stack:
@@ -79,4 +80,4 @@ def run_loop(
                 loop.engine.close()
             raise
         loop.engine.close()
-    return loop.progress.step
+    return loop.progress

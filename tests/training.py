@@ -20,3 +20,8 @@ def killed_after(source, target, step):
         if later > step:
             shutil.rmtree(checkpoints.folder(later))
     return target
+
+
+def whole_weights(engine):
+    state = engine.model_state()
+    return {name: (engine.gather(own) if own.is_meta else own).clone() for name, own in state.items()}

@@ -27,6 +27,10 @@ def add_adapters(backbone: nn.Module, lora: Lora, seed: int) -> None:
         peft.inject_adapter_in_model(config, backbone)
 
 
+def check_targets(skeleton: nn.Module, lora: Lora) -> None:
+    _targets(_linear_layers(skeleton), lora.targets)
+
+
 def is_transposed(layer: nn.Module) -> bool:
     """GPT-2's linear layers, whose weights are [inputs, outputs]."""
     return any(kind.__name__ == "Conv1D" for kind in type(layer).__mro__)

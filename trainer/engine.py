@@ -1,6 +1,6 @@
 """The model under DeepSpeed ZeRO. No other file knows DeepSpeed.
 
-Weights stay in fp32 and bf16 is autocast, so the state is the same at every stage and precision.
+Trained weights stay in fp32 and bf16 is autocast, so the state is the same at every stage and precision.
 Every method is collective: all ranks call it, in the same order.
 """
 
@@ -11,8 +11,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from importlib.abc import MetaPathFinder
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,11 +21,11 @@ from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.trainer.allocator import return_freed_memory
+from longloom.trainer.backbones.deferred import convert, load, load_onto
 from longloom.trainer.optimizers import MOMENTS
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.step.update import Update
 from longloom.trainer.tasks.task import Batch
-from longloom.trainer.tensor_file import write_tensors
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -81,14 +81,22 @@ def destroy_process_groups() -> None:
         dist.destroy_process_group()
 
 
-def _config(recipe: Recipe, parameters: int, clip: float) -> dict[str, Any]:
-    bucket = min(50_000_000, 2 * parameters)  # The default of 2 GB is allocated whatever the model's size.
+def _config(recipe: Recipe, parameters: int, ranks: int, clip: float) -> dict[str, Any]:
+    # DeepSpeed's buffers are sized for very large models, and would each hold all of a smaller one.
+    share = max(parameters // ranks, 8_000_000)
+    buffers = {"reduce_bucket_size": min(50_000_000, 2 * parameters)}
+    if recipe.zero == 3:
+        small, large = min(50_000_000, share // 8), min(1_000_000_000, share // 4)
+        buffers = dict.fromkeys(
+            ("reduce_bucket_size", "stage3_prefetch_bucket_size", "sub_group_size"), small
+        )
+        buffers |= dict.fromkeys(("stage3_max_live_parameters", "stage3_max_reuse_distance"), large)
     return {
         # The loop says where each accumulation ends, so DeepSpeed's own arithmetic is kept trivial.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
         "gradient_clipping": clip,
-        "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": bucket},
+        "zero_optimization": {"stage": recipe.zero, **buffers},
         "zero_allow_untested_optimizer": True,  # SGD is not on its list.
         "zero_force_ds_cpu_optimizer": False,  # Offload keeps our optimizer, and so needs no compiler.
         "timers": {"throughput": {"enabled": False}},  # It would wait for the device in each micro-batch.
@@ -133,31 +141,61 @@ class Engine:
         device: torch.device,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        """Needs a process group, and a model that has its weights: ZeRO would undo a later load.
+        """Needs a process group. Rank 0's weights count, final or deferred: ZeRO would undo a later load.
 
         `settings` are laid over our DeepSpeed configuration unchecked, so take them from `read_settings`.
         """
         self.device = device
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
-        self.model = model.to(device)
+        self.model = model
         self._stage = recipe.zero
+        # Taken now, because stage 3 leaves the parameters without their shapes.
+        self._stand_ins: dict[Tensor, Callable[[], Tensor]] = {}
+        self._weights = {
+            name: self._stand_in(parameter, partial(self._whole_weight, parameter))
+            for name, parameter in model.named_parameters()
+        }
+        for parameter in model.parameters():
+            convert(parameter, parameter.dtype, device)
         self.update = Update(model, recipe)
         self._optimizer, preconditioner = self.update.optimizer, self.update.preconditioner
         self._moment_names = MOMENTS[recipe.optimizer]
         self._replicated = preconditioner.state if preconditioner else {}
-        # Taken now, because stage 3 leaves the parameters without their shapes.
-        shapes = {name: parameter for name, parameter, _ in self._moments()} | self._replicated
-        self._layout = {name: torch.empty_like(like, device="meta") for name, like in shapes.items()}
+        moments = {
+            name: self._stand_in(parameter, partial(self._whole_moment, parameter, moment))
+            for name, parameter, moment in self._moments()
+        }
+        self.optimizer_state = moments | self._replicated
+        """By parameter name. Those on the meta device are for `gather`."""
         self._deepspeed = _start_deepspeed(device, recipe.peer_timeout)
         # DeepSpeed would clip preconditioned gradients, and at stage 0 it makes four calls for each weight.
         clip = recipe.clip if self._stage and not preconditioner else 0.0
-        config = _config(recipe, sum(parameter.numel() for parameter in model.parameters()), clip)
+        config = _config(recipe, sum(weight.numel() for weight in model.parameters()), self.ranks, clip)
         config = _merged(config, settings or {})
+        if self._stage == 3:
+            self._load_sharded(config)
+        load_onto(model, device)
         host = _Host(model)
         self._engine = self._deepspeed.initialize(model=host, optimizer=self._optimizer, config=config)[0]
         if self.ranks == 1 and self._stage == 0:  # It would copy all gradients twice, to average one of each.
             self._engine.enable_backward_allreduce = False
         self._return_freed_memory()
+
+    def _stand_in(self, like: Tensor, whole: Callable[[], Tensor]) -> Tensor:
+        stand_in = torch.empty(like.shape, dtype=like.dtype, device="meta")
+        self._stand_ins[stand_in] = whole
+        return stand_in
+
+    def _load_sharded(self, config: Mapping[str, Any]) -> None:
+        """Each deferred weight is cut up before the next is read."""
+        first: Any = None
+        for parameter in self.model.parameters():
+            load(parameter)
+            if first is None:
+                first = parameter
+                self._deepspeed.zero.Init(nn.ParameterList([first]), config_dict_or_path=config)
+            else:
+                first.convert_to_zero_parameters([parameter])
 
     def close(self) -> None:
         """ZeRO's hooks would keep the model and the process groups alive for good."""
@@ -204,34 +242,22 @@ class Engine:
         with torch.no_grad():
             return _named_sums(self._engine(batch), names)
 
-    def weights(self) -> dict[str, Tensor]:
-        """Parameters and buffers, whole, on rank 0's CPU. Other ranks get none."""
-        whole = {}
-        for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
-            self._return_freed_memory()
-            sharded = self._stage == 3 and isinstance(tensor, nn.Parameter)
-            with self._deepspeed.zero.GatheredParameters([tensor], enabled=sharded):
-                if self.rank == 0:
-                    whole[name] = tensor.detach().to("cpu", copy=True)
-        return whole
+    def model_state(self) -> dict[str, Tensor]:
+        """The buffers, and for each parameter a tensor on the meta device, which is for `gather`."""
+        return self._weights | dict(self.model.named_buffers())
 
-    def save_optimizer(self, path: Path | None) -> None:
-        """Write the moments by parameter name, with one tensor whole at a time. Only rank 0 gives a path.
+    def gather(self, stand_in: Tensor) -> Tensor:
+        """Whole, on every rank. It may be the live tensor."""
+        self._return_freed_memory()
+        return self._stand_ins[stand_in]()
 
-        Whatever goes wrong on rank 0 is raised once the other ranks no longer wait for it.
-        """
-        tensors = self._whole_state()
-        try:
-            if self.rank == 0:
-                if path is None:
-                    raise ValueError("Rank 0 gave no path, so the optimizer's state was not saved.")
-                write_tensors(path, self._layout, tensors)
-        finally:
-            for _ in tensors:
-                pass
+    def has_finite_weights(self) -> bool:
+        """Of this rank's part."""
+        weights = (getattr(weight, "ds_tensor", weight) for weight in self.update.trained.values())
+        return all(bool(weight.isfinite().all()) for weight in weights)
 
     def restore_optimizer(self, read: Callable[[str], Tensor], step: int) -> None:
-        """Undo `save_optimizer`. The state must exist already, as it does after any step."""
+        """`read` gives what `optimizer_state` names. That must exist already, as it does after any step."""
         for name, parameter, moment in self._moments():
             value = read(name).to(self.device)
             if self._stage == 0:
@@ -265,15 +291,14 @@ class Engine:
         if self._stage == 3 and self.device.type == "cpu":
             return_freed_memory()
 
-    def _whole_state(self) -> Iterator[tuple[str, Tensor]]:
-        """Each tensor is gathered as it is asked for, so every rank must go through to the end."""
-        for name, parameter, moment in self._moments():
-            self._return_freed_memory()
-            if self._stage == 0:
-                yield name, self._optimizer.state[parameter][moment]
-            else:
-                yield name, self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
-        yield from self._replicated.items()
+    def _whole_weight(self, parameter: Tensor) -> Tensor:
+        with self._deepspeed.zero.GatheredParameters([parameter], enabled=self._stage == 3):
+            return parameter.detach()
+
+    def _whole_moment(self, parameter: Tensor, moment: str) -> Tensor:
+        if self._stage == 0:
+            return self._optimizer.state[parameter][moment]
+        return self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
 
     def _own_slice(self, parameter: Any, whole: Tensor) -> Tensor:
         """At stage 3, the functions that set whole tensors fail on sizes that the ranks do not divide."""

@@ -5,35 +5,38 @@ import logging
 import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import Draw, prefetched
 from longloom.data_shards.leaks.digests import Digests
 from longloom.errors import InputError, RunError
 from longloom.storage.locations import Location, read_from
-from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.compiler import Compiler, compiled
 from longloom.trainer.engine import Engine
 from longloom.trainer.journal import Journal, open_journal
 from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.checkpoint import OPTIMIZER, Progress
+from longloom.trainer.record.adapter import AdapterFiles
+from longloom.trainer.record.checkpoint import BASE, OPTIMIZER, Progress
 from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
+from longloom.trainer.resuming import task_at
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.saver import checked_start, optimizer_reader, save
 from longloom.trainer.step.shapes import SAMPLE, Shapes
 from longloom.trainer.stepper import Agreement, Share, Stepper
 from longloom.trainer.tasks.objective import RecipeObjectives
-from longloom.trainer.tasks.task import Batch, make_task, training_stream, validation_set
+from longloom.trainer.tasks.task import Batch, model_to_train, training_stream, validation_set
+from longloom.trainer.tensor_file import TensorFile
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +54,26 @@ class Loop:
         self.run = RunFolder(recipe.out)
         is_first = dist.get_rank() == 0
         self._journal = (journal or open_journal(self.run)) if is_first else None
-        with all_ranks():
-            latest = self.run.checkpoints.latest() if is_first else Progress()
-        self.progress = from_rank_zero(latest)
+        self.progress = checked_start(self.run)
         self._announce("loading")
         with all_ranks():
             self._corpus = corpus = Corpus(recipe.data)
             step = self.progress.step
             checkpoint = self.run.checkpoints.local_folder(step) if step else None
-            self.task = make_task(recipe, corpus, checkpoint)
+            self.task = task_at(recipe, corpus, self.run, step)
+            if not is_first:  # ZeRO sends rank 0's weights to the others.
+                self.task.needs_starting_values = False
             self.stream = training_stream(recipe, corpus)
             self.held_out = validation_set(recipe, corpus)
-            model = self.task.build_model()
+            model = model_to_train(self.task)
             self._objectives = RecipeObjectives(self.task)
             self._objectives.add_to(model)
+            self._adapter = None
+            if recipe.lora.rank:
+                files_of = self._objectives.weight_files
+                self._adapter = AdapterFiles(model, files_of, recipe, self.task.backbone_folder)
+                if checkpoint:
+                    self._adapter.load(checkpoint, model)
             self.terms = self._objectives.terms
             empty = self._counted(self.task.empty_batch())
             empty.counts.update(dict.fromkeys(empty.counts, 0))
@@ -78,11 +87,12 @@ class Loop:
         self.engine = Engine(model, recipe, device, settings)
         self._stepper = Stepper(self.engine, recipe, self.terms, empty)
         self._has_validated = False
+        self._lacks_base = bool(self._adapter and self._adapter.needs_copy_of_base and not step)
         if checkpoint:  # A step on nothing changes no weight, and creates the moments.
             nothing = self._stepper.share([])
             self._stepper.train(nothing, self._stepper.agree(nothing), step, rate=0.0)
-            with open_tensors(checkpoint / OPTIMIZER) as file:
-                self.engine.restore_optimizer(file.get_tensor, step)
+            read = optimizer_reader(self.run.checkpoints, step, self.engine.optimizer_state, device)
+            self.engine.restore_optimizer(read, step)
 
     def compile(self, compiler: Compiler = compiled, is_checked: bool = True) -> Shapes | None:
         """The shapes are fitted to the run's first batches, so that a resumed run has the same.
@@ -104,12 +114,12 @@ class Loop:
                     break
             sample = sample or [self.task.empty_batch()]
             in_the_run = len(sample) * recipe.last_step // step
-        shapes = Shapes.fitted([batch.sizes() for batch in sample], recipe.max_tokens, in_the_run)
+        shapes = Shapes.fitted([batch.sizes() for batch in sample], self.task.longest_sequence, in_the_run)
         return shapes if self._stepper.compile(shapes, sample if is_checked else [], compiler) else None
 
     def _obstacle_to_compiling(self) -> str | None:
         if not self.task.has_fixed_shapes:
-            return "on this model, only on BART and on the translation models"
+            return "on this model, only on those that run without padding"
         if self.recipe.objectives:
             return "with objectives of your own, which would take the filler for text"
         return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None
@@ -120,8 +130,13 @@ class Loop:
         return set(TrainedOn.read(origin).find(records, apart_from=self._corpus.fingerprint))
 
     def train(self, stop: Callable[[], bool] = lambda: False) -> None:
-        """If `stop()` holds on any rank, or the run folder asks for it, save after that step and return."""
+        """Until the last step, or until the recipe's patience is at an end.
+
+        If `stop()` holds on any rank, or the run folder asks for it, save after that step and return.
+        """
         recipe = self.recipe
+        if self.progress.has_ended(recipe):
+            return
         steps = range(self.progress.step + 1, recipe.last_step + 1)
         tokens, seconds, started = 0, 0.0, time.perf_counter()
         note, announced = "", -math.inf
@@ -160,7 +175,7 @@ class Loop:
                     started = time.perf_counter()  # The logged speed leaves out nothing else.
                 elif agreed.is_stopping:
                     self._save()  # Not validated, so that the best checkpoint is that of an unbroken run.
-                if agreed.is_stopping:
+                if agreed.is_stopping or self.progress.has_ended(recipe):
                     return
 
     def _warn_of_unused(self, losses: set[str]) -> None:
@@ -200,21 +215,45 @@ class Loop:
                     "No validation record gives an example, so the last checkpoint counts as the best."
                 )
         if loss is None or self.progress.best_loss is None or loss < self.progress.best_loss:
-            self.progress = replace(self.progress, best_step=step, best_loss=loss)
+            self.progress = replace(self.progress, best_step=step, best_loss=loss, worse_in_a_row=0)
+        else:
+            self.progress = replace(self.progress, worse_in_a_row=self.progress.worse_in_a_row + 1)
         self._save()
+        if self._journal and step < self.recipe.last_step and self.progress.has_ended(self.recipe):
+            log.warning(
+                "Training ends at step %d, as %d checkpoints in a row were no better than that of step %d.",
+                *(step, self.progress.worse_in_a_row, self.progress.best_step),
+            )
 
     def _save(self) -> None:
         self._announce("saving")
         self._gather_digests()
-        weights = self.engine.weights()
+        engine, progress, checkpoints = self.engine, self.progress, self.run.checkpoints
+        with all_ranks():
+            if not engine.has_finite_weights():
+                raise self._not_finite("a weight", progress.step)
+            if self._journal:
+                self._journal.flush()
+        state, adapter = engine.model_state(), self._adapter
+        if adapter and self._lacks_base:
+            describe = partial(self.task.describe_model, BASE)
+            save(checkpoints, Progress(BASE), adapter.base_files(state), engine.gather, describe)
+            self._lacks_base = False
+        files = adapter.files(state) if adapter else self._objectives.weight_files(state)
+        optimizer = TensorFile(OPTIMIZER, engine.optimizer_state, may_be_sharded=True)
+        save(checkpoints, progress, [*files, optimizer], engine.gather, self._describe)
         with all_ranks():
             if self._journal:
-                self._commit(weights, self._journal)
-                if self.progress.best_step == self.progress.step:
-                    self.run.export(self.progress.step)
-                self.run.checkpoints.prune(self.recipe.keep_checkpoints)
-            else:
-                self.engine.save_optimizer(None)
+                if progress.best_step == progress.step:
+                    self.run.export(progress.step)
+                checkpoints.prune(self.recipe.keep_checkpoints)
+
+    def _describe(self, folder: Path) -> None:
+        self.task.describe_model(self.progress.step, folder)
+        if self._adapter:
+            self._adapter.describe(self.engine.model_state(), folder)
+        if self._record:
+            self._record.write(folder)
 
     def _gather_digests(self) -> None:
         """Hand rank 0 the texts that each rank has trained on since the last checkpoint."""
@@ -224,30 +263,6 @@ class Loop:
         dist.gather_object(own, gathered, dst=0)
         if self._record and gathered:
             self._record.add(gathered)
-
-    def _commit(self, weights: dict[str, Tensor], journal: Journal) -> None:
-        """Rank 0's part. The other ranks wait to hand over their moments, whatever fails before that."""
-        step, peers_wait = self.progress.step, True
-
-        def write(folder: Path) -> None:
-            nonlocal peers_wait
-            self.task.save_model(self._objectives.save(weights, folder), step, folder)
-            weights.clear()
-            if self._record:
-                self._record.write(folder)
-            peers_wait = False
-            self.engine.save_optimizer(folder / OPTIMIZER)
-
-        try:
-            if not all(bool(weight.isfinite().all()) for weight in weights.values()):
-                raise self._not_finite("a weight", step)
-            journal.flush()
-            self.run.checkpoints.commit(self.progress, write)
-        except FAULTS:
-            if peers_wait:
-                with suppress(ValueError):  # It says that nothing was saved.
-                    self.engine.save_optimizer(None)
-            raise
 
     def _prepared(self, steps: range) -> Generator[_Step]:
         """Each step's micro-batches, made and copied in the background. Remote shards come further ahead."""

@@ -49,6 +49,7 @@ class SM3:
         self.state = {
             f"{name}.sm3_{axis}": parameter.new_zeros(size)
             for name, parameter in model.named_parameters()
+            if parameter.requires_grad
             for axis, size in enumerate(parameter.shape)
         }
 
@@ -79,6 +80,8 @@ class Muon:
         self._matrices = {f"{name}.weight" for name, m in model.named_modules() if isinstance(m, nn.Linear)}
         self.state = {}
         for name, parameter in model.named_parameters():
+            if not parameter.requires_grad:
+                continue
             self.state[f"{name}.mean"] = torch.zeros_like(parameter)
             if name not in self._matrices:
                 self.state[f"{name}.square"] = torch.zeros_like(parameter)

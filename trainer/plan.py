@@ -14,7 +14,7 @@ from longloom.storage.formats import write_text
 from longloom.storage.identity import is_folder, refuse_address
 from longloom.storage.lease import check_leases
 from longloom.storage.locations import absolute, is_writable, with_credentials
-from longloom.storage.node_cache import local_folder
+from longloom.trainer.adapters import check_targets
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import recorded_recipe, save_recipe, stored_recipe
@@ -22,10 +22,17 @@ from longloom.trainer.recipe_keys import storable_keys
 from longloom.trainer.record.card import CARD, Card, locate_model
 from longloom.trainer.record.checkpoint import Progress
 from longloom.trainer.record.overlap import check_origin
-from longloom.trainer.resuming import STARTING_WEIGHTS, code_record, model_identities, resumed, with_commits
+from longloom.trainer.resuming import (
+    STARTING_WEIGHTS,
+    code_record,
+    model_identities,
+    resumed,
+    task_at,
+    with_commits,
+)
 from longloom.trainer.run_folder import RUN_FORMAT, SECONDS_FOR_ORPHANS_TO_END, RunFolder
 from longloom.trainer.tasks.objective import RecipeObjectives
-from longloom.trainer.tasks.task import Task, make_task, training_stream, validation_set
+from longloom.trainer.tasks.task import Task, training_stream, validation_set
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +51,10 @@ class Plan(Run):
     task: Task
     start: Progress
     deepspeed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.start.has_ended(self.recipe)
 
     def prepare_data(
         self, report: Callable[[float, float], None], parallel_map: ParallelMap | None = None
@@ -128,8 +139,11 @@ def plan_run(recipe: Recipe) -> Plan:
     fewest = start.step if start.best_step else start.step + 1  # A run must end with a validated model.
     if recipe.last_step < fewest:
         raise InputError(f"{run.path} is at step {start.step} already. Give steps={fewest} or more.")
-    task = make_task(recipe, corpus, local_folder(run.checkpoints.folder(start.step)) if start.step else None)
+    task = task_at(recipe, corpus, run, start.step)
     RecipeObjectives(task)  # Refuses objectives whose names clash.
+    skeleton = task.skeleton() if recipe.lora.rank else None
+    if skeleton is not None:
+        check_targets(skeleton, recipe.lora)
     if recipe.init and not start.step:
         _mention_origin(RunFolder(recipe.init))
     if not start.step:
@@ -141,9 +155,9 @@ def _mention_origin(origin: RunFolder) -> None:
     log.info("init is the model of step %d in %s.", Card.read(locate_model(origin.path)).step, origin.path)
     steps = origin.checkpoints.steps() if origin.identity.exists() else []
     if steps:
-        planned = stored_recipe(origin).last_step
-        if steps[-1] < planned:
-            log.warning("That run has taken only %d of its %d steps.", steps[-1], planned)
+        planned = stored_recipe(origin)
+        if not origin.has_ended(planned):
+            log.warning("That run has taken only %d of its %d steps.", steps[-1], planned.last_step)
 
 
 def _check_unused(run: RunFolder) -> None:

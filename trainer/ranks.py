@@ -37,6 +37,12 @@ def from_rank_zero(value: Value, group: dist.ProcessGroup | None = None) -> Valu
     return box[0]
 
 
+def from_every_rank(value: Value) -> list[Value]:
+    gathered = [value] * dist.get_world_size()
+    dist.all_gather_object(gathered, value)
+    return gathered
+
+
 def raise_first(fault: Exception | None, group: dist.ProcessGroup | None = None) -> None:
     """On every rank, the fault of the lowest rank that has one."""
     own = (isinstance(fault, InputError), str(fault), socket.gethostname()) if fault else None

@@ -15,7 +15,9 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_files import recorded_recipe
 from longloom.trainer.recipe_keys import fixed_differences
 from longloom.trainer.record.card import stored_identity
+from longloom.trainer.record.checkpoint import BASE
 from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
+from longloom.trainer.tasks.task import Task, make_task
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +80,19 @@ def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
     if before.steps != recipe.steps:
         log.warning("steps was %s and is now %s, so the schedule is recomputed.", before.steps, recipe.steps)
     return recipe
+
+
+def task_at(recipe: Recipe, corpus: Corpus, run: RunFolder, step: int) -> Task:
+    """The task that goes on from a step. With adapters its model is their base, and they come later."""
+    checkpoints = run.checkpoints
+    if not step:
+        return make_task(recipe, corpus)
+    if not checkpoints.has_adapters(step):
+        return make_task(recipe, corpus, checkpoints.local_folder(step))
+    base = checkpoints.local_folder(BASE) if checkpoints.uses_copy_of_base(step) else None
+    task = make_task(recipe, corpus, base)
+    task.needs_starting_values = False
+    return task
 
 
 def code_record(recipe: Recipe) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -13,13 +13,14 @@ from typing import Any
 import yaml
 
 from longloom.errors import InputError, RunError, reason_of
-from longloom.storage.formats import Format, file_sha256, filling, write_text
+from longloom.storage.formats import Format, write_text
 from longloom.storage.lease import check_leases, lease
-from longloom.storage.locations import Location, copy_file, locate, read_from, remove_folder
+from longloom.storage.locations import Location, copy_file, locate, read_from
 from longloom.storage.retries import without_waiting
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import CARD, Card
-from longloom.trainer.record.checkpoint import OPTIMIZER, Checkpoints, Progress
+from longloom.trainer.record.checkpoint import Checkpoints, Progress
+from longloom.trainer.record.export import export, has_weights_of
 from longloom.trainer.record.metrics_log import MetricsLog
 from longloom.trainer.record.model_readme import Figure, describe_export
 
@@ -120,9 +121,9 @@ class RunFolder:
     def is_asked_to_stop(self) -> bool:
         return bool(read_from(self._stop_request))
 
-    def recover(self) -> Progress:
-        """The same for workers that take over from dead ones, within a job."""
-        start = self.checkpoints.newest_whole()
+    def recover(self, faults: Mapping[int, str] | None = None) -> Progress:
+        """The same within a job: for workers that take over from dead ones, or that have found `faults`."""
+        start = self.checkpoints.newest_whole(known=faults)
         self._forget_after(start.step)
         self.export_best(start)
         return start
@@ -155,54 +156,23 @@ class RunFolder:
             file.unlink()
         log.warning("What the run had made after step %d is kept in %s.", step, aside)
 
+    def has_ended(self, recipe: Recipe) -> bool:
+        """Whether training has reached its last step, or has run out of patience."""
+        return self.checkpoints.latest().has_ended(recipe)
+
     def _exported_step(self) -> int:
         return Card.read(self.model).step if (self.model / CARD).exists() else 0
 
     def export_best(self, progress: Progress) -> None:
         """Unless it is exported already."""
         step = progress.best_step
-        if step and (self._exported_step() != step or not self._has_weights_of(step)):
+        if step and (self._exported_step() != step or not has_weights_of(self.checkpoints, step, self.model)):
             self.export(step)
 
-    def _has_weights_of(self, step: int) -> bool:
-        """A copy that was taken while the run exported may have one step's card and another's weights."""
-        if not isinstance(self.model, Path):
-            return True
-        return all(
-            (self.model / name).exists() and file_sha256(self.model / name) == checksum
-            for name, checksum in self.checkpoints.checksums(step).items()
-            if name.endswith(".safetensors") and name != OPTIMIZER
-        )
-
     def export(self, step: int) -> None:
-        """Copy a checkpoint, without its optimizer, into `model/`. Other files there are left alone."""
         check_leases(self.path)
-        folder = self.checkpoints.folder(step)
-        # A folder without its card is no model, so the card goes first and comes last.
-        names = sorted(self.checkpoints.checksums(step).keys() - {OPTIMIZER}, key=lambda name: name == CARD)
-        if isinstance(self.model, Path):
-            self._export_by_renaming(folder, names, self.model)
-        else:
-            (self.model / CARD).unlink(missing_ok=True)
-            for name in names:
-                copy_file(folder / name, self.model / name)
+        export(self.checkpoints, step, self.model)
         self.describe_model()
-
-    def _export_by_renaming(self, checkpoint: Location, names: Sequence[str], model: Path) -> None:
-        """The old model stays whole until all of the new one is on the disk."""
-        new = model / ".new"
-        remove_folder(new)
-        try:
-            with filling(new) as folder:
-                for name in names:
-                    copy_file(checkpoint / name, folder / name)
-            (model / CARD).unlink(missing_ok=True)
-            for name in names:
-                (new / name).replace(model / name)
-        except OSError as error:
-            raise self.checkpoints.out_of_room(f"export the model to {model}", error) from None
-        finally:
-            remove_folder(new)
 
     def apply_settings(self, recipe: Recipe) -> None:
         """Give the exported model the keys that may have changed since it was saved, such as `sampling`."""

@@ -68,9 +68,9 @@ def _train(plan: Plan, device: torch.device, preemption: Preemption) -> None:
             explaining_gpu_memory(),
         ):
             process_group.join_alone(device, plan.recipe.peer_timeout)
-            step = run_loop(plan.recipe, stop=lambda: preemption.received, has_terminal=True)
+            reached = run_loop(plan.recipe, stop=lambda: preemption.received, has_terminal=True)
     except KeyboardInterrupt:
         job.mention_interrupt(plan.run)
         raise
-    if step < plan.recipe.last_step or preemption.received:
-        raise stopped_at(step)
+    if not reached.has_ended(plan.recipe) or preemption.received:
+        raise stopped_at(reached.step)

@@ -93,9 +93,9 @@ def _train(recipe: Recipe, preemption: Preemption) -> dict[str, Any]:
         if not is_trained:
             watching = job.watching(plan, device.type) if plan else nullcontext()
             with preemption.deferring(lambda: True), explaining_gpu_memory(), watching:
-                step = run_worker(recipe, threads, stop=lambda: preemption.received, has_terminal=True)
-                if step < recipe.last_step or preemption.received:
-                    raise stopped_at(step)
+                reached = run_worker(recipe, threads, stop=lambda: preemption.received, has_terminal=True)
+                if not reached.has_ended(recipe) or preemption.received:
+                    raise stopped_at(reached.step)
         # The others stay, because launchers and schedulers end a job soon after its first host has left.
         with _rank_zero_at_work(side):
             if plan:

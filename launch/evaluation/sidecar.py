@@ -108,7 +108,7 @@ def _opened(folder: RunFolder, plugins: Allowed) -> Run:
 def _await_last_step(folder: RunFolder) -> None:
     def has_ended() -> bool:
         # Read each time, as a run that is resumed may get another length.
-        return folder.checkpoints.steps()[-1:] == [stored_recipe(folder).last_step]
+        return folder.has_ended(stored_recipe(folder))
 
     if not _while_a_job_lives(folder, has_ended, _SECONDS_FOR_A_JOB_TO_RETURN):
         raise RunError(

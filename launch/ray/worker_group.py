@@ -98,9 +98,9 @@ def train_in_worker(recipe: Recipe, threads: int, mark: str, held: WorkerGpus | 
     """Apart from the job's code, so that a worker does not import the evaluation."""
     if held:
         held.announce()
-    step = run_worker(recipe, threads, mark, stop=was_terminated)
-    if step < recipe.last_step and not RunFolder(recipe.out).is_asked_to_stop():
-        raise stopped_at(step)  # Only a worker's node is going, so the workers start again elsewhere.
+    reached = run_worker(recipe, threads, mark, stop=was_terminated)
+    if not reached.has_ended(recipe) and not RunFolder(recipe.out).is_asked_to_stop():
+        raise stopped_at(reached.step)  # Only a worker's node is going, so the workers start again elsewhere.
 
 
 def run_workers(work: Callable[[], object], placement: Placement, error_log: Location) -> None:

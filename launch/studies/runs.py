@@ -78,9 +78,8 @@ class Train(Stage):
         else:
             set_allocator(recipe)
             in_process.train(recipe, mirrored=False)
-        step = self.run.checkpoints.latest().step
-        if step < stored_recipe(self.run).last_step:
-            raise stopped_at(step)
+        if not self.run.has_ended(stored_recipe(self.run)):
+            raise stopped_at(self.run.checkpoints.latest().step)
         return self.tuning
 
     def cost(self, machine: Machine) -> Cost:

@@ -58,7 +58,7 @@ def filling(folder: Location) -> Iterator[Path]:
             for file in Path(scratch).iterdir():
                 copy_file(file, folder / file.name)
     else:
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         yield folder
         # safetensors writes for its owner alone, whatever the umask. The new folder shows what that is.
         mode = folder.stat().st_mode & 0o666

@@ -20,7 +20,7 @@ _MODEL_FILE = re.compile(
     r".*\.(safetensors|model|spm)|.*config.*\.json|(vocab|merges)\.txt"
     r"|(tokenizer|vocab|special_tokens_map|added_tokens|modules|frame)\.json"
 )
-_NO_PART_OF_A_MODEL = ("optimizer.safetensors", "generation_config.json")
+_NO_PART_OF_A_MODEL = re.compile(r"optimizer(-.*)?\.safetensors|generation_config\.json")
 _MODULE_FOLDER = re.compile(r"\d+_\w+")  # sentence-transformers keeps its pooling in such as `1_Pooling`.
 
 
@@ -58,7 +58,9 @@ def folder_identity(folder: Path, title: str = "") -> str:
         file.relative_to(folder).as_posix(): _checksum(file)
         for place in (folder, *modules)
         for file in place.iterdir()
-        if file.is_file() and _MODEL_FILE.fullmatch(file.name) and file.name not in _NO_PART_OF_A_MODEL
+        if file.is_file()
+        and _MODEL_FILE.fullmatch(file.name)
+        and not _NO_PART_OF_A_MODEL.fullmatch(file.name)
     }
     digest = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()
     return f"{title or folder.resolve().name}@sha256-{digest[:_MARK_LENGTH]}"

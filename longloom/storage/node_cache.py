@@ -11,7 +11,7 @@ import shutil
 import tempfile
 import uuid
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -33,10 +33,14 @@ FOLDER = "LONGLOOM_NODE_CACHE"
 SIZE = "LONGLOOM_NODE_CACHE_GB"
 _DOWNLOADS_AT_ONCE = 4
 _TRIES = 3
-_FOLDERS_IN_USE = 2
+_FOLDERS_IN_USE = 4
 
 Check = Callable[[Path], None]
 """Raises an InputError for a damaged copy."""
+
+
+def _none(name: str) -> bool:
+    return False
 
 
 def goes_through_cache(source: Location) -> bool:
@@ -77,6 +81,7 @@ class NodeCache:
         self._downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, thread_name_prefix="prefetch")
         self._queued: set[str] = set()
         self._held_folders: deque[int] = deque()
+        self._held_derived: deque[int] = deque()
 
     @contextmanager
     def file(self, source: Location, key: str, check: Check) -> Iterator[Path]:
@@ -113,22 +118,36 @@ class NodeCache:
             self._queued.add(key)
             self._downloads.submit(fetch)
 
-    def folder(self, source: "StoragePath", sparing: Container[str] = ()) -> Path:
+    def folder(self, source: "StoragePath", sparing: Callable[[str], bool] = _none) -> Path:
         """A copy of a folder's files, all of one moment. It stays until this process has asked for others."""
         for _ in range(_TRIES):
             listed = source.versions()
             key = hashlib.sha256(repr((str(source), sorted(listed.items()))).encode()).hexdigest()
             entry = self._entries / key
-            while (handle := _hold(entry)) is None:
-                entry.mkdir(exist_ok=True)
-            self._held_folders.append(handle)
-            if len(self._held_folders) > _FOLDERS_IN_USE:
-                os.close(self._held_folders.popleft())
-            names = [name for name, version in listed.items() if version and name not in sparing]
+            _hold_folder(entry, self._held_folders)
+            names = [name for name, version in listed.items() if version and not sparing(name)]
             if all(self._add(source / name, listed[name], entry / name) for name in names):
                 self._evict()
                 return entry
         raise RunError(f"{source} keeps changing while it is read. Name a checkpoint, or wait for its run.")
+
+    def derived(self, key: str, make: Callable[[Path], None]) -> Path:
+        """A folder that one process of the node fills. Those that nobody uses any more make way for it."""
+        entry = self._entries / f"derived-{key}"
+        _hold_folder(entry, self._held_derived)
+        with FileLock(self._work / "derived.lock"):
+            if not (entry / ".whole").exists():
+                for other in self._entries.glob("derived-*"):
+                    _remove_if_idle(other)
+                try:
+                    make(entry)
+                except OSError as error:
+                    raise RunError(
+                        f"Cannot write to {entry}: {reason_of(error)}. "
+                        f"Free some space, or name another folder in {FOLDER}."
+                    ) from None
+                (entry / ".whole").touch()
+        return entry
 
     def _add(self, source: "StoragePath", version: str, target: Path) -> bool:
         with self._fetching(target.parent.name) as scratch:
@@ -182,15 +201,28 @@ class NodeCache:
         for _, entry, size in sorted(entries):
             if excess <= 0:
                 break
-            handle = _hold(entry, alone=True)
-            if handle is None:
-                continue
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink(missing_ok=True)
-            os.close(handle)
-            excess -= size
+            if _remove_if_idle(entry):
+                excess -= size
+
+
+def _hold_folder(entry: Path, held: deque[int]) -> None:
+    while (handle := _hold(entry)) is None:
+        entry.mkdir(exist_ok=True)
+    held.append(handle)
+    if len(held) > _FOLDERS_IN_USE:
+        os.close(held.popleft())
+
+
+def _remove_if_idle(entry: Path) -> bool:
+    handle = _hold(entry, alone=True)
+    if handle is None:
+        return False
+    if entry.is_dir():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink(missing_ok=True)
+    os.close(handle)
+    return True
 
 
 def _is_idle(entry: Path) -> bool:
@@ -216,5 +248,5 @@ def _hold(entry: Path, alone: bool = False) -> int | None:
     return None
 
 
-def local_folder(folder: Location, sparing: Container[str] = ()) -> Path:
+def local_folder(folder: Location, sparing: Callable[[str], bool] = _none) -> Path:
     return folder if isinstance(folder, Path) else node_cache().folder(folder, sparing)

@@ -51,7 +51,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_afresh(checkpoin
 
 def test_a_newer_format_is_refused_and_not_taken_for_damage(checkpoints):
     manifest = checkpoints.folder(2) / MANIFEST
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         checkpoints.newest_whole()
 

@@ -21,7 +21,7 @@ from longloom.trainer.step.update import Update
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.flash_on_cpu import flash_everywhere
 from tests.samples import begun, lively_model, losses, tiny_recipe
-from tests.training import killed_after
+from tests.training import killed_after, whole_weights
 
 CPU = torch.device("cpu")
 # A large epsilon and a tight clip make the update depend on the gradient's scale.
@@ -188,13 +188,13 @@ def test_a_gradient_that_is_not_finite_changes_no_weight_and_is_named_later(shar
 
             def keep_weights(loop=loop, sound=sound):
                 if loop.progress.step == 2:
-                    sound.update(loop.engine.weights())
+                    sound.update(whole_weights(loop.engine))
                 return False
 
             loop.engine.model.body.register_forward_hook(spoil)
             with pytest.raises(RunError) as error:
                 loop.train(keep_weights)
-            kept = all(torch.equal(value, sound[name]) for name, value in loop.engine.weights().items())
+            kept = all(torch.equal(value, sound[name]) for name, value in whole_weights(loop.engine).items())
             found.append([str(error.value), kept, loop.progress.step, loop.run.checkpoints.steps()])
             loop.engine.close()
         (tmp_path / "found.json").write_text(json.dumps(found))

@@ -1,12 +1,11 @@
 """The loop under real DeepSpeed in real Ray workers. Each group of workers runs many recipes."""
 
-import errno
 import json
 from datetime import timedelta
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from transformers import BartForConditionalGeneration
 
 from longloom.errors import RunError
@@ -106,22 +105,14 @@ def more_runs(runs, corpus):
         killed_after(root / f"unbroken-{zero}", root / f"resumed-{zero}", 4)
     last = [*(with_dropout(corpus, root / f"resumed-{z}", z) for z in STAGES), *map(offloaded, OFFLOAD)]
     last = [begun(recipe).recipe for recipe in last]
-    (root / "full").symlink_to("/dev/full")
 
     def work():
         for recipe in last:
             run_worker(recipe, 1)
-        engine, errors = Loop(last[-1], torch.device("cpu")).engine, []
-        for path in (root / "full", root / "no-folder" / "file", None, root / "streamed"):
-            try:
-                engine.save_optimizer(None if engine.rank else path)
-            except (OSError, ValueError) as error:
-                errors.append(getattr(error, "errno", str(error)))
-        whole = {name: value.clone() for name, value in engine._whole_state() if engine.rank == 0}
-        save_file(whole, root / f"gathered-{engine.rank}")
+        engine = Loop(last[-1], torch.device("cpu")).engine
         zero = engine._engine.optimizer
         offloads = [zero.offload_optimizer, zero.offload_param, zero.sub_group_size]
-        (root / f"seen-{engine.rank}").write_text(json.dumps({"errors": errors, "offloads": offloads}))
+        (root / f"seen-{engine.rank}").write_text(json.dumps({"offloads": offloads}))
 
     run_workers(work, Placement(2, 1, "cpu"), root / "error.log")
     return root
@@ -182,16 +173,6 @@ def _moments(run):
 @pytest.mark.usefixtures("more_runs")
 def test_the_users_settings_reach_deepspeed(runs):
     assert json.loads((runs / "seen-1").read_text())["offloads"] == [True, True, 10_000]
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("more_runs")
-def test_a_failed_save_is_raised_on_rank_0_and_leaves_the_ranks_in_step(runs):
-    first, second = (json.loads((runs / f"seen-{rank}").read_text())["errors"] for rank in (0, 1))
-    assert first[:2] == [errno.ENOSPC, errno.ENOENT] and "no path" in first[2] and second == []
-    for name in ("streamed", "gathered-0"):
-        torch.testing.assert_close(load_file(runs / name), _moments(runs / "offloaded-3"), atol=0, rtol=0)
-    assert load_file(runs / "gathered-1") == {}
 
 
 @pytest.mark.parametrize("zero", STAGES)

@@ -48,7 +48,7 @@ def meet_every_case(recipes, root, environment):
 
     def case(name, **options):
         try:
-            outcome = run_worker(recipes[name], 1, **options)
+            outcome = run_worker(recipes[name], 1, **options).step
         except AllRanksError as error:
             outcome = f"{'Bad input' if isinstance(error, InputError) else 'Failed'}: {error}"
         with (root / f"rank-{dist.get_rank()}.jsonl").open("a") as file:

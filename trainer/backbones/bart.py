@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.errors import InputError
@@ -15,6 +14,7 @@ from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.tensor_file import TensorFile
 
 _EMBEDDING_NAMES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
 
@@ -54,13 +54,21 @@ def read_bart(folder: Path, shape: Architecture) -> EncoderDecoder:
     return body
 
 
+def bart_weights(state: Mapping[str, Tensor]) -> TensorFile:
+    """Given an `EncoderDecoder`'s parameters and buffers."""
+    tensors = {f"model.{name}": value for name, value in state.items() if not name.startswith("output.")}
+    return TensorFile(WEIGHTS, tensors | {"final_logits_bias": state["output.bias"][None]})
+
+
 def write_bart(
     folder: Path, state: Mapping[str, Tensor], shape: Architecture, vocabulary: Vocabulary
 ) -> None:
-    """Write what `from_pretrained` needs, given an `EncoderDecoder`'s parameters and buffers."""
-    tensors = {f"model.{name}": value for name, value in state.items() if not name.startswith("output.")}
-    tensors["final_logits_bias"] = state["output.bias"][None]
-    save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+    bart_weights(state).write(folder)
+    describe_bart(folder, shape, vocabulary)
+
+
+def describe_bart(folder: Path, shape: Architecture, vocabulary: Vocabulary) -> None:
+    """Write what `from_pretrained` needs beside the weights."""
     ids = {
         "bos_token_id": vocabulary.start,
         "eos_token_id": vocabulary.end,

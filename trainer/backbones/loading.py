@@ -8,16 +8,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.trainer.backbones.architecture import Architecture
-from longloom.trainer.backbones.bart import check_weights, read_bart, write_bart
+from longloom.trainer.backbones.bart import bart_weights, check_weights, describe_bart, read_bart
+from longloom.trainer.backbones.deferred import is_large, load_onto
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.half_weights import hold_frozen_in_bf16
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.huggingface.self_check import freeze_unused
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
 from longloom.trainer.recipe import Chat
+from longloom.trainer.tensor_file import TensorFile
 
 Shape = Architecture | HuggingFaceShape
 Body = EncoderDecoder | HuggingFaceBody
@@ -50,25 +54,41 @@ def open_backbone(
     return opened
 
 
-def load_body(folder: Path, shape: Shape) -> Body:
+def load_body(folder: Path, shape: Shape, device: torch.device, may_halve: bool = False) -> Body:
+    """A large one is held in bf16 if it is stored so or `may_halve`, and is then never whole in fp32."""
     if isinstance(shape, Architecture):
-        return read_bart(folder, shape)
+        return read_bart(folder, shape).to(device)
     from longloom.trainer.backbones.huggingface import loading as huggingface
 
-    return huggingface.read_body(folder, shape)
+    body = huggingface.read_body(folder, shape)
+    if is_large(body) and (may_halve or shape.config.dtype == torch.bfloat16):
+        hold_frozen_in_bf16(body.requires_grad_(False))
+    load_onto(body, device)
+    return body
 
 
 def body_to_train(
-    folder: Path | None, shape: Shape, *, seed: int, dropout: float | None, fresh: bool
+    folder: Path | None,
+    shape: Shape,
+    *,
+    seed: int,
+    dropout: float | None,
+    fresh: bool,
+    defers: bool = False,
+    fits_markers: bool = True,
 ) -> Body:
-    """The same on every rank. Without a folder, or if `fresh`, its weights are random."""
+    """Without a folder, or if `fresh`, its weights are random. Some may be deferred."""
     if isinstance(shape, HuggingFaceShape):
         from longloom.trainer.backbones.huggingface import loading as huggingface
+        from longloom.trainer.backbones.huggingface.deferred_network import stand_ins
 
         assert folder is not None  # Its shape came from there.
-        network = huggingface.read_body(folder, shape, seed=seed, dropout=dropout, fresh=fresh)
-        freeze_unused(network)
-        return network.train()
+        read = huggingface.read_body(
+            folder, shape, seed=seed, dropout=dropout, fresh=fresh, defers=defers, fits_markers=fits_markers
+        )
+        with stand_ins(read.network):
+            freeze_unused(read)
+        return read.train()
     if dropout is not None:
         shape = replace(shape, dropout=dropout, attention_dropout=dropout, activation_dropout=dropout)
     if folder is not None and not fresh:
@@ -78,10 +98,37 @@ def body_to_train(
     return body
 
 
-def write_body(folder: Path, state: Mapping[str, Tensor], shape: Shape, vocabulary: Vocabulary) -> None:
+def skeleton_of(shape: Shape) -> nn.Module:
+    """On the meta device."""
     if isinstance(shape, Architecture):
-        write_bart(folder, state, shape, vocabulary)
+        with torch.device("meta"):
+            return EncoderDecoder(shape)
+    from longloom.trainer.backbones.huggingface.pretrained import meta_network
+
+    return meta_network(shape.config)
+
+
+def loads_by_layer(folder: Path | None, shape: Shape, fresh: bool) -> bool:
+    if isinstance(shape, Architecture) or folder is None:
+        return False
+    from longloom.trainer.backbones.huggingface import loading as huggingface
+
+    return huggingface.can_be_deferred(folder, shape, fresh)
+
+
+def body_weights(state: Mapping[str, Tensor], shape: Shape) -> TensorFile:
+    if isinstance(shape, Architecture):
+        return bart_weights(state)
+    from longloom.trainer.backbones.huggingface import loading as huggingface
+
+    return huggingface.body_weights(state, shape)
+
+
+def describe_body(folder: Path, shape: Shape, vocabulary: Vocabulary, dtype: torch.dtype) -> None:
+    """Write all but the weights. `dtype` is what `transformers` opens them in by default."""
+    if isinstance(shape, Architecture):
+        describe_bart(folder, shape, vocabulary)
     else:
         from longloom.trainer.backbones.huggingface import loading as huggingface
 
-        huggingface.write_body(folder, state, shape, vocabulary)
+        huggingface.describe_body(folder, shape, vocabulary, dtype)

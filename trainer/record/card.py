@@ -14,7 +14,9 @@ from longloom.storage.identity import folder_identity
 from longloom.storage.locations import Location, is_writable, locate
 from longloom.storage.node_cache import local_folder
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.checkpoint import OPTIMIZER
+from longloom.trainer.record.adapter import ADAPTER
+from longloom.trainer.record.checkpoint import is_optimizer
+from longloom.trainer.record.merge import merged_copy
 from longloom.trainer.registry import built_in_task
 
 # Version 2 names other models by identity, not by path. Version 3 adds users' tasks and decoding rules.
@@ -128,8 +130,9 @@ def stored_identity(path: str | None) -> str | None:
 
 
 def find_model(path: str | Location) -> Path:
-    """`locate_model`'s folder or, if that is in object storage, a copy of it on this machine."""
-    return local_folder(locate_model(path), sparing=(OPTIMIZER,))
+    """`locate_model`'s folder or, if that is remote or holds only adapters, a whole copy on this machine."""
+    folder = locate_model(path)
+    return merged_copy(folder) if (folder / ADAPTER).exists() else local_folder(folder, sparing=is_optimizer)
 
 
 def locate_model(path: str | Location) -> Location:

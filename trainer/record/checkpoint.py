@@ -1,24 +1,46 @@
-"""A run's checkpoints. Each is a whole model folder plus the optimizer's state, whatever the number of
-workers or the ZeRO stage, and exists only once its manifest, written last, does."""
+"""A run's checkpoints. Each is a model folder, or its adapters, plus the optimizer's state, whatever the
+number of workers or the ZeRO stage. It exists only once its manifest, written last, does."""
 
 import logging
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from torch import Tensor
+
 from longloom.errors import InputError, NewerFormatError, RunError, reason_of
-from longloom.storage.formats import Format, file_sha256, filling
+from longloom.storage.formats import Format, file_sha256, filling, replacing
 from longloom.storage.lease import check_leases
 from longloom.storage.locations import Location, move_folder, remove_folder
 from longloom.storage.node_cache import local_folder
+from longloom.storage.retries import without_waiting
+from longloom.trainer.backbones.files import StoredTensors
+from longloom.trainer.recipe import Recipe
+from longloom.trainer.record.adapter import ADAPTER, ADAPTER_FORMAT
+from longloom.trainer.tensor_file import TensorFile, unsharded_name, write_tensors
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = Format("longloom-checkpoint", 1)
+CHECKPOINT_FORMAT = Format("longloom-checkpoint", 2)  # Version 2 adds shards and adapters.
 MANIFEST = "checkpoint.json"
 OPTIMIZER = "optimizer.safetensors"
+BASE = 0
+"""In place of a step: the frozen model that adapters belong to, where the run keeps a copy of it."""
+
+
+def is_optimizer(name: str) -> bool:
+    return unsharded_name(name).startswith(OPTIMIZER)
+
+
+def _is_shard(name: str) -> bool:
+    return unsharded_name(name) != name
+
+
+def dealt(names: Iterable[str], rank: int, ranks: int) -> list[str]:
+    """Of a checkpoint's files, those that a rank looks after when the run resumes."""
+    return sorted(name for name in names if _is_shard(name) or name == OPTIMIZER)[rank::ranks]
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,16 @@ class Progress:
     """0 until a checkpoint has been validated. One that is saved on SIGTERM is not."""
     best_loss: float | None = None
     truncated_texts: int = 0
+    worse_in_a_row: int = 0
+    """The validations since the best."""
+
+    def has_ended(self, recipe: Recipe) -> bool:
+        is_out_of_patience = recipe.patience is not None and self.worse_in_a_row >= recipe.patience
+        return self.step >= recipe.last_step or is_out_of_patience
+
+
+class _NoManifest(InputError):
+    pass
 
 
 class Checkpoints:
@@ -37,16 +69,23 @@ class Checkpoints:
         self.root = root
 
     def folder(self, step: int) -> Location:
-        return self.root / f"step-{step:08d}"
+        return self.root.parent / "base" if step == BASE else self.root / f"step-{step:08d}"
 
     def local_folder(self, step: int) -> Path:
-        """The folder or, if that is in object storage, a checked copy on this node."""
-        fault = None if isinstance(self.root, Path) else self._fault(step)
+        """Its model's files: the folder or, if that is in object storage, a checked copy on this node."""
+        names = [] if isinstance(self.root, Path) else self.checksums(step)
+        fault = self._damage(step, [name for name in names if not is_optimizer(name) and not _is_shard(name)])
         if fault:
             raise InputError(
                 f"{fault}. Run the same command again, which goes on from the checkpoint before."
             )
-        return local_folder(self.folder(step))
+        return local_folder(self.folder(step), sparing=is_optimizer)
+
+    def has_adapters(self, step: int) -> bool:
+        return ADAPTER in self.checksums(step)
+
+    def uses_copy_of_base(self, step: int) -> bool:
+        return self.has_adapters(step) and not ADAPTER_FORMAT.read(self.folder(step) / ADAPTER)["base"]
 
     def steps(self) -> list[int]:
         """The committed steps, oldest first."""
@@ -63,22 +102,53 @@ class Checkpoints:
         steps = self.steps()
         return self.progress(steps[-1]) if steps else Progress()
 
-    def commit(self, progress: Progress, write: Callable[[Path], None]) -> None:
-        folder = self.folder(progress.step)
+    def clear_way(self, step: int) -> None:
+        """Before any file of a new checkpoint is written."""
         check_leases(self.root.parent)
-        self.set_aside_after(progress.step - 1)
-        try:
+        if step == BASE:
+            remove_folder(self.folder(BASE))
+        else:
+            self.set_aside_after(step - 1)
+
+    def add(self, step: int, file: TensorFile, tensors: Iterable[tuple[str, Tensor]]) -> str:
+        """Any process may write a file of a checkpoint that is not committed. Returns its checksum."""
+        with self._writing(step):
+            self.folder(step).mkdir(parents=True, exist_ok=True)
+            with replacing(self.folder(step) / file.name) as scratch:
+                write_tensors(scratch, file.tensors, tensors, file.metadata)
+                return file_sha256(scratch)
+
+    def commit(
+        self, progress: Progress, write: Callable[[Path], None], added: Mapping[str, str] | None = None
+    ) -> None:
+        """`write` puts further files beside those that were `added`, which come with their checksums."""
+        folder, checksums = self.folder(progress.step), dict(added or {})
+        check_leases(self.root.parent)
+        with self._writing(progress.step):
             with filling(folder) as local:
                 write(local)
-                checksums = {file.name: file_sha256(file) for file in sorted(local.iterdir())}
+                others = [file for file in local.iterdir() if file.name not in checksums]
+                checksums |= {file.name: file_sha256(file) for file in others}
             check_leases(self.root.parent)
-            CHECKPOINT_FORMAT.write(folder / MANIFEST, {"progress": asdict(progress), "files": checksums})
+            content = {"progress": asdict(progress), "files": dict(sorted(checksums.items()))}
+            CHECKPOINT_FORMAT.write(folder / MANIFEST, content)
+
+    def abandon(self, step: int) -> None:
+        """Give back the room of one that could not be written, unless another job has the run by now."""
+        with suppress(InputError, RunError, OSError), without_waiting():
+            check_leases(self.root.parent)
+            if not (self.folder(step) / MANIFEST).exists():
+                remove_folder(self.folder(step))
+
+    @contextmanager
+    def _writing(self, step: int) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             # safetensors and tokenizers report a full disk in errors of their own.
             if not isinstance(error, OSError) and "os error" not in str(error):
                 raise
-            remove_folder(folder)
-            raise self.out_of_room(f"write the checkpoint {folder}", error) from None
+            raise self.out_of_room(f"write the checkpoint {self.folder(step)}", error) from None
 
     def out_of_room(self, action: str, error: Exception) -> RunError:
         return RunError(
@@ -91,20 +161,19 @@ class Checkpoints:
         steps = self.steps()
         return f"The checkpoint of step {steps[-1]} is kept. " if steps else ""
 
-    def newest_whole(self, last_step: int | None = None) -> Progress:
+    def newest_whole(self, last_step: int | None = None, known: Mapping[int, str] | None = None) -> Progress:
         """Where a run can go on: the newest checkpoint that is undamaged, together with its best one.
 
-        Only one that training goes on from needs its optimizer, so not one at or past `last_step`.
+        If training goes on from it, its shards are left to `fault_in_share`, whose findings are `known`.
+        One at or past `last_step` needs no optimizer.
         """
         faults = []
         for step in reversed(self.steps()):
-            fault = self._fault(step, needs_optimizer=last_step is None or step < last_step)
+            fault = (known or {}).get(step) or self._fault(
+                step, goes_on=last_step is None or step < last_step
+            )
             if fault is None:
-                progress = self.progress(step)
-                if progress.best_step not in (0, step):
-                    fault = self._fault(progress.best_step, needs_optimizer=False)
-                if fault is None:
-                    return progress
+                return self.progress(step)
             log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
             faults.append(fault)
         if faults:
@@ -144,7 +213,12 @@ class Checkpoints:
             self._keep_mark(step).touch()
 
     def checksums(self, step: int) -> dict[str, str]:
-        return CHECKPOINT_FORMAT.read(self.folder(step) / MANIFEST)["files"]
+        try:
+            return CHECKPOINT_FORMAT.read(self.folder(step) / MANIFEST)["files"]
+        except NewerFormatError:
+            raise
+        except (InputError, KeyError):
+            raise _NoManifest(f"{self.folder(step) / MANIFEST} is missing or damaged") from None
 
     def pin(self, step: int) -> Location:
         """While this file exists, the checkpoint is not pruned."""
@@ -156,7 +230,7 @@ class Checkpoints:
     def _remove(self, step: int) -> None:
         """What its manifest lists, and that last, so that the next pruning finishes one that was cut off."""
         folder = self.folder(step)
-        with suppress(InputError, KeyError):
+        with suppress(InputError):
             listed = self.checksums(step)
             for file in [file for file in folder.iterdir() if file.name in listed]:
                 file.unlink(missing_ok=True)
@@ -168,22 +242,69 @@ class Checkpoints:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
         return sorted(int(name[1]) for name in names if name)
 
-    def _fault(self, step: int, needs_optimizer: bool = True) -> str | None:
-        folder = self.folder(step)
+    def _needed(self, step: int) -> Iterator[tuple[int, list[str]]]:
+        """The folders that a run goes on from, each with its files. Ask for the next once one is whole."""
+        yield step, list(self.checksums(step))
+        best = self.progress(step).best_step
+        if best not in (0, step):
+            yield best, [name for name in self.checksums(best) if not is_optimizer(name)]
+        if self.uses_copy_of_base(step):
+            yield BASE, list(self.checksums(BASE))
+
+    def _fault(self, step: int, goes_on: bool) -> str | None:
         try:
-            files = self.checksums(step)
-        except NewerFormatError:
-            raise
-        except (InputError, KeyError):
-            return f"{folder / MANIFEST} is missing or damaged"
-        if not needs_optimizer:
-            files.pop(OPTIMIZER, None)
-        local = local_folder(folder)
+            for own, names in self._needed(step):
+                if goes_on:
+                    whole = [name for name in names if not _is_shard(name)]
+                    fault = self._damage(own, whole) or self._cut_off_shard(
+                        own, names, opens=own in (step, BASE)
+                    )
+                else:
+                    fault = self._damage(own, [name for name in names if not is_optimizer(name)])
+                if fault:
+                    return fault
+        except _NoManifest as error:
+            return str(error)
+        return None
+
+    def _cut_off_shard(self, step: int, names: Iterable[str], opens: bool) -> str | None:
+        """One that is missing or, of a model that planning `opens`, has lost its header or its end."""
+        folder = self.folder(step)
+        present = {file.name for file in folder.iterdir()}
+        for name in filter(_is_shard, names):
+            if name not in present:
+                return f"{folder / name} is missing or damaged"
+            if opens and not is_optimizer(name):
+                try:
+                    StoredTensors([local_folder(folder, sparing=is_optimizer) / name])
+                except InputError:
+                    return self._damage(step, [name])
+        return None
+
+    def fault_in_share(self, progress: Progress, rank: int, ranks: int) -> str | None:
+        """A rank's part in checking what `newest_whole` has left."""
+        is_remote = not isinstance(self.root, Path)
+        for step, names in self._needed(progress.step):
+            own = {name for name in dealt(names, rank, ranks) if is_remote or _is_shard(name)}
+            if is_remote and rank == 0 and step in (progress.step, BASE):  # All start from this node's copy.
+                own |= {name for name in names if not is_optimizer(name)}
+            fault = self._damage(step, own)
+            if fault:
+                return fault
+        return None
+
+    def _damage(self, step: int, names: Collection[str]) -> str | None:
+        """Only these files are fetched and read."""
+        if not names:
+            return None
+        folder, checksums = self.folder(step), self.checksums(step)
+        files = {name: checksums[name] for name in sorted(names)}
+        local = local_folder(folder, sparing=lambda name: name not in files)
         damaged = _damaged_files(local, files)
         if damaged and local != folder:  # The fault may be in this node's copy alone.
             for file in (file for file in local.iterdir() if file.name in damaged):
                 file.unlink(missing_ok=True)
-            damaged = _damaged_files(local_folder(folder), files)
+            damaged = _damaged_files(local_folder(folder, sparing=lambda name: name not in files), files)
         return f"{folder / damaged[0]} is missing or damaged" if damaged else None
 
 

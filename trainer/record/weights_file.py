@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from longloom.errors import InputError
 from longloom.storage.formats import Format
+from longloom.trainer.backbones.deferred import load
 from longloom.trainer.backbones.files import open_tensors
+from longloom.trainer.tensor_file import TensorFile
 
 WEIGHTS_FORMAT = Format("longloom-extra-weights", 1)
 
@@ -25,14 +26,10 @@ class WeightsFile:
     def path(self, folder: Path) -> Path:
         return folder / f"{self.name}.safetensors"
 
-    def write(self, folder: Path, state: Mapping[str, Tensor]) -> None:
+    def of(self, state: Mapping[str, Tensor]) -> TensorFile:
         """`state` is the whole model's."""
-        own = {
-            name.removeprefix(self.prefix): value.contiguous()
-            for name, value in state.items()
-            if name.startswith(self.prefix)
-        }
-        save_file(own, self.path(folder), metadata={WEIGHTS_FORMAT.name: str(WEIGHTS_FORMAT.version)})
+        own = {name.removeprefix(self.prefix): state[name] for name in state if name.startswith(self.prefix)}
+        return TensorFile(self.path(Path()).name, own, {WEIGHTS_FORMAT.name: str(WEIGHTS_FORMAT.version)})
 
     def check(self, folder: Path) -> None:
         """Refuse a file that is missing, damaged or too new, without reading its weights."""
@@ -53,6 +50,7 @@ class WeightsFile:
             for name, tensor in (*module.named_parameters(), *buffers):
                 if name not in stored or file.get_slice(name).get_shape() != list(tensor.shape):
                     raise self._foreign(folder, remedy)
+                load(tensor)
                 tensor.copy_(file.get_tensor(name))
 
     def _foreign(self, folder: Path, remedy: str = "") -> InputError:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from longloom.keys import Key, declared_keys, key, keys_of
 from longloom.plugins import Plugin, describe_failure, required_plugin
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.task import Task
+from longloom.trainer.tensor_file import TensorFile
 
 
 @dataclass
@@ -160,13 +160,11 @@ class RecipeObjectives:
         for name, objective in self._modules.items():
             batch.counts[_term(name)] = objective.count(batch)  # type: ignore[operator]
 
-    def save(self, state: Mapping[str, Tensor], folder: Path) -> dict[str, Tensor]:
-        """Write their weights, and return the rest, so that the model opens without the objectives' code."""
-        for name in self._modules:
-            file = _weights_file(name)
-            if any(tensor.startswith(file.prefix) for tensor in state):
-                file.write(folder, state)
-        return {name: tensor for name, tensor in state.items() if not name.startswith("objectives.")}
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        """The task's, and one for each objective that has weights. So the model opens without their code."""
+        own = [_weights_file(name).of(state) for name in self._modules]
+        rest = {name: tensor for name, tensor in state.items() if not name.startswith("objectives.")}
+        return [*self._task.weight_files(rest), *(file for file in own if file.tensors)]
 
 
 def _declared(path: str) -> tuple[str, Any, type]:

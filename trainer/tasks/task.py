@@ -18,11 +18,13 @@ from longloom.keys import declared_keys, keys_of
 from longloom.plugins import Allowed, is_import_path, required_plugin
 from longloom.storage.identity import shareable_name
 from longloom.trainer.adapters import add_adapters
+from longloom.trainer.backbones.half_weights import hold_frozen_in_bf16
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card, find_model
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.registry import base_of, built_in_task
+from longloom.trainer.tensor_file import TensorFile
 
 Item = TypeVar("Item")
 Report = Callable[[float, float], None]
@@ -94,6 +96,10 @@ class Task:
         self.keys: Any = recipe.keys(declared_keys(type(self)))
         self.origin = checkpoint or (find_model(recipe.init) if recipe.init else None)
         """The trained model that it starts from, if any."""
+        self.backbone_folder: Path | None = None
+        """Of the recipe's backbone, if the weights come from there."""
+        self.needs_starting_values = True
+        """False where the trained weights will be overwritten, so that no work need go into them."""
 
     @staticmethod
     def new_model(keys: Any) -> nn.Module:
@@ -124,6 +130,21 @@ class Task:
         """Whether its batches can be filled up to a few shapes, as `compile` needs."""
         return False
 
+    @property
+    def longest_sequence(self) -> int:
+        """In tokens, on either side."""
+        return self.recipe.max_tokens
+
+    @property
+    def notices(self) -> list[str]:
+        """What a run should say of its model before it starts."""
+        return []
+
+    @property
+    def loads_by_layer(self) -> bool:
+        """Whether ZeRO-3 can shard its weights as they are loaded."""
+        return False
+
     def build_model(self) -> nn.Module:
         """With the weights that the run starts from."""
         torch.manual_seed(self.recipe.seed)
@@ -133,12 +154,26 @@ class Task:
             _WEIGHTS.load(self.origin, model, remedy)
         return model
 
+    def skeleton(self) -> nn.Module | None:
+        """What `adapt` would give adapters, on the meta device. None if that takes the real model."""
+        return None
+
     def adapt(self, model: nn.Module) -> None:
         """Give the model the recipe's adapters. What this leaves unfrozen is trained beside them."""
         add_adapters(model, self.recipe.lora, self.recipe.seed)
 
     def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
-        _WEIGHTS.write(folder, state)
+        """A model folder, from all parameters and buffers. In a run, the ranks share the work instead."""
+        for file in self.weight_files(state):
+            file.write(folder)
+        self.describe_model(step, folder)
+
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        """Where each tensor is stored. Parameters may have no values yet, so pass them as they are."""
+        return [_WEIGHTS.of(state)]
+
+    def describe_model(self, step: int, folder: Path) -> None:
+        """Write the rest of a model folder."""
         # `batch` may go by any key of the recipe, and must find the same when the model is evaluated.
         fields = self.card_fields(step)
         fields["keys"] = self.recipe.task_values() | {"backbone": shareable_name(self.recipe.backbone)}
@@ -244,6 +279,16 @@ def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) ->
             f"{recipe.task}: begin `__init__` with `super().__init__(recipe, corpus, checkpoint)`."
         )
     return task
+
+
+def model_to_train(task: Task) -> nn.Module:
+    """With the recipe's adapters, and its frozen weights in the recipe's precision."""
+    model = task.build_model()
+    if task.recipe.lora.rank:
+        task.adapt(model)
+    if task.recipe.weights == "bf16":
+        hold_frozen_in_bf16(model)
+    return model
 
 
 def training_stream(recipe: Recipe, corpus: Corpus) -> TrainingStream:

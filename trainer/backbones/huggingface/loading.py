@@ -8,14 +8,23 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from longloom.storage.hub import WEIGHTS, quietly
+from longloom.storage.hub import WEIGHTS, weight_files
+from longloom.trainer.backbones.deferred import is_large, load_onto
+from longloom.trainer.backbones.files import StoredTensors
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
+from longloom.trainer.backbones.huggingface.deferred_network import (
+    drawn_network,
+    has_each_weight,
+    stand_ins,
+    stored_network,
+    streamed,
+)
 from longloom.trainer.backbones.huggingface.markers import add_markers
 from longloom.trainer.backbones.huggingface.new_embeddings import fill_new_rows, grow_tables
 from longloom.trainer.backbones.huggingface.pretrained import (
+    meta_network,
     random_network,
     read_generative_config,
     read_network,
@@ -24,6 +33,7 @@ from longloom.trainer.backbones.huggingface.pretrained import (
 from longloom.trainer.backbones.huggingface.self_check import fit_output
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
 from longloom.trainer.recipe import Chat
+from longloom.trainer.tensor_file import TensorFile
 
 _POSITION_LIMITS = (
     "max_position_embeddings",
@@ -57,9 +67,19 @@ def read_shape(folder: Path, chat: Chat) -> tuple[HuggingFaceShape, Vocabulary]:
 
 
 def read_body(
-    folder: Path, shape: HuggingFaceShape, *, seed: int = 0, dropout: float | None = None, fresh: bool = False
+    folder: Path,
+    shape: HuggingFaceShape,
+    *,
+    seed: int = 0,
+    dropout: float | None = None,
+    fresh: bool = False,
+    defers: bool = False,
+    fits_markers: bool = True,
 ) -> HuggingFaceBody:
-    """What is not read, which is the new rows or all of a `fresh` model, is drawn from the seed alone."""
+    """What is not read, which is the new rows or all of a `fresh` model, is drawn from the seed alone.
+
+    The layers of a large model are left deferred, and those of any if it `defers`.
+    """
     config = deepcopy(shape.config)
     for part in _parts(config):
         for key, value in part.to_dict().items():
@@ -69,28 +89,48 @@ def read_body(
                 setattr(part, key, float(dropout))
     with refusing(folder, _A_BACKBONE), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = random_network(config) if fresh else _read_and_grow(folder, config, shape)
+        network = _deferred_network(folder, config, shape, seed if fresh else None)
+        if network is None:
+            network = random_network(config) if fresh else _read_and_grow(folder, config, shape)
         body = HuggingFaceBody(network, shape).eval()
-        fit_output(body)
-        if shape.new_rows and not fresh:
-            fill_new_rows(body, shape.vocabulary, seed)
+        if not defers and not is_large(body):
+            load_onto(body, torch.device("cpu"))
+        with stand_ins(network):
+            fit_output(body)
+        if shape.new_rows and not fresh and fits_markers:
+            with streamed(network):
+                fill_new_rows(body, shape.vocabulary, seed)
     return body
 
 
-def write_body(
-    folder: Path, state: Mapping[str, Tensor], shape: HuggingFaceShape, vocabulary: Vocabulary
-) -> None:
-    """Write what `from_pretrained` needs, given a `HuggingFaceBody`'s parameters and buffers."""
-    with quietly(), torch.device("meta"):
-        skeleton = random_network(shape.config)
-    names = [name for name in skeleton.state_dict() if f"network.{name}" in state]  # Tied weights come once.
-    tensors = {name: state[f"network.{name}"].contiguous() for name in names}
-    save_file(tensors, folder / WEIGHTS, {"format": "pt"})
+def can_be_deferred(folder: Path, shape: HuggingFaceShape, fresh: bool) -> bool:
+    """Whether its layers can be loaded one at a time."""
+    if fresh:
+        return shape.is_packed  # The families whose rules for random weights are tested.
+    return has_each_weight(StoredTensors(weight_files(folder)), shape)
+
+
+def _deferred_network(folder: Path, config: Any, shape: HuggingFaceShape, seed: int | None) -> Any | None:
+    if not can_be_deferred(folder, shape, fresh=seed is not None):
+        return None
+    if seed is not None:
+        return drawn_network(config, seed)
+    return stored_network(StoredTensors(weight_files(folder)), config)
+
+
+def body_weights(state: Mapping[str, Tensor], shape: HuggingFaceShape) -> TensorFile:
+    """Given a `HuggingFaceBody`'s parameters and buffers."""
+    names = [name for name in meta_network(shape.config).state_dict() if f"network.{name}" in state]
+    return TensorFile(WEIGHTS, {name: state[f"network.{name}"] for name in names}, may_be_sharded=True)
+
+
+def describe_body(folder: Path, shape: HuggingFaceShape, vocabulary: Vocabulary, dtype: torch.dtype) -> None:
+    """Write what `from_pretrained` needs beside the weights."""
     config = deepcopy(shape.config)
     ids = {"eos_token_id": vocabulary.end}
     if config.is_encoder_decoder:
         ids["decoder_start_token_id"] = vocabulary.frame.opening[0]
-    config.update(ids | {"architectures": [type(skeleton).__name__], "dtype": torch.float32})
+    config.update(ids | {"architectures": [type(meta_network(config)).__name__], "dtype": dtype})
     config.to_json_file(folder / "config.json")
     (folder / "generation_config.json").write_text(
         json.dumps(ids | {"pad_token_id": vocabulary.pad}, indent=1)
@@ -114,8 +154,7 @@ def _resize(config: Any, before: int, after: int) -> None:
 
 
 def _head_shape(config: Any) -> torch.Size:
-    with torch.device("meta"):
-        skeleton = random_network(config)
+    skeleton = meta_network(config)
     head = skeleton.get_output_embeddings()
     if not isinstance(head, nn.Linear):
         raise ValueError("it has no linear output layer")

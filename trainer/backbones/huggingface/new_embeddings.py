@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
+from longloom.trainer.backbones.marker_rows import with_rows
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
 from longloom.trainer.backbones.vocabulary import Vocabulary
@@ -72,28 +73,28 @@ def grow_tables(network: Any, shape: HuggingFaceShape) -> None:
 @torch.enable_grad()
 def fill_new_rows(body: HuggingFaceBody, vocabulary: Vocabulary, seed: int) -> None:
     """No other weight changes, and the result depends on the seed alone."""
-    tables = _tables(body.network)
     mixtures = _mixtures(body.shape, vocabulary, seed)
 
-    def write_rows() -> list[Tensor]:
-        """Returns each table's new rows, as a function of the offsets."""
-        blocks = [torch.stack([m.row_of(table.data) for m in mixtures.values()]) for table in tables]
-        for table, block in zip(tables, blocks, strict=True):
-            table.data[list(mixtures)] = block.detach()
-        return blocks
+    def rows_of(table: Tensor) -> Tensor:
+        return torch.stack([mixture.row_of(table.data) for mixture in mixtures.values()])
+
+    def write_rows() -> None:
+        for table in _tables(body.network):
+            table.data[list(mixtures)] = rows_of(table).detach()
 
     max_tokens = min(_MAX_TOKENS, body.shape.max_position_embeddings)
     adam = torch.optim.Adam([mixture.offsets for mixture in mixtures.values()], _RATE, betas=(0.5, 0.9))
     texts = _STORIES * _PASSES
+    body.requires_grad_(False)
     for step, text in enumerate(texts):
-        blocks = write_rows()
-        loss = _loss(body, *_laid_out(text, vocabulary, max_tokens))
-        gradients = torch.autograd.grad(loss, tables, materialize_grads=True)  # A table may lie unused.
+        write_rows()  # For the output layer's bias, if it has one.
         adam.zero_grad()
-        torch.autograd.backward(blocks, [gradient[list(mixtures)] for gradient in gradients])
+        with with_rows(body, list(mixtures), rows_of):
+            _loss(body, *_laid_out(text, vocabulary, max_tokens)).backward()
         adam.param_groups[0]["lr"] = _RATE * (1 - step / len(texts))
         adam.step()
     write_rows()
+    body.requires_grad_(True)
 
 
 def _laid_out(text: str, vocabulary: Vocabulary, max_tokens: int) -> tuple[list[int], list[int]]:
@@ -101,15 +102,16 @@ def _laid_out(text: str, vocabulary: Vocabulary, max_tokens: int) -> tuple[list[
     frame = vocabulary.frame
     prompt, *sentences = text.split("|")
     shared = frame.shared_positions
-    room = min(max_tokens, shared // 2) if shared else max_tokens
-    room -= len(frame.before_prompt) + len(frame.after_prompt)
-    words = vocabulary.encode(prompt)
+    room, words = frame.prompt_room(max_tokens), vocabulary.encode_prompt(prompt)
     source = [*frame.before_prompt, *words[max(len(words) - room, 0) :], *frame.after_prompt]
 
     limit = min(max_tokens, shared - len(source)) if shared else max_tokens
     inputs = [*frame.opening]
     for number, sentence in enumerate(sentences):
-        words = vocabulary.encode(frame.space + sentence if number or frame.decoder_only else sentence)
+        if frame.chat and not number:
+            words = vocabulary.encode_spaced(sentence, frame.chat.story)
+        else:
+            words = vocabulary.encode(frame.space + sentence if number or frame.decoder_only else sentence)
         room = limit - len(inputs) - 2
         if number and len(words) > room:
             break

@@ -103,6 +103,11 @@ def random_network(config: Any) -> Any:
     return _auto_class(config).from_config(deepcopy(config), dtype=torch.float32, trust_remote_code=False)
 
 
+def meta_network(config: Any) -> Any:
+    with quietly(), torch.device("meta"):
+        return random_network(config)
+
+
 def check_weight_files(folder: Path) -> None:
     for path in weight_files(folder):
         with open_tensors(path):

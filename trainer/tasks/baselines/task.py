@@ -16,6 +16,7 @@ from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.task import HintKeys
 from longloom.trainer.tasks.hint.text_task import TextTask
+from longloom.trainer.tensor_file import TensorFile
 
 
 @dataclass
@@ -47,10 +48,8 @@ class BaselineTask(TextTask):
             for weights in self.extra_weights:
                 weights.check(self._restored_from)
 
-    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
-        for weights in self.extra_weights:
-            weights.write(folder, state)
-        super().save_model(state, step, folder)
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        return [*super().weight_files(state), *(weights.of(state) for weights in self.extra_weights)]
 
     def _restored(self, model: HintModel) -> HintModel:
         """With the stored weights of its extra modules, if the run goes on from a model of the same task."""

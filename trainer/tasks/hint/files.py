@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors.torch import save_file
+import torch
 from torch import Tensor
 
 from longloom.errors import InputError
 from longloom.trainer.backbones.files import open_tensors
-from longloom.trainer.backbones.loading import Shape, load_body, open_backbone, write_body
-from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.backbones.loading import Shape, body_weights, load_body, open_backbone
 from longloom.trainer.tasks.hint.model import HintModel
+from longloom.trainer.tensor_file import TensorFile
 
 HEADS = "heads.safetensors"
 
@@ -30,16 +30,15 @@ def check_hint(folder: Path) -> None:
     read_heads(folder, shape)
 
 
-def read_hint(folder: Path) -> HintModel:
+def read_hint(folder: Path, device: torch.device, may_halve: bool = False) -> HintModel:
     shape, _ = open_backbone(folder, trained=True)
-    model = HintModel(load_body(folder, shape))
+    model = HintModel(load_body(folder, shape, device, may_halve))
     model.heads.load_state_dict(read_heads(folder, shape))
-    return model
+    return model.to(device)
 
 
-def write_hint(folder: Path, state: Mapping[str, Tensor], shape: Shape, vocabulary: Vocabulary) -> None:
+def hint_weights(state: Mapping[str, Tensor], shape: Shape) -> list[TensorFile]:
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
-    write_body(folder, under("body."), shape, vocabulary)
-    save_file(under("heads."), folder / HEADS)
+    return [body_weights(under("body."), shape), TensorFile(HEADS, under("heads."))]

@@ -67,9 +67,10 @@ class Storyteller:
         folder = find_model(path)
         card = StoryCard.read(folder).with_plugins(plugins, folder)
         place = choose_device("cpu" if precision == INT8 and device == "auto" else device)
+        may_halve = precision != "fp32"
         if precision != INT8:
             precision = choose_precision(precision, place)
-        model = read_hint(folder).to(place).eval()
+        model = read_hint(folder, place, may_halve).eval()
         layout = StoryLayout(Vocabulary.read(folder), card.max_tokens, card.conventions.language)
         task: Any = task_class(card.task)
         teller = task.storyteller(cls(model, layout, card, place, precision), folder)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Record
@@ -15,18 +16,27 @@ from longloom.storage.identity import shareable_name
 from longloom.trainer.adapters import add_adapters
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.files import find_backbone
-from longloom.trainer.backbones.loading import Body, Shape, body_to_train, open_backbone
+from longloom.trainer.backbones.loading import (
+    Body,
+    Shape,
+    body_to_train,
+    describe_body,
+    loads_by_layer,
+    open_backbone,
+    skeleton_of,
+)
 from longloom.trainer.backbones.marker_rows import train_rows
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.examples import Share, StoryExample, collate
-from longloom.trainer.tasks.hint.files import read_heads, write_hint
+from longloom.trainer.tasks.hint.files import hint_weights, read_heads
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 from longloom.trainer.tasks.task import Coverage, Task, check_window
+from longloom.trainer.tensor_file import TensorFile
 
 
 class TextTask(Task):
@@ -56,6 +66,10 @@ class TextTask(Task):
                 f"The model in {self._folder} has {self._shape.vocab_size} embeddings for {len(vocabulary)} "
                 "tokens, and HINT needs <mask>. Name a pre-trained BART, not a summarisation model."
             )
+        # An adapter stores the markers' rows, and no other new ones.
+        made_up = set(getattr(self._shape, "new_rows", ())) - {vocabulary.frame.sen, vocabulary.frame.dis}
+        if not (self.origin or self._is_fresh or made_up):
+            self.backbone_folder = self._folder
         self._heads = read_heads(self.origin, self._shape) if self.origin else None
         check_window(recipe, self._shape.max_position_embeddings)
         self.layout = StoryLayout(vocabulary, recipe.max_tokens, corpus.conventions.language)
@@ -121,10 +135,28 @@ class TextTask(Task):
     def has_fixed_shapes(self) -> bool:
         return isinstance(self._shape, Architecture) or self._shape.is_packed
 
+    @property
+    def longest_sequence(self) -> int:
+        return max(self.recipe.max_tokens, self.layout.longest_source)
+
+    @property
+    def notices(self) -> list[str]:
+        return list(filter(None, [getattr(self._shape, "padding_notice", None)]))
+
+    @property
+    def loads_by_layer(self) -> bool:
+        return loads_by_layer(self._folder, self._shape, self._is_fresh)
+
     def build_model(self) -> HintModel:
         recipe = self.recipe
         body = body_to_train(
-            self._folder, self._shape, seed=recipe.seed, dropout=recipe.dropout, fresh=self._is_fresh
+            self._folder,
+            self._shape,
+            seed=recipe.seed,
+            dropout=recipe.dropout,
+            fresh=self._is_fresh,
+            defers=recipe.zero == 3,
+            fits_markers=self.needs_starting_values,
         )
         body.recompute_activations(recipe.activation_checkpointing)
         model = HintModel(body)
@@ -133,13 +165,21 @@ class TextTask(Task):
         model.heads.train_only(self.terms)
         return model
 
+    def skeleton(self) -> nn.Module:
+        return skeleton_of(self._shape)
+
     def adapt(self, model: nn.Module) -> None:
         for body in [child for child in model.children() if isinstance(child, Body)]:
             add_adapters(getattr(body, "network", body), self.recipe.lora, self.recipe.seed)
             train_rows(body, (self.layout.sen, self.layout.dis))
 
-    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
-        write_hint(folder, state, self._shape, self.layout.vocabulary)
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        return hint_weights(state, self._shape)
+
+    def describe_model(self, step: int, folder: Path) -> None:
+        is_halved = self.recipe.lora.rank and self.recipe.weights == "bf16"
+        dtype = torch.bfloat16 if is_halved else torch.float32
+        describe_body(folder, self._shape, self.layout.vocabulary, dtype)
         card = StoryCard(
             **self.card_fields(step),
             conventions=self.corpus.conventions,

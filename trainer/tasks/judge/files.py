@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, RobertaConfig
@@ -20,6 +19,7 @@ from longloom.trainer.backbones.huggingface.pretrained import read_config
 from longloom.trainer.backbones.vocabulary import Vocabulary
 from longloom.trainer.recipe import RandomModel
 from longloom.trainer.tasks.judge.model import LABELS, JudgeModel
+from longloom.trainer.tensor_file import TensorFile
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
@@ -35,7 +35,7 @@ class JudgeFiles:
         paths = (tokenizer_folder / name for name in _TOKENIZER_FILES)
         self._tokenizer_files = {path.name: path.read_bytes() for path in paths if path.exists()}
         with torch.device("meta"):
-            self._skeleton = AutoModelForSequenceClassification.from_config(copy.deepcopy(config))
+            self.skeleton = AutoModelForSequenceClassification.from_config(copy.deepcopy(config))
 
     @classmethod
     def read(cls, folder: Path) -> "JudgeFiles":
@@ -75,7 +75,7 @@ class JudgeFiles:
     @property
     def positions(self) -> int:
         """The most tokens of a text. RoBERTa counts positions from its padding token's id on."""
-        table = getattr(getattr(self._skeleton.base_model, "embeddings", None), "position_embeddings", None)
+        table = getattr(getattr(self.skeleton.base_model, "embeddings", None), "position_embeddings", None)
         skipped = getattr(table, "padding_idx", None)
         return self._config.max_position_embeddings - (0 if skipped is None else skipped + 1)
 
@@ -97,12 +97,14 @@ class JudgeFiles:
                 return JudgeModel(AutoModelForSequenceClassification.from_config(config, dtype=torch.float32))
             return JudgeModel(_read_classifier(self._folder, config, has_head))
 
-    def write(self, folder: Path, state: Mapping[str, Tensor], labels: Sequence[str] = LABELS) -> None:
-        """Write what `from_pretrained` needs, given a `JudgeModel`'s parameters and buffers."""
-        tensors = {name: state[f"classifier.{name}"] for name in self._skeleton.state_dict()}
-        save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+    def weights(self, state: Mapping[str, Tensor]) -> TensorFile:
+        """Given a `JudgeModel`'s parameters and buffers."""
+        return TensorFile(WEIGHTS, {name: state[f"classifier.{name}"] for name in self.skeleton.state_dict()})
+
+    def describe(self, folder: Path, labels: Sequence[str] = LABELS) -> None:
+        """Write what `from_pretrained` needs beside the weights."""
         config = copy.deepcopy(self._config)
-        config.architectures, config.dtype = [type(self._skeleton).__name__], torch.float32
+        config.architectures, config.dtype = [type(self.skeleton).__name__], torch.float32
         _name_labels(config, labels)
         config.to_json_file(folder / "config.json")
         for name, content in self._tokenizer_files.items():

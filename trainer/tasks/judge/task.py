@@ -28,6 +28,7 @@ from longloom.trainer.tasks.task import (
     in_micro_batches,
     validation_set,
 )
+from longloom.trainer.tensor_file import TensorFile
 
 _RECORDS_TRIED = 200
 _NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
@@ -63,6 +64,8 @@ class JudgeTask(Task):
             self._files = JudgeFiles.read(self.origin or find_backbone(recipe.backbone))
         else:
             self._files = JudgeFiles.random(recipe.random_model, recipe.max_tokens)
+        if self._pretrained and not self.origin:
+            self.backbone_folder = find_backbone(recipe.backbone)
         check_window(recipe, self._files.positions)
         self.layout = JudgeLayout(self._files.tokenizer(), corpus.conventions, recipe.max_tokens)
         self._check_corpus()
@@ -114,11 +117,17 @@ class JudgeTask(Task):
             recompute_activations(model.classifier, True)
         return model.train()
 
+    def skeleton(self) -> Any:
+        return self._files.skeleton.base_model
+
     def adapt(self, model: Any) -> None:
         super().adapt(model.classifier.base_model)
 
-    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
-        self._files.write(folder, state, self._labels)
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        return [self._files.weights(state)]
+
+    def describe_model(self, step: int, folder: Path) -> None:
+        self._files.describe(folder, self._labels)
         accuracy, held_out = self._validation(step)
         fields = self.card_fields(step)
         fields["metrics"] = list(self.default_metrics)

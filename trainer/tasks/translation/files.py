@@ -1,10 +1,8 @@
 """A translation model on disk: its weights, its vocabulary, and a card that gives its shape."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import Pieces
@@ -14,14 +12,6 @@ from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.record.card import CARD
 from longloom.trainer.tasks.translation.card import TranslationCard
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
-
-
-def write_translation(
-    folder: Path, state: Mapping[str, Tensor], pieces: Pieces, card: TranslationCard
-) -> None:
-    save_file(dict(state), folder / WEIGHTS)
-    pieces.write(folder)
-    card.write(folder)
 
 
 def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from numpy.random import Generator
-from torch import Tensor
+from torch import Tensor, nn
 
 from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus
 from longloom.data_shards.corpus.pieces import UNKNOWN, PieceCache, Pieces
@@ -16,6 +17,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.plugins import Allowed
+from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import locate
 from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.recipe import Recipe
@@ -30,7 +32,7 @@ from longloom.trainer.tasks.translation.examples import (
     left_to_right_example,
     sample_passage,
 )
-from longloom.trainer.tasks.translation.files import check_translation, load_weights, write_translation
+from longloom.trainer.tasks.translation.files import check_translation, load_weights
 from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.model import (
     TranslationBatch,
@@ -39,6 +41,7 @@ from longloom.trainer.tasks.translation.model import (
     model_class,
 )
 from longloom.trainer.tasks.translation.translator import Translator
+from longloom.trainer.tensor_file import TensorFile
 
 _DROPOUT = 0.1  # Transformer Base's.
 _TOKENS_OF_A_PAIR = 60
@@ -151,10 +154,18 @@ class TranslationTask(Task):
         model.body.recompute_activations(recipe.activation_checkpointing)
         return model
 
+    def skeleton(self) -> nn.Module:
+        with torch.device("meta"):
+            size = len(self._inherited) if self._inherited else self.keys.translation.vocabulary
+            return make_model(self._method, self._design, size, self.recipe.max_tokens).body
+
     def adapt(self, model: Any) -> None:
         super().adapt(model.body)
 
-    def save_model(self, state: Mapping[str, Tensor], step: int, folder: Path) -> None:
+    def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
+        return [TensorFile(WEIGHTS, state)]
+
+    def describe_model(self, step: int, folder: Path) -> None:
         length_ratio, most_sentences = self._lengths()
         card = TranslationCard(
             **self.card_fields(step),
@@ -164,7 +175,8 @@ class TranslationTask(Task):
             most_sentences=most_sentences,
             decoding=self.keys.decoding,
         )
-        write_translation(folder, state, self.pieces, card)
+        self.pieces.write(folder)
+        card.write(folder)
 
     def _lengths(self) -> tuple[float, int]:
         """The length ratio, and the most sentences that training can put into one example."""
