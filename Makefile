@@ -50,7 +50,7 @@ wheels:
 	rm -f wheels/*.whl
 	DS_BUILD_OPS=0 $(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels \
 		deepspeed hjson webdataset braceexpand nltk defusedxml universal_pathlib pathlib_abc tenacity \
-		xopen py3langid pycountry
+		xopen py3langid pycountry peft accelerate
 	for version in $(NODE_PYTHONS); do \
 		$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $$version \
 			--platform $(NODE_PLATFORM) --constraint constraints.txt --dest wheels pydantic chardet backports.zstd || exit; \
