@@ -1,7 +1,7 @@
 """A model of `transformers` whose layers are read, or drawn, one at a time and as late as possible."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any

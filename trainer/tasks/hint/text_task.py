@@ -124,8 +124,7 @@ class TextTask(Task):
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
-        can_share = self.has_negatives and (isinstance(self._shape, Architecture) or self._shape.can_share)
-        return collate(examples, Share.most(self.recipe.compile) if can_share else Share.NOTHING)
+        return collate(examples, Share.for_model(self._shape, self.recipe.compile, self.has_negatives))
 
     @property
     def has_negatives(self) -> bool:
