@@ -84,7 +84,7 @@ class OurCausalSampler:
     def __init__(self, folder: Path, setup: Setup, sampling: Sampling, batch: int) -> None:
         self._setup, self._sampling, self._batch = setup, sampling, batch
         shape, self._vocabulary = open_backbone(folder)
-        self._body = load_body(folder, shape).to(setup.device).eval()
+        self._body = load_body(folder, shape, setup.device, may_halve=setup.precision == "bf16").eval()
         assert isinstance(shape, HuggingFaceShape)
         self._body.output.bias.data[list(shape.new_rows)] = -torch.inf  # The peer has no such markers.
 

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from longloom.trainer.backbones.half_weights import hold_frozen_in_bf16
 from longloom.trainer.backbones.huggingface.decoder_only import MODEL_TYPES
 from longloom.trainer.decoding import causal_cache, continuous
 from longloom.trainer.decoding.step_compiler import StepCompiler
@@ -188,11 +189,7 @@ def test_memory_follows_the_texts_and_not_the_limits(monkeypatch):
 def test_half_precision_stays_near_the_stock_logits(family, weights, precision):
     pair = pair_of(family)
     if weights == "bf16":
-        for weight in pair.body.parameters():
-            weight.data = weight.data.bfloat16() if weight.ndim == 2 else weight.data
-        for layer in pair.body.modules():
-            if isinstance(layer, torch.nn.Embedding):
-                layer.register_forward_hook(lambda layer, given, embedded: embedded.float())
+        hold_frozen_in_bf16(pair.body)
     with computing_in(precision, torch.device("cpu")):
         found = forced_logits(pair.body, TEXTS, 3)
     assert 1e-4 < pair.error_of(found) < 0.04
