@@ -172,6 +172,7 @@ class Engine:
         clip = recipe.clip if self._stage and not preconditioner else 0.0
         config = _config(recipe, sum(weight.numel() for weight in model.parameters()), self.ranks, clip)
         config = _merged(config, settings or {})
+        return_freed_memory()  # What trying the model took. The weights would fill its gaps badly.
         if self._stage == 3:
             self._load_sharded(config)
         load_onto(model, device)

@@ -13,6 +13,7 @@ from contextlib import chdir
 from itertools import starmap
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from longloom import configs
@@ -68,6 +69,11 @@ def write_stories():
     write("stories.txt", [" ".join(row[2:]) for row in rows[:20]])
     write("geschichten.txt", [f"Am {day}. Mai zog Lena um. Es regnete." for day in range(1, 21)])
     save(Path("tales.xlsx"), {"cue": [row[0] for row in rows], "tale": [" ".join(row[1:]) for row in rows]})
+    turns = (
+        ({"role": "user", "content": row[0]}, {"role": "assistant", "content": " ".join(row[1:])})
+        for row in rows
+    )
+    pyarrow.parquet.write_table(pyarrow.table({"messages": list(map(list, turns))}), "chats.parquet")
     write("prompts.txt", [row[0] for row in rows[:3]])
     write("story.txt", [" ".join(rows[0])])
     write("male.txt", ["Tom", "Omar"])
