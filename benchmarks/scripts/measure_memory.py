@@ -1,8 +1,8 @@
-"""The peak memory of a run's processes on a random Llama, as it starts and then as it resumes.
+"""The peak memory of each of a run's workers on a random Llama, as it starts and then as it resumes.
 
-    python benchmarks/scripts/measure_memory.py CORPUS 400m|1b [KEY=VALUE ...]
+    python benchmarks/scripts/measure_memory.py CORPUS 400m|1b WORKERS [KEY=VALUE ...]
 
-The Llama is stored in bf16, as published ones are, and has SmolLM2's tokenizer.
+The Llama is stored in bf16, as published ones are, and has SmolLM2's tokenizer. `torchrun` starts the workers.
 """
 
 import shutil
@@ -50,12 +50,12 @@ def peaks(command: list[str]) -> list[float]:
     return sorted(found.values(), reverse=True)
 
 
-corpus, size, *keys = sys.argv[1:]
+corpus, size, workers, *keys = sys.argv[1:]
 with tempfile.TemporaryDirectory() as scratch:
     save_llama(size, Path(scratch, "llama"))
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={workers}"]
     places = [f"data={corpus}", f"backbone={scratch}/llama", f"out={scratch}/run"]
+    train = [*launcher, "-m", "longloom", "train", "hint/roc", *places, *KEYS.split(), *keys]
     for name, steps in (("Starting", 2), ("Resuming", 3)):
-        train = [sys.executable, "-m", "longloom", "train", "hint/roc", *places, *KEYS.split(), *keys]
-        print(
-            f"{name}, in GB:", *(f"{peak:.2f}" for peak in peaks([*train, f"steps={steps}"])[:6]), flush=True
-        )
+        found = peaks([*train, f"steps={steps}"])[: int(workers)]
+        print(f"{name}, in GB:", *(f"{peak:.2f}" for peak in found), flush=True)
