@@ -1,6 +1,5 @@
 """ZeRO-3 on a model that no rank has the memory to hold together with Adam's two moments."""
 
-import json
 import math
 import multiprocessing
 import os
@@ -27,14 +26,6 @@ RANKS, WIDTH, LAYERS = 4, 512, 6
 # A lower bound: 12 width² in an encoder's layer, and 16 in a decoder's.
 PARAMETERS = 28 * WIDTH**2 * LAYERS
 LIMIT = 11.9  # Bytes a parameter. A weight and its moments take 12, before any gradient.
-# DeepSpeed's buffers are sized for billions of parameters, and would each hold all of this model.
-SMALL_BUFFERS = {
-    "reduce_bucket_size": 1e6,
-    "sub_group_size": 1e6,
-    "stage3_prefetch_bucket_size": 0,
-    "stage3_max_live_parameters": 1e6,
-    "stage3_max_reuse_distance": 0,
-}
 
 
 def memory():
@@ -70,9 +61,8 @@ def test_stage_3_trains_saves_and_resumes_where_stage_0_runs_out_of_memory(corpu
     context.set_forkserver_preload(
         ["deepspeed", "longloom.launch.worker", "longloom.trainer.tasks.hint.task"]
     )
-    (settings := tmp_path / "buffers.json").write_text(json.dumps({"zero_optimization": SMALL_BUFFERS}))
     common = {"checkpoint_every": 1, "validation_limit": 1, "max_tokens": 32, "random_model__layers": 1}
-    large = {"random_model__width": WIDTH, "random_model__layers": LAYERS, "deepspeed": settings}
+    large = {"random_model__width": WIDTH, "random_model__layers": LAYERS}
 
     def run(name, out, zero):
         warm_up = begun(tiny_recipe(corpus, tmp_path / f"{name}-warm-up", steps=1, zero=0, **common))
