@@ -31,9 +31,10 @@ class BareLoop:
         self._is_stock = stock
         self._passes: CompiledPasses | None = None
 
-    def compile(self, sample: Sequence[Any]) -> None:
+    def compile(self, sample: Sequence[Any], longest: int | None = None) -> None:
         """With the shapes that a long run of such batches would have. None of them compiles any later."""
-        shapes = Shapes.fitted([batch.sizes() for batch in sample], self._recipe.max_tokens, sys.maxsize)
+        sizes = [batch.sizes() for batch in sample]
+        shapes = Shapes.fitted(sizes, longest or self._recipe.max_tokens, sys.maxsize)
         self._passes = CompiledPasses(self._model, self._terms, shapes, self._recipe.precision)
         self._passes.check(sample)
         self._update.compile(self._passes.gradients)

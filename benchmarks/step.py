@@ -3,6 +3,7 @@
 The real loop runs under DeepSpeed, on a model with the recipe's layers but hardly any width.
 """
 
+import shutil
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ import torch
 from longloom.benchmarks import workloads
 from longloom.benchmarks.host_calls import HostCalls, IdleCompiler
 from longloom.benchmarks.timing import OnProgress, check_cases, share_of
+from longloom.benchmarks.train_backbones import BACKBONES, CAUSAL
 from longloom.data_shards.corpus import PARALLEL, Corpus
 from longloom.data_shards.corpus.stream import Draw
 from longloom.errors import RunError
@@ -38,6 +40,7 @@ CASES = {
     "post-train": ("hint/post-train", "books"),
     "fine-tune": ("hint/roc", "stories"),
     "insertion": ("big-bird/wmt19", PARALLEL),
+    CAUSAL: ("hint/roc", "stories"),
 }
 _WIDTH = 2
 _TIMED_SHARE = 0.2  # Of the batches, so many more run without the counters, which are slow.
@@ -149,6 +152,15 @@ def _narrow_bart(folder: Path, vocabulary: Vocabulary) -> Path:
     return folder
 
 
+def _narrow_smollm2(folder: Path, own_tokenizer: bool) -> Path:
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    workloads.shape_alone(BACKBONES[CAUSAL], folder, hidden_size=_WIDTH, intermediate_size=_WIDTH, **heads)
+    if own_tokenizer:
+        for path in find_backbone(BACKBONES[CAUSAL], False).glob("tokenizer*.json"):
+            shutil.copyfile(path, folder / path.name)
+    return folder
+
+
 def _recipe(case: str, corpus: Corpus | None, scratch: Path) -> Recipe:
     name, kind = CASES[case]
     keys = [f"out={scratch / 'run'}", "device=cpu", "precision=fp32", "validation_limit=1", "compile=true"]
@@ -158,8 +170,14 @@ def _recipe(case: str, corpus: Corpus | None, scratch: Path) -> Recipe:
         keys += [f"random_model.width={_WIDTH}", "random_model.heads=1"]
     else:
         data = corpus or workloads.generated_corpus(scratch / "corpus", kind, records=8000)
-        tokens = Vocabulary.read(find_backbone(Recipe.backbone, False)) if corpus else Vocabulary.of_bytes()
-        keys += [f"backbone={_narrow_bart(scratch / 'bart', tokens)}", f"task={__name__}:HintWithoutTeacher"]
+        if case == CAUSAL:
+            keys += [f"backbone={_narrow_smollm2(scratch / 'model', bool(corpus))}", "pretrained=false"]
+        else:
+            tokens = (
+                Vocabulary.read(find_backbone(Recipe.backbone, False)) if corpus else Vocabulary.of_bytes()
+            )
+            keys.append(f"backbone={_narrow_bart(scratch / 'bart', tokens)}")
+        keys.append(f"task={__name__}:HintWithoutTeacher")
     plan = plan_run(load_recipe(name, [*keys, f"data={data.path}"]))
     plan.run.path.mkdir()
     plan.task.fill_caches([], lambda done, total: None)

@@ -19,7 +19,9 @@ from longloom.benchmarks.timing import (
     check_cases,
     share_of,
 )
+from longloom.benchmarks.train_backbones import BACKBONES, bench_backbone, case_for
 from longloom.data_shards.corpus import Corpus
+from longloom.errors import InputError
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.bart import check_weights, read_bart
 from longloom.trainer.backbones.files import find_backbone
@@ -88,48 +90,73 @@ def bench_train(
     large_batch: int | None = None,
     compile: bool = False,
 ) -> dict[str, Any]:
-    check_cases(cases, CASES)
+    """A `backbone` is for the cases that it suits, and the others are skipped."""
+    check_cases(cases, [*CASES, *BACKBONES])
     for corpus in corpora:
         workloads.check_corpus(corpus, "train", ("stories", "books"))
     setup = Setup.of(device, precision)
-    backbone = backbone or (Recipe.backbone if corpora else None)
+    skipped: dict[str, str] = {}
+    if backbone:
+        suited = case_for(find_backbone(backbone))
+        suiting = [suited] if suited else list(CASES)
+        reason = f"{backbone} suits only --cases {','.join(suiting)}."
+        skipped = {case: reason for case in cases if case not in suiting}
+        cases = [case for case in cases if case in suiting]
+        if not cases:
+            raise InputError(f"{reason} Give that, or another backbone.")
     results: dict[str, dict[str, Any]] = {}
+    for case in cases:
+        kind = CASES[case][1] if case in CASES else "stories"
+        source = next((corpus for corpus in corpora if corpus.kind == kind), next(iter(corpora), None))
+        given = case, source, backbone, setup, steps, compile, share_of(on_progress, len(results), len(cases))
+        results[case] = _bench_bart(*given, large_batch) if case in CASES else bench_backbone(*given)
+    first = next(iter(results.values()))["backbone"]
+    return setup.summary(results, backbone=first, steps=steps, compile=compile, skipped=skipped)
+
+
+def _bench_bart(
+    case: str,
+    source: Corpus | None,
+    backbone: str | None,
+    setup: Setup,
+    steps: int,
+    compile: bool,
+    on_progress: OnProgress,
+    large_batch: int | None,
+) -> dict[str, Any]:
+    backbone = backbone or (Recipe.backbone if source else None)
     with tempfile.TemporaryDirectory() as scratch:
         folder = find_backbone(backbone) if backbone else workloads.random_bart_base(Path(scratch))
         shape = Architecture.read(folder / "config.json")
         check_weights(folder, shape)
-        for case in cases:
-            name, kind, lengths = CASES[case]
-            keys = setup.keys
-            if case == LARGE_BATCH:
-                keys.append(f"batch={large_batch or _TEXTS_THAT_FILL[setup.device.type]}")
-            recipe = load_recipe(name, keys)
-            limit = min(recipe.max_tokens, shape.max_position_embeddings)
-            every_step = range(1, steps + 2 + (_STEPS_FOR_SHAPES if compile else 0))
-            source = next((c for c in corpora if c.kind == kind), next(iter(corpora), None))
-            if source:
-                layout = StoryLayout(Vocabulary.read(folder), limit)
-                stream = training_stream(recipe, source)
-                draws = [stream.draws(step) for step in every_step]
-            else:
-                layout = StoryLayout(Vocabulary.of_bytes(), limit)
-                draws = [workloads.generated_draws(lengths, recipe.batch, step) for step in every_step]
-            batches = [workloads.examples(step, layout, recipe.keys(HintKeys).hint) for step in draws]
-            sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
-            batches, sample = batches[: steps + 1], batches if compile else []
-            makers = {side: partial(HintTrainer, side == STOCK, folder, recipe, sample) for side in sides}
-            with Timer(setup, makers) as timer:
-                losses = timer.agree("loss_without_dropout", batches[0])
-                figures = timer.run(batches, "tokens", share_of(on_progress, len(results), len(cases)))
-            results[case] = {
-                "texts": str(source.path) if source else "generated",
-                **figures,
-                "first_loss": losses,
-                "padding": _padding(batches[1:]),
-            }
-    return setup.summary(
-        results, backbone=backbone or workloads.RANDOM_BART_BASE, steps=steps, compile=compile
-    )
+        name, _, lengths = CASES[case]
+        keys = setup.keys
+        if case == LARGE_BATCH:
+            keys.append(f"batch={large_batch or _TEXTS_THAT_FILL[setup.device.type]}")
+        recipe = load_recipe(name, keys)
+        limit = min(recipe.max_tokens, shape.max_position_embeddings)
+        every_step = range(1, steps + 2 + (_STEPS_FOR_SHAPES if compile else 0))
+        if source:
+            layout = StoryLayout(Vocabulary.read(folder), limit)
+            stream = training_stream(recipe, source)
+            draws = [stream.draws(step) for step in every_step]
+        else:
+            layout = StoryLayout(Vocabulary.of_bytes(), limit)
+            draws = [workloads.generated_draws(lengths, recipe.batch, step) for step in every_step]
+        batches = [workloads.examples(step, layout, recipe.keys(HintKeys).hint) for step in draws]
+        sides = [OURS] if case == LARGE_BATCH else [OURS, STOCK]
+        batches, sample = batches[: steps + 1], batches if compile else []
+        makers = {side: partial(HintTrainer, side == STOCK, folder, recipe, sample) for side in sides}
+        with Timer(setup, makers) as timer:
+            losses = timer.agree("loss_without_dropout", batches[0])
+            figures = timer.run(batches, "tokens", on_progress)
+    return {
+        "texts": str(source.path) if source else "generated",
+        "backbone": backbone or workloads.RANDOM_BART_BASE,
+        **figures,
+        "first_loss": losses,
+        "padding": _padding(batches[1:]),
+    }
 
 
 def _padding(batches: Sequence[Sequence[StoryExample]]) -> float:

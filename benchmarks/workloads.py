@@ -1,9 +1,11 @@
 """The texts that a benchmark feeds to both sides, and what stands in when there is no corpus or model."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +42,16 @@ class SentenceLengths:
 
 NOVELS = SentenceLengths(sentences=10, mean=2.88, between_texts=0.31, within_text=0.63)
 ROC_STORIES = SentenceLengths(sentences=4, mean=2.4, between_texts=0.19, within_text=0.27)
+WRITING_PROMPTS = SentenceLengths(sentences=10, mean=2.6, between_texts=0.33, within_text=0.63)
+
+_SHAPES: dict[str, dict[str, Any]] = {
+    "HuggingFaceTB/SmolLM2-135M": {
+        **{"model_type": "llama", "vocab_size": 49152, "tie_word_embeddings": True},
+        **{"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30},
+        **{"num_attention_heads": 9, "num_key_value_heads": 3, "max_position_embeddings": 8192},
+    },
+    "google-t5/t5-small": {"model_type": "t5", "decoder_start_token_id": 0},  # T5's defaults are its sizes.
+}
 
 
 def check_corpus(corpus: Corpus, split: str, kinds: Collection[str]) -> None:
@@ -58,14 +70,24 @@ def random_bart_base(folder: Path) -> Path:
     return folder
 
 
+def shape_alone(name: str, folder: Path, **changes: object) -> Path:
+    """A backbone for `pretrained=false`: that model's sizes, and a tokenizer of bytes."""
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(_SHAPES[name] | changes))
+    Vocabulary.of_bytes().save(folder, 8192)
+    return folder
+
+
 def random_translation_model(task: str, recipe: Recipe, vocabulary: int) -> TranslationModel:
     model = make_model(task, ModelDesign.of(recipe), vocabulary, recipe.max_tokens, recipe.dropout or 0)
     model.initialise(recipe.seed, [1] * vocabulary)
     return model
 
 
-def generated_corpus(folder: Path, kind: str = "stories", records: int = 500) -> Corpus:
-    lengths = NOVELS if kind == "books" else ROC_STORIES
+def generated_corpus(
+    folder: Path, kind: str = "stories", records: int = 500, lengths: SentenceLengths | None = None
+) -> Corpus:
+    lengths = lengths or (NOVELS if kind == "books" else ROC_STORIES)
     texts = [draw.entry.record for draw in generated_draws(lengths, records, step=0)]
     return write_corpus(folder, {"train": texts[1:], "val": texts[:1]}, kind=kind, teacher=DEFAULT_TEACHER)
 

@@ -131,7 +131,7 @@ def stock_model(folder):
     )
 
 
-def make_backbone(kind, folder):
+def make_backbone(kind, folder, **changes):
     """Its weights are large enough for every input to matter. Llama's are in shards."""
     model_type, settings, make_tokenizer, spare = (KINDS | PACKED_KINDS)[kind]
     tokenizer, roles = make_tokenizer()
@@ -139,7 +139,7 @@ def make_backbone(kind, folder):
         f"{role}_id": tokenizer.token_to_id(token) for role, token in roles.items() if role != "unk_token"
     }
     size = tokenizer.get_vocab_size() + spare
-    config = transformers.AutoConfig.for_model(model_type, vocab_size=size, **settings, **ids)
+    config = transformers.AutoConfig.for_model(model_type, vocab_size=size, **settings | changes, **ids)
     torch.manual_seed(0)
     model = auto_class(config).from_config(config)
     if kind == "untied t5":

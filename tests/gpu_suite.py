@@ -25,6 +25,8 @@ BENCHMARKS = {
     "post-train": "train --cases post-train",
     "fine-tune": "train --cases fine-tune",
     "large-batch": "train --cases large-batch",
+    "causal": "train --cases causal",
+    "t5": "train --cases t5",
     "insertion-train": "insertion --cases train",
     "insertion-decode": "insertion --cases decode-sentences",
     "generate": "generate",

@@ -8,15 +8,20 @@ import longloom
 from longloom.launch.doctor.machine import devices
 from longloom.launch.worker import run_worker
 from longloom.trainer.backbones.attention import flash_works
+from longloom.trainer.backbones.flex_attention import flex_works
+from longloom.trainer.backbones.loading import body_to_train, open_backbone
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.hardware import computing_in
 from longloom.trainer.loop import Loop
 from longloom.trainer.ranks import OutOfGpuMemory, explaining_gpu_memory
 from longloom.trainer.run_folder import RunFolder
-from longloom.trainer.tasks.task import make_task
+from longloom.trainer.step.compiled_passes import require_close
+from longloom.trainer.tasks.task import make_task, training_stream
+from tests.backbones import make_backbone
 from tests.samples import begun, lively_model, losses, make_corpus, stories, tiny_recipe
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")]
+PACKED = ["gpt2 by layer", "short t5", "mistral", "gemma2"]  # Between them, they ask for every kernel.
 
 
 @pytest.fixture
@@ -45,6 +50,59 @@ def test_states_are_the_cpus(plain_corpus, precision, tolerance):
     with computing_in(precision, gpu):
         found = body.to(gpu)(to_device(packed, gpu), to_device(packed, gpu))
     torch.testing.assert_close(found.float().cpu(), expected, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.timeout(900)
+def test_the_kernels_of_other_backbones_pass_their_checks():
+    gpu = torch.device("cuda", 0)
+    assert flash_works(gpu, 64, True, True) and flash_works(gpu, 128, True, False)
+    assert flex_works(gpu, torch.bfloat16, 64, False, False, True)  # T5's.
+    assert flex_works(gpu, torch.bfloat16, 256, True, True, False)  # Gemma 2's.
+
+
+def wide_backbone(kind, folder):
+    """FlexAttention needs heads that are 16 wide."""
+    changes = {"d_kv": 16} if "t5" in kind else {"n_head": 1} if "gpt2" in kind else {"head_dim": 16}
+    return make_backbone(kind, folder, **changes)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1)])
+@pytest.mark.parametrize("kind", PACKED)
+def test_a_packed_backbones_losses_and_gradients_are_the_cpus(
+    plain_corpus, tmp_path, kind, precision, tolerance
+):
+    keys = {"backbone": wide_backbone(kind, tmp_path / "b"), "max_tokens": 64, "hint__similarity_weight": 0}
+    task = make_task(tiny_recipe(plain_corpus, "unused", **keys), plain_corpus)
+    model, batch = task.build_model().eval(), task.batch(training_stream(task.recipe, plain_corpus).draws(1))
+
+    def results(device, precision):
+        with computing_in(precision, device):
+            loss = model.to(device)(to_device(batch, device))["loss_lm"]
+        return [x.detach().cpu() for x in (loss, *torch.autograd.grad(loss, list(model.body.parameters())))]
+
+    expected, found = results(torch.device("cpu"), "fp32"), results(torch.device("cuda", 0), precision)
+    require_close("the losses", found[:1], expected[:1], tolerance)
+    require_close("the gradients", found[1:], expected[1:], tolerance)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("kind", ["short t5", "mistral", "gemma2"])
+def test_twice_the_window_takes_twice_the_memory(tmp_path, kind):
+    folder, gpu = wide_backbone(kind, tmp_path), torch.device("cuda", 0)
+    body = body_to_train(folder, open_backbone(folder)[0], seed=0, dropout=0.1, fresh=False).to(gpu)
+
+    def peak(length):
+        source, target = to_device([Packed.of([[5] * 8]), Packed.of([[6] * (length - 8)])], gpu)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        with computing_in("bf16", gpu):
+            states = body(source, target)
+        states.sum().backward()
+        return torch.cuda.max_memory_allocated() - before
+
+    half, whole = (min(peak(length), peak(length)) for length in (4096, 8192))  # The first call compiles.
+    assert whole < 2.3 * half
 
 
 @pytest.fixture
@@ -93,6 +151,19 @@ def test_a_compiled_run_is_replayed_and_learns_as_the_plain_one(
     assert counters["cudagraph_skips"] == skipped
     plain, compiled = (losses(tmp_path / str(on), "val_loss") for on in (False, True))
     assert compiled == pytest.approx(plain, rel=0.03) and compiled[20] < compiled[10]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("kind", "rank"), [*((kind, 0) for kind in PACKED), ("mistral", 4)])
+def test_a_packed_backbone_is_replayed_and_learns(plain_corpus, process_group, tmp_path, kind, rank):
+    keys = {"device": "cuda", "precision": "bf16", "lr": 1e-2, "compile": True, "hint__similarity_weight": 0}
+    keys |= {"backbone": wide_backbone(kind, tmp_path / "b"), "max_tokens": 64, "lora__rank": rank}
+    counters, out = torch._dynamo.utils.counters["inductor"], tmp_path / "run"
+    skipped = counters["cudagraph_skips"]
+    run_worker(begun(tiny_recipe(plain_corpus, out, **keys)).recipe, 1)
+    assert not any("failed its check" in line for line in RunFolder(out).take_worker_warnings())
+    assert counters["cudagraph_skips"] == skipped
+    assert losses(out, "val_loss")[20] < losses(out, "val_loss")[10]
 
 
 @pytest.mark.timeout(900)

@@ -74,7 +74,10 @@ def test_a_large_models_weights_are_not_copied(monkeypatch):
 @torch.no_grad()
 def test_t5_computes_in_fp32_with_weights_held_in_bf16(tmp_path):
     folder = make_backbone("t5", tmp_path)
-    network, stock = load_body(folder, open_backbone(folder)[0]).network, stock_model(folder)
+    network, stock = (
+        load_body(folder, open_backbone(folder)[0], torch.device("cpu")).network,
+        stock_model(folder),
+    )
     for name, layer in stock.named_modules():
         if isinstance(layer, nn.Linear) and name != "lm_head":
             network.get_submodule(name).bfloat16()

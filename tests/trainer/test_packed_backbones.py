@@ -2,8 +2,10 @@
 
 import json
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, cached_property
 
+import peft
 import pytest
 import torch
 import transformers
@@ -11,15 +13,18 @@ from torch.nn import functional as F
 
 from longloom.data_shards.corpus.stream import HeldOut
 from longloom.errors import InputError
-from longloom.trainer.backbones import attention
+from longloom.trainer.backbones import attention, lora_forward
 from longloom.trainer.backbones.huggingface import decoder_only, t5
 from longloom.trainer.backbones.loading import load_body, open_backbone
+from longloom.trainer.backbones.lora_forward import use_our_lora_forward
 from longloom.trainer.backbones.packing import Packed, spans_of, to_device
 from longloom.trainer.compiler import compiled
-from longloom.trainer.step.compiled_passes import CompiledPasses
+from longloom.trainer.hardware import computing_in
+from longloom.trainer.recipe import Lora
+from longloom.trainer.step.compiled_passes import CompiledPasses, require_close
 from longloom.trainer.step.shapes import Shapes
 from longloom.trainer.tasks.hint.examples import Share, collate
-from longloom.trainer.tasks.task import make_task
+from longloom.trainer.tasks.task import make_task, model_to_train
 from tests.backbones import PACKED_KINDS, make_backbone, own_pass, stock_model
 from tests.chat_models import make_chat_model
 from tests.flash_on_cpu import flash_everywhere
@@ -101,7 +106,7 @@ def test_gemma_3_with_a_vision_tower_is_packed(tmp_path):
         text_config=text, vision_config=sizes | {"image_size": 32}, mm_tokens_per_image=4
     )
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    body = load_body(folder, open_backbone(folder)[0])
+    body = load_body(folder, open_backbone(folder)[0], torch.device("cpu"))
     sources, targets = [[5, 6], [7, 8, 9]], [list(range(10, 30)), list(range(20, 29))]
     expected = [own_pass(stock_model(folder), *text)[1] for text in zip(sources, targets, strict=True)]
     torch.testing.assert_close(body(Packed.of(sources), Packed.of(targets)), torch.cat(expected))
@@ -172,13 +177,19 @@ def test_recomputing_activations_keeps_less_and_changes_no_gradient_under_dropou
     ("kind", "kernel"),
     [
         ("mistral", "flash"),
+        *(pytest.param(kind, "lora", marks=pytest.mark.slow) for kind in ("mistral", "short t5")),
         *(pytest.param(kind, "cpu", marks=pytest.mark.slow) for kind in KERNEL_KINDS),
         *(pytest.param(kind, "flex", marks=pytest.mark.slow) for kind in ("short t5", "gemma2")),
     ],
 )
 def test_a_step_of_fixed_shape_is_one_graph_and_passes_its_check(made, monkeypatch, kind, kernel):
     own = made(kind)
-    model = own.task.build_model()
+    if kernel == "lora":
+        recipe = replace(own.task.recipe, lora=Lora(rank=2, dropout=0.1), weights="bf16")
+        model = model_to_train(make_task(recipe, own.task.corpus))
+        use_our_lora_forward(model)
+    else:
+        model = own.task.build_model()
     model.body.recompute_activations(kind in ("mistral", "short t5"))
     for name, weight in model.named_parameters():
         if kernel == "flex" and "relative_attention_bias" in name:
@@ -189,7 +200,39 @@ def test_a_step_of_fixed_shape_is_one_graph_and_passes_its_check(made, monkeypat
             model, own.task.terms, own.shapes, "fp32", lambda *a: compiled(*a, "aot_eager")
         )
         passes.check(sample)
-    assert all(gradient.any() for gradient in passes.gradients[:3])
+    assert any(gradient.any() for gradient in passes.gradients)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2 by layer", "mt5"])
+def test_our_lora_forward_gives_pefts_gradients_and_is_as_near_them_in_bf16(made, kind):
+    own = made(kind)
+    model = own.task.build_model().eval()
+    settings = peft.LoraConfig(r=2, lora_alpha=6, target_modules="all-linear", init_lora_weights=False)
+    settings.fan_in_fan_out = "gpt2" in kind
+    torch.manual_seed(0)
+    peft.inject_adapter_in_model(settings, model.body.network)
+    adapters = [weight for name, weight in model.named_parameters() if "lora_" in name]
+
+    def gradients(precision):
+        with computing_in(precision, torch.device("cpu")):
+            loss = model(collate(own.examples))["loss_lm"]
+        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, adapters)])
+
+    exact, rounded = gradients("fp32"), gradients("bf16")
+    use_our_lora_forward(model)
+    assert any(type(layer).forward is lora_forward._forward for layer in model.modules())
+    assert (gradients("fp32") - exact).norm() < 1e-4 * exact.norm()
+    assert (gradients("bf16") - exact).norm() < 2 * (rounded - exact).norm()
+
+
+@pytest.mark.parametrize("kind", KERNEL_KINDS)
+def test_gradients_in_bf16_are_near_the_exact_ones(made, kind, monkeypatch):
+    monkeypatch.setattr(attention, "_HAS_AMX", False)
+    monkeypatch.setattr(attention, "_LEAST_FOR_BLOCKS", 0)
+    own = made(kind)
+    with computing_in("bf16", torch.device("cpu")):
+        _, gradients = own.of_batch(collate(own.examples, Share.BEGINNING))
+    require_close("the gradients", list(gradients.values()), list(own.expected[1].values()), 0.1)
 
 
 def test_a_model_whose_texts_see_each_other_is_refused(tmp_path, monkeypatch):
@@ -198,7 +241,7 @@ def test_a_model_whose_texts_see_each_other_is_refused(tmp_path, monkeypatch):
 
     monkeypatch.setattr(decoder_only.PackedContext, "__call__", all_one_text)
     with pytest.raises(InputError, match="other logits in a batch than alone"):
-        load_body(make_backbone("llama", tmp_path), open_backbone(tmp_path)[0])
+        load_body(make_backbone("llama", tmp_path), open_backbone(tmp_path)[0], torch.device("cpu"))
 
 
 def test_any_other_type_is_padded_and_says_so(made, tmp_path):

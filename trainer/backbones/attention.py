@@ -20,6 +20,9 @@ from longloom.trainer.backbones.packing import Packed, Spans, to_device
 log = logging.getLogger(__name__)
 
 _LONG = 1024  # Tokens. A longer sequence's weights or mask are never held whole.
+# Without AMX, the CPU's fused kernel is no faster in bf16 than in fp32, and plain products are twice as fast.
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+_LEAST_FOR_BLOCKS = 1 << 14  # Numbers in a sequence's queries. Fewer do not repay the calls for each.
 
 
 def attend(
@@ -46,12 +49,22 @@ def attend(
     extras = is_grouped, scoring.cap is not None, scoring.bias is not None
     if scoring.changes_scores and takes_flex(q.device, q.dtype, q.shape[-1], *extras):
         return attend_flex(*arguments)
-    keeps_long_weights = q.is_cpu and rate and keys.longest > _LONG
-    if queries.lengths and not (scoring.changes_scores or has_window or keeps_long_weights):
+    if queries.lengths and not (
+        scoring.changes_scores or has_window or _prefers_blocks(q, queries, keys, rate)
+    ):
         return attend_grouped(*arguments)
     if queries.lengths or q.is_cpu:
         return attend_blocked(*arguments)
     return (attend_unfused if scoring.changes_scores else attend_masked)(*arguments)
+
+
+def _prefers_blocks(q: Tensor, queries: Spans, keys: Spans, rate: float) -> bool:
+    if not q.is_cpu:
+        return False
+    if rate and keys.longest > _LONG:
+        return True
+    is_training_in_bf16 = q.requires_grad and q.dtype == torch.bfloat16
+    return is_training_in_bf16 and not _HAS_AMX and q.numel() >= _LEAST_FOR_BLOCKS * len(queries.lengths)
 
 
 def takes_flash(

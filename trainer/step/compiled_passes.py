@@ -73,8 +73,8 @@ class CompiledPasses:
         """
         scales = to_device(torch.tensor(list(self._terms.values())), self._device)
 
-        def plain(batch: Any, seed: int = 0) -> _Result:
-            torch.manual_seed(seed)
+        def plain(batch: Any) -> _Result:
+            torch.manual_seed(0)
             with computing_in(self._precision, self._device):
                 sums = self._sums(to_device(batch, self._device))
             return sums.detach(), torch.autograd.grad(sums, self._weights, scales, materialize_grads=True)
@@ -86,7 +86,11 @@ class CompiledPasses:
         if not sample:
             return
         self._model.train()
-        has_dropout = not torch.allclose(plain(sample[0], 0)[0], plain(sample[0], 1)[0], rtol=1e-6)
+        # By whether it draws numbers: at first, the dropout of adapters changes gradients but no loss.
+        plain(sample[0])
+        next_draw = torch.rand(4, device=self._device)
+        torch.manual_seed(0)
+        has_dropout = not torch.equal(next_draw, torch.rand(4, device=self._device))
         if has_dropout:
             self._model.eval()
             for batch in (*sample, *sample, *sample)[:3]:  # A CUDA graph is tried, recorded and replayed.

@@ -30,9 +30,12 @@ def show(found: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    columns = [_column(case) for case in found["cases"].values()]
+    shown = {}
+    for name, case in found["cases"].items():
+        shown |= {f"{name}, {way}": own for way, own in case.get("ways", {}).items()} or {name: case}
+    columns = [_column(case) for case in shown.values()]
     labels = sorted(dict.fromkeys(label for column in columns for label in column), key="texts".__eq__)
-    print_table(("", *found["cases"]), [(label, *(c.get(label, "") for c in columns)) for label in labels])
+    print_table(("", *shown), [(label, *(c.get(label, "") for c in columns)) for label in labels])
     results.print(f"Pairs are ours / the peer's. {found['backbone']}", soft_wrap=True)
     results.print(f"{found['hardware']}, {found['precision']}, threads: {found['threads']}.")
     for name, case in found["cases"].items():

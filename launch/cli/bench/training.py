@@ -15,13 +15,18 @@ def train(
     corpora: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[CORPUS]...", help="Books suit post-train, stories fine-tune. Default: generated."
+            metavar="[CORPUS]...", help="Books suit post-train, stories the rest. Default: generated."
         ),
     ] = None,
-    cases: Annotated[str, typer.Option(metavar="A,B", help="Also large-batch.")] = "post-train,fine-tune",
+    cases: Annotated[
+        str, typer.Option(metavar="A,B", help="Also t5 and large-batch.")
+    ] = "post-train,fine-tune,causal",
     steps: Steps = 5,
     backbone: Annotated[
-        str | None, typer.Option(help="Default: facebook/bart-base, or without a corpus its shape alone.")
+        str | None,
+        typer.Option(
+            help="Default: BART-base, SmolLM2-135M or T5-small, or without a corpus its shape alone."
+        ),
     ] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -31,7 +36,7 @@ def train(
     ] = None,
     compile: options.Compile = False,
 ) -> None:
-    """Our training step beside stock transformers on padded batches."""
+    """Our training step beside stock transformers and TRL."""
     with reporting() as on_progress:
         from longloom.benchmarks.train import bench_train
 
@@ -54,7 +59,9 @@ def step(
         list[Path] | None,
         typer.Argument(metavar="[CORPUS]...", help="Books, stories or parallel text. Default: generated."),
     ] = None,
-    cases: Cases = "post-train,fine-tune,insertion",
+    cases: Annotated[
+        str, typer.Option(metavar="A,B", help="Also causal.")
+    ] = "post-train,fine-tune,insertion",
     batches: Annotated[int, typer.Option(min=100, help="Micro-batches to count over.")] = 1000,
     as_json: JsonFlag = False,
 ) -> None:

@@ -14,6 +14,7 @@ from longloom.trainer.backbones.huggingface.attention_interface import use_our_a
 from longloom.trainer.backbones.matmul import use_our_linears
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.backbones.rms_norm import use_our_norms
 from longloom.trainer.backbones.vocabulary import Vocabulary
 
 
@@ -35,11 +36,6 @@ class HuggingFaceShape:
     def is_packed(self) -> bool:
         """Whether it runs without padding, and so can take batches of a fixed shape."""
         return self.config.model_type in (*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES)
-
-    @property
-    def can_share(self) -> bool:
-        """Whether it reads once what a negative has in common with its text."""
-        return self.is_packed and self.config.is_encoder_decoder
 
     @property
     def padding_notice(self) -> str | None:
@@ -65,6 +61,8 @@ class HuggingFaceBody(nn.Module):
         self.output = OutputLayer(network.get_output_embeddings())
         self._is_packed, self._has_encoder = shape.is_packed, shape.config.is_encoder_decoder
         use_our_linears(network)
+        if shape.is_packed:
+            use_our_norms(network)
         if shape.config.model_type in t5.MODEL_TYPES:
             t5.keep_activations_wide(network)
         elif shape.is_packed:
