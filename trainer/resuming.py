@@ -91,7 +91,7 @@ def task_at(recipe: Recipe, corpus: Corpus, run: RunFolder, step: int) -> Task:
         return make_task(recipe, corpus, checkpoints.local_folder(step))
     base = checkpoints.local_folder(BASE) if checkpoints.uses_copy_of_base(step) else None
     task = make_task(recipe, corpus, base)
-    task.needs_starting_values = False
+    task.expect_adapters(checkpoints.local_folder(step))
     return task
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/scripts/measure_memory.py CORPUS 400m|1b WORKERS [KEY=VALUE ...]
 
-The Llama is stored in bf16, as published ones are, and has SmolLM2's tokenizer. `torchrun` starts the workers.
+The Llama is stored in bf16, as published ones are, with SmolLM2's tokenizer. `torchrun` starts the workers.
 """
 
 import shutil

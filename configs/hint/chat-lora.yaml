@@ -1,5 +1,5 @@
 # A chat model with adapters and HINT's objectives, for one GPU of 24 GB. Run only with SmolLM2 as backbone, on a CPU.
-backbone: Qwen/Qwen2.5-7B-Instruct
+backbone: Qwen/Qwen3-4B-Instruct-2507  # In bf16, the worker and the evaluation actor take 8 GB each.
 lora:
   rank: 16
 weights: bf16

@@ -138,6 +138,12 @@ def test_a_checkpoint_holds_only_what_is_trained_and_resumes_exactly(corpus, on_
     assert all(head.any() for head in heads.values())
     assert len(load_file(checkpoint / "optimizer.safetensors")) == 2 * (len(stored) + len(heads))
 
+    # As if this release found a template in the backbone, where the one that began the run had not.
+    template = (
+        "{% for turn in messages %}<s>{{ turn.content }}</s>{% endfor %}{{ '<s>' if add_generation_prompt }}"
+    )
+    (cached_folder(keys["backbone"], ["config.json"]) / "chat_template.jinja").write_text(template)
+    assert task_of(corpus, backbone=keys["backbone"]).layout.vocabulary.frame.chat
     resumed = train(corpus, killed_after(run.path, tmp_path / "resumed", 2), **keys)
     assert losses(resumed.path) == losses(run.path)
     assert resumed.checkpoints.checksums(4) == run.checkpoints.checksums(4)

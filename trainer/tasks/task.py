@@ -154,6 +154,10 @@ class Task:
             _WEIGHTS.load(self.origin, model, remedy)
         return model
 
+    def expect_adapters(self, checkpoint: Path) -> None:
+        """The model will be given the trained weights that are stored there."""
+        self.needs_starting_values = False
+
     def skeleton(self) -> nn.Module | None:
         """What `adapt` would give adapters, on the meta device. None if that takes the real model."""
         return None

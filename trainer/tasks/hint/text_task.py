@@ -1,6 +1,7 @@
 """Text in, text out: the language-model loss on any backbone. HINT and its baselines build on it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -163,6 +164,13 @@ class TextTask(Task):
             model.heads.load_state_dict(self._heads)
         model.heads.train_only(self.terms)
         return model
+
+    def expect_adapters(self, checkpoint: Path) -> None:
+        """Texts are laid out as they were, whatever this release would make of the backbone's template."""
+        super().expect_adapters(checkpoint)
+        self.layout = replace(self.layout, vocabulary=Vocabulary.read(checkpoint))
+        if not isinstance(self._shape, Architecture):
+            self._shape = replace(self._shape, vocabulary=self.layout.vocabulary)
 
     def skeleton(self) -> nn.Module:
         return skeleton_of(self._shape)
