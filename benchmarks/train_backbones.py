@@ -1,7 +1,7 @@
 """The cases `causal` and `t5` of `bench train`: models of `transformers`, beside their usual trainers."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from longloom.benchmarks import workloads
 from longloom.benchmarks.bare_loop import BareLoop
 from longloom.benchmarks.peers.trainers import Settings, StockTrainer, trainer_name
-from longloom.benchmarks.timing import OURS, STOCK, Measurement, OnProgress, Setup, Timer, share_of
+from longloom.benchmarks.timing import OURS, STOCK, Contender, Measurement, OnProgress, Setup, Timer, share_of
 from longloom.data_shards.corpus import Corpus
 from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.loading import open_backbone
@@ -104,10 +104,10 @@ def bench_backbone(
         rounds = [batches[max(batches.index(timed[0]) - 1, 0)], *timed]
         recipes = {"whole": task.recipe}
         if case == CAUSAL:
-            weights = "bf16" if setup.precision == "bf16" else "fp32"
-            recipes["lora"] = replace(task.recipe, lora=replace(recipe.lora, rank=RANK), weights=weights)
+            halved = replace(task.recipe, weights="bf16") if setup.precision == "bf16" else task.recipe
+            recipes["lora"] = replace(halved, lora=replace(recipe.lora, rank=RANK))
         for way, own in recipes.items():
-            makers = {
+            makers: dict[str, Callable[[], Contender]] = {
                 OURS: partial(OurTrainer, own, batches if compile else []),
                 STOCK: partial(StockTrainer, scratch / "model", own, rounds[0], peer, Settings()),
             }

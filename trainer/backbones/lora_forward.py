@@ -20,7 +20,7 @@ def use_our_lora_forward(module: nn.Module) -> None:
 def _forward(layer: Any, x: Tensor) -> Tensor:
     """`peft` widens each input to fp32, which autocast then narrows, and scales the adapter's wide side."""
     if layer.merged or layer.disable_adapters:
-        return type(layer).__base__.forward(layer, x)
+        return layer.stock_forward(x)
     (name,) = layer.lora_A
     rate = getattr(layer.lora_dropout[name], "p", 0.0) * layer.training
     narrow = layer.lora_A[name](dropout(x, rate)) * layer.scaling[name]

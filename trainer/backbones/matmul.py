@@ -88,11 +88,15 @@ def use_our_linears(module: nn.Module) -> None:
 
 
 def replace_forward(module: nn.Module, forward: Callable[..., Any]) -> None:
-    """By a subclass. A bound method would form a cycle, which keeps a dropped model's weights in memory."""
+    """Its own stays as `stock_forward`.
+
+    It takes a subclass: a bound method would form a cycle, which keeps a dropped model's weights in memory.
+    """
     if type(module).forward is not forward:
         module.__class__ = _subclass(type(module), forward)  # type: ignore[arg-type]
 
 
 @cache
-def _subclass(base: type, forward: Callable[..., Any]) -> type:
-    return type(base.__name__, (base,), {"forward": forward, "__module__": base.__module__})
+def _subclass(base: type[nn.Module], forward: Callable[..., Any]) -> type:
+    members = {"forward": forward, "stock_forward": base.forward, "__module__": base.__module__}
+    return type(base.__name__, (base,), members)

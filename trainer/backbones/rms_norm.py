@@ -29,7 +29,7 @@ def use_our_norms(network: nn.Module) -> None:
 
 def _forward(norm: Any, x: Tensor) -> Tensor:
     if not torch.is_grad_enabled() or x.dtype != norm.weight.dtype:
-        return type(norm).__base__.forward(norm, x)
+        return norm.stock_forward(x)
     kind = device_kind(x)
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
     if x.is_cpu and not torch.compiler.is_compiling():  # Only a GPU has a fused kernel.

@@ -30,7 +30,7 @@ def show(found: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    shown = {}
+    shown: dict[str, Any] = {}
     for name, case in found["cases"].items():
         shown |= {f"{name}, {way}": own for way, own in case.get("ways", {}).items()} or {name: case}
     columns = [_column(case) for case in shown.values()]
