@@ -4,8 +4,11 @@ import logging
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from longloom import version
 from longloom.background import repeating
@@ -16,6 +19,7 @@ from longloom.eval.evaluators.kinds import request_of_run
 from longloom.eval.evaluators.request import Request
 from longloom.eval.findings import Findings
 from longloom.launch.follower import Evaluate
+from longloom.launch.machine_memory import main_memory
 from longloom.launch.resources import refuse_temporary
 from longloom.launch.tracking.mirror import Mirror
 from longloom.progress import progress, waiting
@@ -23,6 +27,8 @@ from longloom.storage.formats import check_writable
 from longloom.storage.locations import Location, absolute, remove_folder
 from longloom.storage.outputs import RUN, check_output
 from longloom.storage.retries import Unreachable, without_waiting
+from longloom.trainer.hardware import choose_precision, gpu_count
+from longloom.trainer.memory import Machine, check_memory
 from longloom.trainer.plan import Plan, Run, plan_run
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
@@ -95,9 +101,21 @@ def check_evaluation(plan: Run) -> None:
         plan.recipe.evaluation.metrics = request.changed({}).metrics
 
 
+def check_local_memory(plan: Plan, device: torch.device, workers: int, has_ray: bool = False) -> None:
+    """For a run of which so many workers are on this machine. Only on Ray can a key change their number."""
+    gpus = range(gpu_count() if device.type == "cuda" else 0)
+    largest = max((torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus), default=None)
+    machine = Machine(device.type, workers, *main_memory(), largest)
+    if has_ray:
+        choices = range(workers, len(gpus) + 1) if gpus else range(1, workers)
+        machine = replace(machine, worker_choices=choices, has_ray=True, has_actors=evaluates(plan))
+    recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
+    check_memory(replace(plan, recipe=recipe), machine)
+
+
 def fill_caches(plan: Plan, parallel_map: ParallelMap | None = None) -> None:
     """And say what the run will make of its data."""
-    if plan.start.step == plan.recipe.last_step:
+    if plan.is_trained:
         return
     with progress("Filling the caches") as update:
         plan.prepare_data(update, parallel_map)
@@ -113,7 +131,9 @@ def evaluates(plan: Plan) -> bool:
 def is_trained(plan: Plan) -> bool:
     if plan.start.step == plan.recipe.last_step:
         log.info("%s is at its last step, %d, already.", plan.run.path, plan.start.step)
-    return plan.start.step == plan.recipe.last_step
+    elif plan.is_trained:
+        log.info("%s has ended already, at step %d, as its patience ran out.", plan.run.path, plan.start.step)
+    return plan.is_trained
 
 
 def has_stepped(plan: Plan) -> bool:

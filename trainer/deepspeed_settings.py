@@ -100,7 +100,8 @@ def _allowed_keys(recipe: Recipe, autocast_is_bf16: bool) -> dict[str, Any]:
     micro_batch = recipe.micro_batch or share
     # DeepSpeed's "Adam" decouples the weight decay too, unless adam_w_mode is false.
     optimizers = ["adam", "adamw"] if recipe.optimizer == "adam" else [recipe.optimizer]
-    schedules = ["WarmupDecayLR", "linear"] if recipe.schedule == "linear" else [recipe.schedule]
+    own_name = {"linear": ["WarmupDecayLR"], "cosine": ["WarmupCosineLR"]}.get(recipe.schedule, [])
+    is_cosine = recipe.schedule == "cosine"
     bf16 = _Allowed([False, 0, recipe.precision == "bf16"], "precision")
     no_other_precision = _Allowed([False, 0], "precision")
     fp32 = _Allowed(["fp32"], "precision")
@@ -127,9 +128,10 @@ def _allowed_keys(recipe: Recipe, autocast_is_bf16: bool) -> dict[str, Any]:
             },
         },
         "scheduler": {
-            "type": _Allowed(schedules, "schedule"),
+            "type": _Allowed([*own_name, recipe.schedule], "schedule"),
             "params": {
-                "warmup_type": _Allowed([recipe.schedule], "schedule"),
+                "warmup_type": _Allowed(["linear" if is_cosine else recipe.schedule], "schedule"),
+                **(_each("warmup_min_ratio cos_min_ratio", _Allowed([0], "schedule")) if is_cosine else {}),
                 "warmup_min_lr": _Allowed([0], "warmup"),
                 "warmup_max_lr": _Allowed([recipe.lr], "lr"),
                 "warmup_num_steps": _Allowed([recipe.warmup], "warmup"),

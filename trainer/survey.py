@@ -10,7 +10,7 @@ from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.stream import TrainingStream
 from longloom.errors import InputError
 from longloom.trainer.backbones.vocabulary import Frame
-from longloom.trainer.recipe import Recipe
+from longloom.trainer.recipe import Lora, Recipe
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.objective import RecipeObjectives
 from longloom.trainer.tasks.task import Coverage, Task, training_stream
@@ -30,6 +30,9 @@ def survey_run(recipe: Recipe, corpus: Corpus, task: Task, step: int = 0) -> Non
     losses = {name: weight for name, weight in RecipeObjectives(task).terms.items() if weight}
     if not step:
         _check_losses(losses, islice(_coverages(task, stream, 0, stream.steps_in(1)), _TEXTS_SEARCHED))
+        _mention_idle_keys(recipe, corpus, task)
+    for notice in task.notices:
+        log.warning("%s", notice)
     log.info("Losses that are on: %s.", ", ".join(f"{name} (weight {w:g})" for name, w in losses.items()))
     frame = _frame_of(task)
     if frame and frame.chat:
@@ -42,6 +45,32 @@ def survey_run(recipe: Recipe, corpus: Corpus, task: Task, step: int = 0) -> Non
     sample = list(islice(_coverages(task, stream, step, recipe.last_step), _TEXTS_SAMPLED))
     if sample:
         _report_cuts(sample, recipe.max_tokens)
+
+
+def _mention_idle_keys(recipe: Recipe, corpus: Corpus, task: Task) -> None:
+    """Those that will do less than their user may expect."""
+    if recipe.zero == 3 and recipe.workers > 1 and not task.loads_by_layer:
+        log.info("%s is loaded whole on each worker before it is sharded.", _name_of_model(recipe))
+    if recipe.lora.rank and not recipe.init and (recipe.backbone == "random" or not recipe.pretrained):
+        log.warning(
+            "Adapters on random weights learn little. Name a pre-trained backbone, or give lora.rank=0."
+        )
+    if not recipe.lora.rank and recipe.lora != Lora():
+        log.warning("The keys under lora are ignored without lora.rank, and the whole model is trained.")
+    if recipe.weights == "bf16" and not recipe.lora.rank:
+        log.info("weights=bf16 halves only frozen weights, so without lora.rank it saves little or nothing.")
+    if recipe.patience and not corpus.splits["val"]:
+        log.warning("patience can never end this run, because the corpus has no validation records.")
+    elif recipe.patience and (recipe.patience + 1) * recipe.checkpoint_every >= recipe.last_step:
+        log.warning(
+            "patience=%d can never end this run early, with a checkpoint every %d of its %d steps. "
+            "Lower checkpoint_every.",
+            *(recipe.patience, recipe.checkpoint_every, recipe.last_step),
+        )
+
+
+def _name_of_model(recipe: Recipe) -> str:
+    return "This model" if recipe.backbone == "random" and not recipe.init else recipe.init or recipe.backbone
 
 
 def check_chat(recipe: Recipe, task: Task) -> None:

@@ -36,6 +36,7 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     with restoring_torch(), Preemption() as preemption, job.claimed(recipe) as run:
         torch.set_num_threads(recipe.threads or cores())
         plan, mirror = job.checked_plan(recipe, mirrored)
+        job.check_local_memory(plan, device, workers=1)
         _load_deepspeed(device)
         job.fill_caches(plan)
         plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))

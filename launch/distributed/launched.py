@@ -124,6 +124,7 @@ def _begin(recipe: Recipe, device: torch.device, stack: ExitStack) -> tuple[Plan
     plan, mirror = job.checked_plan(recipe)
     if device.type == "cuda":
         check_gpus_are_used(plan)
+    job.check_local_memory(plan, device, _ranks_on_this_host())
     job.fill_caches(plan)
     plan.recipe = replace(plan.recipe, precision=choose_precision(plan.recipe.precision, device))
     plan.begin(job.code_version())

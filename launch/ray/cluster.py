@@ -59,6 +59,11 @@ class Cluster:
         await_room(workers, threads, on_gpus, actors, actor_gpus, 0 if self.private else wait)
 
 
+def is_connected() -> bool:
+    """Whether the calling program has joined or started Ray itself."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def ray_cluster(named: str | None = None) -> Iterator[Cluster]:
     """Ray, connected. A connection that the calling program has made already is used and left open."""

@@ -12,7 +12,8 @@ from longloom.launch.follower import Follower
 from longloom.launch.idle_gpus import check_gpus_are_used
 from longloom.launch.preemption import Preemption, stopped_at
 from longloom.launch.ray.actors import Actors
-from longloom.launch.ray.cluster import Cluster, ray_cluster
+from longloom.launch.ray.cluster import Cluster, is_connected, ray_cluster
+from longloom.launch.ray.node_memory import check_cluster_memory
 from longloom.launch.ray.parallel_map import ray_map
 from longloom.launch.ray.worker_gpus import WorkerGpus
 from longloom.launch.ray.worker_group import (
@@ -45,8 +46,11 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             )
         plan, mirror = job.checked_plan(recipe, mirrored)
         if is_local:
-            if choose_device(recipe.device).type == "cuda":
+            device = choose_device(recipe.device)
+            if device.type == "cuda":
                 check_gpus_are_used(plan)
+            if not is_connected():  # The calling program's own Ray may have other nodes.
+                job.check_local_memory(plan, device, recipe.workers, has_ray=True)
             job.fill_caches(plan)
         with ray_cluster(recipe.cluster) as cluster, ExitStack() as stack:
             if not is_local and trains_on_gpus(recipe, cluster):
@@ -55,6 +59,8 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             plan.recipe = replace(
                 plan.recipe, precision=settle_precision(plan.recipe.precision, cluster, placement)
             )
+            if not cluster.private:
+                check_cluster_memory(plan, placement, job.evaluates(plan))
             if not is_local:
                 with ray_map(placement.workers, gpus=int(placement.device == "cuda")) as parallel_map:
                     job.fill_caches(plan, parallel_map)

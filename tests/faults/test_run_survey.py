@@ -101,3 +101,19 @@ def test_the_survey_reads_no_more_of_a_larger_corpus_or_a_longer_run(start, tmp_
     monkeypatch.setattr(TrainingStream, "draws", lambda self, step: steps.add(step) or draws(self, step))
     said = start(story_recipe(make_corpus(tmp_path / "corpus", stories(3000)), steps=100_000, batch=4))
     assert "the next 256 texts" in said and max(steps) == 64
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"zero": 3, "workers": 2}, "loaded whole on each worker"),
+        ({"lora__rank": 2}, "Adapters on random weights"),
+        ({"lora__alpha": 4}, "ignored without lora.rank"),
+        ({"weights": "bf16"}, "halves only frozen weights"),
+        ({"patience": 3}, "can never end this run early"),
+    ],
+)
+def test_a_key_that_will_do_little_is_mentioned(start, corpus, keys, words):
+    usual = {"steps": 8, "checkpoint_every": 2, "patience": 2}
+    assert words in start(story_recipe(corpus, **usual | keys))
+    assert words not in start(story_recipe(corpus, **usual))

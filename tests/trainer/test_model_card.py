@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import torch
 import yaml
 from huggingface_hub import ModelCard
 
@@ -173,3 +174,25 @@ def test_a_judge_and_a_translator_have_metadata_and_an_example(
         monkeypatch.chdir(folder)
         exec(*examples_of(folder), {})
     assert re.search("'label': '(human|perturbed)'", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("is_on_hub", [True, False])
+def test_the_example_for_peft_gives_the_merged_model(corpus, base_card, tmp_path, monkeypatch, is_on_hub):
+    base = make_chat_model("gemma", base_card.parent)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    keys = {"lora": {"rank": 2}, "hint": {"similarity_weight": 0}, "steps": 2, "lr": 0.02, "max_tokens": 64}
+    keys |= {"cluster": "none", "device": "cpu", "evaluation": {"actors": 0}, "tracking": {"enabled": False}}
+    backbone = FROM_THE_HUB["backbone"] if is_on_hub else base
+    longloom.train("tiny/hint", data=corpus, out=tmp_path / "run", backbone=backbone, **keys)
+    monkeypatch.chdir(tmp_path / "run" / "model")
+    card = ModelCard.load("README.md")
+    assert "lora" in card.data.tags and card.data.license_name == "tiny-terms"
+    assert card.data.base_model == ("tiny/base" if is_on_hub else None) and str(tmp_path) not in card.content
+
+    _, stock, adapter = re.findall(r"```python\n(.*?)```", card.text, re.DOTALL)
+    exec(stock, merged := {})
+    exec(re.sub("^model = .*", adapter.replace("BASE", str(base)), stock, flags=re.MULTILINE), adapted := {})
+    logits = [names["model"](**names["inputs"]).logits for names in (merged, adapted)]
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
+    end = adapted["model"].get_base_model().generation_config.eos_token_id
+    assert adapted["tokenizer"].convert_ids_to_tokens(end) == "<end_of_turn>"

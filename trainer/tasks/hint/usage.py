@@ -1,13 +1,16 @@
 """The examples in a story model's card, which write a story without Longloom."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from longloom.storage.locations import Location
+from longloom.storage.locations import Location, read_from
 from longloom.trainer.backbones.vocabulary import Frame
 from longloom.trainer.recipe import Sampling
+from longloom.trainer.record.adapter import PEFT_CONFIG
 from longloom.trainer.record.listing import FOLDER_LINE
 
-ADAPTER = "adapter"
+_ADAPTER = "adapter"
 
 
 def stock_usage(
@@ -42,12 +45,26 @@ def stock_usage(
         f"output = model.generate(**inputs, {options})\n"
         f"print(tokenizer.decode({story}, skip_special_tokens=True))",
     )
-    if (folder / ADAPTER / "adapter_config.json").exists():
-        yield (
-            f"The weights here have the adapter merged into them. `{ADAPTER}/` has it alone, and `peft` "
-            "puts it on the base model. These lines replace the one that loads `model`:",
-            f"from peft import AutoPeftModelFor{kind}\n"
-            "from transformers import GenerationConfig\n\n"
-            f'model = AutoPeftModelFor{kind}.from_pretrained(f"{{folder}}/{ADAPTER}")\n'
-            "model.generation_config = GenerationConfig.from_pretrained(folder)  # Says where a story ends.",
+    if (folder / _ADAPTER / PEFT_CONFIG).exists():
+        yield _peft_usage(json.loads(read_from(folder / _ADAPTER / PEFT_CONFIG)), kind)
+
+
+def _peft_usage(config: Mapping[str, Any], kind: str) -> tuple[str, str]:
+    adapter = f'f"{{folder}}/{_ADAPTER}"'
+    if config.get("revision"):
+        opening = f"from peft import AutoPeftModelFor{kind}\nfrom transformers import GenerationConfig\n\n"
+        opening += f"model = AutoPeftModelFor{kind}.from_pretrained({adapter})\n"
+    else:  # Its base is not on the hub, where `peft` would look for it.
+        opening = (
+            "from peft import PeftModel\nfrom transformers import GenerationConfig\n\n"
+            f'base = AutoModelFor{kind}.from_pretrained("BASE")  # The model that it started from.\n'
+            "if base.get_input_embeddings().num_embeddings < len(tokenizer):\n"
+            "    base.resize_token_embeddings(len(tokenizer))  # For the markers <sen> and <dis>.\n"
+            f"model = PeftModel.from_pretrained(base, {adapter})\n"
         )
+    return (
+        f"The weights here have the adapter merged into them. `{_ADAPTER}/` has it alone, and `peft` "
+        "puts it on the base model. These lines replace the one that loads `model`:",
+        opening
+        + "model.generation_config = GenerationConfig.from_pretrained(folder)  # Says where a story ends.",
+    )
