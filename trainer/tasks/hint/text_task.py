@@ -28,6 +28,7 @@ from longloom.trainer.backbones.loading import (
 )
 from longloom.trainer.backbones.marker_rows import train_rows
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.tasks.hint.card import StoryCard
@@ -174,6 +175,16 @@ class TextTask(Task):
 
     def skeleton(self) -> nn.Module:
         return skeleton_of(self._shape)
+
+    def footprint(self) -> Footprint:
+        def lengths(draw: Draw) -> tuple[int, int]:
+            texts = self.as_story(draw.record, self.keys, self.layout.language)
+            story = self.layout.story(texts["prompt"], texts["sentences"])
+            return len(story.source), len(story.inputs)
+
+        network = measure_network(self.skeleton(), self.recipe, is_padded=not self.has_fixed_shapes)
+        copies = self.workload(self.recipe, 0).networks
+        return Footprint(network, lengths, int(self.has_negatives), copies, keeps_order=True)
 
     def adapt(self, model: nn.Module) -> None:
         for body in [child for child in model.children() if isinstance(child, Body)]:

@@ -15,6 +15,7 @@ from longloom.plugins import Allowed
 from longloom.storage.identity import shareable_name
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.huggingface.body import recompute_activations
+from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.judge.card import JudgeCard
@@ -119,6 +120,15 @@ class JudgeTask(Task):
 
     def skeleton(self) -> Any:
         return self._files.skeleton.base_model
+
+    def footprint(self) -> Footprint:
+        def lengths(draw: Draw) -> tuple[int, int]:
+            record = draw.record
+            return len(self.layout.read(record["prompt"], " ".join(record["sentences"])).tokens), 0
+
+        frozen = self.skeleton().get_input_embeddings().parameters() if self._pretrained else ()
+        network = measure_network(self.skeleton(), self.recipe, is_padded=True, frozen=frozen)
+        return Footprint(network, lengths, self._texts_in_a_record - 1)
 
     def adapt(self, model: Any) -> None:
         super().adapt(model.classifier.base_model)

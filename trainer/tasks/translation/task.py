@@ -20,6 +20,7 @@ from longloom.plugins import Allowed
 from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import locate
 from longloom.trainer.backbones.packing import within_budget
+from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.registry import base_of
 from longloom.trainer.tasks.task import Coverage, Report, Task, Workload
@@ -158,6 +159,17 @@ class TranslationTask(Task):
         with torch.device("meta"):
             size = len(self._inherited) if self._inherited else self.keys.translation.vocabulary
             return make_model(self._method, self._design, size, self.recipe.max_tokens).body
+
+    def footprint(self) -> Footprint:
+        def lengths(draw: Draw) -> tuple[int, int]:
+            example = self.example(draw)
+            return (example.tokens - len(example.inputs), len(example.inputs)) if example else (0, 0)
+
+        self.fill_caches([], lambda done, total: None)  # The vocabulary, on which every size depends.
+        with torch.device("meta"):
+            body = make_model(self._method, self._design, len(self.pieces), self.recipe.max_tokens).body
+        network = measure_network(body, replace(self.recipe, dropout=None))  # Its attention has none.
+        return Footprint(network, lengths, token_budget=self.recipe.micro_batch_tokens)
 
     def adapt(self, model: Any) -> None:
         super().adapt(model.body)
