@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 from longloom.errors import InputError, suggest
+from longloom.trainer.backbones.lora_forward import use_our_lora_forward
+from longloom.trainer.backbones.matmul import is_transposed
 from longloom.trainer.recipe import Lora
 
 
@@ -25,15 +27,11 @@ def add_adapters(backbone: nn.Module, lora: Lora, seed: int) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         peft.inject_adapter_in_model(config, backbone)
+    use_our_lora_forward(backbone)
 
 
 def check_targets(skeleton: nn.Module, lora: Lora) -> None:
     _targets(_linear_layers(skeleton), lora.targets)
-
-
-def is_transposed(layer: nn.Module) -> bool:
-    """GPT-2's linear layers, whose weights are [inputs, outputs]."""
-    return any(kind.__name__ == "Conv1D" for kind in type(layer).__mro__)
 
 
 def _linear_layers(backbone: Any) -> dict[str, nn.Module]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus.stream import Draw
-from longloom.trainer.adapters import is_transposed
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
+from longloom.trainer.backbones.matmul import is_transposed
 from longloom.trainer.recipe import Recipe
 
 _ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob")

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from longloom.trainer.adapters import is_transposed
 from longloom.trainer.backbones.deferred import convert
-from longloom.trainer.backbones.matmul import use_our_linears
+from longloom.trainer.backbones.matmul import is_transposed, use_our_linears
 from longloom.trainer.backbones.output_layer import OutputLayer
 
 

@@ -78,12 +78,17 @@ def _conv1d_forward(layer: Any, x: Tensor) -> Tensor:
     return trainable_linear(x, layer.weight, layer.bias, transposed=True)
 
 
+def is_transposed(layer: nn.Module) -> bool:
+    """GPT-2's linear layers, whose weights are [inputs, outputs]."""
+    return (type(layer).__module__, type(layer).__name__) == ("transformers.pytorch_utils", "Conv1D")
+
+
 def use_our_linears(module: nn.Module) -> None:
     """Make each linear layer in it take our product. It keeps its parameters, and is of its class still."""
     for layer in module.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
-        elif (type(layer).__module__, type(layer).__name__) == ("transformers.pytorch_utils", "Conv1D"):
+        elif is_transposed(layer):
             replace_forward(layer, _conv1d_forward)
 
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from longloom.errors import InputError
 from longloom.storage.formats import Format
 from longloom.storage.hub import WEIGHTS, is_commit, split_revision, weight_files
-from longloom.trainer.adapters import is_transposed
 from longloom.trainer.backbones.files import StoredTensors
+from longloom.trainer.backbones.matmul import is_transposed
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.tensor_file import TensorFile
 
