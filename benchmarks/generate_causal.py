@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from longloom.benchmarks.timing import OURS, STOCK, Measurement, OnProgress, Setup, Timer
+from longloom.benchmarks.workloads import shape_alone
 from longloom.data_shards.corpus import Record
 from longloom.data_shards.corpus.order import Purpose, random_stream
-from longloom.storage.hub import quietly
+from longloom.storage.hub import WEIGHTS, quietly
 from longloom.trainer.backbones.huggingface.body import HuggingFaceShape
 from longloom.trainer.backbones.loading import load_body, open_backbone
 from longloom.trainer.backbones.packing import Packed, to_device
@@ -37,16 +39,14 @@ Work = Sequence[tuple[list[int], list[int]]]
 """Prompts, each with its reference story."""
 
 
-def random_smollm2(folder: Path) -> Path:
-    import transformers
+def random_smollm2(scratch: Path) -> Path:
+    from longloom.trainer.backbones.huggingface.pretrained import random_network, read_config
 
-    shape = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "vocab_size": 49152}
-    shape |= {"num_attention_heads": 9, "num_key_value_heads": 3, "max_position_embeddings": 8192}
-    config = transformers.AutoConfig.for_model("llama", tie_word_embeddings=True, **shape)
+    folder = shape_alone(SMOLLM2, scratch / "backbone")
     with quietly(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    Vocabulary.of_bytes().save(folder, config.max_position_embeddings)
+        network = random_network(read_config(folder / "config.json"))
+    save_file(dict(network.named_parameters()), folder / WEIGHTS, {"format": "pt"})
     return folder
 
 
