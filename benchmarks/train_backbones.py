@@ -23,6 +23,7 @@ from longloom.trainer.tasks.task import model_to_train, training_stream
 CAUSAL, T5 = "causal", "t5"
 BACKBONES = {CAUSAL: "HuggingFaceTB/SmolLM2-135M", T5: "google-t5/t5-small"}
 RANK = 16
+_WARM_UP = 2  # The first step has no optimizer state to hold.
 _GROUPED_STEPS = 50  # So many steps' texts does `group_by_length` sort at a time.
 
 Work = Sequence[StoryExample]
@@ -100,8 +101,8 @@ def bench_backbone(
         task = with_markers(replace(recipe, data=str(data.path), backbone=str(start)), scratch / "model")
         batches = grouped_batches(task, _GROUPED_STEPS)
         timed = spread(batches, steps)
-        # The warm-up is a little longer than any other, so that neither side's heap grows while it is timed.
-        rounds = [batches[max(batches.index(timed[0]) - 1, 0)], *timed]
+        # The warm-up's batch is the longest, so that neither side's heap grows while it is timed.
+        rounds = [*[batches[max(batches.index(timed[0]) - 1, 0)]] * _WARM_UP, *timed]
         recipes = {"whole": task.recipe}
         if case == CAUSAL:
             halved = replace(task.recipe, weights="bf16") if setup.precision == "bf16" else task.recipe
@@ -113,7 +114,9 @@ def bench_backbone(
             }
             with Timer(setup, makers) as timer:
                 losses = timer.agree("loss_without_dropout", rounds[0])
-                figures = timer.run(rounds, "tokens", share_of(on_progress, len(ways), len(recipes)))
+                figures = timer.run(
+                    rounds, "tokens", share_of(on_progress, len(ways), len(recipes)), _WARM_UP
+                )
             ways[way] = figures | {"first_loss": losses, "texts": str(data.path) if corpus else "generated"}
     model = backbone or f"{BACKBONES[case]}'s shape, with random weights"
     found = min(ways.values(), key=lambda figures: figures["ratio"]) | {"backbone": model, "peer": peer}

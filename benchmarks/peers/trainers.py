@@ -23,9 +23,8 @@ class Settings:
     micro_batch: int | None = None
     padding_free: bool = False
     """`SFTTrainer` only."""
-    attention: str = "sdpa"
-    autocast: bool = True
-    """In bf16. A model whose weights are frozen in bf16 can do without."""
+    attention: str | None = None
+    """By default SDPA, but on a CPU the plain products, which were faster there."""
 
 
 def trainer_name(has_encoder: bool) -> str:
@@ -58,7 +57,7 @@ class StockTrainer:
         options = {
             "output_dir": str(folder / "trainer"),
             "use_cpu": recipe.device == "cpu",
-            "bf16": recipe.precision == "bf16" and settings.autocast,
+            "bf16": recipe.precision == "bf16" and recipe.weights == "fp32",  # Else autocast only costs.
             "per_device_train_batch_size": self._micro_batch,
             "gradient_accumulation_steps": -(-recipe.batch // self._micro_batch),
             _no_recomputing(transformers.TrainingArguments): False,
@@ -75,7 +74,7 @@ class StockTrainer:
         }
         rows = self._rows(first)
         if name == "SFTTrainer":
-            import datasets
+            import datasets  # type: ignore[import-untyped]
             import trl
 
             datasets.disable_progress_bars()
@@ -96,7 +95,8 @@ class StockTrainer:
         recipe, lora = self._recipe, self._recipe.lora
         kind = transformers.AutoModelForSeq2SeqLM if self._has_encoder else transformers.AutoModelForCausalLM
         dtype = torch.bfloat16 if recipe.weights == "bf16" else torch.float32
-        model = kind.from_pretrained(folder, dtype=dtype, attn_implementation=settings.attention)
+        attention = settings.attention or ("eager" if recipe.device == "cpu" else "sdpa")
+        model = kind.from_pretrained(folder, dtype=dtype, attn_implementation=attention)
         model.config.use_cache = False
         if not lora.rank:
             return model
