@@ -206,6 +206,7 @@ def _host(make: Callable[[], Contender], threads: int) -> None:
     # The parent ends this process. An ignored signal would be ignored by this one's children too.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.dup2(2, 1)  # Whatever a peer prints must not spoil the results on standard output.
     torch.set_num_threads(threads)
     keep_freed_memory()  # For peers too, whose users could ask glibc for the same.
     _in_this_process.append(make())

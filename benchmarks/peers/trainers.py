@@ -1,5 +1,6 @@
 """TRL's `SFTTrainer` and the `Seq2SeqTrainer` of `transformers`, taking one step at a time."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -48,6 +49,7 @@ class StockTrainer:
         """It has no gradient checkpointing, and has fused Adam. The `first` batch is for its dataset."""
         import transformers
 
+        os.environ["DS_ACCELERATOR"] = recipe.device  # A trainer imports DeepSpeed, which would warn.
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
         self._recipe, self._has_encoder = recipe, name == "Seq2SeqTrainer"
