@@ -1,5 +1,7 @@
 # All of 8 billion weights with HINT's objectives, for two nodes of eight 80 GB GPUs. It has not been run.
 backbone: Qwen/Qwen3-8B-Base
+chat:
+  template: false  # It ships one, and was not trained in it.
 workers: 16
 zero: 3
 activation_checkpointing: true
