@@ -18,6 +18,7 @@ from longloom.storage.formats import file_sha256
 from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import Location, absolute
 from longloom.trainer.hardware import choose_device, computing_in
+from longloom.trainer.record.adapter import ADAPTER
 from longloom.trainer.record.card import CARD, find_model, locate_model
 from longloom.trainer.tasks.judge.card import JudgeCard
 from longloom.trainer.tasks.judge.examples import JudgeInput, JudgeLayout
@@ -141,7 +142,7 @@ def check_judge(path: str | Location, aspect: str, language: str = "") -> JudgeC
             f"Train one with `longloom train judge/{aspect}`."
         )
     _check_language(card, folder, language)
-    if not (folder / WEIGHTS).is_file():
+    if not (folder / WEIGHTS).is_file() and not (folder / ADAPTER).is_file():
         raise InputError(f"{folder / WEIGHTS} is missing. Restore it from a copy.")
     return card
 

@@ -1,5 +1,6 @@
 """Low-rank adapters (Hu et al., 2022), which `peft` puts around a model's linear layers."""
 
+from collections import Counter
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ def add_adapters(backbone: nn.Module, lora: Lora, seed: int) -> None:
     """Freeze the backbone, and adapt it in place. The adapters start from the seed alone."""
     import peft  # It takes seconds.
 
-    layers = _targets(_linear_layers(backbone), lora.targets)
+    layers = layers_to_adapt(backbone, lora)
     config: Any = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.scale * lora.rank,
@@ -30,20 +31,23 @@ def add_adapters(backbone: nn.Module, lora: Lora, seed: int) -> None:
     use_our_lora_forward(backbone)
 
 
-def check_targets(skeleton: nn.Module, lora: Lora) -> None:
-    _targets(_linear_layers(skeleton), lora.targets)
+def layers_to_adapt(backbone: nn.Module, lora: Lora) -> dict[str, Any]:
+    """Refuses a target that names none."""
+    return _targets(_linear_layers(backbone), lora.targets)
 
 
 def _linear_layers(backbone: Any) -> dict[str, nn.Module]:
-    """Not the output layer, nor a frozen one, nor that of torch's attention, which never calls it."""
+    """Not a frozen or tied one, nor the output layer, nor that of torch's attention, which is not called."""
     spared = [module.out_proj for module in backbone.modules() if isinstance(module, nn.MultiheadAttention)]
     if hasattr(backbone, "get_output_embeddings"):
         spared.append(backbone.get_output_embeddings())
+    owners = Counter(weight for module in backbone.modules() for weight in module.parameters(recurse=False))
     return {
         name: module
         for name, module in backbone.named_modules()
         if (isinstance(module, nn.Linear) or is_transposed(module))
         and module.weight.requires_grad
+        and owners[module.weight] == 1
         and name
         and module not in spared
     }

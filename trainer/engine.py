@@ -50,6 +50,17 @@ def _without(package: str) -> Iterator[None]:
         sys.meta_path.remove(refusal)
 
 
+@contextmanager
+def _without_fused_layers() -> Iterator[None]:
+    """In evaluation, `nn.TransformerEncoderLayer` would read its parts' weights, and skip their adapters."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
 def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     with _without("mlflow"):  # DeepSpeed's autotuner would import it, which takes seconds.
@@ -240,7 +251,7 @@ class Engine:
     def measure(self, batch: Batch, names: Iterable[str]) -> list[Tensor]:
         """The model's sums, without dropout or gradients."""
         self._engine.eval()
-        with torch.no_grad():
+        with torch.no_grad(), _without_fused_layers():
             return _named_sums(self._engine(batch), names)
 
     def model_state(self) -> dict[str, Tensor]:

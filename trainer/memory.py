@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from longloom.errors import InputError
 from longloom.plugins import is_import_path
+from longloom.trainer.backbones.deferred import LARGE
+from longloom.trainer.backbones.output_layer import LOGITS_IN_A_CHUNK
 from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.footprint import Footprint, HasFootprint, Network
 from longloom.trainer.optimizers import MOMENTS
@@ -30,11 +32,8 @@ _COMFORTABLE = 0.9  # Of a device's memory.
 _PROCESS = 0.6e9  # Python with torch, DeepSpeed and a tokenizer.
 _RAY = 1.0e9  # Its own processes, and the command's.
 _CUDA = 1.0e9  # Its context, kernels and NCCL's buffers. Not measured.
-_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 28}  # In the output layer's chunk.
-_KEPT, _SURELY_KEPT = (
-    1.15,
-    0.35,
-)  # The values that wait for the backward pass, for each of a stack's features.
+# The values that wait for the backward pass, for each of a stack's features.
+_KEPT, _SURELY_KEPT = 1.15, 0.35
 _GAPS = {"cpu": 1.25, "cuda": 1.15}  # What an allocator holds, for each byte that comes and goes.
 _SUGGESTED_RANK, _SMALLEST_WINDOW = 16, 128
 
@@ -191,7 +190,7 @@ class Estimator:
         # The backward pass works on one layer at a time.
         kept = kept * layer + (4 * inputs + kept * layer if recipe.activation_checkpointing else kept)
         table = network.vocabulary * network.width
-        logits = min(sum(target for _, target in largest) * network.vocabulary, _LOGITS[device])
+        logits = min(sum(target for _, target in largest) * network.vocabulary, LOGITS_IN_A_CHUNK[device])
         output = 8 * logits + (0 if recipe.lora.rank else 4 * table)
         if value == 2 and not (recipe.lora.rank and recipe.weights == "bf16"):  # Autocast copies the weights.
             is_recopied = recipe.lora.rank and recipe.activation_checkpointing
@@ -219,7 +218,7 @@ class Estimator:
     def _actor(self) -> float:
         """Its weights, a copy of a small model's in another layout, and its batch."""
         parameters = self._footprint.copies * self._footprint.network.parameters
-        return _PROCESS + (8 * parameters if parameters < 300e6 else 2.5 * parameters) + 0.3e9
+        return _PROCESS + (8 * parameters if parameters < LARGE else 2.5 * parameters) + 0.3e9
 
     def load(self, recipe: Recipe) -> float:
         """The largest share that the estimate takes of any memory that is known."""

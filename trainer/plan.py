@@ -14,7 +14,7 @@ from longloom.storage.formats import write_text
 from longloom.storage.identity import is_folder, refuse_address
 from longloom.storage.lease import check_leases
 from longloom.storage.locations import absolute, is_writable, with_credentials
-from longloom.trainer.adapters import check_targets
+from longloom.trainer.adapters import layers_to_adapt
 from longloom.trainer.deepspeed_settings import read_settings
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import recorded_recipe, save_recipe, stored_recipe
@@ -128,7 +128,7 @@ def plan_run(recipe: Recipe) -> Plan:
     if run.identity.exists():
         recipe = resumed(recipe, corpus, run)
         with run.lease("worker", wait=SECONDS_FOR_ORPHANS_TO_END):
-            start = run.checkpoints.newest_whole(recipe.last_step)
+            start = run.checkpoints.newest_whole(recipe)
         if not start.step and (run.model / CARD).exists():
             raise InputError(
                 f"{run.path} has a trained model but no checkpoint to go on from. Choose another out; "
@@ -143,7 +143,7 @@ def plan_run(recipe: Recipe) -> Plan:
     RecipeObjectives(task)  # Refuses objectives whose names clash.
     skeleton = task.skeleton() if recipe.lora.rank else None
     if skeleton is not None:
-        check_targets(skeleton, recipe.lora)
+        layers_to_adapt(skeleton, recipe.lora)
     if recipe.init and not start.step:
         _mention_origin(RunFolder(recipe.init))
     if not start.step:

@@ -164,9 +164,11 @@ class RunFolder:
         return Card.read(self.model).step if (self.model / CARD).exists() else 0
 
     def export_best(self, progress: Progress) -> None:
-        """Unless it is exported already."""
-        step = progress.best_step
-        if step and (self._exported_step() != step or not has_weights_of(self.checkpoints, step, self.model)):
+        """Unless it is exported already, or has a damaged shard, which the workers will find too."""
+        step, checkpoints = progress.best_step, self.checkpoints
+        if not step or (self._exported_step() == step and has_weights_of(checkpoints, step, self.model)):
+            return
+        if checkpoints.has_whole_model(step):
             self.export(step)
 
     def export(self, step: int) -> None:

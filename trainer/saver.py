@@ -29,21 +29,27 @@ Gather = Callable[[Tensor], Tensor]
 
 def checked_start(run: RunFolder) -> Progress:
     """The newest checkpoint. If a rank finds its share damaged, the run goes back to an earlier one."""
-    is_first = dist.get_rank() == 0
+    is_first, checkpoints = dist.get_rank() == 0, run.checkpoints
+    faults: dict[int, str] = {}
     with all_ranks():
-        progress = run.checkpoints.latest() if is_first else Progress()
-    while True:
-        progress = from_rank_zero(progress)
-        if not progress.step:
-            return progress
+        progress = checkpoints.latest() if is_first else Progress()
+    progress = from_rank_zero(progress)
+    while progress.step:
         with all_ranks():
-            own = run.checkpoints.fault_in_share(progress, dist.get_rank(), dist.get_world_size())
+            own = checkpoints.fault_in_share(progress, dist.get_rank(), dist.get_world_size())
         fault = next(filter(None, from_every_rank(own)), None)
         if fault is None:
-            return progress
+            break
+        faults[progress.step] = fault
         with all_ranks():
             if is_first:
-                progress = run.recover({progress.step: fault})
+                log.warning("Skipping the checkpoint of step %d: %s.", progress.step, fault)
+                progress = checkpoints.newest_whole(known=faults)
+        progress = from_rank_zero(progress)
+    with all_ranks():
+        if faults and is_first:  # Only now, so that a run with no whole checkpoint stays as it is.
+            run.recover(faults)
+    return progress
 
 
 def save(

@@ -63,7 +63,7 @@ def sync(run: Annotated[str, typer.Argument(help="A run folder.")], as_json: Jso
         recipe = stored_recipe(folder)
         with folder.lease("driver"):
             mirror = Mirror(folder, recipe.tracking.experiment)
-            mirror.sync("FINISHED" if folder.checkpoints.latest().step == recipe.steps else "KILLED")
+            mirror.sync("FINISHED" if folder.has_ended(recipe) else "KILLED")
     if as_json:
         print_json({"mlflow_run": mirror.run_id})
     else:

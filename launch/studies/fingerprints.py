@@ -9,7 +9,7 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.recipe_keys import known_keys
 
 _MODELS = ("init", "teacher", "backbone")
-_SHAPING = ("steps", "epochs", "patience", "checkpoint_every")
+_SHAPING = ("steps", "epochs", "patience", "weights", "checkpoint_every")
 """Keys that a resumed run may change, and that yet decide which weights are exported."""
 
 

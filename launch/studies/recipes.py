@@ -84,8 +84,9 @@ class Recipes:
         return keys
 
     def _changes_results(self, key: str) -> bool:
-        shaping = ("recipe", "steps", "epochs", "precision", "sampling.", "decoding.", "tuning.")
-        return key.startswith(shaping) or not self._keys[key].free
+        shaping = ("recipe", "steps", "epochs", "patience", "precision", "weights")
+        shaping_sections = ("sampling.", "decoding.", "tuning.")
+        return key.startswith(shaping + shaping_sections) or not self._keys[key].free
 
     def _suits_a_judge(self, key: str) -> bool:
         return self._keys[key].free and not key.startswith(("evaluation.", "judges."))

@@ -18,6 +18,7 @@ from longloom.trainer.record.card import find_model
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, model_to_train, training_stream
 from tests.backbones import KINDS, make_backbone, own_pass, stock_model
+from tests.plugins.own_code import Bigram, NextByte
 from tests.samples import losses, tiny_recipe
 from tests.trainer.test_backbones import batch_of, task_of
 from tests.training import killed_after
@@ -152,7 +153,7 @@ def test_a_checkpoint_holds_only_what_is_trained_and_resumes_exactly(corpus, on_
 def test_a_base_in_a_folder_is_copied_so_that_the_run_outlives_it(corpus, tmp_path):
     backbone = make_backbone("gpt2", tmp_path / "private" / "gpt2")
     run = train(corpus, tmp_path / "run", backbone=backbone)
-    assert "private" not in (run.model / "adapter" / "adapter_config.json").read_text()
+    assert "gpt2" not in (run.model / "adapter" / "adapter_config.json").read_text()
     shutil.rmtree(backbone)
     moved = RunFolder(killed_after(run.path, tmp_path / "moved", 2))
     longloom.train(moved.recipe)
@@ -203,7 +204,8 @@ def test_every_task_goes_on_from_a_model_with_adapters_and_resumes(
 def test_a_judges_adapter_opens_in_peft_with_its_head(corpus, tmp_path):
     with torch.enable_grad():
         start = train(corpus, tmp_path / "start", "tiny/judge", steps=1, lora={"rank": 0})
-        run = train(corpus, tmp_path / "run", "tiny/judge", init=start.path)
+        run = train(corpus, tmp_path / "run", "tiny/judge", init=start.path, evaluation={"actors": 1})
+    assert 4 in run.own_evaluations()
     opened = transformers.AutoModelForSequenceClassification.from_pretrained
     tokens = torch.tensor([[0, 50, 60, 70, 2]])
     adapted = peft.PeftModel.from_pretrained(opened(start.model), run.model / "adapter")
@@ -259,3 +261,44 @@ def test_with_bf16_weights_the_export_is_in_bf16(corpus, on_hub, tmp_path):
     layout, best = longloom.load(run.path).layout, run.checkpoints.latest().best_step
     found = mean_loss(stock_model(run.model), layout, corpus.records("val", 4))
     assert found == pytest.approx(losses(run.path, "val_loss_lm")[best], rel=0.01)
+
+
+class TiedEncoder(Bigram):
+    def __init__(self, width):
+        super().__init__(width)
+        layer = torch.nn.TransformerEncoderLayer(width, 2, 16, dropout=0, batch_first=True)
+        self.embedding = torch.nn.Sequential(self.embedding, torch.nn.Unflatten(0, (1, -1)), layer)
+        self.embedding.append(torch.nn.Flatten(0, 1))
+        self.output.weight = self.embedding[0].weight
+
+
+class OwnNetwork(NextByte):
+    @staticmethod
+    def new_model(keys):
+        return TiedEncoder(keys.width)
+
+
+@pytest.mark.parametrize("weights", ["fp32", "bf16"])
+def test_a_users_network_of_torchs_layers_has_the_merged_models_validation_loss(corpus, tmp_path, weights):
+    def validation(out, **keys):
+        keys = {"data": corpus, "out": tmp_path / out, "task": OwnNetwork, **QUIET, **SHORT, **keys}
+        return longloom.train("tiny/hint", **keys).metrics["val_loss"]
+
+    adapted = validation("adapted", weights=weights, lr=0.1)
+    merged = validation("merged", init=tmp_path / "adapted", steps=1, lr=0, lora={"rank": 0})
+    assert adapted == pytest.approx(merged, rel=1e-4 if weights == "fp32" else 5e-3)
+
+
+def test_damage_to_a_shard_of_the_base_leaves_the_run_as_it_is(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("longloom.trainer.tensor_file.SHARD_BYTES", 10_000)
+    run = train(corpus, tmp_path / "run", backbone=make_backbone("llama", tmp_path / "llama"))
+    shard = next((run.path / "base").glob("model-00002*"))
+    shard.write_bytes(shard.read_bytes()[:-1] + bytes([shard.read_bytes()[-1] ^ 1]))
+    before = losses(run.path), {file.name: file.read_bytes() for file in run.model.glob("*.safetensors")}
+    with pytest.raises(InputError, match="base/model-00002"):
+        longloom.train(run.recipe, steps=6)
+    assert run.checkpoints.steps() == [2, 4]
+    assert (
+        losses(run.path),
+        {file.name: file.read_bytes() for file in run.model.glob("*.safetensors")},
+    ) == before

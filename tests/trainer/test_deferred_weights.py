@@ -66,7 +66,7 @@ def test_a_large_model_is_opened_in_bf16_unless_fp32_is_asked_for(corpus, tmp_pa
     task = task_of(corpus, backbone=make_backbone("llama", tmp_path / "llama"))
     export = save_model(task, task.build_model(), tmp_path / "model")
     assert longloom.load(export).model.body.output.weight.dtype == torch.float32
-    monkeypatch.setattr(deferred, "_LARGE", 1)
+    monkeypatch.setattr(deferred, "LARGE", 1)
     for precision, dtype in (("auto", torch.bfloat16), ("fp32", torch.float32)):
         teller = longloom.load(export, precision=precision)
         for name, expected in stock_model(export).named_parameters():

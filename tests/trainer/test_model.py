@@ -143,7 +143,7 @@ def test_onednns_products_give_torchs_loss_and_gradients(task, monkeypatch):
 
 
 def test_the_chunked_loss_and_its_gradients_are_cross_entropys(task, monkeypatch):
-    monkeypatch.setitem(output_layer._LOGITS_IN_A_CHUNK, "cpu", 1000)
+    monkeypatch.setitem(output_layer.LOGITS_IN_A_CHUNK, "cpu", 1000)
     monkeypatch.setattr(output_layer, "_TOKENS_IN_A_BLOCK", 100)
     layer = lively_model(task).body.output
     states, labels = torch.randn(10, 32, requires_grad=True), torch.randint(200, (10,))

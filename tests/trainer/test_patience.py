@@ -24,7 +24,12 @@ def test_a_run_ends_after_so_many_checkpoints_in_a_row_without_a_better_loss(cor
         return result.step, result.best_step
 
     monkeypatch.setattr(Loop, "validate", validate)
-    assert [reached(2), reached(2), reached(3), reached(None)] == [(5, 3), (5, 3), (6, 3), (8, 7)]
+    assert [reached(2), reached(3)] == [(5, 3), (6, 3)]
+    optimizer = RunFolder(tmp_path / "run").checkpoints.folder(6) / "optimizer.safetensors"
+    optimizer.rename(tmp_path / "aside")  # A run that has ended does without it.
+    assert reached(3) == (6, 3)
+    (tmp_path / "aside").rename(optimizer)
+    assert reached(None) == (8, 7)
 
 
 def test_after_its_warm_up_the_cosine_is_that_of_transformers():

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 Read = Callable[[], Tensor]
 """Its result may lie in a mapped file, and have any precision."""
 
-_LARGE = 300_000_000
+LARGE = 300_000_000
 
 
 def is_large(model: nn.Module) -> bool:
-    return sum(parameter.numel() for parameter in model.parameters()) >= _LARGE
+    return sum(parameter.numel() for parameter in model.parameters()) >= LARGE
 
 
 def placeholder(like: Tensor, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:

@@ -13,14 +13,14 @@ from longloom.trainer.backbones.matmul import product
 from longloom.trainer.backbones.packing import device_kind
 
 NO_LABEL = -100
-_LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
+LOGITS_IN_A_CHUNK = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MOST_ROWS = {"cpu": 768, "cuda": 1 << 16}  # A small vocabulary's logits then stay in the CPU's cache.
 _TOKENS_IN_A_BLOCK = 4000  # Of the vocabulary. So do their gradients, until they are added.
 
 
 def _chunks(states: Tensor, vocabulary: int) -> list[slice]:
     kind = device_kind(states)
-    rows = max(1, min(_LOGITS_IN_A_CHUNK[kind] // vocabulary, _MOST_ROWS[kind]))
+    rows = max(1, min(LOGITS_IN_A_CHUNK[kind] // vocabulary, _MOST_ROWS[kind]))
     return [slice(start, min(start + rows, len(states))) for start in range(0, len(states), rows)]
 
 

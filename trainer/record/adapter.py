@@ -160,9 +160,9 @@ class AdapterFiles:
 
         recipe, lora, tables = self._recipe, self._recipe.lora, layers_with(MARKER_ROWS)
         takes_rows = not self._has_output_bias and (len(tables) < 2 or not config.get("is_encoder_decoder"))
-        base, revision = split_revision(recipe.backbone)
-        if recipe.init or not recipe.pretrained or not is_commit(revision):  # No path may be published.
-            base, revision = Path(recipe.init or recipe.backbone).name, None
+        # Any other base has no name: a path is private, and its last part may name a model on the hub.
+        is_on_hub = not recipe.init and recipe.pretrained and is_commit(split_revision(recipe.backbone)[1])
+        base, revision = split_revision(recipe.backbone) if is_on_hub else (None, None)
         task = _peft_task(config)
         heads = {name.partition(".")[0] for name in file.tensors} - {
             name.partition(".")[0] for name in frozen

@@ -161,24 +161,22 @@ class Checkpoints:
         steps = self.steps()
         return f"The checkpoint of step {steps[-1]} is kept. " if steps else ""
 
-    def newest_whole(self, last_step: int | None = None, known: Mapping[int, str] | None = None) -> Progress:
+    def newest_whole(self, recipe: Recipe | None = None, known: Mapping[int, str] | None = None) -> Progress:
         """Where a run can go on: the newest checkpoint that is undamaged, together with its best one.
 
         If training goes on from it, its shards are left to `fault_in_share`, whose findings are `known`.
-        One at or past `last_step` needs no optimizer.
+        One at which the recipe ends needs no optimizer.
         """
-        faults = []
-        for step in reversed(self.steps()):
-            fault = (known or {}).get(step) or self._fault(
-                step, goes_on=last_step is None or step < last_step
-            )
+        faults = dict(known or {})
+        for step in reversed([step for step in self.steps() if step not in faults]):
+            fault = self._fault(step, recipe)
             if fault is None:
                 return self.progress(step)
             log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
-            faults.append(fault)
+            faults[step] = fault
         if faults:
             raise InputError(
-                f"No checkpoint in {self.root} is whole: {faults[0]}. Restore one, or choose another out."
+                f"No checkpoint in {self.root} is whole: {faults[max(faults)]}. Restore one, or choose another out."
             )
         return Progress()
 
@@ -251,10 +249,10 @@ class Checkpoints:
         if self.uses_copy_of_base(step):
             yield BASE, list(self.checksums(BASE))
 
-    def _fault(self, step: int, goes_on: bool) -> str | None:
+    def _fault(self, step: int, recipe: Recipe | None) -> str | None:
         try:
             for own, names in self._needed(step):
-                if goes_on:
+                if not (recipe and self.progress(step).has_ended(recipe)):
                     whole = [name for name in names if not _is_shard(name)]
                     fault = self._damage(own, whole) or self._cut_off_shard(
                         own, names, opens=own in (step, BASE)
@@ -266,6 +264,11 @@ class Checkpoints:
         except _NoManifest as error:
             return str(error)
         return None
+
+    def has_whole_model(self, step: int) -> bool:
+        """Read in full, with any copy of its base."""
+        steps = [step, BASE] if self.uses_copy_of_base(step) else [step]
+        return not any(self._damage(s, [n for n in self.checksums(s) if not is_optimizer(n)]) for s in steps)
 
     def _cut_off_shard(self, step: int, names: Iterable[str], opens: bool) -> str | None:
         """One that is missing or, of a model that planning `opens`, has lost its header or its end."""

@@ -1,17 +1,20 @@
 """A checkpoint's model in a folder of its own. The user's other files there are left alone."""
 
-import re
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from longloom.errors import InputError
 from longloom.storage.formats import file_sha256, filling
-from longloom.storage.hub import WEIGHTS
+from longloom.storage.hub import WEIGHTS, WEIGHTS_INDEX
 from longloom.storage.locations import Location, copy_file, remove_folder
-from longloom.trainer.record.adapter import adapter_file
+from longloom.storage.node_cache import local_folder
+from longloom.trainer.backbones.files import StoredTensors
+from longloom.trainer.record.adapter import LORA_B, adapter_file
 from longloom.trainer.record.card import CARD
 from longloom.trainer.record.checkpoint import Checkpoints, is_optimizer
 from longloom.trainer.record.merge import merge, write_for_peft
+from longloom.trainer.tensor_file import unsharded_name
 
 _ADAPTER_FOLDER = "adapter"
 
@@ -71,8 +74,7 @@ def _replace_files(model: Location, names: Collection[str], put: Callable[[str],
     """A folder without its card is no model, so the card goes first and comes last."""
     (model / CARD).unlink(missing_ok=True)
     for name in [file.name for file in model.iterdir()]:  # A whole file would be read in place of shards.
-        is_ours = re.fullmatch(r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?", name)
-        if is_ours and name not in names:
+        if unsharded_name(name) in (WEIGHTS, WEIGHTS_INDEX) and name not in names:
             (model / name).unlink()
     for name in sorted(names, key=lambda name: name == CARD):
         put(name)
@@ -82,8 +84,20 @@ def has_weights_of(checkpoints: Checkpoints, step: int, model: Location) -> bool
     """A copy that was taken while the run exported may have one step's card and another's weights."""
     if not isinstance(model, Path):
         return True
-    checksums, folder = checkpoints.checksums(step), model
-    names = [name for name in checksums if name.endswith(".safetensors") and not is_optimizer(name)]
-    if checkpoints.has_adapters(step):  # Never equal where `peft` needs whole tables.
-        names, folder = [adapter_file(WEIGHTS)], model / _ADAPTER_FOLDER
-    return all((folder / name).exists() and file_sha256(folder / name) == checksums[name] for name in names)
+    if checkpoints.has_adapters(step):
+        return _same_adapters(local_folder(checkpoints.folder(step)), model / _ADAPTER_FOLDER)
+    return all(
+        (model / name).exists() and file_sha256(model / name) == checksum
+        for name, checksum in checkpoints.checksums(step).items()
+        if name.endswith(".safetensors") and not is_optimizer(name)
+    )
+
+
+def _same_adapters(checkpoint: Path, exported: Path) -> bool:
+    """Not by checksum, since `peft` may have been given whole tables."""
+    try:
+        ours, theirs = (StoredTensors([folder / adapter_file(WEIGHTS)]) for folder in (checkpoint, exported))
+    except InputError:
+        return False
+    names = [name for name in ours.shapes if name.endswith(LORA_B)]
+    return all(name in theirs.shapes and ours.read(name).equal(theirs.read(name)) for name in names)
