@@ -131,7 +131,7 @@ class StockTrainer:
         trainer = self._trainer
         batch = trainer.data_collator(self._rows(examples))
         with computing_in(self._recipe.precision, trainer.args.device):
-            on_device = {key: value.to(trainer.args.device) for key, value in batch.items()}
+            on_device = trainer._prepare_inputs(batch)
             return float(trainer.compute_loss(trainer.model.eval(), on_device))
 
     def measure(self, work: Sequence[StoryExample]) -> Measurement:
