@@ -268,7 +268,8 @@ def check_memory(plan: Plan, machine: Machine, ask: Callable[[], Machine] | None
         machine = estimator.machine = ask()
     for kind, need in needs.items():
         limit, swap = (machine.memory, machine.swap) if kind == "cpu" else (machine.gpu_memory, 0)
-        place = "on each GPU" if kind == "cuda" else f"of main memory for {machine.workers} worker(s)"
+        workers = "one worker" if machine.workers == 1 else f"{machine.workers} workers"
+        place = "on each GPU" if kind == "cuda" else f"of main memory for {workers}"
         parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in need.parts.items() if size >= 0.05e9)
         summary = f"about {_gb(need.total)} {place} ({parts})"
         if limit is None or need.total <= _COMFORTABLE * limit:

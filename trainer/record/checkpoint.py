@@ -175,8 +175,9 @@ class Checkpoints:
             log.warning("Skipping the checkpoint of step %d: %s.", step, fault)
             faults[step] = fault
         if faults:
+            newest = faults[max(faults)]
             raise InputError(
-                f"No checkpoint in {self.root} is whole: {faults[max(faults)]}. Restore one, or choose another out."
+                f"No checkpoint in {self.root} is whole: {newest}. Restore one, or choose another out."
             )
         return Progress()
 
