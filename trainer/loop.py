@@ -26,7 +26,8 @@ from longloom.trainer.optimizers import learning_rate
 from longloom.trainer.ranks import FAULTS, all_ranks, from_rank_zero
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.adapter import AdapterFiles
-from longloom.trainer.record.checkpoint import BASE, OPTIMIZER, Progress
+from longloom.trainer.record.checkpoint import BASE, Progress
+from longloom.trainer.record.checkpoint_files import OPTIMIZER
 from longloom.trainer.record.overlap import origin_of
 from longloom.trainer.record.trained_on import Digester, TrainedOn, TrainingRecord
 from longloom.trainer.resuming import task_at

@@ -17,7 +17,8 @@ from longloom.errors import InputError
 from longloom.storage.node_cache import local_folder
 from longloom.trainer.backbones.files import StoredTensors
 from longloom.trainer.ranks import AllRanksError, all_ranks, from_every_rank, from_rank_zero
-from longloom.trainer.record.checkpoint import Checkpoints, Progress, dealt, is_optimizer
+from longloom.trainer.record.checkpoint import Checkpoints, Progress
+from longloom.trainer.record.checkpoint_files import dealt, is_optimizer
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tensor_file import TensorFile
 

@@ -15,7 +15,7 @@ from longloom.launch.worker import run_worker
 from longloom.storage.locations import remove_folder
 from longloom.trainer import tensor_file
 from longloom.trainer.plan import plan_run
-from longloom.trainer.record import checkpoint
+from longloom.trainer.record import checkpoint, checkpoint_files
 from longloom.trainer.record.card import find_model
 from longloom.trainer.run_folder import RunFolder
 from tests.backbones import make_backbone, stock_model
@@ -45,13 +45,15 @@ def meet_every_case(recipe, root, bucket, environment):
             planned = [begun(recipe(out, **keys)).recipe]
         dist.broadcast_object_list(planned)
         own = seen[name] = {"written": [], "hashed": []}
-        write, hash_file = checkpoint.write_tensors, checkpoint.file_sha256
+        write, hash_file = checkpoint.write_tensors, checkpoint_files.file_sha256
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(tensor_file, "SHARD_BYTES", SHARD_BYTES)
             patch.setattr(
                 checkpoint, "write_tensors", lambda *a: own["written"].append(a[0].name) or write(*a)
             )
-            patch.setattr(checkpoint, "file_sha256", lambda f: own["hashed"].append(f.name) or hash_file(f))
+            patch.setattr(
+                checkpoint_files, "file_sha256", lambda f: own["hashed"].append(f.name) or hash_file(f)
+            )
             run_worker(planned[0], 1)
 
     def damage():

@@ -15,7 +15,7 @@ from longloom.storage.locations import Location, is_writable, locate
 from longloom.storage.node_cache import local_folder
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.adapter import ADAPTER
-from longloom.trainer.record.checkpoint import is_optimizer
+from longloom.trainer.record.checkpoint_files import is_optimizer
 from longloom.trainer.record.merge import merged_copy
 from longloom.trainer.registry import built_in_task
 

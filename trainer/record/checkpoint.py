@@ -3,7 +3,7 @@ number of workers or the ZeRO stage. It exists only once its manifest, written l
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,31 +16,17 @@ from longloom.storage.lease import check_leases
 from longloom.storage.locations import Location, move_folder, remove_folder
 from longloom.storage.node_cache import local_folder
 from longloom.storage.retries import without_waiting
-from longloom.trainer.backbones.files import StoredTensors
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.adapter import ADAPTER, ADAPTER_FORMAT
-from longloom.trainer.tensor_file import TensorFile, unsharded_name, write_tensors
+from longloom.trainer.record.checkpoint_files import damage, dealt, is_optimizer, is_shard, plain_damage
+from longloom.trainer.tensor_file import TensorFile, write_tensors
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = Format("longloom-checkpoint", 2)  # Version 2 adds shards and adapters.
 MANIFEST = "checkpoint.json"
-OPTIMIZER = "optimizer.safetensors"
 BASE = 0
 """In place of a step: the frozen model that adapters belong to, where the run keeps a copy of it."""
-
-
-def is_optimizer(name: str) -> bool:
-    return unsharded_name(name).startswith(OPTIMIZER)
-
-
-def _is_shard(name: str) -> bool:
-    return unsharded_name(name) != name
-
-
-def dealt(names: Iterable[str], rank: int, ranks: int) -> list[str]:
-    """Of a checkpoint's files, those that a rank looks after when the run resumes."""
-    return sorted(name for name in names if _is_shard(name) or name == OPTIMIZER)[rank::ranks]
 
 
 @dataclass(frozen=True)
@@ -73,8 +59,8 @@ class Checkpoints:
 
     def local_folder(self, step: int) -> Path:
         """Its model's files: the folder or, if that is in object storage, a checked copy on this node."""
-        names = [] if isinstance(self.root, Path) else self.checksums(step)
-        fault = self._damage(step, [name for name in names if not is_optimizer(name) and not _is_shard(name)])
+        files = {} if isinstance(self.root, Path) else self._model_files(step)
+        fault = damage(self.folder(step), {name: own for name, own in files.items() if not is_shard(name)})
         if fault:
             raise InputError(
                 f"{fault}. Run the same command again, which goes on from the checkpoint before."
@@ -241,25 +227,25 @@ class Checkpoints:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
         return sorted(int(name[1]) for name in names if name)
 
-    def _needed(self, step: int) -> Iterator[tuple[int, list[str]]]:
+    def _model_files(self, step: int) -> dict[str, str]:
+        return {name: own for name, own in self.checksums(step).items() if not is_optimizer(name)}
+
+    def _needed(self, step: int) -> Iterator[tuple[int, dict[str, str]]]:
         """The folders that a run goes on from, each with its files. Ask for the next once one is whole."""
-        yield step, list(self.checksums(step))
+        yield step, self.checksums(step)
         best = self.progress(step).best_step
         if best not in (0, step):
-            yield best, [name for name in self.checksums(best) if not is_optimizer(name)]
+            yield best, self._model_files(best)
         if self.uses_copy_of_base(step):
-            yield BASE, list(self.checksums(BASE))
+            yield BASE, self.checksums(BASE)
 
     def _fault(self, step: int, recipe: Recipe | None) -> str | None:
         try:
-            for own, names in self._needed(step):
-                if not (recipe and self.progress(step).has_ended(recipe)):
-                    whole = [name for name in names if not _is_shard(name)]
-                    fault = self._damage(own, whole) or self._cut_off_shard(
-                        own, names, opens=own in (step, BASE)
-                    )
+            for own, files in self._needed(step):
+                if recipe and self.progress(step).has_ended(recipe):
+                    fault = damage(self.folder(own), self._model_files(own))
                 else:
-                    fault = self._damage(own, [name for name in names if not is_optimizer(name)])
+                    fault = plain_damage(self.folder(own), files, opens_model=own in (step, BASE))
                 if fault:
                     return fault
         except _NoManifest as error:
@@ -269,51 +255,16 @@ class Checkpoints:
     def has_whole_model(self, step: int) -> bool:
         """Read in full, with any copy of its base."""
         steps = [step, BASE] if self.uses_copy_of_base(step) else [step]
-        return not any(self._damage(s, [n for n in self.checksums(s) if not is_optimizer(n)]) for s in steps)
-
-    def _cut_off_shard(self, step: int, names: Iterable[str], opens: bool) -> str | None:
-        """One that is missing or, of a model that planning `opens`, has lost its header or its end."""
-        folder = self.folder(step)
-        present = {file.name for file in folder.iterdir()}
-        for name in filter(_is_shard, names):
-            if name not in present:
-                return f"{folder / name} is missing or damaged"
-            if opens and not is_optimizer(name):
-                try:
-                    StoredTensors([local_folder(folder, sparing=is_optimizer) / name])
-                except InputError:
-                    return self._damage(step, [name])
-        return None
+        return not any(damage(self.folder(own), self._model_files(own)) for own in steps)
 
     def fault_in_share(self, progress: Progress, rank: int, ranks: int) -> str | None:
         """A rank's part in checking what `newest_whole` has left."""
         is_remote = not isinstance(self.root, Path)
-        for step, names in self._needed(progress.step):
-            own = {name for name in dealt(names, rank, ranks) if is_remote or _is_shard(name)}
+        for step, files in self._needed(progress.step):
+            own = {name: files[name] for name in dealt(files, rank, ranks) if is_remote or is_shard(name)}
             if is_remote and rank == 0 and step in (progress.step, BASE):  # All start from this node's copy.
-                own |= {name for name in names if not is_optimizer(name)}
-            fault = self._damage(step, own)
+                own |= self._model_files(step)
+            fault = damage(self.folder(step), own)
             if fault:
                 return fault
         return None
-
-    def _damage(self, step: int, names: Collection[str]) -> str | None:
-        """Only these files are fetched and read."""
-        if not names:
-            return None
-        folder, checksums = self.folder(step), self.checksums(step)
-        files = {name: checksums[name] for name in sorted(names)}
-        local = local_folder(folder, sparing=lambda name: name not in files)
-        damaged = _damaged_files(local, files)
-        if damaged and local != folder:  # The fault may be in this node's copy alone.
-            for file in (file for file in local.iterdir() if file.name in damaged):
-                file.unlink(missing_ok=True)
-            damaged = _damaged_files(local_folder(folder, sparing=lambda name: name not in files), files)
-        return f"{folder / damaged[0]} is missing or damaged" if damaged else None
-
-
-def _damaged_files(folder: Path, checksums: Mapping[str, str]) -> list[str]:
-    present = {file.name for file in folder.iterdir()}
-    return [
-        name for name, own in checksums.items() if name not in present or file_sha256(folder / name) != own
-    ]

@@ -12,7 +12,8 @@ from longloom.storage.node_cache import local_folder
 from longloom.trainer.backbones.files import StoredTensors
 from longloom.trainer.record.adapter import LORA_B, adapter_file
 from longloom.trainer.record.card import CARD
-from longloom.trainer.record.checkpoint import Checkpoints, is_optimizer
+from longloom.trainer.record.checkpoint import Checkpoints
+from longloom.trainer.record.checkpoint_files import is_optimizer
 from longloom.trainer.record.merge import merge, write_for_peft
 from longloom.trainer.tensor_file import unsharded_name
 

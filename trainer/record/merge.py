@@ -27,7 +27,8 @@ from longloom.trainer.record.adapter import (
     adapter_file,
     peft_name,
 )
-from longloom.trainer.record.checkpoint import BASE, MANIFEST, Checkpoints, is_optimizer
+from longloom.trainer.record.checkpoint import BASE, MANIFEST, Checkpoints
+from longloom.trainer.record.checkpoint_files import is_optimizer
 from longloom.trainer.tensor_file import TensorFile
 
 
