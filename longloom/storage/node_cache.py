@@ -33,7 +33,7 @@ FOLDER = "LONGLOOM_NODE_CACHE"
 SIZE = "LONGLOOM_NODE_CACHE_GB"
 _DOWNLOADS_AT_ONCE = 4
 _TRIES = 3
-_FOLDERS_IN_USE, _DERIVED_IN_USE = 3, 2
+_FOLDERS_IN_USE = 2
 
 Check = Callable[[Path], None]
 """Raises an InputError for a damaged copy."""
@@ -124,7 +124,7 @@ class NodeCache:
             listed = source.versions()
             key = hashlib.sha256(repr((str(source), sorted(listed.items()))).encode()).hexdigest()
             entry = self._entries / key
-            _hold_folder(entry, self._held_folders, _FOLDERS_IN_USE)
+            _hold_folder(entry, self._held_folders)
             names = [name for name, version in listed.items() if version and not sparing(name)]
             if all(self._add(source / name, listed[name], entry / name) for name in names):
                 self._evict()
@@ -134,7 +134,7 @@ class NodeCache:
     def derived(self, key: str, make: Callable[[Path], None]) -> Path:
         """A folder that one process of the node fills. Those that nobody uses any more make way for it."""
         entry = self._entries / f"derived-{key}"
-        _hold_folder(entry, self._held_derived, _DERIVED_IN_USE)
+        _hold_folder(entry, self._held_derived)
         with FileLock(self._work / "derived.lock"):
             if not (entry / ".whole").exists():
                 for other in self._entries.glob("derived-*"):
@@ -205,11 +205,11 @@ class NodeCache:
                 excess -= size
 
 
-def _hold_folder(entry: Path, held: deque[int], most: int) -> None:
+def _hold_folder(entry: Path, held: deque[int]) -> None:
     while (handle := _hold(entry)) is None:
         entry.mkdir(exist_ok=True)
     held.append(handle)
-    if len(held) > most:
+    if len(held) > _FOLDERS_IN_USE:
         os.close(held.popleft())
 
 

@@ -71,11 +71,12 @@ def step(
 
         from longloom.benchmarks.step import bench_step
         from longloom.launch.distributed.process_group import join_alone, leaving
+        from longloom.launch.process_state import restoring_environment
         from longloom.trainer.recipe import Recipe
 
         opened = [Corpus(path) for path in corpora or []]
         torch.set_num_threads(1)  # Idle threads would spin, and count as the host's time.
-        with leaving():
+        with restoring_environment(), leaving():
             join_alone(torch.device("cpu"), Recipe.peer_timeout)
             found = bench_step(opened, case_names(cases), batches=batches, on_progress=on_progress)
     if as_json:
