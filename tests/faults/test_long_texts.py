@@ -14,6 +14,7 @@ from longloom.eval.judges import load_judge
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.recipe import Chat
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.judge.examples import JudgeLayout
 from longloom.trainer.tasks.task import make_task
@@ -172,7 +173,7 @@ def mixed_text(chance):
 )
 @pytest.mark.slow
 def test_what_is_kept_has_the_tokens_of_the_whole_text(name):
-    check_kept_tokens(open_backbone(find_backbone(name, weights=False), weights=False)[1])
+    check_kept_tokens(open_backbone(find_backbone(name, weights=False), weights=False, chat=Chat(False))[1])
 
 
 @pytest.mark.parametrize("kind", MAIN_KINDS)

@@ -77,7 +77,11 @@ def perplexity_without_markers(folder):
             labels = tokenizer(story).input_ids
             inputs = [model.config.decoder_start_token_id, *labels[:-1]]
         else:
-            labels = [*tokenizer(f" {story}").input_ids, tokenizer.eos_token_id]
+            if tokenizer.chat_template:
+                turn = {"role": "user", "content": record["prompt"]}
+                prompt = tokenizer.apply_chat_template([turn], add_generation_prompt=True)["input_ids"]
+            space = "" if tokenizer.chat_template else " "
+            labels = [*tokenizer(space + story).input_ids, tokenizer.eos_token_id]
             inputs = [prompt.pop(), *labels[:-1]]
         logits, _ = own_pass(model, prompt, inputs)
         losses += F.cross_entropy(logits, torch.tensor(labels), reduction="none").tolist()
