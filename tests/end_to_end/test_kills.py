@@ -4,6 +4,7 @@ import random
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from longloom.trainer.record.checkpoint import MANIFEST
@@ -86,7 +87,9 @@ def test_ten_kills_change_nothing(fixture, keys, request, tmp_path):
                 jobs.append(job := stack.enter_context(running(command, tmp_path)))
         result = job.result()
         assert "Traceback" not in job.err
-        assert [process for earlier in jobs for process in earlier.processes()] == []
+        assert job.processes() == []
+        # The agents of a Ray whose driver was killed try for a minute to tell it so, and then end.
+        assert psutil.wait_procs([p for earlier in jobs for p in earlier.processes()], timeout=90)[1] == []
 
     assert_same_run(run.path, tmp_path / "unbroken")
     assert {result["best_step"], 240} <= set(run.own_evaluations())
