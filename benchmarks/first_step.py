@@ -16,6 +16,7 @@ from longloom.trainer.plan import Plan
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.text_task import TextTask
 from longloom.trainer.tasks.task import training_stream
+from longloom.trainer.tensor_file import state_of
 
 _SCRIPT = Path(__file__).parent / "peers" / "trainer_script.py"
 
@@ -104,5 +105,5 @@ def _starting_model(plan: Plan, scratch: Path) -> Path:
     folder = scratch / "starting-model"
     folder.mkdir()
     model = plan.task.build_model()
-    plan.task.save_model(dict(model.named_parameters()) | dict(model.named_buffers()), 0, folder)
+    plan.task.save_model(state_of(model), 0, folder)
     return folder

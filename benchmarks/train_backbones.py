@@ -19,6 +19,7 @@ from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.tasks.hint.examples import StoryExample
 from longloom.trainer.tasks.hint.task import HintTask
 from longloom.trainer.tasks.task import model_to_train, training_stream
+from longloom.trainer.tensor_file import state_of
 
 CAUSAL, T5 = "causal", "t5"
 BACKBONES = {CAUSAL: "HuggingFaceTB/SmolLM2-135M", T5: "google-t5/t5-small"}
@@ -76,7 +77,7 @@ def with_markers(recipe: Recipe, folder: Path) -> HintTask:
     task.needs_starting_values = False  # Fitting the markers' rows takes long, and changes no step's time.
     model = task.build_model()
     folder.mkdir()
-    task.save_model(dict((*model.named_parameters(), *model.named_buffers())), 0, folder)
+    task.save_model(state_of(model), 0, folder)
     return HintTask(replace(recipe, backbone=str(folder), pretrained=True), task.corpus)
 
 

@@ -37,18 +37,16 @@ def from_rank_zero(value: Value, group: dist.ProcessGroup | None = None) -> Valu
     return box[0]
 
 
-def from_every_rank(value: Value) -> list[Value]:
+def from_every_rank(value: Value, group: dist.ProcessGroup | None = None) -> list[Value]:
     gathered = [value] * dist.get_world_size()
-    dist.all_gather_object(gathered, value)
+    dist.all_gather_object(gathered, value, group=group)
     return gathered
 
 
 def raise_first(fault: Exception | None, group: dist.ProcessGroup | None = None) -> None:
     """On every rank, the fault of the lowest rank that has one."""
     own = (isinstance(fault, InputError), str(fault), socket.gethostname()) if fault else None
-    gathered: list[tuple[bool, str, str] | None] = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, own, group=group)
-    for rank, found in enumerate(gathered):
+    for rank, found in enumerate(from_every_rank(own, group)):
         if found:
             is_bad_input, message, host = found
             where = f" (Rank {rank}, on {host}.)" if rank else ""

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,7 +14,7 @@ from longloom.errors import first_line
 from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.compiler import Compiler
 from longloom.trainer.engine import Engine
-from longloom.trainer.ranks import is_out_of_gpu_memory, raise_first
+from longloom.trainer.ranks import from_every_rank, is_out_of_gpu_memory, raise_first
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.step.compiled_passes import CompiledPasses
 from longloom.trainer.step.shapes import Shapes
@@ -79,8 +78,7 @@ class Stepper:
             if is_out_of_gpu_memory(error):
                 raise
             reason = first_line(error)
-        reasons: list[Any] = [None] * engine.ranks
-        dist.all_gather_object(reasons, reason, group=self._hosts)
+        reasons = from_every_rank(reason, self._hosts)
         if any(reasons):
             engine.update.forget_compiled()
             first = next(filter(None, reasons))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 SHARD_BYTES = 1 << 30
 
@@ -70,6 +70,11 @@ class TensorFile:
             tensors = ((name, fetch(name)) for name in shard.tensors)
             write_tensors(folder / shard.name, shard.tensors, tensors, shard.metadata)
         self.write_index(folder)
+
+
+def state_of(model: nn.Module) -> dict[str, Tensor]:
+    """Unlike `state_dict`, with the parameters themselves, and a tied one once."""
+    return dict((*model.named_parameters(), *model.named_buffers()))
 
 
 def unsharded_name(name: str) -> str:

@@ -13,10 +13,10 @@ from torch.nn import functional as F
 import longloom
 from longloom.errors import InputError
 from longloom.storage.hub import cached_folder, weight_files
-from longloom.trainer.record.adapter import state_of
 from longloom.trainer.record.card import find_model
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.task import make_task, model_to_train, training_stream
+from longloom.trainer.tensor_file import state_of
 from tests.backbones import KINDS, make_backbone, own_pass, stock_model
 from tests.plugins.own_code import Bigram, NextByte
 from tests.samples import losses, tiny_recipe

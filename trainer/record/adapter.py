@@ -17,7 +17,7 @@ from longloom.storage.hub import WEIGHTS, is_commit, split_revision, weight_file
 from longloom.trainer.backbones.files import StoredTensors
 from longloom.trainer.backbones.matmul import is_transposed
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.tensor_file import TensorFile
+from longloom.trainer.tensor_file import TensorFile, state_of
 
 ADAPTER_FORMAT = Format("longloom-adapter", 1)
 ADAPTER = "adapter.json"
@@ -183,11 +183,6 @@ class AdapterFiles:
             "modules_to_save": sorted(heads) if task == "SEQ_CLS" else None,
         }
         return peft, [] if takes_rows else [f"{name}.weight" for name in tables]
-
-
-def state_of(model: nn.Module) -> dict[str, Tensor]:
-    """Unlike `state_dict`, with the parameters themselves, and a tied one once."""
-    return dict((*model.named_parameters(), *model.named_buffers()))
 
 
 def _peft_task(config: Mapping[str, Any]) -> str | None:

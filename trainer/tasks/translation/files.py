@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import Pieces
 from longloom.errors import InputError
@@ -12,13 +11,14 @@ from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.record.card import CARD
 from longloom.trainer.tasks.translation.card import TranslationCard
 from longloom.trainer.tasks.translation.model import TranslationModel, make_model
+from longloom.trainer.tensor_file import state_of
 
 
 def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:
     """Raise what loading would raise, without reading the weights."""
     card, pieces = TranslationCard.read(folder), Pieces.read(folder)
     with torch.device("meta"):
-        wanted = _tensors(make_model(card.built_in, card.design, len(pieces), card.max_tokens))
+        wanted = state_of(make_model(card.built_in, card.design, len(pieces), card.max_tokens))
     with open_tensors(folder / WEIGHTS) as file:
         stored = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
     if stored != {name: tensor.shape for name, tensor in wanted.items()}:
@@ -32,10 +32,5 @@ def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:
 @torch.no_grad()
 def load_weights(model: TranslationModel, folder: Path) -> None:
     with open_tensors(folder / WEIGHTS) as file:
-        for name, tensor in _tensors(model).items():
+        for name, tensor in state_of(model).items():
             tensor.copy_(file.get_tensor(name))
-
-
-def _tensors(model: TranslationModel) -> dict[str, Tensor]:
-    """Unlike `state_dict`, with the tied embeddings once."""
-    return dict((*model.named_parameters(), *model.named_buffers()))
