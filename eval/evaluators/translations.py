@@ -18,8 +18,9 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import find_model
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.translation.card import TranslationCard
+from longloom.trainer.tasks.translation.decoding import Decoding
 from longloom.trainer.tasks.translation.files import check_translation
-from longloom.trainer.tasks.translation.keys import Decoding, TranslationKeys
+from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.translator import Translated, Translator
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,8 @@ from longloom.storage.locations import Location
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.record.listing import FOLDER_LINE, Listing
-from longloom.trainer.tasks.translation.keys import Decoding, TranslationKeys
+from longloom.trainer.tasks.translation.decoding import Decoding
+from longloom.trainer.tasks.translation.keys import TranslationKeys
 
 BIG_BIRD, LEFT_TO_RIGHT = "big-bird", "left-to-right"
 

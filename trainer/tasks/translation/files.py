@@ -29,6 +29,12 @@ def check_translation(folder: Path) -> tuple[TranslationCard, Pieces]:
     return card, pieces
 
 
+def read_model(folder: Path, card: TranslationCard, pieces: Pieces) -> TranslationModel:
+    model = make_model(card.built_in, card.design, len(pieces), card.max_tokens)
+    load_weights(model, folder)
+    return model
+
+
 @torch.no_grad()
 def load_weights(model: TranslationModel, folder: Path) -> None:
     with open_tensors(folder / WEIGHTS) as file:

@@ -1,10 +1,9 @@
 """The recipe keys of the translation tasks."""
 
 from dataclasses import dataclass
-from typing import Any, Self
 
 from longloom.keys import key
-from longloom.trainer.recipe import with_options
+from longloom.trainer.tasks.translation.decoding import Decoding
 
 
 @dataclass
@@ -20,18 +19,6 @@ class Translation:
     document_share: float = key(
         0.5, "The share of sub-documents in a batch, if the corpus has sentences too.", ge=0, le=1
     )
-
-
-@dataclass
-class Decoding:
-    end_penalty: float = key(0.0, "Higher gives longer translations. Tuning replaces it in the export.")
-    max_iterations: int = key(64, "The most rounds of insertion.", ge=1)
-
-    def changed(self, **options: Any) -> Self:
-        return with_options(self, **options)
-
-    def settings(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 @dataclass

@@ -19,11 +19,11 @@ from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.translation.card import BIG_BIRD, TranslationCard
-from longloom.trainer.tasks.translation.files import check_translation, load_weights
+from longloom.trainer.tasks.translation.decoding import Decoding
+from longloom.trainer.tasks.translation.files import check_translation, read_model
 from longloom.trainer.tasks.translation.insertion import decode_by_insertion
-from longloom.trainer.tasks.translation.keys import Decoding
 from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
-from longloom.trainer.tasks.translation.model import TranslationModel, make_model
+from longloom.trainer.tasks.translation.model import TranslationModel
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Segment, Stop, cut, halves
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,7 @@ class Translator:
         folder, place = find_model(path), choose_device(device)
         card, pieces = check_translation(folder)
         card = card.with_plugins(plugins, folder)
-        model = make_model(card.built_in, card.design, len(pieces), card.max_tokens)
-        load_weights(model, folder)
+        model = read_model(folder, card, pieces)
         return cls(model.to(place).eval(), pieces, card, place, choose_precision(precision, place))
 
     def compiled(self) -> Self:
