@@ -91,6 +91,14 @@ KINDS = {
 }
 _WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}
 _QWEN = _LLAMA | _WINDOWS | {"use_sliding_window": True}
+_TRANSLATOR = {key: value for key, value in _BART.items() if "layerdrop" not in key} | {
+    "tie_word_embeddings": True,
+    "scale_embedding": True,
+    "decoder_layers": 2,
+    "decoder_attention_heads": 4,
+    "decoder_start_token_id": 1,
+    "max_position_embeddings": 128,
+}
 # Each type that runs packed, with all that its attention can ask for.
 PACKED_KINDS = {
     "gpt2 by layer": ("gpt2", _GPT | {"scale_attn_by_inverse_layer_idx": True}, byte_level, 0),
@@ -101,6 +109,9 @@ PACKED_KINDS = {
         0,
     ),
     "mt5": ("mt5", _T5 | {"feed_forward_proj": "gated-gelu"}, unigram, 0),
+    "marian": ("marian", _TRANSLATOR | {"activation_function": "swish"}, unigram, 0),
+    "mbart": ("mbart", _TRANSLATOR, unigram, 0),
+    "m2m_100": ("m2m_100", _TRANSLATOR, unigram, 0),
     "llama": KINDS["llama"],
     "mistral": ("mistral", _LLAMA | {"sliding_window": 5}, prepending, 0),
     "ministral": ("ministral", _LLAMA | _WINDOWS, prepending, 0),

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from longloom.data_shards.corpus.stream import HeldOut
 from longloom.errors import InputError
 from longloom.trainer.backbones import attention, lora_forward
-from longloom.trainer.backbones.huggingface import decoder_only, t5
+from longloom.trainer.backbones.huggingface import bart_like, decoder_only, t5
 from longloom.trainer.backbones.loading import load_body, open_backbone
 from longloom.trainer.backbones.lora_forward import use_our_lora_forward
 from longloom.trainer.backbones.packing import Packed, spans_of, to_device
@@ -69,7 +69,9 @@ class Made:
         return self._with_gradients(sum(losses), stock)
 
     def _with_gradients(self, loss, network):
-        names, weights = zip(*network.named_parameters(), strict=True)
+        is_marian = network.config.model_type == "marian"  # Its sinusoids are frozen parameters.
+        named = [pair for pair in network.named_parameters() if not (is_marian and "positions" in pair[0])]
+        names, weights = zip(*named, strict=True)
         return loss, dict(zip(names, torch.autograd.grad(loss / 100, weights), strict=True))
 
     def check(self, batch):
@@ -83,7 +85,7 @@ def made(corpus, tmp_path_factory):
 
 def test_every_packed_type_is_tested():
     tested = {model_type for model_type, *_ in PACKED_KINDS.values()}
-    assert tested | {"gemma3"} == {*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES}
+    assert tested | {"gemma3"} == {*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES, *bart_like.MODEL_TYPES}
 
 
 @pytest.mark.parametrize("kind", PACKED_KINDS)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.errors import InputError
-from longloom.trainer.backbones.huggingface import decoder_only, t5
+from longloom.trainer.backbones.huggingface import bart_like, decoder_only, t5
 from longloom.trainer.backbones.huggingface.attention_interface import use_our_attention
+from longloom.trainer.backbones.huggingface.stack import Stack
 from longloom.trainer.backbones.matmul import use_our_linears
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Packed
@@ -29,13 +30,18 @@ class HuggingFaceShape:
     """The embeddings in the files that the model comes from."""
     new_rows: tuple[int, ...]
     """Those that the files lack, or hold only as spares."""
-    vocabulary: Vocabulary
-    """With the markers."""
+    marked: Vocabulary | None = None
+    """The vocabulary with the markers. A model that is opened as it is has none."""
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        assert self.marked is not None
+        return self.marked
 
     @property
     def is_packed(self) -> bool:
         """Whether it runs without padding, and so can take batches of a fixed shape."""
-        return self.config.model_type in (*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES)
+        return self.config.model_type in (*decoder_only.MODEL_TYPES, *t5.MODEL_TYPES, *bart_like.MODEL_TYPES)
 
     @property
     def padding_notice(self) -> str | None:
@@ -65,8 +71,13 @@ class HuggingFaceBody(nn.Module):
             use_our_norms(network)
         if shape.config.model_type in t5.MODEL_TYPES:
             t5.keep_activations_wide(network)
-        elif shape.is_packed:
+        elif shape.is_packed and not self._has_encoder:
             use_our_attention(network.get_decoder())
+
+    def stacks(self) -> tuple[Stack, Stack]:
+        """The encoder and the decoder of a packed encoder-decoder, for its present mode: training or not."""
+        kind = t5.T5Stack if self.network.config.model_type in t5.MODEL_TYPES else bart_like.BartLikeStack
+        return kind(self.network.get_encoder()), kind(self.network.get_decoder())
 
     @without_cudnn_attention()
     def read(self, source: Packed) -> dict[str, Tensor]:
@@ -79,7 +90,11 @@ class HuggingFaceBody(nn.Module):
         """The states at the target's tokens, [target tokens, width]. Each module runs once, as ZeRO needs."""
         if not self._is_packed:
             return self._padded_states(source, target)
-        return (t5 if self._has_encoder else decoder_only).packed_states(self.network, source, target)
+        if not self._has_encoder:
+            return decoder_only.packed_states(self.network, source, target)
+        encoder, decoder = self.stacks()
+        memory = encoder.encode(encoder.embed(source.tokens), source)
+        return decoder.decode(decoder.embed(target.tokens), target, source, memory)
 
     @without_cudnn_attention()
     def _padded_states(self, source: Packed, target: Packed) -> Tensor:

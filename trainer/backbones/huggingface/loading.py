@@ -1,4 +1,4 @@
-"""A story model's body that runs through `transformers`: read, given rows for the markers, and written."""
+"""A body that runs through `transformers`: read, given rows for the markers, and written."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -45,12 +45,19 @@ _UNLIMITED = 1 << 30
 _A_BACKBONE = "a causal or encoder-decoder language model with its tokenizer, such as openai-community/gpt2"
 
 
+def read_plain_shape(folder: Path) -> HuggingFaceShape:
+    """Of the model as it is stored, with no markers and no new rows. Its tokenizer is not read."""
+    with refusing(folder, _A_BACKBONE):
+        config = read_generative_config(folder / "config.json")
+        rows, width = _head_shape(config)
+    return HuggingFaceShape(config, rows, width, _positions(config) or _UNLIMITED, rows, ())
+
+
 def read_shape(folder: Path, chat: Chat) -> tuple[HuggingFaceShape, Vocabulary]:
     """A model that we exported has its markers already. Any other is given them."""
     with refusing(folder, _A_BACKBONE):
         config = read_generative_config(folder / "config.json")
-        limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
-        positions = min((limit for limit in limits if limit and limit > 0), default=None)
+        positions = _positions(config)
         stored_rows, width = _head_shape(config)
         markers: list[int] = []
         if (folder / FRAME).exists():
@@ -124,18 +131,28 @@ def body_weights(state: Mapping[str, Tensor], shape: HuggingFaceShape) -> Tensor
     return TensorFile(WEIGHTS, {name: state[f"network.{name}"] for name in names}, may_be_sharded=True)
 
 
+def write_config(folder: Path, config: Any, dtype: torch.dtype, **changes: Any) -> None:
+    config = deepcopy(config)
+    config.update(changes | {"architectures": [type(meta_network(config)).__name__], "dtype": dtype})
+    config.to_json_file(folder / "config.json")
+
+
 def describe_body(folder: Path, shape: HuggingFaceShape, vocabulary: Vocabulary, dtype: torch.dtype) -> None:
     """Write what `from_pretrained` needs beside the weights."""
-    config = deepcopy(shape.config)
+    config = shape.config
     ids = {"eos_token_id": vocabulary.end}
     if config.is_encoder_decoder:
         ids["decoder_start_token_id"] = vocabulary.frame.opening[0]
-    config.update(ids | {"architectures": [type(meta_network(config)).__name__], "dtype": dtype})
-    config.to_json_file(folder / "config.json")
+    write_config(folder, config, dtype, **ids)
     (folder / "generation_config.json").write_text(
         json.dumps(ids | {"pad_token_id": vocabulary.pad}, indent=1)
     )
     vocabulary.save(folder, shape.max_position_embeddings)
+
+
+def _positions(config: Any) -> int | None:
+    limits = [getattr(part, key, None) for part in _parts(config) for key in _POSITION_LIMITS]
+    return min((limit for limit in limits if limit and limit > 0), default=None)
 
 
 def _parts(config: Any) -> Iterator[Any]:

@@ -15,7 +15,9 @@ _TOLERANCE = 1e-3  # Of the logits' standard deviation.
 def _texts(body: HuggingFaceBody) -> tuple[list[list[int]], list[list[int]]]:
     """Sources and targets. The first of each needs padding, and the last token is the vocabulary's last."""
     size = body.shape.vocab_size
-    a, b, c, d = range(size // 2, size // 2 + 4)
+    # Marian's sources may have a smaller vocabulary of their own.
+    middle = min(size, getattr(body.shape.config, "vocab_size", size)) // 2
+    a, b, c, d = range(middle, middle + 4)
     return [[a, b], [d, c, b]], [[c, d, size - 1], [b, a, c, d]]
 
 

@@ -8,71 +8,54 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from longloom.trainer.backbones.attention import attend
-from longloom.trainer.backbones.attention_scores import Scoring
 from longloom.trainer.backbones.dropout import dropout
+from longloom.trainer.backbones.huggingface.stack import OwnAttention, SourceAttention, Stack, by_head
 from longloom.trainer.backbones.matmul import replace_forward
-from longloom.trainer.backbones.packing import Packed, Spans
 
 MODEL_TYPES = ("mt5", "t5")
 
 
-def packed_states(network: Any, source: Packed, target: Packed) -> Tensor:
-    """The decoder's states, [target tokens, width]."""
-    memory = _stack(network.get_encoder(), source)
-    return _stack(network.get_decoder(), target, source, memory)
+class T5Stack(Stack):
+    scale = 1.0
 
+    def __init__(self, module: Any) -> None:
+        super().__init__(module, module.block, module.config.dropout_rate)
+        self._heads, self._rate = module.config.num_heads, module.config.dropout_rate * module.training
 
-def _stack(stack: Any, own: Packed, source: Packed | None = None, memory: Tensor | None = None) -> Tensor:
-    rate = stack.config.dropout_rate * stack.training
-    scoring = Scoring(scale=1.0, bias=_bias(stack.block[0].layer[0].SelfAttention, own.tokens.device))
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.module.embed_tokens(tokens).float()
 
-    def run(block: Any, x: Tensor, memory: Tensor | None) -> Tensor:
-        first, last = block.layer[0], block.layer[-1]
-        normed, rows = first.layer_norm(x), own.borrowed.rows if own.borrowed else None
-        keys, causal = own.borrowed or own, memory is not None
-        x = dropout(_attend(first.SelfAttention, normed, normed, own, keys, causal, scoring, rows), rate, x)
-        if source is not None and memory is not None:
-            attention, normed = block.layer[1].EncDecAttention, block.layer[1].layer_norm(x)
-            mixed = _attend(attention, normed, memory, own.readers or own, source, False, Scoring(scale=1.0))
-            x = dropout(mixed, rate, x)
-        return dropout(last.DenseReluDense(last.layer_norm(x)), rate, x)
+    def bias(self) -> Tensor:
+        """From the first layer's table. All further distances fall in the last bucket."""
+        attention = self.layers[0].layer[0].SelfAttention
+        table, reach = attention.relative_attention_bias, attention.relative_attention_max_distance
+        distances = torch.arange(-reach, reach + 1, device=table.weight.device)
+        buckets = attention._relative_position_bucket(
+            distances, not attention.is_decoder, attention.relative_attention_num_buckets, reach
+        )
+        return table(buckets).T
 
-    x = dropout(stack.embed_tokens(own.tokens).float(), rate)
-    recomputes = stack.training and torch.is_grad_enabled() and stack.block[0].gradient_checkpointing
-    for block in stack.block:
-        x = checkpoint(run, block, x, memory, use_reentrant=False) if recomputes else run(block, x, memory)
-    return dropout(stack.final_layer_norm(x), rate)
+    def _before_layers(self, embedded: Tensor, positions: Tensor) -> Tensor:
+        return dropout(embedded, self._rate)
 
+    def _layer(self, number: int, x: Tensor, own: OwnAttention, source: SourceAttention | None) -> Tensor:
+        parts = self.layers[number].layer
+        attention, normed = parts[0].SelfAttention, parts[0].layer_norm(x)
+        q, k, v = (by_head(part(normed), self._heads) for part in (attention.q, attention.k, attention.v))
+        x = dropout(attention.o(own(number, q, k, v).flatten(-2)), self._rate, x)
+        if source is not None:
+            attention = parts[1].EncDecAttention
+            q = by_head(attention.q(parts[1].layer_norm(x)), self._heads)
+            x = dropout(attention.o(source(number, q).flatten(-2)), self._rate, x)
+        return dropout(parts[-1].DenseReluDense(parts[-1].layer_norm(x)), self._rate, x)
 
-def _bias(attention: Any, device: torch.device) -> Tensor:
-    """[heads, 2 · reach + 1], from the first layer's table. All further distances fall in the last bucket."""
-    reach = attention.relative_attention_max_distance
-    distances = torch.arange(-reach, reach + 1, device=device)
-    buckets = attention._relative_position_bucket(
-        distances, not attention.is_decoder, attention.relative_attention_num_buckets, reach
-    )
-    return attention.relative_attention_bias(buckets).T
+    def _after_layers(self, x: Tensor) -> Tensor:
+        return dropout(self.module.final_layer_norm(x), self._rate)
 
-
-def _attend(
-    attention: Any,
-    x: Tensor,
-    memory: Tensor,
-    queries: Spans,
-    keys: Spans,
-    causal: bool,
-    scoring: Scoring,
-    key_rows: Tensor | None = None,
-) -> Tensor:
-    projected = attention.q(x), attention.k(memory), attention.v(memory)
-    q, k, v = (part.unflatten(-1, (attention.n_heads, -1)) for part in projected)
-    if key_rows is not None:
-        k, v = k.index_select(0, key_rows), v.index_select(0, key_rows)
-    rate = attention.dropout * attention.training
-    return attention.o(attend(q, k, v, queries, keys, causal, rate, scoring).flatten(-2))
+    def _keys_and_values(self, layer: Any, memory: Tensor) -> tuple[Tensor, Tensor]:
+        attention = layer.layer[1].EncDecAttention
+        return by_head(attention.k(memory), self._heads), by_head(attention.v(memory), self._heads)
 
 
 def keep_activations_wide(network: Any) -> None:

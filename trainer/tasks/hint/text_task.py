@@ -171,7 +171,7 @@ class TextTask(Task):
         super().expect_adapters(checkpoint)
         self.layout = replace(self.layout, vocabulary=Vocabulary.read(checkpoint))
         if not isinstance(self._shape, Architecture):
-            self._shape = replace(self._shape, vocabulary=self.layout.vocabulary)
+            self._shape = replace(self._shape, marked=self.layout.vocabulary)
 
     def skeleton(self) -> nn.Module:
         return skeleton_of(self._shape)
