@@ -87,6 +87,10 @@ def attend_grouped(
     q: Tensor, k: Tensor, v: Tensor, queries: Spans, keys: Spans, causal: bool, rate: float, scoring: Scoring
 ) -> Tensor:
     """One dense attention for each group of sequences of equal lengths. Of the scoring it has the scale."""
+    if q.is_cpu and q.requires_grad and q.dtype == torch.bfloat16 and not (rate or _HAS_AMX):
+        with torch.autocast("cpu", enabled=False):  # The fused kernel's backward pass is far slower in bf16.
+            wide = attend_grouped(q.float(), k.float(), v.float(), queries, keys, causal, rate, scoring)
+        return wide.to(q.dtype)
     if rate or not q.is_cpu:  # Only the CPU's fused kernel takes fewer key heads in every precision.
         k, v = _for_each_head(k, q), _for_each_head(v, q)
     groups = defaultdict(list)
