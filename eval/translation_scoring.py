@@ -26,6 +26,9 @@ from longloom.plugins import Plugin
 
 TRANSLATION_METRICS = tuple(metric.name for metric in table.TRANSLATION_METRICS if metric.measure)
 DECODER_METRICS = tuple(metric.name for metric in table.TRANSLATION_METRICS if Needs.MODEL in metric.needs)
+DEFAULT_METRICS = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams")
+WITHOUT_TOKENISER = ("chrf", "chrf++", "ter", "term-consistency")
+"""The metrics that do without BLEU's tokeniser, which for some languages is an extra."""
 
 
 def check_translation_metrics(metrics: GivenMetrics, also: Collection[str] = ()) -> list[str]:
@@ -60,7 +63,7 @@ def score_translations(
 
     `language` is the target's, and chooses BLEU's tokeniser. Without it, the references' script does. The
     intervals resample documents, so one document alone has none. A user's metric gets a `Sample` for each
-    document, whose prompt comes from `sources`.
+    document, whose prompt comes from `sources`. term-consistency needs them, sentence by sentence.
     The counts are `documents`, `segments`, `empty` and `empty_references`.
     """
     names = check_translation_metrics(metrics)
@@ -116,6 +119,9 @@ def _measure(
     _check_shapes(documents, references)
     if sources is not None and len(sources) != len(documents):
         raise InputError(f"There are {len(documents)} documents but {len(sources)} sources. Give one each.")
+    for name in names:
+        if Needs.SOURCES in table.definition_of(name).needs:
+            _check_sources(name, documents, sources)
     # A document without sentences has nothing to count, and would only thin out the resamples.
     kept = [index for index, document in enumerate(documents) if document]
     human = [sentence for index in kept for sentence in chain(*references[index])]
@@ -129,6 +135,7 @@ def _measure(
         [_joined(documents[index]) for index in kept],
         [list(map(_joined, references[index])) for index in kept],
         language,
+        [_joined(sources[index]) for index in kept] if sources else (),
     )
 
     def sample(index: int) -> Sample:
@@ -150,6 +157,17 @@ def _measure(
 def _joined(sentences: Sentences) -> list[str]:
     """An accent saved apart from its letter would match nothing. Other text stays as sacreBLEU reads it."""
     return [join_accents(sentence) if has_split_accents(sentence) else sentence for sentence in sentences]
+
+
+def _check_sources(metric: str, documents: Sequence[Sentences], sources: Sequence[Sentences] | None) -> None:
+    if sources is None:
+        raise InputError(f"{metric} needs the sentences that were translated. Give them with --source FILE.")
+    for number, (document, source) in enumerate(zip(documents, sources, strict=True), 1):
+        if isinstance(source, str) or len(source) != len(document):
+            raise InputError(
+                f"For {metric}, the source of document {number} must be a list of {len(document)} sentences. "
+                "Give one for each translated sentence."
+            )
 
 
 def _check_shapes(documents: Sequence[Sentences], references: Sequence[Sequence[Sentences]]) -> None:

@@ -22,7 +22,7 @@ _STOP_LIST = """
     well went were what when where whether which while who whom whose why will with within without would yes
     yet you your yours yourself
 """
-_STOP_WORDS = frozenset(_STOP_LIST.split())
+STOP_WORDS = frozenset(_STOP_LIST.split())
 _WORD = r"\w+(?:[-'’]\w+)*"
 _WORDS = re.compile(rf"{PLACEHOLDER.pattern}|{_WORD}")
 _TOKENS = re.compile(rf"{_WORD}|\S")
@@ -56,7 +56,7 @@ def _phrases(sentence: str) -> list[list[str]]:
 
 
 def _is_content(token: str) -> bool:
-    return token not in _STOP_WORDS and any(map(str.isalpha, token))
+    return token not in STOP_WORDS and any(map(str.isalpha, token))
 
 
 def _last_word(sentence: str) -> str:

@@ -50,6 +50,15 @@ class TranslationInput:
     def documents(self) -> list[list[str]]:
         return [document.sentences for document in self.originals]
 
+    @property
+    def phrases(self) -> list[str]:
+        """Marked phrases, each to be translated alone so that it can be found in its sentence."""
+        return []
+
+    def restore(self, translations: Sequence[Sequence[str]]) -> list[list[str]]:
+        """The translations as plain text, with code and addresses in place of their stand-ins."""
+        return [list(document) for document in translations]
+
 
 def read_translation_input(file: File, document_ids: File | None = None) -> TranslationInput:
     """The reading's `languages` are those of the model, if they are known."""

@@ -37,6 +37,7 @@ def format_translation(
     *,
     system: str = "longloom",
     languages: Sequence[str] = (),
+    phrases: Sequence[str] = (),
 ) -> str:
     """The whole output file. `languages` holds the source's code, then the target's."""
     check_output_format(output_format)

@@ -43,6 +43,7 @@ class Needs(Flag):
     REFERENCES = auto()
     PROMPTS = auto()
     DOCUMENTS = auto()
+    SOURCES = auto()
     TEACHER = auto()
     JUDGE = auto()
     MODEL = auto()

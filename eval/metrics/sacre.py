@@ -1,4 +1,4 @@
-"""BLEU, chrF and the length ratio, counted and scored by sacreBLEU (Post, 2018).
+"""BLEU, chrF, TER and the length ratio, counted and scored by sacreBLEU (Post, 2018).
 
 This is the only file that uses sacreBLEU's private names. Its public API gives neither chrF's counts nor a
 score from summed counts, and its own bootstrap resamples sentences, not documents.
@@ -29,6 +29,7 @@ _UNSPACED_SCRIPTS = {
 }
 # sacreBLEU holds the n-grams of all the references that it is given, and one document may be a whole file.
 _SEGMENTS_AT_ONCE = 256
+_CHRF_WORD_ORDER = 2
 
 
 def _count_bleu(texts: Translations) -> MetricRows:
@@ -48,12 +49,41 @@ def _chrf(texts: Translations, metric: Definition) -> MetricRows:
     return _count(metrics.CHRF(), texts)
 
 
+def _chrf_with_words(texts: Translations, metric: Definition) -> MetricRows:
+    from sacrebleu import metrics
+
+    return _count(metrics.CHRF(word_order=_CHRF_WORD_ORDER), texts)
+
+
+def _ter(texts: Translations, metric: Definition) -> MetricRows:
+    """TER counts words between spaces. sacreBLEU can part Chinese and Japanese, but no other such script."""
+    from sacrebleu import metrics
+
+    code = base_language(texts.language)
+    if code in (*CHINESE, "ja"):
+        return _count(metrics.TER(normalized=True, asian_support=True), texts)
+    if texts.language != _BY_CHARACTER and code not in UNSPACED:
+        return _count(metrics.TER(), texts)
+    documents = [list(map(" ".join, document)) for document in texts.documents]
+    references = [[list(map(" ".join, each)) for each in own] for own in texts.references]
+    counted = _count(metrics.TER(), Translations(documents, references, texts.language))
+    return replace(counted, settings=f"{counted.settings}|unit:char")
+
+
 def bleu_from_counts(counts: list[int]) -> float:
     return float(_plain_metric("BLEU")._compute_score_from_stats(counts).score)
 
 
 def chrf_from_counts(counts: list[int]) -> float:
     return float(_plain_metric("CHRF")._compute_score_from_stats(counts).score)
+
+
+def chrf_with_words_from_counts(counts: list[int]) -> float:
+    return float(_plain_metric("CHRF", word_order=_CHRF_WORD_ORDER)._compute_score_from_stats(counts).score)
+
+
+def ter_from_counts(counts: list[float]) -> float:
+    return float(_plain_metric("TER")._compute_score_from_stats(counts).score)
 
 
 def has_reference(counts: Sequence[float]) -> bool:
@@ -63,11 +93,11 @@ def has_reference(counts: Sequence[float]) -> bool:
 
 
 @cache
-def _plain_metric(name: str) -> "Metric":
+def _plain_metric(name: str, **options: int) -> "Metric":
     """Once the counts are made, the language no longer matters."""
     from sacrebleu import metrics
 
-    return getattr(metrics, name)()
+    return getattr(metrics, name)(**options)
 
 
 def _length_ratio(texts: Translations, metric: Definition) -> MetricRows:
@@ -156,6 +186,26 @@ CHRF = Definition(
     is_measured=has_reference,
     why_missing=NO_REFERENCE,
     label="chrF",
+    decimals=2,
+)
+CHRF_WITH_WORDS = replace(
+    CHRF,
+    name="chrf++",
+    meaning="The overlap of character n-grams, words and pairs of words with the reference, from 0 to 100",
+    formula=chrf_with_words_from_counts,
+    measure=_chrf_with_words,
+    label="chrF++",
+    other_names=("chrfpp", "chrf+", "chrf2++"),
+)
+TER = Definition(
+    "ter",
+    "The edits, with moves of phrases, that turn the translation into the reference, for 100 of its words",
+    lower_is_better=True,
+    scale=Scale.RESAMPLED,
+    formula=ter_from_counts,
+    measure=_ter,
+    why_missing=NO_REFERENCE,
+    label="TER",
     decimals=2,
 )
 LENGTH_RATIO = Definition(

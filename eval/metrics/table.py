@@ -13,6 +13,7 @@ from longloom.eval.metrics import (
     repeated_ngrams,
     sacre,
     semantic_repetition,
+    term_consistency,
 )
 from longloom.eval.metrics.definition import Definition, Needs, Scale, settings_of
 
@@ -38,8 +39,11 @@ TRANSLATION_METRICS = (
     sacre.SENTENCE_BLEU,
     sacre.DOCUMENT_BLEU,
     sacre.CHRF,
+    sacre.CHRF_WITH_WORDS,
+    sacre.TER,
     sacre.LENGTH_RATIO,
     repeated_ngrams.REPEATED_NGRAMS,
+    term_consistency.TERM_CONSISTENCY,
     Definition(
         "iterations",
         "The mean number of decoding iterations for a document",
@@ -53,6 +57,7 @@ TRANSLATION_METRICS = (
 # These come with another metric, or from `probe`, `analyse` or a judge's evaluation.
 OTHER_FIGURES = (
     repeated_ngrams.OF_REFERENCES,
+    term_consistency.OF_REFERENCES,
     Definition(
         "log2-length",
         "The iterations that a balanced tree would need for a document's longest sentence",

@@ -66,3 +66,4 @@ class Translations(_Texts):
     references: Sequence[Sequence[Sentences]]
     """`references[d][r]` is reference r of document d."""
     language: str
+    sources: Sequence[Sentences] = ()

@@ -26,8 +26,12 @@ from longloom.launch.evaluation.score_inputs import (
     asked_kind,
     settle_kind,
 )
-from longloom.launch.evaluation.system_scores import judged_aspects, score_stories, score_translation_files
-from longloom.plugins import Plugin
+from longloom.launch.evaluation.system_scores import (
+    judged_aspects,
+    read_sources,
+    score_stories,
+    score_translation_files,
+)
 from longloom.progress import showing, waiting
 from longloom.trainer.recipe import Judges
 
@@ -111,6 +115,7 @@ def score(
     relatedness: PathName | None = None,
     order: PathName | None = None,
     ref: Texts | None = None,
+    source: Texts | None = None,
     format: str = "auto",
     ref_format: str = "auto",
     prompts_format: str = "auto",
@@ -139,10 +144,11 @@ def score(
         references: The human texts, in the same order and in any of those forms. For several references of
             each text, give a list for each text, or a list of files.
         prompts: The prompt of each story, for sr-N, the judges and your own metrics. For translations, the
-            sources, which only your own metrics read.
+            sources, for term-consistency and your own metrics.
         metrics: A list of names such as "lr-2", import paths such as "my.module:name", functions of a
             `Sample`, and `Metric` classes or objects. For stories the default is lr-2, lr-5, d-4, with
-            references b-1 and b-2, and those of the judges given. For translations it is all of theirs.
+            references b-1 and b-2, and those of the judges given. For translations it is bleu, doc-bleu,
+            chrf, length-ratio and repeated-ngrams.
         baseline: Another system's texts, for a paired test of each metric.
         kind: What the texts are. By default the metrics and the files tell. Failing that, strings are
             stories, and documents are translations.
@@ -151,6 +157,7 @@ def score(
         relatedness: The trained judge of the metric relatedness: its run folder or model folder.
         order: The trained judge of the metric order.
         ref: The command's name for `references`.
+        source: The sentences that were translated: another name for `prompts`.
         format: The layout of the file of `texts`, such as "lines" or "jsonl". By default it is detected.
         ref_format: The layout of the files of references.
         prompts_format: The layout of the file of prompts.
@@ -176,6 +183,8 @@ def score(
     if ref is not None and references is not None:
         raise InputError("`ref` is another name for `references`. Give one of them.")
     references = ref if references is None else references
+    if source is not None and prompts is not None:
+        raise InputError("--source is for translations and --prompts for stories. Give one of them.")
     check_choice("--kind", kind, list(OutputKind))
     names = metric_names([] if metrics is None else metrics)
     if metrics is not None and not names:
@@ -183,7 +192,7 @@ def score(
     formats = format, ref_format, baseline_format
     for_stories = {
         "--kind stories": kind == OutputKind.STORIES,
-        "--prompts": prompts is not None and not any(isinstance(name, Plugin) for name in names),
+        "--prompts": prompts is not None and not read_sources(names),
         "--relatedness": relatedness,
         "--order": order,
         "--allow-other-prompts": allow_other_prompts,
@@ -191,6 +200,7 @@ def score(
     }
     for_translations = {
         "--kind translations": kind == OutputKind.TRANSLATIONS,
+        "--source": source is not None,
         "--system": system,
         "--baseline-system": baseline_system,
         "--marks": marks,
@@ -198,6 +208,7 @@ def score(
         "the format 'tsv'": "tsv" in formats,
     }
     asked = asked_kind(names, for_stories, for_translations)
+    prompts = source if prompts is None else prompts
     if prompts is not None and not asked:
         asked = Clue(OutputKind.STORIES, "there are prompts but no --kind")
     language = None if language is None else parse_language(language)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from longloom.data_shards.sources.system_outputs.kind import OutputKind
-from longloom.eval.translation_scoring import TRANSLATION_METRICS
+from longloom.eval.translation_scoring import DEFAULT_METRICS, TRANSLATION_METRICS
 from longloom.launch.api import score as api
 from longloom.launch.cli import options
 from longloom.launch.cli.output import JsonFlag, print_json, print_scores, print_table, results
@@ -29,13 +29,18 @@ def score(
             metavar="FILE", help="The prompt of each text, for sr-N, the judges and your own metrics."
         ),
     ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="What was translated, for term-consistency and your own metrics."),
+    ] = None,
     metrics: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A,B",
             help="For stories, any of b-N, lr-N, sr-N, d-N, relatedness and order; default: lr-2, lr-5, d-4, "
             "with references b-1 and b-2, and those of the judges given. "
-            f"For translations, any of {', '.join(TRANSLATION_METRICS)}; default: all. "
+            f"For translations, any of {', '.join(TRANSLATION_METRICS)}; "
+            f"default: {', '.join(DEFAULT_METRICS)}. "
             "A metric of your own is my.module:name.",
         ),
     ] = None,
@@ -91,6 +96,7 @@ def score(
         file,
         [FileName(name) for name in ref] if ref else None,
         prompts=prompts or None,
+        source=source or None,
         metrics=metrics or None,
         baseline=baseline or None,
         kind=kind.value if kind else None,

@@ -33,7 +33,7 @@ from longloom.eval.scoring import (
 )
 from longloom.eval.statistics.bootstrap import Gap
 from longloom.eval.translation_scoring import (
-    TRANSLATION_METRICS,
+    DEFAULT_METRICS,
     check_translation_metrics,
     compare_translations,
     score_translations,
@@ -108,6 +108,11 @@ def _needing(need: Needs, metrics: Sequence[str]) -> list[str]:
     return [name for name in metrics if need in definition_of(name).needs]
 
 
+def read_sources(metrics: Sequence[str]) -> bool:
+    """Whether any of these metrics may read what was translated."""
+    return any(isinstance(name, Plugin) for name in metrics) or bool(_needing(Needs.SOURCES, metrics))
+
+
 def _default_metrics(output: SystemOutput) -> list[str]:
     # SR-n would start a download that the user did not ask for.
     free = [name for name in PAPER_METRICS if not needs_teacher(name)]
@@ -125,19 +130,19 @@ def score_translation_files(
     """The first system's scores, the gaps to a second if there is one, and the unit that was resampled."""
     names = check_translation_metrics(metrics)
     scored = read_scored_translations(systems, references, document_ids)
-    impossible = [] if scored.marked else _needing(Needs.DOCUMENTS, names or TRANSLATION_METRICS)
+    impossible = [] if scored.marked else _needing(Needs.DOCUMENTS, names or DEFAULT_METRICS)
     if names and impossible:
         raise InputError(
             f"{impossible[0]} needs documents, and neither {systems[0].file} nor its references mark any. "
             "Give --document-ids FILE, with the document's id for each line."
         )
-    names = names or [name for name in TRANSLATION_METRICS if name not in impossible]
+    names = names or [name for name in DEFAULT_METRICS if name not in impossible]
     language = scored.language if language is None else language
     documents, *baselines = scored.systems
     sources = None
     if source_file:
         sources = _given_sources(source_file, documents)
-    elif any(isinstance(name, Plugin) for name in names):
+    elif read_sources(names):
         sources = _own_sources(systems[0].file, documents)
     with waiting("Scoring"):
         scores = score_translations(documents, scored.references, names, language=language, sources=sources)
@@ -183,7 +188,7 @@ def _own_sources(file: File, documents: Sequence[Sequence[str]]) -> list[list[st
 
 
 def _sides(file: File, role: Role) -> list[TranslationSide]:
-    """Nothing is refused in a source, on which none of our scores depends."""
+    """Nothing is refused in a source, which is never compared with a reference."""
     return read_sides(file.read_as(allow=CHECKS), pair_format(file), role, Ledger())
 
 

@@ -46,7 +46,10 @@ def examples(metric):
     else:
         documents = [[imitation(chance, skill) for _ in range(chance.integers(1, 5))] for skill in skills]
         texts, references = ([[pair[side] for pair in pairs] for pairs in documents] for side in (0, 1))
-        scores = score_translations(texts, [[each] for each in references], [metric], intervals=False)
+        sources = [[each.replace("w", "s") for each in own] for own in references]
+        scores = score_translations(
+            texts, [[each] for each in references], [metric], intervals=False, sources=sources
+        )
     return np.reshape(scores.statistics[metric], (LEVELS, EXAMPLES, -1))
 
 

@@ -44,7 +44,9 @@ def translations(language=""):
     samples = [{"translation": d, "target": r} for d, r in zip(documents, references, strict=True)]
     findings = Findings(1, {}, samples=samples)
     findings.add(
-        score_translations(documents, [[r] for r in references], TRANSLATION_METRICS, language=language)
+        score_translations(
+            documents, [[r] for r in references], TRANSLATION_METRICS, language=language, sources=references
+        )
     )
     return findings
 

@@ -45,7 +45,9 @@ REFERENCES = [[[" ".join(f"w{d}{s}{w}" for w in range(12)) for s in range(3)]] f
 def test_scores_and_signatures_equal_those_of_sacrebleus_public_api(scored):
     """This pins the private names that the counts come from."""
     documents, references = scored
-    scores = score_translations(documents, references, TRANSLATION_METRICS, intervals=False)
+    scores = score_translations(
+        documents, references, TRANSLATION_METRICS, intervals=False, sources=documents
+    )
     texts = [each for document in documents for each in document]
     streams = [
         [each for own in references for each in (own[r] if r < len(own) else [None] * len(own[0]))]
@@ -55,6 +57,7 @@ def test_scores_and_signatures_equal_those_of_sacrebleus_public_api(scored):
     for name, metric, arguments in (
         ("bleu", sacrebleu.BLEU(), (texts, streams)),
         ("chrf", sacrebleu.CHRF(), (texts, streams)),
+        ("chrf++", sacrebleu.CHRF(word_order=2), (texts, streams)),
         ("doc-bleu", sacrebleu.BLEU(), ([" ".join(each) for each in documents], joined)),
     ):
         expected = metric.corpus_score(*arguments).score
@@ -164,7 +167,7 @@ def test_names_are_cleaned():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("docbleu", "'doc-bleu'"), ("iterations", "longloom evaluate"), ("d-4", "stories"), ("ter", "chrf")],
+    [("docbleu", "'doc-bleu'"), ("iterations", "longloom evaluate"), ("d-4", "stories"), ("wer", "chrf")],
 )
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(InputError, match=message):
