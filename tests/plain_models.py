@@ -1,13 +1,17 @@
 """Tiny random models of `transformers`, saved without a tokenizer and opened as they are."""
 
+import numpy as np
 import torch
 import transformers
+from torch.nn import functional as F
 
 from longloom.trainer.backbones.huggingface.loading import read_plain_shape
 from longloom.trainer.backbones.loading import load_body
+from longloom.trainer.decoding.beam import Found, Request, Search, beam_search
 from tests.backbones import auto_class, stock_model
 
-END, PAD, FIRST_WORD, TOKENS, POSITIONS = 0, 1, 2, 40, 64
+END, PAD, START, FIRST_WORD, TOKENS, POSITIONS = 0, 1, 2, 3, 40, 64
+_LANGUAGE = 17
 _T5 = {
     **{"d_model": 32, "d_kv": 4, "d_ff": 32, "num_layers": 2, "num_heads": 2},
     **{"relative_attention_num_buckets": 8, "relative_attention_max_distance": 9},
@@ -39,19 +43,30 @@ OTHERS = {
 }
 
 
+@torch.no_grad()
+def _randomise(model):
+    """Every input matters. The head is untied and blind to the mean state, or it would repeat a token."""
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if tensor.requires_grad or name == "final_logits_bias":
+            tensor += 0.2 * torch.randn(tensor.shape)
+    head, states = model.get_output_embeddings(), []
+    with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0].flatten(0, 1))):
+        target = (
+            {"decoder_input_ids": torch.randint(TOKENS, (32, 12))} if model.config.is_encoder_decoder else {}
+        )
+        model.eval()(input_ids=torch.randint(16, (32, 12)), **target)
+    mean, weight = F.normalize(states[0].mean(0), dim=0), torch.randn_like(head.weight)
+    weight -= (weight @ mean)[:, None] * mean
+    head.weight = torch.nn.Parameter(2 * weight / (states[0] @ weight.T).std(0)[:, None])
+
+
 def save_plain(kind, folder):
-    """Its weights are large enough for every input to matter, and its head is not tied, or it would echo."""
     model_type, settings = (TRANSLATORS | OTHERS)[kind]
-    ids = {"eos_token_id": END, "pad_token_id": PAD, "bos_token_id": None, "decoder_start_token_id": PAD}
+    ids = {"eos_token_id": END, "pad_token_id": PAD, "bos_token_id": None, "decoder_start_token_id": START}
     config = transformers.AutoConfig.for_model(model_type, **{"vocab_size": TOKENS} | ids | settings)
     torch.manual_seed(0)
     model = auto_class(config).from_config(config)
-    with torch.no_grad():
-        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-            if tensor.requires_grad or name == "final_logits_bias":
-                tensor += 0.2 * torch.randn(tensor.shape)
-    head = model.get_output_embeddings()
-    head.weight = torch.nn.Parameter(torch.randn_like(head.weight) * (2.0 if model_type == "t5" else 0.35))
+    _randomise(model)
     model.generation_config = transformers.GenerationConfig()
     model.save_pretrained(folder)
     return folder
@@ -63,3 +78,59 @@ def open_plain(kind, folder, device="cpu"):
     stock = stock_model(folder)
     stock.set_attn_implementation("eager")
     return load_body(folder, read_plain_shape(folder), torch.device(device)), stock
+
+
+def random_case(seed, body, has_encoder):
+    """Requests, and settings as a generation_config.json has them. Every fourth seed's are greedy."""
+    random = np.random.default_rng(seed)
+
+    def words(least, most):
+        return random.integers(FIRST_WORD, 16, random.integers(least, most + 1)).tolist()
+
+    def one_of(*values):
+        return values[random.integers(len(values))]
+
+    # M2M-100 gives its padding token no position, so no sound model of that family writes it.
+    settings = one_of({"bad_words_ids": [[PAD], [END], [20]]}, {"suppress_tokens": [PAD]}) | {
+        "forced_eos_token_id": one_of(None, END),
+        "forced_bos_token_id": one_of(None, _LANGUAGE),
+        "renormalize_logits": one_of(False, True),
+    }
+    if seed % 4:
+        settings["num_beams"] = one_of(2, 3, 4, 5)
+        settings["length_penalty"] = one_of(-0.5, 0.0, 0.6, 1.0, 1.0, 2.0)
+        settings["early_stopping"] = one_of(False, True, "never")
+    longest_prefix, instruction = one_of(0, 6, 6), [] if has_encoder else words(0, 7)
+    requests = [
+        Request(
+            instruction + words(1, 12),
+            [START, *words(0, one_of(0, longest_prefix))],
+            one_of(1, 5, 12, 18, 24),
+        )
+        for _ in range(6)
+    ]
+    # The end tokens are some that the model comes to late, so that texts really end, and at varied lengths.
+    endless = beam_search(body, requests, Search.of(settings | {"forced_eos_token_id": None}))
+    latest = [list(dict.fromkeys(found.tokens))[-1] for found in endless if len(found.tokens) > 5]
+    return requests, settings | {"eos_token_id": sorted({END, *latest[: one_of(1, 2, 3)]} - {_LANGUAGE})}
+
+
+def generated(stock, request, settings):
+    """What `generate` writes for this request alone."""
+    source, prefix = list(request.source), list(request.prefix)
+    if stock.config.is_encoder_decoder:
+        inputs = {"input_ids": source, "decoder_input_ids": prefix}
+    else:
+        inputs = {"input_ids": (prefix := source + prefix)}
+    forced = int(len(prefix) == 1 and settings.get("forced_bos_token_id") is not None)
+    config = transformers.GenerationConfig(
+        **settings, max_new_tokens=request.limit + forced, decoder_start_token_id=prefix[0], pad_token_id=PAD
+    )
+    tensors = {name: torch.tensor([ids]) for name, ids in inputs.items()}
+    mask = torch.ones_like(tensors["input_ids"])
+    tokens = stock.generate(**tensors, attention_mask=mask, generation_config=config)[0].tolist()
+    tokens = tokens[len(prefix) + forced :]
+    if tokens[-1] not in np.atleast_1d(settings["eos_token_id"]):
+        return Found(tokens, True, None)
+    was_forced = len(tokens) == request.limit and settings.get("forced_eos_token_id") is not None
+    return Found(tokens[:-1], was_forced, tokens[-1])

@@ -41,14 +41,14 @@ def decode_continuously(
     Before the next step, each of them must be given more inputs, or be ended. Nothing is read back from the
     body's device.
     """
-    short = _short_rotation_limit(body.network.get_decoder().config)
+    short = short_rotation_limit(body.network.get_decoder().config)
     yield from _Batch(CausalCache(body), texts, batch, short).steps()
     if not all(text.has_ended for text in texts):
         # All that these have in the cache is rotated for a short text, so they are read again.
         yield from _Batch(CausalCache(body, filler_position=short), texts, batch, None).steps()
 
 
-def _short_rotation_limit(config: Any) -> int | None:
+def short_rotation_limit(config: Any) -> int | None:
     """LongRoPE rotates all tokens of a pass in another way once one of them is beyond this length.
 
     Dynamic scaling begins only beyond the model's positions, where no text goes.
