@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.formats.detection import refuse_formatted_prose
+from longloom.data_shards.sources.formats.detection import MARKED, marked_format
 from longloom.data_shards.sources.formats.documents import Document
 from longloom.data_shards.sources.formats.rows import has_tabs
 from longloom.data_shards.sources.ledger import Ledger
@@ -20,9 +21,12 @@ from longloom.data_shards.text.scripts import display_width, unwrap
 from longloom.data_shards.text.sentences import ends_sentence, split_sentences
 from longloom.errors import InputError
 
+if TYPE_CHECKING:
+    from longloom.data_shards.translation_io.marked.file import MarkedFile
+
 log = logging.getLogger(__name__)
 
-INPUT_FORMATS = ("prose", *FORMATS)
+INPUT_FORMATS = ("prose", *MARKED, *FORMATS)
 
 _PROSE_SAMPLE_LINES = 500
 # In WMT's test sets about one segment in twenty holds a second sentence; most paragraphs do.
@@ -45,19 +49,23 @@ class TranslationInput:
     layout: list[str | int] | None = None
     name: str = "text"
     language: str = ""
+    marked: "MarkedFile | None" = None
 
     @property
     def documents(self) -> list[list[str]]:
+        """What the model is given. In a marked file, a word such as X1 stands in for each piece of code."""
+        if self.marked:
+            return [self.marked.segments] if self.originals else []
         return [document.sentences for document in self.originals]
 
     @property
     def phrases(self) -> list[str]:
         """Marked phrases, each to be translated alone so that it can be found in its sentence."""
-        return []
+        return self.marked.phrases if self.marked else []
 
     def restore(self, translations: Sequence[Sequence[str]]) -> list[list[str]]:
         """The translations as plain text, with code and addresses in place of their stand-ins."""
-        return [list(document) for document in translations]
+        return [self.marked.restore(document) if self.marked else list(document) for document in translations]
 
 
 def read_translation_input(file: File, document_ids: File | None = None) -> TranslationInput:
@@ -67,10 +75,16 @@ def read_translation_input(file: File, document_ids: File | None = None) -> Tran
     check_choice("format", given, INPUT_FORMATS)
     if given == "prose" and is_aligned:
         raise InputError("Prose is one document, and takes no document marks or ids. Pass `--format lines`.")
+    marked = marked_format(file)
+    if marked and is_aligned:
+        raise InputError(
+            f"{file} is one document in {marked}, and takes no document marks or ids. Drop those options, or "
+            "pass `--format lines`."
+        )
+    if marked:
+        return _marked(file, marked)
     # Lists and transcripts have tabs too, and all but their first column would be lost.
     format = "text" if given == "prose" else pair_format(file, tabs=False)
-    if format == "text" and given is None:
-        refuse_formatted_prose(file)
     if format == "text" and given is None and has_tabs(file):
         log.info(f"The tabs in {file} stay text (`--format tsv` translates the source column alone).")
     elif format == "table":
@@ -80,12 +94,7 @@ def read_translation_input(file: File, document_ids: File | None = None) -> Tran
         raise InputError(f"{file} holds {len(others) + 1} sources. Give a file with one.")
     if not any(side.sentences):
         raise InputError(f"{file} is empty. Give a file with text to translate.")
-    source, target = file.reading.languages
-    if target and not agree(source, target) and agree(detect_language(side.sentences) or source, target):
-        log.warning(
-            f"The text of {file} seems to be in {target}, and the model translates {source} into that."
-        )
-    warn_of_split_accents(file, sum(map(has_split_accents, side.sentences)))
+    _warn_of_text(file, side.sentences)
     name = side.attributes.get("setid") or side.attributes.get("id") or file.stem
     documents = side.documents if side.mark else [Document(side.sentences)]
     if format != "text" or side.lines is None:
@@ -108,6 +117,30 @@ def read_translation_input(file: File, document_ids: File | None = None) -> Tran
     places = set(side.places)
     layout: list[str | int] = [1 if place in places else line for place, line in enumerate(side.lines)]
     return TranslationInput("lines", documents, layout, name, side.language)
+
+
+def _marked(file: File, format: str) -> TranslationInput:
+    from longloom.data_shards.translation_io.marked.reading import read_marked
+
+    marked = read_marked(file, format)
+    if not file.reading.format:
+        log.info(
+            f"Reading {file} as {format}, whose markup is kept (`--format prose` takes it all for text)."
+        )
+    sentences = marked.restore(marked.segments)
+    if not sentences:
+        log.warning(f"{file} has no text to translate outside its markup and code.")
+    _warn_of_text(file, sentences)
+    return TranslationInput(format, [Document(sentences)] if sentences else [], name=file.stem, marked=marked)
+
+
+def _warn_of_text(file: File, sentences: Sequence[str]) -> None:
+    source, target = file.reading.languages
+    if target and not agree(source, target) and agree(detect_language(sentences) or source, target):
+        log.warning(
+            f"The text of {file} seems to be in {target}, and the model translates {source} into that."
+        )
+    warn_of_split_accents(file, sum(map(has_split_accents, sentences)))
 
 
 def read_prose(text: str, language: str = "") -> TranslationInput:

@@ -9,6 +9,7 @@ from html import escape
 from itertools import accumulate, chain, islice, pairwise
 
 from longloom.data_shards.sources.formats.documents import Document
+from longloom.data_shards.text.languages import language_code
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.data_shards.translation_io.input import TranslationInput
 from longloom.errors import InputError, suggest
@@ -39,13 +40,21 @@ def format_translation(
     languages: Sequence[str] = (),
     phrases: Sequence[str] = (),
 ) -> str:
-    """The whole output file. `languages` holds the source's code, then the target's."""
+    """The whole output file. `languages` holds the source's code, then the target's.
+
+    `translations` are those of `source.documents`, and `phrases` those of `source.phrases`.
+    """
     check_output_format(output_format)
     if [*map(len, translations)] != [*map(len, source.documents)]:
         raise ValueError("Every sentence of the source needs one translation.")
     forbidden = {"xml": _NOT_IN_XML, "jsonl": _NOT_IN_JSON}.get(output_format, _NOT_IN_A_LINE)
-    translations = _writable(translations, forbidden, "translation", output_format)
     source_language, target_language, *_ = [*languages, "", ""]
+    if output_format == "text" and source.marked:
+        sentences = list(chain(*_writable(translations, _NOT_IN_JSON, "translation", source.format)))
+        return source.marked.write(
+            sentences, phrases, language_code(target_language, rare=True).replace("_", "-")
+        )
+    translations = _writable(source.restore(translations), forbidden, "translation", output_format)
     pair = (source.language or source_language, target_language)
     lines: Iterator[str]
     if output_format == "jsonl":
@@ -114,7 +123,7 @@ def _sgml(
 def _xml(
     source: TranslationInput, translations: Sequence[Sequence[str]], system: str, pair: tuple[str, str]
 ) -> Iterator[str]:
-    sources = _writable(source.documents, _NOT_IN_XML, "source", "xml")
+    sources = _writable([document.sentences for document in source.originals], _NOT_IN_XML, "source", "xml")
     yield '<?xml version="1.0" encoding="utf-8"?>'
     yield _tag("dataset", {"id": source.name})
     for document, original, translation in zip(

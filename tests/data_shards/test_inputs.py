@@ -139,17 +139,15 @@ def test_fairseqs_lines_are_refused_by_name(cli):
     assert outcome.code == 2 and "fairseq's" in outcome.err
 
 
-@pytest.mark.parametrize(("suffix", "name"), [("srt", "subtitles"), ("md", "Markdown"), ("html", "HTML")])
+@pytest.mark.parametrize(("suffix", "name"), [("srt", "srt"), ("md", "markdown"), ("html", "html")])
 @pytest.mark.parametrize("keeps_suffix", [True, False])
-def test_markup_is_not_translated(tmp_path, suffix, name, keeps_suffix):
+def test_markup_is_known_by_its_suffix_or_its_marks(tmp_path, suffix, name, keeps_suffix):
     from longloom.data_shards.sources.files import File
     from longloom.data_shards.translation_io.input import read_translation_input
-    from longloom.errors import InputError
 
     path = tmp_path / f"doc.{suffix if keeps_suffix else 'txt'}"
     path.write_bytes((INPUTS / f"marked-up/doc.{suffix}").read_bytes())
-    with pytest.raises(InputError, match=name):
-        read_translation_input(File(path))
+    assert read_translation_input(File(path)).format == name
 
 
 def test_languages_may_be_named_in_words(prepared):

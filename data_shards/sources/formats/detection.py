@@ -14,6 +14,8 @@ OBJECTS = ("jsonl", "parquet", "arrow", "tmx")
 DOCUMENT_MARKUP = ("sgml", "xml")
 NAMED = ("table", "tsv", "jsonl", "sgml", "xml", "tmx")
 """What --format can name for any data. Its other values are layouts of plain text."""
+MARKED = ("srt", "vtt", "markdown", "html")
+"""What `translate` gives back with its markup, and the other commands refuse or take for text."""
 
 FORMAT_OF_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv"), "table"),
@@ -25,6 +27,12 @@ FORMAT_OF_SUFFIX = {
     ".parquet": "parquet",
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
 }
+_MARKED_OF_SUFFIX = {
+    ".srt": "srt",
+    ".vtt": "vtt",
+    **dict.fromkeys((".md", ".markdown"), "markdown"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
+}
 _OF_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 
 _OPENS_JSON = re.compile(r'(\[\s*)?\{\s*("[^"]*"\s*:|$)|\[\s*("[^"]*"\s*(,|\]\s*$)|$)|\[\s*\[\s*"')
@@ -34,10 +42,11 @@ _SEGMENT = re.compile(r"<(?:\w+:)?seg[\s>/]", re.I)
 _ID_AND_TAB = re.compile(r"(?=[^\t]*\d)[!-~]+\t")
 _FAIRSEQ_LINE = re.compile(r"[STHDP]-\d+\t")
 _OPENS_HTML = re.compile(r"(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|head|body)\b", re.I)
-_HTML_BLOCK = re.compile(r"</(?:div|ul|ol|table|h[1-6])>", re.I)
+_HTML_BLOCK = re.compile(r"</(?:div|ul|ol|table|h[1-6])>|\A<p[ >].*</p>", re.I)
 _CUE = re.compile(r"^[\d:]*\d\d:\d\d[.,]\d+ *--> *[\d:]+", re.M)
 _MARKDOWN_BLOCK = re.compile(r"^(?:```[\w+-]*|\|(?: *:?-{3,}:? *\|)+)$", re.M)
 _MARKDOWN_LINE = re.compile(r"^(?:#{1,6}|[-*>]) ", re.M)
+_MARKDOWN_HEADING = re.compile(r"\A(?:<|---\n).*^#{1,6} ", re.M | re.S)
 _MARKDOWN_INLINE = re.compile(r"\w\]\([^()\s]{1,300}\)|\w\*\*|`\w")
 
 
@@ -119,16 +128,31 @@ def _is_workbook(file: File) -> bool:
         return False
 
 
-def refuse_formatted_prose(file: File) -> None:
-    """Markdown and parts of web pages, which a translation would have to keep. Elsewhere they are text."""
+def marked_format(file: File) -> str:
+    """The kind of subtitles or markup that a translation has to keep, or "" if it has none."""
+    given = file.reading.format
+    if given or file.known_format or file.magic.startswith((b"PK", *_OF_MAGIC)):
+        return given if given in MARKED else ""
+    if FORMAT_OF_SUFFIX.get(file.suffix) in ("table", "jsonl"):
+        return ""
     start = "\n".join(line.strip() for line in file.head if line.strip())
-    if start.startswith("<") and _HTML_BLOCK.search(start):
-        raise _markup_refused(file, "HTML")
-    signs = [bool(_MARKDOWN_LINE.search(start)), bool(_MARKDOWN_INLINE.search(start))]
-    is_named = file.suffix in (".md", ".markdown")
-    has_enough_signs = any(signs) if is_named else all(signs) and start.startswith("#")
-    if has_enough_signs or _MARKDOWN_BLOCK.search(start):
-        raise _markup_refused(file, "Markdown")
+    if start.startswith("WEBVTT"):
+        return "vtt"
+    if file.suffix in _MARKED_OF_SUFFIX:
+        return _MARKED_OF_SUFFIX[file.suffix]
+    if _OPENS_HTML.match(start):
+        return "html"
+    if _CUE.search(start[:2000]):
+        return "srt"
+    if detect_format(file) != "text":
+        return ""
+    # A README may open with HTML too.
+    has_heading = start.startswith("#") or _MARKDOWN_HEADING.search(start)
+    if _MARKDOWN_BLOCK.search(start) or (
+        has_heading and _MARKDOWN_LINE.search(start) and _MARKDOWN_INLINE.search(start)
+    ):
+        return "markdown"
+    return "html" if start.startswith("<") and _HTML_BLOCK.search(start) else ""
 
 
 def _markup_refused(file: File, what: str) -> InputError:
