@@ -39,6 +39,8 @@ API = {
     "Models": [
         "longloom.trainer.tasks.hint.storyteller:Storyteller generate write",
         "longloom.trainer.tasks.translation.translator:Translator translate translate_documents",
+        "longloom.trainer.tasks.pretrained_translation.translator:PretrainedTranslator "
+        "translate translate_documents log_probabilities",
     ],
     "Plug-ins": [
         "longloom:Sample",

@@ -11,7 +11,7 @@ from longloom.trainer.record.mlflow_model import STORY_PARAMETERS, TRANSLATION_P
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 from longloom.trainer.tasks.judge.card import JudgeCard
-from longloom.trainer.tasks.translation.translator import Translator
+from longloom.trainer.tasks.pretrained_translation.opening import open_translator
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _load_pyfunc(path: str) -> _Model:
     if isinstance(card, JudgeCard):
         judge = load_judge(path, card.aspect)
         return _Model(lambda texts: judge.scores([""] * len(texts), texts))
-    translator = Translator.load(path)
+    translator = open_translator(path)
 
     def translate(texts: list[str], **options: Any) -> list[str]:
         return [translator.translate(text, **options) for text in texts]

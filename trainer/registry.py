@@ -5,6 +5,7 @@ from typing import Any
 
 _PACKAGE = "longloom.trainer.tasks"
 
+FINE_TUNE = "fine-tune-translator"
 TASKS = {
     "hint": "hint.task:HintTask",
     "multi-task": "baselines.multi_task:MultiTask",
@@ -14,6 +15,7 @@ TASKS = {
     "grammar": "judge.grammar:GrammarTask",
     "big-bird": "translation.task:BigBirdTask",
     "left-to-right": "translation.task:TranslationTask",
+    FINE_TUNE: "pretrained_translation.task:FineTuneTask",
 }
 _BASES = TASKS | {"text": "hint.text_task:TextTask", "task": "task:Task"}
 """What a user's task may build on. Its model's card names the base, so it is read without the user's code."""

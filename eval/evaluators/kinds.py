@@ -10,20 +10,24 @@ from longloom.data_shards.text.languages import agree
 from longloom.eval.evaluators.grammar import GrammarRequest
 from longloom.eval.evaluators.judge import JudgeRequest
 from longloom.eval.evaluators.losses import LossRequest
+from longloom.eval.evaluators.pretrained_translators import FineTunedRequest, StockRequest
 from longloom.eval.evaluators.request import Request
 from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.evaluators.translations import TranslationRequest
 from longloom.keys import declared_keys
 from longloom.plugins import Allowed, allowed_plugin, is_import_path, required_plugin
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity
-from longloom.storage.locations import Location
+from longloom.storage.locations import Location, absolute
 from longloom.trainer.plan import Run
 from longloom.trainer.recipe import ASPECTS, Judges, Recipe
 from longloom.trainer.recipe_files import recorded_recipe
-from longloom.trainer.record.card import Card, stored_identity
+from longloom.trainer.record.card import Card, locate_model, stored_identity
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.judge.card import GrammarCard, JudgeCard
+from longloom.trainer.tasks.pretrained_translation.card import FineTunedCard
+from longloom.trainer.tasks.pretrained_translation.keys import FineTuneKeys
+from longloom.trainer.tasks.pretrained_translation.opening import is_pretrained
 from longloom.trainer.tasks.task import task_class
 from longloom.trainer.tasks.translation.card import TranslationCard
 
@@ -32,6 +36,7 @@ log = logging.getLogger(__name__)
 _KINDS: dict[type[Card], type[Request]] = {
     StoryCard: StoryRequest,
     TranslationCard: TranslationRequest,
+    FineTunedCard: FineTunedRequest,
     JudgeCard: JudgeRequest,
     GrammarCard: GrammarRequest,
     Card: LossRequest,
@@ -39,7 +44,7 @@ _KINDS: dict[type[Card], type[Request]] = {
 
 
 def request_for_model(
-    folder: Location,
+    folder: Location | str,
     corpus: Corpus,
     *,
     metrics: Sequence[str] | None = None,
@@ -49,9 +54,14 @@ def request_for_model(
 ) -> Request:
     """For a stored model, which imports only the code that `plugins` names.
 
+    A string may also name a pretrained translator.
     `options` change the model's own settings, such as `seed`, and `common` are fields of `Request`.
     """
     options = options or {}
+    if isinstance(folder, str):
+        if is_pretrained(folder):
+            return StockRequest.of(folder, corpus, metrics, options, **common)
+        folder = absolute(locate_model(folder))
     card = Card.read(folder).with_plugins(plugins, folder)
     if not metrics:
         metrics = [*_stored_metrics(card, plugins), *(aspect for aspect in ASPECTS if options.get(aspect))]
@@ -92,6 +102,8 @@ def make_request(origin: Recipe | Card, **common: Any) -> Request:
             settings = settings | {"keys": origin.keys | {"backbone": recorded_recipe(run).backbone}}
     if isinstance(origin, Recipe):
         settings = settings | vars(origin.keys(declared_keys(task))) | {"keys": origin.task_values()}
+        if task.card_class is FineTunedCard:
+            settings["decoding"] = origin.keys(FineTuneKeys).settled_decoding()
     return kind(**common, **{key: settings[key] for key in ("task", "keys", *kind.own_keys)})
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from longloom.data_shards.corpus import DOCUMENTS, Record
 from longloom.data_shards.corpus.stream import HeldOut
@@ -12,16 +12,24 @@ from longloom.errors import InputError
 from longloom.eval.evaluators.request import Request, refuse_options
 from longloom.eval.findings import Findings, digest, digest_of_texts
 from longloom.eval.metrics import sacre
-from longloom.eval.translation_scoring import DECODER_METRICS, check_translation_metrics, score_translations
+from longloom.eval.translation_scoring import (
+    DECODER_METRICS,
+    WITHOUT_TOKENISER,
+    check_translation_metrics,
+    score_translations,
+)
 from longloom.storage.formats import Format
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.card import find_model
+from longloom.trainer.record.card import Card, find_model
+from longloom.trainer.registry import base_of
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.pretrained_translation.opening import open_translator
+from longloom.trainer.tasks.task import task_class
 from longloom.trainer.tasks.translation.card import TranslationCard
 from longloom.trainer.tasks.translation.decoding import Decoding
 from longloom.trainer.tasks.translation.files import check_translation
 from longloom.trainer.tasks.translation.keys import TranslationKeys
-from longloom.trainer.tasks.translation.translator import Translated, Translator
+from longloom.trainer.tasks.translation.translator import Translated, check_decoding, check_search, counts_of
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +41,14 @@ class TranslationRequest(Request):
     decoding: Decoding
 
     own_keys = ("decoding",)
+    card_class: ClassVar[type[Card]] = TranslationCard
 
     def changed(self, options: Mapping[str, Any]) -> Self:
-        given = refuse_options(options, list(vars(self.decoding)), TranslationCard)
+        given = refuse_options(options, list(vars(self.decoding)), self.card_class)
         metrics = check_translation_metrics(self.metrics, also=DECODER_METRICS)
         if not metrics:
             raise InputError("No metric is named. Give some, such as bleu,chrf.")
-        if set(metrics) - {"chrf", *DECODER_METRICS}:
+        if set(metrics) - {*WITHOUT_TOKENISER, *DECODER_METRICS}:
             sacre.tokenizer(self.language)  # Some are extras, which may be missing.
         return replace(self, metrics=metrics, decoding=self.decoding.changed(**given))
 
@@ -57,10 +66,20 @@ class TranslationRequest(Request):
     def evaluator(self) -> "TranslationEvaluator":
         return TranslationEvaluator(self)
 
+    def translator(self) -> Any:
+        translator = open_translator(
+            str(find_model(self.model)), device=self.device, precision=self.precision, plugins=self.plugins
+        )
+        self.check_step()
+        return translator
+
     def check_model(self) -> None:
         card, _ = check_translation(find_model(self.model))
-        card.check_decoding(self.decoding)
-        own, other = card.languages, self.corpus.languages
+        check_decoding(card, self.decoding)
+        self.check_languages(card.languages)
+
+    def check_languages(self, own: Sequence[str]) -> None:
+        other = self.corpus.languages
         if own and other and not all(map(agree, own, other)):
             raise InputError(
                 f"The model translates {'-'.join(own)}, but {self.corpus.path} is {'-'.join(other)}. "
@@ -68,6 +87,7 @@ class TranslationRequest(Request):
             )
 
     def check_tuning(self, recipe: Recipe) -> None:
+        check_search(base_of(task_class(self.task)), self.decoding)
         if self._tunes(recipe):
             self._for_tuning(recipe)
 
@@ -131,10 +151,7 @@ class TranslationRequest(Request):
 class TranslationEvaluator:
     def __init__(self, request: TranslationRequest) -> None:
         self._request = request
-        self._translator = Translator.load(
-            request.model, device=request.device, precision=request.precision, plugins=request.plugins
-        )
-        request.check_step()
+        self._translator = request.translator()
         self._records = HeldOut(request.corpus, request.split, request.limit)
 
     def measure(self, indices: Sequence[int]) -> list[tuple[Record, Translated]]:
@@ -156,7 +173,7 @@ class TranslationEvaluator:
             reason = f"The {request.split} split has no documents."
             scores.measure("doc-bleu", [], "documents:none", reason=reason)
         if "iterations" in request.metrics:
-            unit = f"per:document|pieces:{len(self._translator.pieces)}"
+            unit = f"per:document|pieces:{self._translator.vocabulary_size}"
             for name, values, meaning in (
                 ("iterations", [document.iterations for document in documents], "inserting"),
                 (
@@ -166,17 +183,13 @@ class TranslationEvaluator:
                 ),
             ):
                 scores.measure(name, [[value, 1] for value in values], f"{meaning}|{unit}")
-        counts = {
-            "passages": sum(document.passages for document in documents),
-            "stopped_at_limit": sum(document.capped for document in documents),
-        }
         return Findings(
             step=request.step,
             settings=request.settings() | {"precision": self._translator.precision},
             metrics=scores.metrics,
             signatures=scores.signatures,
             intervals=scores.intervals,
-            counts=scores.counts | counts,
+            counts=scores.counts | counts_of(documents),
             samples=[
                 record | {"translation": translated.sentences, "stopped_at_limit": bool(translated.capped)}
                 for record, translated in found

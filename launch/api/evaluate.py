@@ -82,6 +82,10 @@ def evaluate(
     rules: Sequence[str | Callable[..., Any]] | None = None,
     end_penalty: float | None = None,
     max_iterations: int | None = None,
+    languages: str | None = None,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    context: int | None = None,
     batch: int = 32,
     device: str = "auto",
     precision: str = "auto",
@@ -98,6 +102,7 @@ def evaluate(
 
     Args:
         model: A result of `train`, a run folder, an exported model or a checkpoint, at a path or in s3://.
+            Or a pretrained translator: its name on the hub, or a folder that `transformers` saved.
         corpus: A corpus made by `prepare`, or its folder.
         split: "train", "val" or "test".
         limit: Evaluate only so many of the first records.
@@ -117,9 +122,13 @@ def evaluate(
             empty list turns those off.
         end_penalty: Higher gives longer translations. By default, the model's tuned value.
         max_iterations: The most rounds of insertion in a translation. By default, the recipe's.
+        languages: For a pretrained translator, its own codes, where the corpus's languages leave a choice.
+        beam: The beam size of a left-to-right translator. By default the model's, as are the next two.
+        length_penalty: A beam's log-probability is divided by its length to this power.
+        context: How many sentences before it each sentence is translated with.
         batch: How many texts are worked on together.
         device: "auto", "cpu" or "cuda".
-        precision: "auto", "fp32", "bf16", or for stories on a CPU "int8".
+        precision: "auto", "fp32", "bf16", or on a CPU, for stories and pretrained translators, "int8".
         cluster: The address of a Ray cluster to join, or "none" to work in this process, without Ray.
             By default, Ray is started on this machine.
         actors: How many Ray actors share the records. The default is 1, and 0 works in this process.
@@ -150,6 +159,10 @@ def evaluate(
         "rules": rules,
         "end_penalty": end_penalty,
         "max_iterations": max_iterations,
+        "languages": languages,
+        "beam": beam,
+        "length_penalty": length_penalty,
+        "context": context,
     }
     plugins = plugins_for(follow or model, plugins)
     if follow:
@@ -173,10 +186,9 @@ def evaluate(
             from longloom.eval.evaluators.kinds import request_for_model
             from longloom.eval.metrics.names import metric_names
             from longloom.launch.evaluation import stored_model
-            from longloom.trainer.record.card import locate_model
 
             request = request_for_model(
-                absolute(locate_model(path_text(model, "model"))),
+                path_text(model, "model"),
                 Corpus(absolute(corpus.path if isinstance(corpus, Corpus) else os.fspath(corpus))),
                 metrics=metric_names(metrics or []),
                 plugins=plugins,

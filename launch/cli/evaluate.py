@@ -11,7 +11,7 @@ from longloom.trainer.allocator import keep_freed_memory
 
 
 def evaluate(
-    model: Annotated[str | None, typer.Argument(help=options.MODEL_HELP)] = None,
+    model: Annotated[str | None, typer.Argument(help=options.TRANSLATOR_HELP)] = None,
     corpus: Annotated[str | None, typer.Argument(help="A corpus made by `longloom prepare`.")] = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     limit: options.Limit = None,
@@ -39,6 +39,10 @@ def evaluate(
     max_tokens: options.MaxTokens = None,
     end_penalty: options.EndPenalty = None,
     max_iterations: options.MaxIterations = None,
+    languages: options.Languages = None,
+    beam: options.Beam = None,
+    length_penalty: options.LengthPenalty = None,
+    context: options.Context = None,
     batch: options.Batch = 32,
     device: options.Device = "auto",
     precision: options.StoryPrecision = "auto",
@@ -87,6 +91,10 @@ def evaluate(
             rules=rules,
             end_penalty=end_penalty,
             max_iterations=max_iterations,
+            languages=languages,
+            beam=beam,
+            length_penalty=length_penalty,
+            context=context,
             batch=batch,
             device=device,
             precision=precision,

@@ -9,6 +9,22 @@ from longloom.data_shards.sources.reading import CHECKS
 
 MODEL_HELP = "A run folder, an exported model or a checkpoint, at a path or in s3://."
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+TRANSLATOR_HELP = f"{MODEL_HELP} Or a pretrained translator, on the hub or in a folder."
+Translator = Annotated[str, typer.Argument(help=TRANSLATOR_HELP)]
+Languages = Annotated[
+    str | None, typer.Option(metavar="en-de", help="For a pretrained translator. Its own codes will also do.")
+]
+Beam = Annotated[
+    int | None, typer.Option(metavar="N", help="The beam size. Default: the recipe's, or 4 if pretrained.")
+]
+LengthPenalty = Annotated[
+    float | None,
+    typer.Option(help="Higher makes a beam prefer longer translations. Default: the recipe's, or 1."),
+]
+Context = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Earlier sentences that each is translated with. Default: the model's."),
+]
 Seed = Annotated[int | None, typer.Option(help="Default: the recipe's sampling.seed.")]
 TopP = Annotated[float | None, typer.Option(help="The nucleus's mass. Default: the recipe's.")]
 Temperature = Annotated[float | None, typer.Option(help="0 is greedy. Default: the recipe's.")]
@@ -35,7 +51,9 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the fi
 Batch = Annotated[int, typer.Option(min=1, help="Texts that are worked on together.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
-StoryPrecision = Annotated[str, typer.Option(help="auto, fp32, bf16, or for stories on a CPU int8.")]
+StoryPrecision = Annotated[
+    str, typer.Option(help="auto, fp32, bf16, or on a CPU int8 (stories, pretrained translators).")
+]
 Compile = Annotated[
     bool, typer.Option("--compile", help="Compile the step, and on a GPU replay it as a graph.")
 ]

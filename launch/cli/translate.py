@@ -1,6 +1,7 @@
 """The `translate` command."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
 
 
 def translate(
-    model: options.Model,
+    model: options.Translator,
     file: Annotated[
         str,
         typer.Argument(help="Prose, a sentence a line, or any file that prepare reads; - is standard input."),
     ],
+    languages: options.Languages = None,
+    beam: options.Beam = None,
+    length_penalty: options.LengthPenalty = None,
+    context: options.Context = None,
     to: Annotated[
         str, typer.Option(metavar="FORMAT", help="text (shaped like FILE), lines, jsonl, sgml or xml.")
     ] = "text",
@@ -54,7 +59,7 @@ def translate(
         int, typer.Option(min=1, help="Source tokens that are decoded together.")
     ] = BATCH_TOKENS,
     device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    precision: options.StoryPrecision = "auto",
     compile: options.Compile = False,
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
@@ -66,8 +71,8 @@ def translate(
     from longloom.data_shards.sources.reading import Reading, parse_columns
     from longloom.data_shards.translation_io.input import read_translation_input
     from longloom.data_shards.translation_io.output import check_output_format, format_translation
-    from longloom.trainer.record.card import locate_model
-    from longloom.trainer.tasks.translation.card import TranslationCard
+    from longloom.trainer.tasks.pretrained_translation.opening import languages_of, open_translator
+    from longloom.trainer.tasks.translation.translator import counts_of
 
     check_output_format(to)
     if as_json and to != "text" and not out:
@@ -75,39 +80,38 @@ def translate(
     inputs = model, File(file).place, document_ids
     output = None if out is None else check_output(out, "translate", inputs=inputs, overwrite=overwrite)
     with waiting("Reading the documents"):
-        stored = [
-            language_code(code, rare=True) for code in TranslationCard.read(locate_model(model)).languages
-        ]
+        stored = [language_code(code, rare=True) for code in languages_of(model, languages)]
         chosen = parse_columns(columns, ("source", "document"), in_order=("source",))
-        languages = (stored[0], stored[1]) if stored else UNKNOWN
-        reading = Reading(
-            layout, encoding, chosen, marks=marks, languages=languages, undo=undo, allow=allow or ()
-        )
+        pair = (stored[0], stored[1]) if stored else UNKNOWN
+        reading = Reading(layout, encoding, chosen, marks=marks, languages=pair, undo=undo, allow=allow or ())
         source = read_translation_input(
             one_file(file, reading), File(document_ids, reading) if document_ids else None
         )
 
     with waiting("Loading the model"):
-        from longloom.trainer.tasks.translation.translator import Translator
-
         keep_freed_memory()
-        translator = Translator.load(model, device=device, precision=precision, plugins=plugins or ())
+        translator = open_translator(
+            model, languages=languages, device=device, precision=precision, plugins=plugins or ()
+        )
         if compile:
             translator = translator.compiled()
+    translate_documents = partial(
+        translator.translate_documents,
+        beam=beam,
+        length_penalty=length_penalty,
+        context=context,
+        end_penalty=end_penalty,
+        max_iterations=max_iterations,
+        skip_finished=skip_finished,
+        batch_tokens=batch_tokens,
+    )
     with progress("Translating", sum(map(len, source.documents))) as update:
-        translated = translator.translate_documents(
-            source.documents,
-            end_penalty=end_penalty,
-            max_iterations=max_iterations,
-            skip_finished=skip_finished,
-            batch_tokens=batch_tokens,
-            report=update,
-        )
+        translated = translate_documents(source.documents, report=update)
     documents = [document.sentences for document in translated]
     if trace and not as_json:
         _show_trace(translated)
     if out or not as_json:
-        text = format_translation(source, documents, to, languages=translator.card.languages)
+        text = format_translation(source, documents, to, languages=translator.languages)
         if output:
             output.write_text(text)
         else:
@@ -117,8 +121,7 @@ def translate(
             {
                 "documents": documents,
                 "iterations": [document.iterations for document in translated],
-                "passages": sum(document.passages for document in translated),
-                "stopped_at_limit": sum(document.capped for document in translated),
+                **counts_of(translated),
                 **({"trace": [document.trace() for document in translated]} if trace else {}),
             }
         )

@@ -22,7 +22,11 @@ _VOCABULARIES = (
     *("tokenizer.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     *("source.spm", "target.spm"),
 )
-_TOKENIZER_SETTINGS = ("vocab.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+TOKENIZER_FILES = (
+    *_VOCABULARIES,
+    *("vocab.json", "target_vocab.json", "added_tokens.json"),
+    *("tokenizer_config.json", "special_tokens_map.json", CHAT_TEMPLATE),
+)
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
@@ -120,7 +124,7 @@ def fetch_backbone(name: str, weights: bool = True) -> Path:
 
     repository, revision = split_revision(name)
     # These first, so that a download which is cut short never looks whole to `cached_backbone`.
-    small = [*_VOCABULARIES, *_TOKENIZER_SETTINGS, CHAT_TEMPLATE, MODEL_CARD]
+    small = [*TOKENIZER_FILES, MODEL_CARD]
     first = snapshot_download(repository, revision=revision, allow_patterns=small)
     wanted = [WEIGHTS, WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
     commit = Path(first).name

@@ -122,8 +122,8 @@ class Vocabulary:
         pad = tokenizer.token_to_id(self.frame.special_tokens.get("pad", ""))
         self.pad = self.end if pad is None else pad
         self._special = {i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-        self._unknown = self._special & {piece.id for piece in tokenizer.model.tokenize(_UNASSIGNED)}
-        self._has_warned = False
+        self.unknown = self._special & {piece.id for piece in tokenizer.model.tokenize(_UNASSIGNED)}
+        self.warns_of_unknown = True
 
     @classmethod
     def read(cls, folder: Path) -> "Vocabulary":
@@ -179,24 +179,34 @@ class Vocabulary:
 
     def is_control(self, token: int) -> bool:
         """Whether it is a token that no text gives."""
-        return token in self._special and token not in self._unknown
+        return token in self._special and token not in self.unknown
+
+    def spell(self, text: str) -> list[tuple[int, str]]:
+        """Its tokens, each with the characters that it stands for."""
+        return self._spelt(text, self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _spelt(self, text: str, encoding: Encoding) -> list[tuple[int, str]]:
+        """A SentencePiece model has its special tokens among its pieces, and finds them in a text."""
+        found: list[tuple[int, str]] = []
+        for token, piece, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+            if self.is_control(token):
+                model = self._tokenizer.model
+                found += [(part.id, letter) for letter in piece for part in model.tokenize(letter)]
+            else:
+                found.append((token, text[start:end]))
+        return found
 
     def _as_text(self, text: str, encoding: Encoding) -> list[int]:
-        """A SentencePiece model has its special tokens among its pieces, and finds them in a text."""
-        ids: list[int] = []
-        for token, piece, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
-            own = [token]
-            if token in self._special - self._unknown:
-                own = [part.id for letter in piece for part in self._tokenizer.model.tokenize(letter)]
-            if not self._has_warned and not self._unknown.isdisjoint(own):
-                self._has_warned = True
-                log.warning(
-                    "The model's vocabulary cannot spell %r. It reads such characters as unknown, and cannot "
-                    "write them.",
-                    text[start:end],
-                )
-            ids += own
-        return ids
+        spelt = self._spelt(text, encoding)
+        unknown = [characters for token, characters in spelt if token in self.unknown]
+        if unknown and self.warns_of_unknown:
+            self.warns_of_unknown = False
+            log.warning(
+                "The model's vocabulary cannot spell %r. It reads such characters as unknown, and cannot "
+                "write them.",
+                unknown[0],
+            )
+        return [token for token, _ in spelt]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=True)

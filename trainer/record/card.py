@@ -20,7 +20,8 @@ from longloom.trainer.record.merge import merged_copy
 from longloom.trainer.registry import built_in_task
 
 # Version 2 names other models by identity, not by path. Version 3 adds users' tasks and decoding rules.
-MODEL_FORMAT = Format("longloom-model", 3)
+# Version 4 adds fine-tuned translators, and a translator's beam and context.
+MODEL_FORMAT = Format("longloom-model", 4)
 CARD = "longloom.json"
 
 

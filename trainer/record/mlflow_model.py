@@ -17,6 +17,9 @@ TRANSLATION_PARAMETERS = {
     "max_iterations": "long",
     "skip_finished": "boolean",
     "batch_tokens": "long",
+    "beam": "long",
+    "length_penalty": "double",
+    "context": "long",
 }
 
 

@@ -12,6 +12,9 @@ from longloom.trainer.tasks.translation.canvas import Tokens
 Source = Sequence[Sequence[int]]
 """A passage's sentences, as token ids."""
 
+CONTEXT = -1
+"""In place of a sentence's number, for one that is only there for the sake of the next."""
+
 _MARGIN = 1.2
 _CAP_FACTOR, _CAP_EXTRA = 2, 10
 
@@ -39,6 +42,8 @@ class Limits:
     sentences: int | None = None
     skip_finished: bool = False
     """Whether a slot that has said end-of-slot is never asked again."""
+    beam: int = 1
+    length_penalty: float = 1.0
 
     def longest(self, sentence: Sequence[int]) -> int:
         """The cap on a translation's tokens, far above any sound one's."""
@@ -63,6 +68,33 @@ class Segment:
 def cut(sentences: Source, limits: Limits, starts_word: Callable[[int], bool]) -> list[list[Segment]]:
     """Passages of about equal size. An empty sentence is in none, and stays empty."""
 
+    def passages(budget: int) -> list[list[Segment]]:
+        return list(
+            within_budget(segments, lambda segment: limits.room(segment.tokens), budget, limits.sentences)
+        )
+
+    segments = _segments(sentences, limits, starts_word)
+    fewest = len(passages(limits.window - 1))
+    # The least budget that needs no more passages, so that the last one is no scrap without context.
+    budget = bisect_left(range(limits.window - 1), True, key=lambda size: len(passages(size)) <= fewest)
+    return passages(budget)
+
+
+def with_context(
+    sentences: Source, limits: Limits, starts_word: Callable[[int], bool], context: int
+) -> list[list[Segment]]:
+    """A passage for each sentence, which starts with as many of the `context` before it as fit."""
+    segments, passages = _segments(sentences, limits, starts_word), []
+    for place, segment in enumerate(segments):
+        passage = [Segment(CONTEXT, earlier.tokens) for earlier in segments[max(0, place - context) : place]]
+        passage.append(segment)
+        while passage[1:] and sum(limits.room(each.tokens) for each in passage) >= limits.window:
+            del passage[0]
+        passages.append(passage)
+    return passages
+
+
+def _segments(sentences: Source, limits: Limits, starts_word: Callable[[int], bool]) -> list[Segment]:
     def fitting(segment: Segment) -> Iterator[Segment]:
         if limits.fits(segment.tokens) or len(segment.tokens) == 1:
             yield segment
@@ -70,16 +102,7 @@ def cut(sentences: Source, limits: Limits, starts_word: Callable[[int], bool]) -
             for (half,) in halves([segment], starts_word):
                 yield from fitting(half)
 
-    def passages(budget: int) -> list[list[Segment]]:
-        return list(
-            within_budget(segments, lambda segment: limits.room(segment.tokens), budget, limits.sentences)
-        )
-
-    segments = [part for i, ids in enumerate(sentences) if ids for part in fitting(Segment(i, list(ids)))]
-    fewest = len(passages(limits.window - 1))
-    # The least budget that needs no more passages, so that the last one is no scrap without context.
-    budget = bisect_left(range(limits.window - 1), True, key=lambda size: len(passages(size)) <= fewest)
-    return passages(budget)
+    return [part for i, ids in enumerate(sentences) if ids for part in fitting(Segment(i, list(ids)))]
 
 
 def halves(passage: Sequence[Segment], starts_word: Callable[[int], bool]) -> list[list[Segment]]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -24,7 +25,16 @@ from longloom.trainer.tasks.translation.files import check_translation, read_mod
 from longloom.trainer.tasks.translation.insertion import decode_by_insertion
 from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
 from longloom.trainer.tasks.translation.model import TranslationModel
-from longloom.trainer.tasks.translation.passages import Decoded, Limits, Segment, Stop, cut, halves
+from longloom.trainer.tasks.translation.passages import (
+    CONTEXT,
+    Decoded,
+    Limits,
+    Segment,
+    Stop,
+    cut,
+    halves,
+    with_context,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +48,12 @@ class Translated:
     passages: int
     capped: int
     """The passages that were stopped by a limit on length or iterations."""
+    redone: int = 0
+    """Those that went wrong with context, and were translated again without."""
+    untranslated: int = 0
+    """Those for which the model wrote nothing, so that their source stands in."""
+    lost: Sequence[str] = ()
+    """The source's characters that the vocabulary cannot spell, and that could not be put back."""
 
     @property
     def iterations(self) -> int:
@@ -64,8 +80,99 @@ class Translated:
         ]
 
 
+class AnyTranslator(ABC):
+    """What Longloom's own translators and pretrained ones have in common."""
+
+    precision: str
+
+    @property
+    @abstractmethod
+    def languages(self) -> list[str]:
+        """The source's and the target's. Empty if they are not known."""
+
+    translate_documents: Callable[..., list[Translated]]
+
+    def translate(self, text: str | Sequence[str] | Sequence[Sequence[str]], **options: Any) -> Any:
+        """Translate prose, a document (a list of sentences) or a list of documents, into the same shape.
+
+        For the options, see `translate_documents`.
+        """
+        if isinstance(text, str):
+            from longloom.data_shards.translation_io.input import read_prose
+            from longloom.data_shards.translation_io.output import format_translation
+
+            prose = read_prose(text, [*self.languages, ""][0])
+            translations = self.translate(prose.documents, **options)
+            return format_translation(prose, translations, languages=self.languages).removesuffix("\n")
+        if text and all(isinstance(item, str) for item in text):
+            return self.translate([[str(item) for item in text]], **options)[0]
+        return [document.sentences for document in self.translate_documents(text, **options)]
+
+
+def check_documents(documents: Sequence[Sequence[str]]) -> None:
+    for number, document in enumerate(documents, 1):
+        if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
+            raise InputError(f"Document {number} is no list of sentences. Give each as a list of strings.")
+        if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
+            raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
+
+
+def check_search(task: str, decoding: Decoding) -> None:
+    if task == BIG_BIRD and ((decoding.beam or 1) > 1 or decoding.length_penalty is not None):
+        raise InputError(
+            "beam and length_penalty are for a model that writes from left to right, and this one inserts. "
+            "Drop them."
+        )
+
+
+def check_decoding(card: TranslationCard, decoding: Decoding) -> None:
+    card.check_decoding(decoding)
+    check_search(card.built_in, decoding)
+    if (decoding.context or 0) >= card.most_sentences:
+        log.warning(
+            "The model has never seen more than %d sentence(s) together, so its context is %d, not %d.",
+            *(card.most_sentences, card.most_sentences - 1, decoding.context),
+        )
+
+
+def with_warnings(translated: list[Translated]) -> list[Translated]:
+    capped = sum(document.capped for document in translated)
+    if capped:
+        total = sum(document.passages for document in translated)
+        log.warning("%d of %d passages were stopped at the limit on length or iterations.", capped, total)
+    counts = counts_of(translated)
+    if "left_untranslated" in counts:
+        log.warning(
+            "The model wrote nothing for %d sentence(s), which stay as they were.",
+            counts["left_untranslated"],
+        )
+    if "lost_characters" in counts:
+        lost = list(dict.fromkeys(characters for document in translated for characters in document.lost))
+        log.warning(
+            "The model's vocabulary cannot spell %s. Such characters are missing from the translation in %d "
+            "place(s).",
+            ", ".join(repr(characters[:20]) for characters in lost[:10]) + " and more" * (len(lost) > 10),
+            counts["lost_characters"],
+        )
+    return translated
+
+
+def counts_of(translated: Sequence[Translated]) -> dict[str, int]:
+    """Those that only a pretrained model has are left out at 0."""
+    others = {
+        "redone_without_context": sum(document.redone for document in translated),
+        "left_untranslated": sum(document.untranslated for document in translated),
+        "lost_characters": sum(len(document.lost) for document in translated),
+    }
+    return {
+        "passages": sum(document.passages for document in translated),
+        "stopped_at_limit": sum(document.capped for document in translated),
+        **{name: count for name, count in others.items() if count},
+    }
+
+
 @dataclass(frozen=True, repr=False)
-class Translator:
+class Translator(AnyTranslator):
     """A trained translation model, as `longloom.load` returns it."""
 
     model: TranslationModel
@@ -85,30 +192,29 @@ class Translator:
         model = read_model(folder, card, pieces)
         return cls(model.to(place).eval(), pieces, card, place, choose_precision(precision, place))
 
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.pieces)
+
     def compiled(self) -> Self:
         """The same model, with a decoding step that is compiled at its first use."""
         return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
-    def translate(self, text: str | Sequence[str] | Sequence[Sequence[str]], **options: Any) -> Any:
-        """Translate prose, a document (a list of sentences) or a list of documents, into the same shape.
+    @property
+    def languages(self) -> list[str]:
+        return self.card.languages
 
-        For the options, see `translate_documents`.
-        """
-        if isinstance(text, str):
-            from longloom.data_shards.translation_io.input import read_prose
-            from longloom.data_shards.translation_io.output import format_translation
-
-            prose = read_prose(text, [*self.card.languages, ""][0])
-            translations = self.translate(prose.documents, **options)
-            return format_translation(prose, translations, languages=self.card.languages).removesuffix("\n")
-        if text and all(isinstance(item, str) for item in text):
-            return self.translate([[str(item) for item in text]], **options)[0]
-        return [document.sentences for document in self.translate_documents(text, **options)]
+    @property
+    def decoding(self) -> Decoding:
+        return self.card.decoding
 
     def translate_documents(
         self,
         documents: Sequence[Sequence[str]],
         *,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        context: int | None = None,
         end_penalty: float | None = None,
         max_iterations: int | None = None,
         skip_finished: bool = False,
@@ -117,28 +223,25 @@ class Translator:
     ) -> list[Translated]:
         """Translations, each with `.sentences`, `.iterations`, and a `.trace()` of how it grew.
 
-        Settings that are not given are those stored with the model. With `skip_finished`, a slot that has
-        said end-of-slot is not asked again. That is faster than the paper's method, and may give other words.
+        Settings that are not given are those stored with the model. `beam` and `length_penalty` are for a
+        left-to-right model. With `context`, each sentence is translated with so many before it, and not as
+        part of a passage. With `skip_finished`, a slot that has said end-of-slot is not asked again. That is
+        faster than the paper's method, and may give other words.
         """
-        decoding = self.card.decoding.changed(end_penalty=end_penalty, max_iterations=max_iterations)
-        self.card.check_decoding(decoding)
+        decoding = self.card.decoding.changed(
+            end_penalty=end_penalty,
+            max_iterations=max_iterations,
+            beam=beam,
+            length_penalty=length_penalty,
+            context=context,
+        )
+        check_decoding(self.card, decoding)
         if skip_finished and self.card.built_in != BIG_BIRD:
             raise InputError(
                 "skip_finished is for insertion, and this model writes from left to right. Drop it."
             )
-        for number, document in enumerate(documents, 1):
-            if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
-                raise InputError(
-                    f"Document {number} is no list of sentences. Give each as a list of strings."
-                )
-            if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
-                raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
-        translated = self.decode(documents, decoding, batch_tokens, report, skip_finished)
-        capped = sum(document.capped for document in translated)
-        if capped:
-            total = sum(document.passages for document in translated)
-            log.warning("%d of %d passages were stopped at the limit on length or iterations.", capped, total)
-        return translated
+        check_documents(documents)
+        return with_warnings(self.decode(documents, decoding, batch_tokens, report, skip_finished))
 
     def decode(
         self,
@@ -153,9 +256,7 @@ class Translator:
         passages = [
             (number, passage)
             for number, document in enumerate(documents)
-            for passage in cut(
-                [self.pieces.encode(text.strip()) for text in document], limits, self._starts_word
-            )
+            for passage in self._passages(document, limits, decoding.context)
         ]
         # Longest first, and counted as if padded, because a left-to-right decoder's cache is.
         waiting = sorted(range(len(passages)), key=lambda index: -_size(passages[index][1]))
@@ -166,7 +267,7 @@ class Translator:
             indices = waiting[len(results) : len(results) + rows]
             batch = [passages[index][1] for index in indices]
             results.update(zip(indices, self._decode_fitting(batch, decoding, limits), strict=True))
-            done += sum(map(len, batch))
+            done += sum(segment.sentence != CONTEXT for passage in batch for segment in passage)
             report(done)
         found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
         for index, (number, _) in enumerate(passages):
@@ -175,13 +276,21 @@ class Translator:
 
     def limits(self, decoding: Decoding) -> Limits:
         card = self.card
-        return Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
+        limits = Limits(card.max_tokens, card.length_ratio, decoding.max_iterations, card.most_sentences)
+        penalty = limits.length_penalty if decoding.length_penalty is None else decoding.length_penalty
+        return replace(limits, beam=decoding.beam or 1, length_penalty=penalty)
 
     def offsets(self, decoding: Decoding) -> Tensor:
         offsets = torch.zeros(len(self.pieces), device=self.device)
         offsets[[UNKNOWN, SEPARATOR, END]] = -torch.inf
         offsets[END_OF_SLOT] = -decoding.end_penalty
         return offsets
+
+    def _passages(self, document: Sequence[str], limits: Limits, context: int | None) -> list[list[Segment]]:
+        sentences = [self.pieces.encode(text.strip()) for text in document]
+        if context is None:
+            return cut(sentences, limits, self._starts_word)
+        return with_context(sentences, limits, self._starts_word, min(context, self.card.most_sentences - 1))
 
     def _decode_fitting(
         self, passages: Sequence[list[Segment]], decoding: Decoding, limits: Limits
@@ -207,7 +316,8 @@ class Translator:
             segments = iter(passage)
             for token, born in zip(decoded.tokens.tolist(), decoded.births.tolist(), strict=True):
                 if token == SEPARATOR:
-                    sentence = grown[next(segments).sentence]
+                    number = next(segments).sentence
+                    sentence = [] if number == CONTEXT else grown[number]
                 else:
                     sentence.append((token, born))
         return Translated(

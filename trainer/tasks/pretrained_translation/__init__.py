@@ -1,0 +1,1 @@
+"""Translating with a pretrained model, and fine-tuning one with context."""
