@@ -26,6 +26,7 @@ API = {
         "longloom:train",
         "longloom:evaluate",
         "longloom:score",
+        "longloom:contrast",
         "longloom:compare",
         "longloom:load",
     ],
@@ -34,6 +35,7 @@ API = {
         "longloom.launch.api.train:TrainResult",
         "longloom.launch.api.evaluate:EvaluateResult",
         "longloom.launch.api.score:ScoreResult",
+        "longloom.launch.api.contrast:ContrastResult",
         "longloom.launch.api.compare:CompareResult",
     ],
     "Models": [

@@ -1,4 +1,4 @@
-"""What `probe`, `analyse` and `human import` add to a run's record."""
+"""What `probe`, `analyse`, `contrast`, `human import` and a study's timings add to a run's record."""
 
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -10,6 +10,8 @@ from longloom.storage.lease import check_leases
 from longloom.trainer.run_folder import ANALYSIS_FORMAT, RunFolder
 
 PROBE, REPRESENTATIONS, TEXT, HUMAN = "probe", "representations", "text", "human"
+CONTRAST, SPEED = "contrast", "speed"
+"""These two are also the names of their columns in a comparison."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from longloom.eval.metrics.custom import Metric, Sample
     from longloom.keys import key
     from longloom.launch.api.compare import compare
+    from longloom.launch.api.contrast import contrast
     from longloom.launch.api.evaluate import evaluate
     from longloom.launch.api.load import load
     from longloom.launch.api.prepare import prepare
@@ -35,6 +36,7 @@ _HOMES = {
     "train": "launch.api.train",
     "evaluate": "launch.api.evaluate",
     "score": "launch.api.score",
+    "contrast": "launch.api.contrast",
     "compare": "launch.api.compare",
     "load": "launch.api.load",
     "Corpus": "data_shards.corpus",
@@ -62,6 +64,7 @@ __all__ = [
     "TextTask",
     "__version__",
     "compare",
+    "contrast",
     "evaluate",
     "key",
     "load",

@@ -207,6 +207,10 @@ class RunFolder:
             yield from (
                 Figure(place, key, value, notes.get(key, "")) for key, value in found["metrics"].items()
             )
+        for name in sorted(file.name for file in self.analyses.glob(f"step-{card.step:08d}-contrast-*.json")):
+            found = ANALYSIS_FORMAT.read(self.analyses / name)
+            place = f"contrast context={found['content']['context']}"
+            yield Figure(place, "accuracy", found["metrics"]["accuracy"], found["content"]["signature"])
 
     def stored_evaluations(self, apart_from: Container[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
         return _stored(self.evaluations, EVALUATION_FORMAT, apart_from)

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any, Self
 
 from longloom.errors import InputError
+from longloom.eval.analyses import CONTRAST
 from longloom.eval.findings import Findings
 from longloom.eval.metrics.definition import settings_of
 from longloom.eval.metrics.table import USER_SETTING, definition_of
@@ -36,6 +37,8 @@ class Records:
 
     def __str__(self) -> str:
         digest = f", digest {self.digest[:12]}" if self.digest else ""
+        if self.split == CONTRAST:
+            return f"{self.size} groups of a contrastive test{digest}"
         return f"{self.size} records of the {self.split} split (corpus {self.corpus[:12]}{digest})"
 
 

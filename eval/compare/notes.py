@@ -50,9 +50,11 @@ def _tests(comparison: Comparison) -> Iterator[str]:
 def _seeds(comparison: Comparison) -> Iterator[str]:
     by_seeds: dict[int, list[str]] = {}
     for system in comparison.systems:
-        if not system.is_reference:
+        if system.is_trained:
             by_seeds.setdefault(len(system.entries), []).append(system.name)
-    who = {seeds: listed(names) if len(by_seeds) > 1 else "each system" for seeds, names in by_seeds.items()}
+    has_untrained = any(not (system.is_trained or system.is_reference) for system in comparison.systems)
+    are_alike = len(by_seeds) == 1 and not has_untrained
+    who = {seeds: "each system" if are_alike else listed(names) for seeds, names in by_seeds.items()}
     yield "Brackets hold 95% intervals over the test set's records."
     several = [f"{seeds} for {names}" for seeds, names in sorted(who.items()) if seeds > 1]
     if several:

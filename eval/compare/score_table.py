@@ -35,8 +35,13 @@ class System:
 
     @property
     def is_reference(self) -> bool:
-        """The human texts, scored like a system. No training has led to them."""
-        return self.runs[0].step == 0
+        """The human texts, scored like a system. No training and no decoding has led to them."""
+        return not self.is_trained and "decoding" not in self.runs[0].settings
+
+    @property
+    def is_trained(self) -> bool:
+        """False too for a pretrained model that is scored as it is."""
+        return self.runs[0].step > 0
 
 
 @dataclass

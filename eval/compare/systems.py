@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from longloom.errors import InputError, suggest
+from longloom.eval.analyses import CONTRAST, SPEED
+from longloom.eval.compare.added_columns import AddedColumns
 from longloom.eval.compare.analysis_sections import sections
 from longloom.eval.compare.comparability import (
     assumptions,
@@ -18,6 +20,8 @@ from longloom.eval.metrics.names import nearest_name, reported_names
 from longloom.eval.metrics.table import STORY_METRICS, TRANSLATION_METRICS
 from longloom.eval.significance import estimate, holm, paired_test
 
+_ADDED_BY = {CONTRAST: "contrast", SPEED: "reproduce"}
+
 
 def compare(
     entries: Sequence[ComparedRun],
@@ -31,7 +35,9 @@ def compare(
     if not entries:
         raise InputError("There is nothing to compare. Give at least one run.")
     names = list(dict.fromkeys(entry.name for entry in entries))
-    systems = [System(name, [entry for entry in entries if entry.name == name]) for name in names]
+    added = AddedColumns([System(name, [e for e in entries if e.name == name]) for name in names])
+    systems = added.systems()
+    entries = [entry for system in systems for entry in system.entries]
     baseline = names[0] if baseline is None else baseline
     if baseline not in names:
         raise InputError(f"The baseline '{baseline}' is none of the systems. {suggest(baseline, names)}")
@@ -44,6 +50,9 @@ def compare(
     comparison.notes = [*notes(comparison), *dict.fromkeys(assumed)]
     analyses = {system.name: [entry.analyses for entry in system.entries] for system in systems}
     comparison.sections = sections(analyses, baseline)
+    if any(column.metric == CONTRAST for column in columns):
+        comparison.notes += added.notes()
+        comparison.sections += added.sections()
     return comparison
 
 
@@ -61,8 +70,9 @@ def _metrics(entries: Sequence[ComparedRun], asked: Sequence[str] | None) -> lis
     for name in names:
         if name not in known:
             respelt = nearest_name(name.lower(), [*STORY_METRICS, *TRANSLATION_METRICS], ())
+            command = _ADDED_BY.get(name.lower(), "evaluate --metrics")
             raise InputError(
-                f"No system has a score for '{name}', which `longloom evaluate --metrics` would add. "
+                f"No system has a score for '{name}', which `longloom {command}` would add. "
                 + suggest(respelt if respelt in known else name, set(known))
             )
     return names

@@ -13,9 +13,10 @@ from longloom.eval.compare.score_table import Comparison
 from longloom.eval.metrics.names import GivenMetrics, reported_names
 from longloom.eval.sections import one_line
 from longloom.launch.api.result import Result
+from longloom.launch.compare.contrast_only import contrast_entries, is_contrast_only
 from longloom.launch.compare.evaluations import choose_evaluations
-from longloom.launch.compare.reports import REPORTS, write_reports
-from longloom.launch.compare.runs import find_runs, read_entries
+from longloom.launch.compare.reports import REPORTS, read_entry, write_reports
+from longloom.launch.compare.runs import find_runs, refuse_copies
 from longloom.progress import showing, waiting
 from longloom.storage.outputs import check_output
 
@@ -39,7 +40,7 @@ class CompareResult(Result):
         scores: `scores[system][metric]` has the `value` with its 95% interval (`low`, `high`), its
             `difference` from the baseline, `p`, `p_holm` (corrected for the number of systems) and more.
         notes: What a reader must know to read the table rightly.
-        analyses: The figures that `probe`, `analyse` and `human import` have stored with the runs.
+        analyses: The figures that `probe`, `analyse`, `contrast` and `human import` have stored.
         files: The path of each report, by its format, if `out` was given.
         comparison: All of it as objects, from which reports are made. It is no part of the JSON.
     """
@@ -89,9 +90,9 @@ def compare(
     It reads the runs' stored evaluations. It runs no model, and imports no metric.
 
     Args:
-        runs: A list of run folders, results of `train`, or MLflow runs' ids; or a study's folder. A system is
-            named after its folder. To name the systems, give a dict from each name to a run, or to a list
-            of runs that are its seeds.
+        runs: A list of run folders, results of `train`, MLflow runs' ids or files of `contrast`; or a study's
+            folder. A system is named after its folder. To name the systems, give a dict from each name to a
+            run, or to a list of runs that are its seeds.
         more_runs: Further runs, in the same forms.
         baseline: The name of the system against which the others are tested. The default is the first.
         metrics: The names under which the scores are stored, or your own functions or objects. The default
@@ -121,7 +122,11 @@ def compare(
         with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
             given = find_runs(arguments, Path(scratch))
             names = given.metrics if metrics is None else reported_names(metrics)
-            entries = read_entries(choose_evaluations(given.sources, split, wanted, names))
+            if is_contrast_only(given.sources, names):
+                entries = contrast_entries(given.sources)
+            else:
+                entries = list(map(read_entry, choose_evaluations(given.sources, split, wanted, names)))
+            refuse_copies(given.sources, entries)
         comparison = systems.compare(
             entries,
             baseline=baseline or given.baseline,

@@ -14,8 +14,8 @@ def compare(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Run folders, MLflow runs' ids, or a study's folder. NAME=RUN names a system, "
-            "and runs of one NAME are its seeds.",
+            help="Run folders, MLflow runs' ids, files of `contrast --out`, or a study's folder. "
+            "NAME=RUN names a system, and runs of one NAME are its seeds.",
         ),
     ],
     baseline: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first system.")] = None,

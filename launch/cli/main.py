@@ -30,6 +30,7 @@ _COMMANDS = {
     "translate": ("translate", "Translate whole documents."),
     "evaluate": ("evaluate", "Score a model on a corpus."),
     "score": ("score", "Score any system's stories or translations."),
+    "contrast": ("contrast", "Score a translator on a contrastive test, such as ContraPro."),
     "reproduce": ("reproduce", "Run all the stages of a paper's table."),
     "compare": ("compare", "Set runs side by side, with intervals and paired tests."),
     "probe": ("probe", "Test a story model on coherent and perturbed stories."),

@@ -92,7 +92,7 @@ def _offer(source: NamedRun, split: str | None, wanted: Sequence[str]) -> list[_
         raise InputError(
             f"{run.evaluations} has lost {source.evaluation}.json. Run `longloom reproduce` again."
         )
-    step = named[0].content["step"] if named else _best_step(run, stored)
+    step = named[0].content["step"] if named else best_step(run, [each.content["step"] for each in stored])
     offer = [
         each
         for each in named or stored
@@ -110,11 +110,11 @@ def _offer(source: NamedRun, split: str | None, wanted: Sequence[str]) -> list[_
     return offer
 
 
-def _best_step(run: RunFolder, stored: Sequence[_Stored]) -> int:
+def best_step(run: RunFolder, stored_steps: Sequence[int]) -> int:
     """That of the exported model. MLflow keeps no model, so there the losses tell, as they told the loop."""
     if (run.model / CARD).exists():
         return Card.read(run.model).step
     losses = [(line["val_loss"], line["step"]) for line in run.metrics.read() if "val_loss" in line]
     if losses:
         return min(losses)[1]
-    return max(each.content["step"] for each in stored)
+    return max(stored_steps)

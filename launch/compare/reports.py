@@ -1,11 +1,12 @@
 """A comparison's files: its reports, and the list of a study's results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import PurePosixPath
 
 from longloom.errors import InputError, NewerFormatError, reason_of
-from longloom.eval.analyses import read_analyses
+from longloom.eval.analyses import SPEED, read_analyses
 from longloom.eval.compare.score_table import ComparedRun, Comparison
 from longloom.eval.findings import Findings
 from longloom.eval.report import latex, markdown, spreadsheet
@@ -15,7 +16,7 @@ from longloom.storage.locations import Location, read_from
 from longloom.storage.outputs import Output
 from longloom.trainer.run_folder import RunFolder
 
-RESULTS_FORMAT = Format("longloom-results", 1)
+RESULTS_FORMAT = Format("longloom-results", 2)  # Version 2 may name an entry's analyses.
 RESULTS = "results.json"
 REPORTS = {"markdown": "table.md", "csv": "table.csv", "latex": "table.tex", "html": "report.html"}
 
@@ -27,6 +28,8 @@ class NamedRun:
     name: str
     run: RunFolder
     evaluation: str = ""
+    analyses: Sequence[str] = ()
+    """The labels of a study's contrastive result and timing. They stand for all others of their kinds."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,8 @@ def read_results(folder: Location) -> StudyResults:
     content = RESULTS_FORMAT.read(folder / RESULTS)
     try:
         sources = [
-            NamedRun(entry["name"], RunFolder(_from(folder, entry["run"])), entry["evaluation"])
-            for entry in content["entries"]
+            NamedRun(e["name"], RunFolder(_from(folder, e["run"])), e["evaluation"], e.get("analyses", ()))
+            for e in content["entries"]
         ]
         baseline, paper, metrics = (content[key] or None for key in ("baseline", "paper", "metrics"))
         return StudyResults(content["title"], baseline, paper, metrics, sources)
@@ -79,9 +82,16 @@ def _from(folder: Location, path: str) -> Location:
     return folder
 
 
-def read_entry(name: str, run: RunFolder, evaluation: str) -> ComparedRun:
-    findings = Findings.read(run, evaluation)
-    return ComparedRun(name, findings, run.metrics.read(), read_analyses(run, findings.step))
+def read_entry(source: NamedRun) -> ComparedRun:
+    findings = Findings.read(source.run, source.evaluation)
+    analyses = [
+        analysis
+        for analysis in read_analyses(source.run, findings.step)
+        if analysis.kind != SPEED or analysis.subject == source.evaluation  # Another's decoding may differ.
+    ]
+    settled = {analysis.kind for analysis in analyses if analysis.label in source.analyses}
+    analyses = [a for a in analyses if a.kind not in settled or a.label in source.analyses]
+    return ComparedRun(source.name, findings, source.run.metrics.read(), analyses)
 
 
 @waiting("Drawing the report")

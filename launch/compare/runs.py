@@ -9,9 +9,10 @@ from pathlib import Path
 
 from longloom.errors import InputError
 from longloom.eval.compare.score_table import ComparedRun
-from longloom.launch.compare.reports import RESULTS, NamedRun, StudyResults, read_entry, read_results
+from longloom.eval.contrast.result_file import read_results_file
+from longloom.launch.compare.reports import RESULTS, NamedRun, StudyResults, read_results
 from longloom.redaction import public
-from longloom.storage.locations import absolute, is_writable
+from longloom.storage.locations import Location, absolute, is_writable
 from longloom.trainer.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -64,23 +65,23 @@ def name_splits(argument: str) -> list[tuple[str, str]]:
 def _name_and_run(argument: str | tuple[str, str]) -> tuple[str, str]:
     candidates = name_splits(argument) if isinstance(argument, str) else [argument]
     for name, reference in candidates:
-        if _MLFLOW.fullmatch(reference) or re.match(r"\w+://", reference) or _is_folder(reference):
+        if _MLFLOW.fullmatch(reference) or re.match(r"\w+://", reference) or _exists(reference):
             return name, reference
     raise InputError(
         f"{public(candidates[0][1])} is no run: there is no such folder. Give a run folder, "
-        "a study's folder, or an MLflow run's id, alone or as NAME=RUN."
+        "a study's folder, an MLflow run's id or a file of `contrast --out`, alone or as NAME=RUN."
     )
 
 
-def _is_folder(reference: str) -> bool:
+def _exists(reference: str) -> bool:
     try:
-        return bool(reference) and Path(reference).expanduser().is_dir()
+        return bool(reference) and Path(reference).expanduser().exists()
     except (OSError, RuntimeError):  # Too long for a path, or `~` before no user's name.
         return False
 
 
 def _open(reference: str, scratch: Path) -> RunFolder:
-    if _MLFLOW.fullmatch(reference) and not _is_folder(reference):
+    if _MLFLOW.fullmatch(reference) and not _exists(reference):
         from longloom.launch.tracking.download import download_run
 
         scratch.mkdir()
@@ -90,12 +91,21 @@ def _open(reference: str, scratch: Path) -> RunFolder:
         raise InputError(
             f"A run cannot be read from {place}. Give a folder, an s3:// one, or an MLflow run's id."
         )
+    if place.is_file():
+        return _unpacked(place, scratch)
     return RunFolder(place)
 
 
-def read_entries(sources: Sequence[NamedRun]) -> list[ComparedRun]:
+def _unpacked(file: Location, scratch: Path) -> RunFolder:
+    """A file of contrastive results, as the record of a run that is named after it."""
+    run = RunFolder(scratch / (file.stem.strip(".") or "results"))
+    for result in read_results_file(file):
+        result.store(run)
+    return run
+
+
+def refuse_copies(sources: Sequence[NamedRun], entries: Sequence[ComparedRun]) -> None:
     """A run counted twice would pass for two seeds that agree. Its copy, or its MLflow run, would too."""
-    entries = [read_entry(source.name, source.run, source.evaluation) for source in sources]
     contents = [(e.name, e.findings.metrics, e.findings.samples, _losses(e)) for e in entries]
     for source, content in zip(sources, contents, strict=True):
         if contents.count(content) > 1:
@@ -103,7 +113,6 @@ def read_entries(sources: Sequence[NamedRun]) -> list[ComparedRun]:
                 f"The run {source.run.path.name} is given twice for '{source.name}', or with a copy of "
                 "itself. Seeds are runs that were trained apart: give each once."
             )
-    return entries
 
 
 def _losses(entry: ComparedRun) -> dict[float, float]:

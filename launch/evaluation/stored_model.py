@@ -31,7 +31,7 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
         if not actors or cluster_address(address) is None:
             check_local_request(0, None, actors, request.device, gpus)
         record = RunRecord.of_model(request.model)
-        label = _label(request, record.run if record else None)
+        label = _label(request, record.run) if record else ""
     with reading(request.corpus.path), progress("Evaluating", request.size) as update:
         if actors:
             with ray_cluster(address) as cluster:
@@ -46,7 +46,7 @@ def evaluate(request: Request, actors: int, address: str | None = None, gpus: fl
     return findings
 
 
-def _label(request: Request, run: RunFolder | None) -> str:
+def _label(request: Request, run: RunFolder) -> str:
     """Such as `test-500`, with a digest at the end unless the settings are the run's own."""
     card = Card.read(request.model)
     label = f"{request.split}-{request.size}"
@@ -74,7 +74,7 @@ def _label(request: Request, run: RunFolder | None) -> str:
     # Tuning again changes the model's own settings, and MLflow takes no second value for a name and step.
     taken = {
         found["label"]
-        for _, found in (run.stored_evaluations() if run else ())
+        for _, found in run.stored_evaluations()
         if found["step"] == request.step and found["label"] in candidates and clashes(found["settings"])
     }
     return next((name for name in candidates if name not in taken), f"{label}-{digest(settings)}")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from longloom.errors import InputError, suggest
+from longloom.eval.analyses import CONTRAST, SPEED
 from longloom.eval.compare.papers import paper_table
 from longloom.eval.metrics.names import metric_names
 from longloom.launch.studies.recipes import Recipes, StudySetting
@@ -45,6 +46,8 @@ class _Options(BaseModel):
     metrics: str = ""
     split: Literal["train", "val", "test"] = "test"
     limit: Annotated[_Count | None, _NULLABLE] = None
+    contrast: str = ""
+    contrast_limit: Annotated[_Count | None, _NULLABLE] = None
     parallel: Annotated[_Count | None, _NULLABLE] = None
     cluster: Annotated[str | None, _NULLABLE] = None
 
@@ -71,6 +74,12 @@ class StudyConfig:
     corpora: dict[str, CorpusSettings]
     baseline: str
     metrics: list[str]
+    """Those of the evaluations."""
+    columns: list[str]
+    """Those of the table, which may add contrast and speed."""
+    contrast: StudySetting | None
+    """The files of the contrastive test."""
+    contrast_limit: int | None
     split: str
     limit: int | None
     parallel: int | None
@@ -87,14 +96,18 @@ def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyCon
     names = [_system(study, name) for name in options.systems] or list(study.systems)
     recipes = Recipes(study, for_recipes, [*_Options.model_fields, *corpora])
     systems = {name: recipes.of_system(name) for name in study.systems if name in names}
-    trained = [name for name in systems if systems[name]]
-    if not trained:
+    models = [name for name in systems if systems[name]]
+    if not models:
         raise InputError("No system is trained. Name one more in systems.")
     is_baseline_typed = any(setting.key == "baseline" for setting in typed)
-    baseline = _baseline(study, options.baseline, names, is_baseline_typed) or trained[0]
+    baseline = _baseline(study, options.baseline, names, is_baseline_typed) or models[0]
 
-    *_, first_systems_last_recipe = systems[trained[0]].values()
-    metrics = metric_names([options.metrics]) or first_systems_last_recipe.evaluation.metrics
+    *_, first_systems_last_recipe = systems[models[0]].values()
+    columns = metric_names([options.metrics]) or first_systems_last_recipe.evaluation.metrics
+    metrics = _evaluated(study, columns)
+    contrast = {setting.key: setting for setting in (*stored, *typed)}.get("contrast")
+    if contrast and contrast.is_typed and CONTRAST not in columns:
+        raise InputError("The metrics lack contrast, so contrast=... would do nothing. Add it, or drop that.")
     judges = {aspect: recipes.of_judge(aspect) for aspect in ASPECTS if aspect in metrics}
     phases = {phase for steps in systems.values() for phase in steps}
     phases |= {JUDGE_PHASE for judge in judges.values() if isinstance(judge, Recipe)}
@@ -114,11 +127,24 @@ def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyCon
         corpora={name: given for name, given in corpora.items() if name in used},
         baseline=baseline,
         metrics=metrics,
+        columns=columns,
+        contrast=contrast if CONTRAST in columns else None,
+        contrast_limit=options.contrast_limit,
         split=options.split,
         limit=options.limit,
         parallel=options.parallel,
         cluster=options.cluster,
     )
+
+
+def _evaluated(study: StudyFile, columns: Sequence[str]) -> list[str]:
+    """Without the metrics that have stages of their own."""
+    added = [name for name in columns if name in (CONTRAST, SPEED)]
+    if added and study.corpora["data"].kind != "parallel":
+        raise InputError(f"{added[0]} is a metric of translators. Drop it from metrics.")
+    if added and len(added) == len(columns):
+        raise InputError(f"{added[0]} stands beside an evaluation. Add a metric such as bleu to metrics.")
+    return [name for name in columns if name not in added]
 
 
 def _scale(study: StudyFile, typed: Sequence[StudySetting]) -> str:

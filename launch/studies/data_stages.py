@@ -95,7 +95,7 @@ def prepare_stage(config: StudyConfig, key: str) -> Prepare:
             log.info("%s is prepared already, and is used without the study's --%s.", whole, name)
         return Prepare(**common, fingerprint=Corpus(whole).fingerprint, place=whole)
 
-    sources = _files(given.place)
+    sources = files_of(given.place)
     options = {}
     # The fingerprint is that of the `prepare` command's words, by which stored studies know their corpora.
     words: list[str | Path] = [*sources]
@@ -141,9 +141,9 @@ def _option_value(name: str, setting: StudySetting) -> Any:
         except ValueError:
             raise InputError(f"{setting.key} is '{text}'. Give a whole number.") from None
     if name in ("val", "test"):
-        return _files(setting)
+        return files_of(setting)
     if name in _NAME_LISTS:
-        first, *others = _files(setting)
+        first, *others = files_of(setting)
         if others:
             raise InputError(f"{setting.key} names several files. Give one, with a name on each line.")
         return first
@@ -161,7 +161,7 @@ def _option_words(value: Any, setting: StudySetting) -> list[str | Path]:
 def _document_ids(setting: StudySetting) -> list[list[Path]]:
     """Each is a file of ids, or a text and its file of ids."""
     pairs = [pair.split("=", 1) for pair in setting.value.split(",")]
-    return [[_files(replace(setting, value=name))[0] for name in pair] for pair in pairs]
+    return [[files_of(replace(setting, value=name))[0] for name in pair] for pair in pairs]
 
 
 def _checksums(files: list[Path]) -> list[tuple[str, str]]:
@@ -177,7 +177,7 @@ def _beside(setting: StudySetting, name: str) -> Location:
     )
 
 
-def _files(setting: StudySetting) -> list[Path]:
+def files_of(setting: StudySetting) -> list[Path]:
     names = [setting.value] if _exists(_beside(setting, setting.value)) else setting.value.split(",")
     paths = [_beside(setting, name) for name in names]
     for path in paths:

@@ -85,6 +85,13 @@ class Machine:
         seconds += self._seconds(_TEACHER_PARAMETERS + judges * _BASE_PARAMETERS, tokens, _TRAINING_YIELD)
         return Cost(_SECONDS_TO_START + seconds, 20 * tokens, 2.5e9 + 8 * weights)
 
+    def scoring(self, recipe: Recipe, tokens: float) -> Cost:
+        """Of given texts, in one pass."""
+        weights = _parameters(recipe)
+        return Cost(
+            _SECONDS_TO_START + self._seconds(weights, tokens, _TRAINING_YIELD), 0, 2.5e9 + 8 * weights
+        )
+
     def teaching(self, tokens: float) -> Cost:
         seconds = self._seconds(3 * _TEACHER_PARAMETERS, tokens, _TRAINING_YIELD)  # It runs in fp32.
         return Cost(_SECONDS_TO_START + seconds, _TEACHER_BYTES_A_TOKEN * tokens)

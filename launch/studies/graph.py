@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError
+from longloom.eval.analyses import CONTRAST, SPEED
 from longloom.eval.judges import check_judge
 from longloom.eval.metrics.custom import UserMetric
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
+from longloom.eval.speed import processor_name
 from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.data_stages import Prepare, Teach, address
 from longloom.launch.studies.estimates import Sizes
 from longloom.launch.studies.fingerprints import deciding_keys, fingerprint_of, tuning_mark
+from longloom.launch.studies.measurements import Contrast, Measurement, Time, contrastive_test
 from longloom.launch.studies.models import StudyModels
-from longloom.launch.studies.runs import Evaluate, Train
+from longloom.launch.studies.runs import Evaluate, EvaluateUntrained, Train, translation_options
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study_file import JUDGE_PHASE, slug
 from longloom.plugins import Plugin
@@ -46,6 +49,7 @@ class Graph:
         self._marks = {key: (self._opened[key] or stage).fingerprint for key, stage in corpora.items()}
         self._runs = {path.name.rpartition("-")[2]: path for path in (config.out / "runs").glob("*")}
         self._stages: dict[str, Stage] = {}
+        self._test = contrastive_test(config)
         self._judges, self._judging, self._judge_marks = Judges(), list[Stage](), dict[str, Any]()
         for aspect, judge in config.judges.items():
             self._add_judge(aspect, judge)
@@ -60,6 +64,7 @@ class Graph:
         self.evaluations += [
             self._evaluate(n, None, scoring) for n, steps in config.systems.items() if not steps
         ]
+        self.measurements = [stage for own in self.evaluations for stage in self._measure(own)]
         self.stages = [*corpora.values(), *self._teachers(), *self._stages.values()]
         """Each comes after those that it needs."""
 
@@ -68,9 +73,15 @@ class Graph:
         return [stage for stage in self._stages.values() if isinstance(stage, Train)]
 
     @property
+    def goals(self) -> list[Stage]:
+        """Those whose results stand in the table."""
+        return [*self.evaluations, *self.measurements]
+
+    @property
     def widest(self) -> Recipe:
         """The recipe with the most workers, by which the machines are chosen."""
-        return max((run.recipe for run in self.runs), key=lambda recipe: recipe.workers)
+        recipes = [run.recipe for run in self.runs] or [self.evaluations[0].recipe]
+        return max(recipes, key=lambda recipe: recipe.workers)
 
     def _add_judge(self, aspect: str, judge: Recipe | str) -> None:
         if isinstance(judge, str):
@@ -88,6 +99,10 @@ class Graph:
     def _add_system(self, system: str, seed: int) -> None:
         stage = None
         for phase, recipe in self._config.systems[system].items():
+            if not self._config.study.phases[phase].trains:
+                if seed == self._config.seeds[0]:  # No seed changes it.
+                    self.evaluations.append(self._evaluate(system, None, recipe, is_untrained=True))
+                return
             sampling = replace(recipe.sampling, seed=recipe.sampling.seed + seed)
             own = replace(recipe, seed=seed, sampling=sampling)
             stage = self._train(system, phase, own, stage)
@@ -134,7 +149,9 @@ class Graph:
         stage.systems.append(system)
         return stage
 
-    def _evaluate(self, system: str, model: Train | None, recipe: Recipe) -> Evaluate:
+    def _evaluate(
+        self, system: str, model: Train | None, recipe: Recipe, is_untrained: bool = False
+    ) -> Evaluate:
         config, sizes = self._config, self._sizes["data"]
         recipe = replace(recipe, data=address(self._corpora["data"].output), **_folders(recipe))
         task = task_class(recipe.task)
@@ -158,18 +175,22 @@ class Graph:
         shared.append(self._judge_marks)
         # An edited metric scores again, since scores of two signatures do not compare.
         shared += [UserMetric(metric).digest for metric in config.metrics if isinstance(metric, Plugin)]
-        own = [model.fingerprint, model.tuning, recipe.precision] if model else []
+        own: list[object] = [model.fingerprint, model.tuning, recipe.precision] if model else []
+        if is_untrained:
+            own = [self.models.mark(recipe.backbone), translation_options(recipe), recipe.precision]
+            recipe = replace(recipe, backbone=self.models.settled(recipe.backbone))
         sampling = recipe.sampling.settings() if model and issubclass(task, TextTask) else {}
         mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)
         # The same for every system and seed, so that MLflow shows their scores in one column.
         label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]
-        stage = Evaluate(
+        stage = (EvaluateUntrained if is_untrained else Evaluate)(
             name=f"evaluate {system}" + (f", seed {recipe.seed}" if model else ""),
             fingerprint=mark,
             out=config.out,
             needs=(model or self._corpora["data"], *self._judging),
             model=model,
             recipe=recipe,
+            model_mark=fingerprint_of(own, self._marks["data"]),
             system=system,
             split=config.split,
             limit=config.limit,
@@ -180,6 +201,42 @@ class Graph:
         )
         self._stages.setdefault(mark, stage)
         return stage
+
+    def _measure(self, evaluation: Evaluate) -> list[Measurement]:
+        if evaluation.is_of_references:
+            return []
+        config, recipe = self._config, evaluation.recipe
+        title = evaluation.name.removeprefix("evaluate ")
+        stages: list[Measurement] = []
+        if CONTRAST in config.columns:
+            test = self._test and self._test.digest
+            stages.append(
+                Contrast(
+                    name=f"contrast {title}",
+                    fingerprint=fingerprint_of(CONTRAST, evaluation.model_mark, test),
+                    out=config.out,
+                    needs=evaluation.needs,
+                    evaluation=evaluation,
+                    test=self._test,
+                )
+            )
+        if SPEED in config.columns:
+            # With the processor, so that a study which moves to another machine times all its systems there.
+            threads = recipe.threads or 1
+            hardware = processor_name(), recipe.device, threads
+            stages.append(
+                Time(
+                    name=f"time {title}",
+                    fingerprint=fingerprint_of(SPEED, evaluation.fingerprint, hardware),
+                    out=config.out,
+                    needs=(evaluation,),
+                    evaluation=evaluation,
+                    threads=threads,
+                )
+            )
+        for stage in stages:
+            self._stages.setdefault(stage.fingerprint, stage)
+        return stages
 
     def _teacher(self, recipe: Recipe, key: str) -> str:
         corpus = self._opened[key]

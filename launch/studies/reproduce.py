@@ -11,6 +11,7 @@ from typing import Any
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, Preempted, RunError, reason_of
+from longloom.eval.analyses import CONTRAST, SPEED
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.names import metric_name
@@ -19,6 +20,7 @@ from longloom.launch.compare.reports import (
     REPORTS,
     RESULTS,
     RESULTS_FORMAT,
+    NamedRun,
     own_reports,
     read_entry,
     report_digests,
@@ -31,6 +33,7 @@ from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph
+from longloom.launch.studies.measurements import Measurement
 from longloom.launch.studies.runs import Evaluate, Train
 from longloom.launch.studies.scheduler import OnStatus, Scheduler, find_capacity, longest_way_first
 from longloom.launch.studies.stage import Stage
@@ -78,7 +81,7 @@ class _MlflowRecord(AbstractContextManager["_MlflowRecord"]):
 
     def on_status(self, stage: Stage, status: str) -> None:
         is_news = isinstance(stage, Train) or status == "FINISHED"
-        if is_news and isinstance(stage, Train | Evaluate) and stage.run.path in self._mirrors:
+        if is_news and isinstance(stage, Train | Evaluate | Measurement) and stage.run.path in self._mirrors:
             with without_waiting(), suppress(RunError):
                 if stage.run.identity.exists():
                     self._mirrors[stage.run.path].try_sync(status)
@@ -104,7 +107,7 @@ class Reproduction:
     @waiting("Estimating the stages")
     def outline(self) -> dict[str, Any]:
         """The stages, each with its state and with an estimate for one worker's share of this machine."""
-        left = _left(self._graph.evaluations)
+        left = _left(self._graph.goals)
         machine = Machine.of(self._graph.widest)
         stages = []
         for stage in self._graph.stages:
@@ -137,7 +140,7 @@ class Reproduction:
             for corpus in self._corpora.values():  # Between its runs too.
                 self._held.enter_context(reading(corpus.output))
             outline = self.outline()
-            left = _left(self._graph.evaluations)
+            left = _left(self._graph.goals)
             stages = [stage for stage in self._graph.stages if stage.fingerprint in left]
             self._check(stages, outline["bytes"])
             _require_one_test_set(self._graph.evaluations)
@@ -216,18 +219,20 @@ class Reproduction:
         config = self.config
         order = list(self.config.systems)
         stages = sorted(self._graph.evaluations, key=lambda stage: order.index(stage.system))
-        entries = [read_entry(stage.system, stage.run, stage.result()) for stage in stages]
+        sources = [NamedRun(s.system, s.run, s.result(), self._labels_beside(s)) for s in stages]
+        entries = list(map(read_entry, sources))
         asked: dict[str, Any] = {
             "title": config.title,
             "baseline": config.baseline,
             "paper": config.study.paper or None,
         }
         # An evaluation has said why, if it left a metric out.
-        scored = {name for entry in entries for name in entry.findings.metrics}
-        asked["metrics"] = [name for name in map(metric_name, config.metrics) if name in scored]
+        scored = {name for entry in entries for name in entry.findings.metrics} | {CONTRAST, SPEED}
+        asked["metrics"] = [name for name in map(metric_name, config.columns) if name in scored]
         listed = [
-            {"name": s.system, "run": f"../../runs/{s.run.path.name}", "evaluation": s.result()}
-            for s in stages
+            {"name": s.name, "run": f"../../runs/{s.run.path.name}", "evaluation": s.evaluation}
+            | ({"analyses": s.analyses} if s.analyses else {})
+            for s in sources
         ]
         file = self.folder / RESULTS
         earlier = RESULTS_FORMAT.read(file) if RESULTS in own_reports(self.folder) else {}
@@ -243,6 +248,9 @@ class Reproduction:
         reports = write_reports(comparison, tables)
         RESULTS_FORMAT.write(file, asked | {"entries": listed, "reports": report_digests(self.folder)})
         return comparison, reports
+
+    def _labels_beside(self, evaluation: Evaluate) -> list[str]:
+        return [stage.result() for stage in self._graph.measurements if stage.evaluation is evaluation]
 
 
 def _require_one_test_set(evaluations: Sequence[Evaluate]) -> None:

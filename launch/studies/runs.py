@@ -6,7 +6,7 @@ from typing import Any
 
 from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
-from longloom.eval.evaluators.kinds import make_request
+from longloom.eval.evaluators.kinds import make_request, request_for_model
 from longloom.eval.evaluators.request import Request, evaluate_here
 from longloom.eval.findings import Findings
 from longloom.eval.stories import score_references
@@ -25,8 +25,10 @@ from longloom.trainer.plan import Run, resolved
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import stored_recipe
 from longloom.trainer.record.card import CARD, Card
+from longloom.trainer.registry import FINE_TUNE
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
+from longloom.trainer.tasks.pretrained_translation.keys import FineTuneKeys
 from longloom.trainer.tasks.task import make_task
 
 
@@ -96,6 +98,8 @@ class Evaluate(Stage):
     model: Train | None
     recipe: Recipe
     """Says how to sample and to score."""
+    model_mark: str
+    """A fingerprint of the model and its decoding, whatever it is scored on."""
     system: str
     split: str
     limit: int | None
@@ -105,6 +109,10 @@ class Evaluate(Stage):
     sizes: Sizes
 
     kind = "evaluate"
+
+    @property
+    def is_of_references(self) -> bool:
+        return self.model is None
 
     @property
     def run(self) -> RunFolder:
@@ -118,7 +126,8 @@ class Evaluate(Stage):
 
     @property
     def processes(self) -> int:
-        return self.recipe.evaluation.actors if self.model and self.recipe.evaluation.actors > 1 else 0
+        actors = self.recipe.evaluation.actors
+        return actors if actors > 1 and not self.is_of_references else 0
 
     def has_output(self) -> bool:
         return (self.output / f"{self.result()}.json").exists()
@@ -132,19 +141,24 @@ class Evaluate(Stage):
             self._request(resolved(self.recipe, corpus), 0, "cpu", known).changed({})
 
     def perform(self, resources: Resources) -> str:
-        findings = self._of_model(resources) if self.model else self._of_references(resources)
+        findings = self._of_references(resources) if self.is_of_references else self._of_model(resources)
         self.run.path.mkdir(parents=True, exist_ok=True)
         return findings.store(self.run, self.label)
 
     def cost(self, machine: Machine) -> Cost:
         judges = sum(map(bool, vars(self.judges).values()))
-        return machine.evaluation(self.recipe if self.model else None, self.sizes, self.limit, judges)
+        return machine.evaluation(
+            None if self.is_of_references else self.recipe, self.sizes, self.limit, judges
+        )
 
-    def _of_model(self, resources: Resources) -> Findings:
+    def request(self, device: str) -> Request:
         card = Card.read(self.run.model).with_plugins(self.recipe.plugins, self.run.model)
         if isinstance(card, StoryCard):
             card = replace(card, judges=self.judges, sampling=self.recipe.sampling, teacher=self._teacher)
-        request = self._request(card, card.step, resources.device, self.metrics).changed({})
+        return self._request(card, card.step, device, self.metrics).changed({})
+
+    def _of_model(self, resources: Resources) -> Findings:
+        request = self.request(resources.device)
         request.check()
         if not self.processes:
             return evaluate_here(request)
@@ -174,3 +188,44 @@ class Evaluate(Stage):
     @property
     def _teacher(self) -> str:
         return self.recipe.teacher or Corpus(self.recipe.data).teacher
+
+
+def translation_options(recipe: Recipe) -> dict[str, Any]:
+    """How a recipe would have its backbone translate."""
+    if recipe.task != FINE_TUNE:
+        raise InputError(
+            f"Only a pretrained translator can be scored untrained, and the task is {recipe.task}. Give that "
+            "phase the recipe translate/fine-tune."
+        )
+    keys = recipe.keys(FineTuneKeys)
+    return keys.settled_decoding().settings() | {"languages": keys.languages}
+
+
+@dataclass(kw_only=True, eq=False)
+class EvaluateUntrained(Evaluate):
+    """Of a recipe's backbone, as it is."""
+
+    @property
+    def is_of_references(self) -> bool:
+        return False
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.out / "runs" / f"untrained-{self.model_mark}")
+
+    def check(self) -> None:
+        super().check()
+        self.request("cpu").check()
+
+    def request(self, device: str) -> Request:
+        return request_for_model(
+            self.recipe.backbone,
+            Corpus(self.recipe.data),
+            metrics=self.metrics,
+            options=translation_options(self.recipe),
+            split=self.split,
+            limit=self.limit,
+            batch=self.recipe.evaluation.batch,
+            device=device,
+            precision=self.recipe.precision,
+        )

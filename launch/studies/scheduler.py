@@ -137,10 +137,13 @@ class Scheduler:
     def _start_ready(self, mark: str) -> bool:
         """Whether any stage was started."""
         before = len(self._waiting)
-        for stage in list(self._waiting):
+        for stage in sorted(self._waiting, key=lambda stage: stage.runs_alone):  # They hold up no other.
             taken = sum(max(other.processes, 1) for other, _ in self._running.values())
             has_slots = taken + max(stage.processes, 1) <= self._capacity.slots
             fits = has_slots and len(self._running) < self._capacity.stages
+            fits &= not any(
+                own.runs_alone for own in (stage, *(other for other, _ in self._running.values()))
+            )
             is_ready = not any(need.fingerprint in self._unfinished for need in stage.needs)
             if is_ready and (fits or not self._running):
                 self._waiting.remove(stage)

@@ -30,6 +30,8 @@ class Stage(ABC):
     needs: tuple["Stage", ...] = ()
 
     kind: ClassVar[str]
+    runs_alone: ClassVar[bool] = False
+    """Whether no other stage may run beside it."""
 
     @property
     @abstractmethod

@@ -14,7 +14,7 @@ from longloom.errors import InputError, suggest
 from longloom.settings import read_chain, validated_file
 from longloom.storage.formats import Format
 
-STUDY_FORMAT = Format("longloom-study", 1)
+STUDY_FORMAT = Format("longloom-study", 2)  # Version 2 adds a phase's `trains`.
 JUDGE_PHASE = "judge"
 
 _BUNDLED = Path(configs.__file__).parent / "studies"
@@ -54,6 +54,8 @@ class Phase(BaseModel, extra="forbid"):
     corpus: Text
     recipe: Text
     """What the systems have in common. A key in which a system's recipe differs defines that system."""
+    trains: bool = True
+    """If not, the recipe's backbone is scored as it is, with the recipe's decoding."""
 
 
 class _Content(BaseModel, extra="forbid"):
@@ -143,5 +145,9 @@ def _check_names(path: Path, study: StudyFile) -> None:
     for system, phases in study.systems.items():
         for name in phases:
             require(f"systems.{system}", name, study.phases)
+            if not study.phases[name].trains and len(phases) > 1:
+                raise InputError(
+                    f"{path}: {name} trains nothing, so it must be the only phase of '{system}'."
+                )
         if not slug(system) or slugs.count(slug(system)) > 1:
             raise InputError(f"{path}: the system '{system}' needs a name with letters or digits of its own.")

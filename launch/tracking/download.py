@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError, first_line
+from longloom.launch.tracking.mirror import mlflow_key
 from longloom.launch.tracking.store import check_address, find_run, library, missing_file, tracking_uri
 from longloom.redaction import public
 from longloom.trainer.record.metrics_log import as_line
@@ -48,7 +49,7 @@ def _fill(run: RunFolder, client: Any, found: Any) -> RunFolder:
         if "/" in key:  # Of a labelled evaluation, which has its own file.
             continue
         for point in client.get_metric_history(run_id, key):
-            lines[point.step][key] = point.value
+            lines[point.step]["chrf++" if key == mlflow_key("chrf++") else key] = point.value
     text = "".join(as_line({"step": step, **lines[step]}) for step in sorted(lines))
     run.metrics.path.write_text(text, encoding="utf-8")
     return run

@@ -25,6 +25,11 @@ _METRICS_IN_A_CALL = 1000
 _PARENT = "mlflow.parentRunId"
 
 
+def mlflow_key(metric: str) -> str:
+    """MLflow takes no plus sign in a name."""
+    return metric.replace("chrf++", "chrfpp")
+
+
 class Mirror:
     """Sends what the run folder holds and MLflow lacks, and never a (key, step) twice."""
 
@@ -153,6 +158,7 @@ class Mirror:
         for found in stored.values():
             prefix = f"{found['label']}/" if found["label"] else ""
             points |= {(prefix + key, found["step"]): value for key, value in found["metrics"].items()}
+        points = {(mlflow_key(key), step): value for (key, step), value in points.items()}
         # A call that timed out may yet take effect. MLflow drops a repeat only if its time is the same too.
         now = int(time.time() * 1000)
         metric = library().entities.Metric

@@ -229,6 +229,7 @@ def test_a_replaced_file_keeps_its_mode(translate, umask, own):
 WRITERS = {
     ("translate", "--out"): ["{translator}", "in.en"],
     ("evaluate", "--out"): ["{run}", "{corpus}", *EVALUATE],
+    ("contrast", "--out"): ["{translator}", "in.en", "in.en", "--groups=in.en"],
     ("compare", "--out"): ["{run}"],
     ("probe", "--set"): ["{run}", "{corpus}", "--no-filter", "--aspects=time"],
     ("analyse", "--out"): ["{run}", "--text", "Go. We ran. It fell."],
@@ -246,7 +247,7 @@ WRITERS = {
 # The options that take a file or a folder, and only read it.
 READ = {
     *("--input", "--ref", "--prompts", "--val", "--test", "--document-ids", "--words", "--baseline"),
-    *("--male-names", "--female-names", "--source", "--corpus"),
+    *("--male-names", "--female-names", "--source", "--corpus", "--groups"),
 }
 
 

@@ -274,7 +274,7 @@ def test_a_users_study_extends_a_bundled_one(tmp_path):
         ("sytems: {}\n", "Did you mean 'systems'"),
         ("title: a\ntitle: b\n", "line 2"),
         ("extends: own.yaml\n", "extends itself"),
-        ("format_version: 2\n", "Upgrade Longloom"),
+        ("format_version: 99\n", "Upgrade Longloom"),
         ("extends: hint/table-2\nsystems: {A: {finetune: hint/roc}}\n", "Did you mean 'fine-tune'"),
         ("extends: hint/table-2\nsystems: {A b: {}, a-B: {}}\n", "a name with letters"),
         (
