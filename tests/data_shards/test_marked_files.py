@@ -142,6 +142,9 @@ def test_what_the_model_writes_stays_within_an_attribute_or_a_cue(saved):
             "Fisch essen Katzen[^1] gern.\n\n[^1]: 1",
         ),
         ("!!! note\n    Take care.", {"": "Vorsicht."}, "!!! note\n    Vorsicht."),
+        ("> See [it\n> ](u) now.", {"": "Sieh es nun.", "it": "es"}, "> Sieh [es](u) nun."),
+        ("Cat\n: An animal.", {"An animal.": "Ein Tier."}, "Cat\n: Ein Tier."),
+        ("Set max_size now.", {"Set X1 now.": "Setze X1."}, "Setze max_size."),
         ("Hi {{ user.name }}, hello.", {"": "Hallo, X1."}, "Hallo, {{ user.name }}."),
         ("Intro\n\n---\nA title\n---", {"A title": "Ein Titel"}, "Intro\n\n---\nEin Titel\n---"),
     ],
@@ -169,6 +172,11 @@ def test_a_sentence_is_shared_between_its_cues_at_a_comma(saved):
     assert len(read(saved(CUE.format("I know", LATER, "that you were."), "srt")).documents[0]) == 2
 
 
+def test_each_speaker_keeps_a_dash(saved):
+    path = saved(CUE.format("<i>- Well-known? - Yes.</i>", NEXT, ">> Good"), "srt")
+    assert translate(path, lambda _: "Ja") == CUE.format("<i>- Ja - Ja</i>", NEXT, ">> Ja")
+
+
 def test_captions_without_stops_are_not_one_sentence(saved):
     cues = (f"00:{n:02}.000 --> 00:{n + 1:02}.000\nand so it goes on and on\n" for n in range(50))
     segments = read(saved("\n".join(["WEBVTT\n", *cues]), "vtt")).documents[0]
@@ -189,6 +197,8 @@ def test_other_outputs_have_the_sentences_with_their_code(saved):
     assert translate(path, model, "lines") == "Starte a<b jetzt.\nHalt.\n"
     assert json.loads(translate(path, model, "jsonl"))["source"] == ["Run a<b now.", "Stop."]
     assert "X1" not in translate(path, model, "xml")
+    assert read(saved("It is 5 ℃ ✅ out.", "md")).documents == [["It is 5 ℃ out."]]
+    assert translate(saved("It is 5 ℃ ✅ out.", "md"), str.upper, "lines") == "IT IS 5 ℃ ✅ OUT.\n"
 
 
 def test_a_page_in_another_encoding_says_that_it_is_now_in_utf8(saved):
@@ -221,6 +231,7 @@ def test_a_file_of_code_alone_comes_back(saved, caplog):
     ("suffix", "text", "message"),
     [
         ("srt", "Just some prose.\n", "doc.srt, line 1, is no part of a cue"),
+        ("srt", "\n", "is empty"),
         ("vtt", "00:01.000 --> 00:02.000\nHello\n", "line 1, does not start with WEBVTT"),
         ("vtt", "WEBVTT\n\n00:01,000 --> 00:02,000\nHello\n", "line 3, is no part of a cue"),
         ("srt", CUE.format("Hello", "02 -> 3", "Bye"), "line 5, is no part of a cue"),

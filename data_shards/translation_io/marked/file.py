@@ -75,8 +75,8 @@ class MarkedFile:
         """Plain text, with code in place of its stand-ins."""
         restored = []
         for sentence, translation in zip(self.sentences, translations, strict=True):
-            pieces = [piece for piece in leaves(sentence.nodes) if piece.kind in (Kind.TEXT, Kind.CODE)]
-            if any(piece.kind is Kind.CODE for piece in pieces):
+            pieces = [piece for piece in leaves(sentence.nodes) if piece.text or piece.kind is Kind.CODE]
+            if any(piece.kind is not Kind.TEXT for piece in pieces):
                 placed = place(pieces, _one_line(translation), {})
                 translation = _one_line(
                     "".join(each if isinstance(each, str) else each.text for each in placed)

@@ -77,8 +77,8 @@ class _Tokenizer(HTMLParser):
     def tokens(self, text: str, offset: int) -> Iterator[_Token]:
         self._lines = list(accumulate((len(line) + 1 for line in text.split("\n")), initial=offset))
         self._tokens: list[_Token] = []
-        # Browsers read "<![" as a comment, and this parser may fail on it.
-        self.feed(text.replace("<![", "<!_"))
+        # Browsers show neither. This parser may fail on the first, and does not report the second.
+        self.feed(text.replace("<![", "<!_").replace("</>", "<?>"))
         self.close()
         ends = [*(token.start for token in self._tokens[1:]), offset + len(text)]
         for token, end in zip(self._tokens, ends, strict=False):

@@ -28,6 +28,7 @@ _OPTIONS = (
     | Options.ENABLE_HEADING_ATTRIBUTES
     | Options.ENABLE_MATH
     | Options.ENABLE_GFM
+    | Options.ENABLE_DEFINITION_LIST
 )
 _EMPHASIS = ("Emphasis", "Strong", "Strikethrough")
 _CODE = ("Code", "InlineMath", "DisplayMath")
@@ -148,7 +149,9 @@ class _Reader:
             page.add_text(self._characters(event))
         elif event.name in ("SoftBreak", "HardBreak"):
             # With the next line's indent, or its signs of a quote.
-            if following.edge != "End":
+            if following.edge == "End":
+                end = following.end - len(self._text[end : following.end].lstrip("> \t"))
+            else:
                 end = following.start - self._is_escaped(following)
             if event.name == "HardBreak":
                 page.pieces.append(Piece(Kind.BREAK, start, end))
@@ -175,11 +178,10 @@ class _Reader:
         return event.name == "Text" and self._text.endswith("\\", self._done, event.start)
 
     def _characters(self, event: _Event) -> list[Piece]:
-        if self._text[event.start : event.end] != event.value:
+        if self._text[event.start : event.end] != event.value or not event.value:
             return decoded(event.value, event.start, event.end)
         pieces = characters(event.value, event.start)
-        if self._text.endswith("\\", self._done, event.start):
-            pieces[0].start -= 1
+        pieces[0].start -= self._is_escaped(event)
         return pieces
 
     def _open(self, event: _Event, end: int) -> None:

@@ -61,14 +61,14 @@ ADDRESS = "address"
 
 _ENTITY_OR_CHARACTER = re.compile(r"&#?\w+;?|.", re.S)
 _IN_ADDRESS = rf"(?:(?!{UNSPACED_LETTER})[^\s<>()\"“”„«»\u3000-\u303f\uff00-\uffef])"
-# Models change addresses and templates, and many have no token for these signs or for emoji.
+# Models change addresses, templates and names_like_this, and many have no token for these signs or for emoji. Units are words.
 _NOT_FOR_THE_MODEL = regex.compile(
     rf"""(?P<address>(?:(?<![a-z])[a-z]{{2,9}}://|\bwww\.)(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*\))+(?<![.,;:!?'’\]])
         |(?a:(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+))
     |(?P<wall>\{{%.{{0,300}}?%\}}|\{{\#.{{0,300}}?\#\}})
     |\{{\{{.{{0,300}}?\}}\}}|\[\[[^\[\]]+\]\]|\[[!^@][^\[\]]+\]
-    |(?a:(?<!\w)\w*(?:[<>{{}}\\^~`|]+\w*)+|(?<!\S):[a-z][\w+-]*:(?!\w))
-    |(?P<point>(?:(?![°©®™])[\p{{So}}←-⇿¶][\ufe0f\u200d\p{{Emoji_Modifier}}]*)+)""",
+    |(?a:(?<!\w)\w*(?:[<>{{}}\\^~`|]+\w*)+|(?<!\w)[^\W_]+_\w+|(?<!\S):[a-z][\w+-]*:(?!\w))
+    |(?P<point>(?:(?![°©®\u2100-\u214f\u3300-\u33ff])[\p{{So}}←-⇿¶][\ufe0f\u200d\p{{Emoji_Modifier}}]*)+)""",
     regex.VERBOSE,
 )
 _KIND_OF_GROUP = {"wall": Kind.WALL, "point": Kind.POINT}
@@ -171,7 +171,7 @@ def _enclose(opening: Piece, inside: list[Node], closing: Piece) -> list[Node]:
     if not is_note and any(piece.kind is Kind.CODE for piece in pieces):
         return [Piece(Kind.CODE, opening.start, closing.end, text)]
     space = decoded(" " if " " in plain(inside) else "", closing.end, closing.end)
-    return [Piece(Kind.POINT, opening.start, closing.end), *space]
+    return [Piece(Kind.POINT, opening.start, closing.end, text), *space]
 
 
 def _attach(nodes: list[Node], note: Piece) -> None:

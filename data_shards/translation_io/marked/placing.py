@@ -27,6 +27,8 @@ _PAUSES = tuple(",;:.!?…–—，、。")
 # A likeness is from 0 to 1. These settle ties, and decide where nothing is alike.
 _DISTANCE_COST = 0.15
 _LENGTH_COST = 0.1
+# So that a list of hundreds of links takes no time.
+_FARTHEST_WORDS = 40
 # How far a break may move, as a share of the sentence, to follow a comma.
 _PULL_OF_PAUSE = 0.1
 
@@ -229,7 +231,8 @@ def _windows(
     longest = 2 * max(len(_WORD.findall(hint)) for hint in (*hints, phrase)) + 2
     trigrams = [_trigrams(word[0]) for word in words]
     names = [set(_STAND_IN.findall(word[0])) & stand_ins.keys() for word in words]
-    for first in range(len(words)):
+    expected = len(words) * len(before) // size
+    for first in range(max(0, expected - _FARTHEST_WORDS), min(len(words), expected + _FARTHEST_WORDS)):
         counts: Counter[str] = Counter()
         shared, held = [0] * len(wanted), 0
         for last in range(first, min(len(words), first + longest)):

@@ -22,6 +22,8 @@ def read_marked(file: File, format: str) -> MarkedFile:
         if len(text) > _MOST_CHARACTERS:
             raise InputError(f"{file} has over {_MOST_CHARACTERS:,} characters of {format}. Split it.")
     text = text.removeprefix("\ufeff")
+    if not text.strip():
+        raise InputError(f"{file} is empty. Give a file with text to translate.")
     language = file.reading.languages[0]
     try:
         parsed = _PARSERS[format](text, language)

@@ -51,7 +51,7 @@ def parse_srt(text: str, language: str) -> Parsed:
         cues = _srt_cues(text)
     except srt.SRTParseError as error:
         line = "\n".join(_lines(text)).count("\n", 0, error.expected_start) + 1
-        raise _not_a_cue(line, "00:01:02,500 --> 00:01:04,000") from None
+        raise _not_a_cue(line, is_vtt=False) from None
     return Parsed([(_pieces(text, cues, is_vtt=False), _write_srt)])
 
 
@@ -81,7 +81,8 @@ def _seconds(time: str) -> float:
     return sum(float(part) * 60**place for place, part in enumerate(reversed(time.split(":"))))
 
 
-def _not_a_cue(line: int, times: str) -> InputError:
+def _not_a_cue(line: int, is_vtt: bool) -> InputError:
+    times = "00:01:02.500 --> 00:01:04.000" if is_vtt else "00:01:02,500 --> 00:01:04,000"
     return InputError(f"line {line}, is no part of a cue. A cue's text follows a line of times, as {times}.")
 
 
@@ -94,7 +95,7 @@ def _located(text: str, cues: Sequence[_Cue], is_vtt: bool) -> Iterator[list[re.
             cue = next(remaining, None)
             own = lines[number : number + len(cue.lines)] if cue else []
             if not cue or [each[1] for each in own] != list(cue.lines):
-                raise _not_a_cue(number, "00:01:02.500 --> 00:01:04.000".replace(".", "." if is_vtt else ","))
+                raise _not_a_cue(number, is_vtt)
             yield [each for each in own if each[1].strip()]
 
 
@@ -137,15 +138,19 @@ def _spoken(line: re.Match[str]) -> str:
 
 
 def _line(text: str, line: re.Match[str], is_vtt: bool) -> list[Piece]:
+    def read(start: int, end: int) -> list[Piece]:
+        return with_entities(text, start, end) if is_vtt else characters(text[start:end], start)
+
     pieces: list[Piece] = []
     start = line.start()
     for tag in [*_TAG.finditer(text, start, line.end(1)), None]:
         end = tag.start() if tag else line.end(1)
-        dash = _NEW_SPEAKER.match(text, start, end)
-        if dash and not any(piece.kind is Kind.TEXT for piece in pieces):
-            pieces.append(Piece(Kind.WALL, *dash.span()))
-            start = dash.end()
-        pieces += with_entities(text, start, end) if is_vtt else characters(text[start:end], start)
+        for dash in _NEW_SPEAKER.finditer(text, start, end):
+            before = _TAG.sub("", text[line.start() : dash.start()]).strip()
+            if not before or (ends_sentence(before) and dash[0][0].isspace()):
+                pieces += [*read(start, dash.start()), Piece(Kind.WALL, *dash.span())]
+                start = dash.end()
+        pieces += read(start, end)
         if tag:
             name = (tag[2] or "").lower()
             # A voice need not be closed, and time stamps and overrides never are.
