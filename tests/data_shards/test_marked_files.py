@@ -204,6 +204,9 @@ def test_other_outputs_have_the_sentences_with_their_code(saved):
 def test_a_page_in_another_encoding_says_that_it_is_now_in_utf8(saved):
     page = '<html><meta http-equiv=content-type content="text/html; charset={}"><p>The café is naïve.'
     assert translate(saved(page.format("windows-1252"), "html", "cp1252"), {}) == page.format("utf-8")
+    page = '<?xml version="1.0" encoding="{}"?><html><p>{}'
+    path = saved(page.format("ISO-8859-1", "Sweet"), "xhtml")
+    assert translate(path, {"Sweet": "Süß"}) == page.format("utf-8", "Süß")
 
 
 def test_translate_yes_holds_within_translate_no(saved):

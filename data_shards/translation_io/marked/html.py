@@ -45,7 +45,7 @@ _CLOSES = {
 _TEXT_ATTRIBUTES = _names("alt aria-label placeholder title")
 _TEXT_METADATA = _names("description og:description og:title twitter:description twitter:title")
 _ATTRIBUTE = re.compile(r"""([^\s/>=]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]*)))?""")
-_CHARSET = re.compile(r"""charset\s*=\s*["']?(?!utf-?8)([\w-]+)""", re.I)
+_CHARSET = re.compile(r"""(?:charset|encoding)\s*=\s*["']?(?!utf-?8)([\w-]+)""", re.I)
 
 write_html = escaping(partial(escape, quote=False))
 # A bar would end a cell of a table in Markdown.
@@ -158,6 +158,8 @@ class Page:
                     piece.start, piece.end = piece.start + offset, piece.end + offset
                 self.pieces += pieces
                 continue
+            if token.name == "meta" or self._text.startswith("<?xml", token.start):
+                self._declare_utf8(token)
             if token.kind == "end":
                 self.leave(token.name)
             elif token.attributes is not None:
@@ -167,6 +169,13 @@ class Page:
             if token.kind == "text":
                 text = "".join(piece.text for piece in with_entities(self._text, token.start, token.end))
             self.pieces.append(Piece(kind, token.start, token.end, text, f"<{token.name}>"))
+
+    def _declare_utf8(self, token: _Token) -> None:
+        """The file is written in that, whatever it was read in."""
+        about = (0, len(self._text)) if self._text.isascii() else None
+        for found in _CHARSET.finditer(self._text, token.start, token.end):
+            if not _TEXT_METADATA & set((token.attributes or {}).values()):
+                self.parsed.patches.append(Patch(*found.span(1), "utf-8", about))
 
     def _start(self, token: _Token, attributes: Mapping[str, str]) -> None:
         for closed in _CLOSES.get(token.name, ()):
@@ -182,11 +191,6 @@ class Page:
             is_translated = False
         if is_translated:
             self._read_attributes(token, attributes)
-        if token.name == "meta":
-            # The file is written in UTF-8, whatever it was read in.
-            about = (0, len(self._text)) if self._text.isascii() else None
-            for found in _CHARSET.finditer(self._text, token.start, token.end):
-                self.parsed.patches.append(Patch(*found.span(1), "utf-8", about))
         if token.kind == "start":
             self.enter(token.name, is_translated and token.name not in _UNTRANSLATED)
 
