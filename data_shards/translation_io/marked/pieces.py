@@ -61,7 +61,7 @@ ADDRESS = "address"
 
 _ENTITY_OR_CHARACTER = re.compile(r"&#?\w+;?|.", re.S)
 _IN_ADDRESS = rf"(?:(?!{UNSPACED_LETTER})[^\s<>()\"“”„«»\u3000-\u303f\uff00-\uffef])"
-# Models change addresses, templates and names_like_this, and many have no token for these signs or for emoji. Units are words.
+# Models change addresses, templates and names_like_this. Many have no token for these signs, or for emoji.
 _NOT_FOR_THE_MODEL = regex.compile(
     rf"""(?P<address>(?:(?<![a-z])[a-z]{{2,9}}://|\bwww\.)(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*\))+(?<![.,;:!?'’\]])
         |(?a:(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+))
