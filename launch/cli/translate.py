@@ -38,7 +38,7 @@ def translate(
     ] = False,
     layout: Annotated[
         str | None,
-        typer.Option("--format", help="prose, lines, sgml, xml, tmx, tsv or jsonl. Default: detected."),
+        typer.Option("--format", help="prose, lines, srt, vtt, markdown, html, sgml, xml, tmx, tsv or jsonl. Default: detected."),
     ] = None,
     marks: Annotated[
         str, typer.Option(help="What parts documents in lines: auto, empty, d or none.")
@@ -111,15 +111,20 @@ def translate(
     if trace and not as_json:
         _show_trace(translated)
     if out or not as_json:
-        text = format_translation(source, documents, to, languages=translator.languages)
+        # A marked phrase, such as a link's text, is translated alone, so that it is found in its sentence.
+        alone = [[phrase] for phrase in source.phrases] if to == "text" else []
+        phrases = [each.sentences[0] for each in translate_documents(alone)] if alone else []
+        text = format_translation(source, documents, to, languages=translator.languages, phrases=phrases)
         if output:
             output.write_text(text)
         else:
-            sys.stdout.write(text)
+            sys.stdout.flush()
+            sys.stdout.buffer.write(text.encode())  # As it is, whatever the locale's encoding and line ends.
+            sys.stdout.buffer.flush()
     if as_json:
         print_json(
             {
-                "documents": documents,
+                "documents": source.restore(documents),
                 "iterations": [document.iterations for document in translated],
                 **counts_of(translated),
                 **({"trace": [document.trace() for document in translated]} if trace else {}),
