@@ -1,4 +1,4 @@
-"""A story model's decoder in 8-bit integers, for writing faster on a CPU."""
+"""An encoder-decoder's decoder in 8-bit integers, for writing faster on a CPU."""
 
 import torch
 from torch import Tensor, nn
@@ -20,17 +20,17 @@ def _rounded(rows: Tensor, largest: int) -> tuple[Tensor, Tensor]:
 
 
 class Int8Linear(nn.Module):
-    """Each row of the input has its own scale, so a story does not depend on the others in its batch.
+    """Each row of the input has its own scale, so a text does not depend on the others in its batch.
 
     torch's public dynamic quantisation has one scale for a batch. So this calls oneDNN's operators, whose
     private names tests/trainer/test_int8.py pins.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        whole, scales = _rounded(weight.detach(), _LARGEST_WEIGHT)
+        whole, scales = _rounded(weight.detach().float(), _LARGEST_WEIGHT)
         self._packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [32, weight.shape[1]])
-        self._scales, self._bias = scales[:, 0], bias.detach()
+        self._scales, self._bias = scales[:, 0], torch.zeros(len(weight)) if bias is None else bias.detach()
         self._zeros = torch.zeros(len(weight), dtype=torch.int64)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,22 +45,24 @@ class Int8Linear(nn.Module):
 
 
 def check_int8(shape: Shape, device: str) -> None:
-    if not isinstance(shape, Architecture):
-        raise InputError("int8 is for BART backbones. Choose the precision auto, fp32 or bf16.")
+    if not (isinstance(shape, Architecture) or (shape.is_packed and shape.config.is_encoder_decoder)):
+        raise InputError(
+            "int8 is for BART, T5, Marian, mBART, M2M-100 and NLLB. Choose the precision auto, fp32 or bf16."
+        )
     if device == "cuda":
         raise InputError("int8 is for CPUs. Choose the device cpu, or the precision bf16.")
 
 
 def round_to_int8(body: Body) -> None:
-    """For good: the body can no longer be trained or saved. The encoder runs once a story, and is spared."""
+    """For good: the body can no longer be trained or saved. The encoder runs once a text, and is spared."""
     check_int8(body.shape, body.output.weight.device.type)
-    assert isinstance(body, EncoderDecoder)
     try:
         body.output.rounded = Int8Linear(body.output.weight, body.output.bias)
     except (AttributeError, RuntimeError) as error:
         reason = first_line(error)
         raise InputError(f"This build of torch cannot compute in int8 ({reason}). Choose fp32.") from None
-    for parent in list(body.decoder.modules()):
+    decoder = body.decoder if isinstance(body, EncoderDecoder) else body.network.get_decoder()
+    for parent in list(decoder.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear):
                 setattr(parent, name, Int8Linear(child.weight, child.bias))

@@ -43,7 +43,7 @@ class _Inputs:
     sentences: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sources:
     """Encoded, and packed."""
 
@@ -251,6 +251,24 @@ def _stack_pass(decoder: Stack, scoring: Scoring, inputs: _Inputs, own: _Own, so
         lambda layer, q, k, v: own(layer, q, k, v, scoring),
         lambda layer, q: source(layer, q, Scoring(decoder.scale)),
     )
+
+
+class OneBeamDecoder:
+    """As `HuggingFaceDecoder`, for a packed encoder-decoder. It takes its tokens and rows on the CPU."""
+
+    def __init__(self, body: HuggingFaceBody, source: Packed) -> None:
+        pack_decoder(body, self)
+        self._decoder, self._has_started = BeamDecoder(body, Sources.of(body, source)), False
+
+    def feed(self, tokens: Tensor) -> Tensor:
+        """Only the first call may give a row several tokens."""
+        if self._has_started:
+            return self._decoder.advance(np.zeros_like(tokens.numpy()), tokens.numpy())
+        self._has_started = True
+        return self._decoder.start(Packed.of(tokens.tolist()))
+
+    def keep(self, rows: Tensor) -> None:
+        self._decoder.keep(rows.tolist())
 
 
 class PaddedBeamDecoder:

@@ -11,6 +11,7 @@ from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceDecoder
 from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.decoding.beam_cache import OneBeamDecoder
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_moves
 from longloom.trainer.decoding.continuous import decode_continuously
 from longloom.trainer.decoding.fixed import FixedDecoder, Lookahead, sample_fixed
@@ -19,6 +20,8 @@ from longloom.trainer.decoding.rules import Draft, Rules
 from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.tasks.hint.layout import StoryLayout
+
+_Decoder = CachedDecoder | OneBeamDecoder | HuggingFaceDecoder
 
 
 class _Story:
@@ -59,8 +62,8 @@ class _Queue:
         stories = [self.stories.popleft() for _ in range(min(self._batch, len(self.stories)))]
         return stories, to_device(Packed.of([s.source for s in stories]), self._body.output.weight.device)
 
-    def start_one(self, decoder: CachedDecoder | HuggingFaceDecoder, place: int) -> _Story | None:
-        """In a row that has ended. The caches of `transformers` keep all rows at one position, and cannot."""
+    def start_one(self, decoder: _Decoder, place: int) -> _Story | None:
+        """In a row that has ended. The other decoders keep all rows at one step, and cannot."""
         if not isinstance(decoder, CachedDecoder) or not isinstance(self._body, EncoderDecoder):
             return None
         if self.stories and not self._ready:
@@ -144,7 +147,7 @@ def _write_batch(body: Body, queue: _Queue, writer: _Writer, compiler: StepCompi
     """The queue's next batch, and any stories that can take the places of those that end."""
     active, packed = queue.next_batch()
     decoder, device = _decoder(body, packed, compiler), body.output.weight.device
-    home = torch.device("cpu") if isinstance(decoder, CachedDecoder) else device
+    home = device if isinstance(decoder, HuggingFaceDecoder) else torch.device("cpu")
     fixed = (compiler, decoder.size) if compiler and isinstance(decoder, FixedDecoder) else None
     width = min(len(story.inputs) for story in active)
     while active:
@@ -164,7 +167,7 @@ def _write_batch(body: Body, queue: _Queue, writer: _Writer, compiler: StepCompi
         active = [active[place] for place in going]
 
 
-def _decoder(body: Body, source: Packed, compiler: StepCompiler | None) -> CachedDecoder | HuggingFaceDecoder:
+def _decoder(body: Body, source: Packed, compiler: StepCompiler | None) -> _Decoder:
     if not isinstance(body, EncoderDecoder):
-        return HuggingFaceDecoder(body, source)
+        return (OneBeamDecoder if body.shape.is_packed else HuggingFaceDecoder)(body, source)
     return FixedDecoder(body, source, compiler) if compiler else CachedDecoder(body, source)

@@ -1,4 +1,4 @@
-"""Greedy decoding of a translation, a token at a time, into as many sentences as its source has."""
+"""Decoding a translation a token at a time, greedily or by beam search, into as many sentences as its source has."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.packing import to_device
+from longloom.trainer.decoding.beam import Search, search_batch
+from longloom.trainer.decoding.beam_cache import BeamDecoder, Sources, pack_decoder
 from longloom.trainer.decoding.cache import CachedDecoder, with_fewest_moves
 from longloom.trainer.decoding.fixed import FixedDecoder
 from longloom.trainer.decoding.greedy import best_tokens
 from longloom.trainer.decoding.step_compiler import StepCompiler
-from longloom.trainer.tasks.translation.canvas import pack_sources
+from longloom.trainer.tasks.translation.canvas import pack_sources, pack_targets
 from longloom.trainer.tasks.translation.model import TranslationModel
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
 
@@ -38,6 +40,11 @@ class _Row:
         self._length += 1
         return True
 
+    def room(self) -> int:
+        """The tokens that this sentence may still be offered, at the last of which a limit ends it."""
+        longest = self._limits.longest(self._source[self.sentence])
+        return max(1, min(longest - self._length + 1, self._limits.window - len(self.tokens)))
+
     def decoded(self) -> Decoded:
         return Decoded(np.array(self.tokens), np.arange(len(self.tokens)), self._stop)
 
@@ -49,6 +56,8 @@ def decode_left_to_right(
     limits: Limits,
     compiler: StepCompiler | None = None,
 ) -> list[Decoded]:
+    if limits.beam > 1:
+        return _decode_by_beam_search(model, sources, offsets, limits)
     body, source = model.body, to_device(pack_sources(sources), offsets.device)
     decoder = FixedDecoder(body, source, compiler) if compiler else CachedDecoder(body, source)
     rows = active = [_Row(source, limits) for source in sources]
@@ -59,4 +68,31 @@ def decode_left_to_right(
         if len(going) < len(active):
             decoder.keep(torch.tensor(going, dtype=torch.long))
             active = [active[index] for index in going]
+    return [row.decoded() for row in rows]
+
+
+def _decode_by_beam_search(
+    model: TranslationModel, sources: Sequence[Source], offsets: Tensor, limits: Limits
+) -> list[Decoded]:
+    """Each sentence has a search of its own, after the best translations of those before it.
+
+    In one search over a passage, the length penalty would weigh on the last sentence alone.
+    """
+    changed = {token: offset for token, offset in enumerate(offsets.tolist()) if offset}
+    search = Search((END_OF_SLOT,), limits.beam, limits.length_penalty, offsets=changed)
+    body, rows = model.body, [_Row(source, limits) for source in sources]
+    encoded = Sources.of(body, to_device(pack_sources(sources), offsets.device))
+    pack_decoder(body, encoded)
+    active = list(range(len(rows)))
+    while active:
+        going_on, size = [], max(1, len(rows) // limits.beam)  # The cache is then as large as a greedy one.
+        for first in range(0, len(active), size):
+            batch = active[first : first + size]
+            decoder = BeamDecoder(body, encoded.only(batch))
+            prefixes = pack_targets([np.array(rows[index].tokens) for index in batch])
+            found = search_batch(decoder, prefixes, body.output, search, [rows[i].room() for i in batch])
+            for index, best in zip(batch, found, strict=True):
+                if all(map(rows[index].take, best.tokens + [END_OF_SLOT] * (not best.capped))):
+                    going_on.append(index)
+        active = going_on
     return [row.decoded() for row in rows]
