@@ -7,8 +7,10 @@ from torch.nn import functional as F
 
 from longloom.trainer.backbones.huggingface.loading import read_plain_shape
 from longloom.trainer.backbones.loading import load_body
+from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.beam import Found, Request, Search, beam_search
-from tests.backbones import auto_class, stock_model
+from longloom.trainer.decoding.beam_cache import BeamDecoder, Sources
+from tests.backbones import auto_class, own_pass, stock_model
 
 END, PAD, START, FIRST_WORD, TOKENS, POSITIONS = 0, 1, 2, 3, 40, 64
 _LANGUAGE = 17
@@ -134,3 +136,35 @@ def generated(stock, request, settings):
         return Found(tokens, True, None)
     was_forced = len(tokens) == request.limit and settings.get("forced_eos_token_id") is not None
     return Found(tokens[:-1], was_forced, tokens[-1])
+
+
+@torch.no_grad()
+def logits_of_beams(body):
+    """Sources and texts, and their logits, after random reordering, a dropped source and a full cache."""
+    random, has_encoder = np.random.default_rng(0), body.shape.config.is_encoder_decoder
+    sources, prefixes = [[5, 6, END], [7, END], [9, 8, 7, END]], [[START, 4, 5], [START], [START, 9]]
+    source = to_device(Packed.of(sources), body.output.weight.device)
+    decoder = BeamDecoder(body, Sources.of(body, source) if has_encoder else None)
+    decoder.start(Packed.of(prefixes))
+    rows = [[(own * has_encoder, prefix)] for own, prefix in zip(sources, prefixes, strict=True)]
+    for step in range(26):
+        if step == 5:
+            decoder.keep([2, 1])
+            rows = [rows[2], rows[1]]
+        parents = random.integers(len(rows[0]), size=(len(rows), 3))
+        tokens = random.integers(FIRST_WORD, TOKENS, (len(rows), 3))
+        states = decoder.advance(parents, tokens)
+        rows = [
+            [(row[parent][0], [*row[parent][1], token]) for parent, token in zip(*chosen, strict=True)]
+            for row, *chosen in zip(rows, parents.tolist(), tokens.tolist(), strict=True)
+        ]
+    return [text for row in rows for text in row], body.output.logits(states)
+
+
+@torch.no_grad()
+def error_of_beams(body, stock):
+    """Relative to the model's own pass over each whole text, in fp32."""
+    texts, found = logits_of_beams(body)
+    with torch.autocast("cpu", enabled=False):
+        expected = torch.stack([own_pass(stock, *text)[0][-1] for text in texts])
+    return (found.cpu() - expected).norm() / expected.norm()

@@ -1,6 +1,7 @@
 """Greedy decoding and beam search against `generate` in `transformers`, on each request alone."""
 
 import math
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -13,15 +14,26 @@ from longloom.trainer.backbones.architecture import Architecture
 from longloom.trainer.backbones.bart import read_bart
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.huggingface.loading import read_plain_shape
+from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.loading import load_body
 from longloom.trainer.backbones.output_layer import OutputLayer
-from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.beam import Found, Request, Search, beam_search
-from longloom.trainer.decoding.beam_cache import BeamDecoder, Sources
 from longloom.trainer.decoding.greedy import likeliest_tokens
 from longloom.trainer.hardware import computing_in
 from tests.backbones import stock_model
-from tests.plain_models import END, OTHERS, PAD, POSITIONS, TRANSLATORS, generated, open_plain, random_case
+from tests.plain_models import (
+    END,
+    OTHERS,
+    PAD,
+    POSITIONS,
+    TOKENS,
+    TRANSLATORS,
+    error_of_beams,
+    generated,
+    logits_of_beams,
+    open_plain,
+    random_case,
+)
 
 KINDS = [*TRANSLATORS, *OTHERS]
 
@@ -117,27 +129,24 @@ def test_the_likeliest_of_a_large_vocabulary_are_those_of_a_plain_top_k(renormal
     assert likeliest_tokens(output, states, 1, offsets, renormalize)[1].tolist() == ids[:, :1].tolist()
 
 
-@torch.no_grad()
-def states_of_beams(body, device):
-    """After reordered beams, a dropped source, and enough steps for the cache to grow."""
-    source = to_device(Packed.of([[5, 6, END], [7, END], [9, 8, 7, END]]), device)
-    decoder = BeamDecoder(body, Sources.of(body, source) if body.shape.config.is_encoder_decoder else None)
-    decoder.start(Packed.of([[PAD, 4, 5], [PAD], [PAD, 9]]))
-    decoder.advance(np.zeros((3, 2), np.int64), np.arange(2, 8).reshape(3, 2))
-    decoder.keep([2, 1])
-    return [decoder.advance(np.array([[1, 0], [1, 1]]), np.arange(4).reshape(2, 2) + n) for n in range(12)][
-        -1
-    ]
-
-
 @pytest.mark.parametrize("kind", ["t5", "marian", "m2m_100", "gemma2"])
-def test_a_gpus_steps_read_nothing_back_and_bf16_is_near(opened, tmp_path, kind):
+def test_every_beam_has_the_logits_of_its_own_text_and_a_gpus_steps_read_nothing_back(opened, kind):
     """The meta device has no values."""
-    meta, cpu = torch.device("meta"), torch.device("cpu")
-    assert states_of_beams(open_plain(kind, tmp_path)[0].to(meta), meta).shape == (4, 32)
-    exact = states_of_beams(opened(kind)[0], cpu)
-    with computing_in("bf16", cpu):
-        assert 0 < (states_of_beams(opened(kind)[0], cpu) - exact).norm() < 0.1 * exact.norm()
+    body, stock = opened(kind)
+    assert error_of_beams(body, stock) < 1e-5
+    with computing_in("bf16", torch.device("cpu")):
+        assert 1e-4 < error_of_beams(body, stock) < 0.1
+    assert logits_of_beams(deepcopy(body).to("meta"))[1].shape == (6, TOKENS)
+
+
+@pytest.mark.parametrize("kind", ["t5", "marian"])
+def test_int8_is_near_and_leaves_no_linear_layer_in_the_decoder(opened, kind):
+    body, stock = deepcopy(opened(kind)[0]), opened(kind)[1]
+    round_to_int8(body)
+    assert 1e-4 < error_of_beams(body, stock) < 0.15
+    assert not any(isinstance(layer, torch.nn.Linear) for layer in body.network.get_decoder().modules())
+    with pytest.raises(InputError, match="int8 is for BART, T5"):
+        round_to_int8(opened("llama")[0])
 
 
 @pytest.mark.slow

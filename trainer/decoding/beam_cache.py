@@ -1,8 +1,8 @@
 """A decoder with a key-value cache for beam search, in which reordering the beams copies nothing.
 
 A source has one row of the cache. It holds the prefix once, and then a place for each beam at each step.
-All beams attend to that row, each with a mask that shows it only its own ancestors. So the cache is read no
-more than if each beam had a row, and only the masks are reordered.
+All beams attend to that row, each with a mask that shows it only its own ancestors, so only masks are
+reordered. When the rows are full, the places of beams that have died are dropped, which are most of them.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, Spans, spans_of, to_device
 from longloom.trainer.decoding.cache import source_keys_and_values
 
-_HEADROOM = 16  # Steps that a cache grows by at the least.
+_SPARE_STEPS, _SPARE_PLACES = 8, 32  # A full cache gets room for at least so many more.
 
 Indices = NDArray[np.int64]
 _Own = Callable[[int, Tensor, Tensor, Tensor, Scoring], Tensor]
@@ -98,11 +98,11 @@ class BeamDecoder:
         lasts, longest = prefixes.starts[1:].long() - 1, int(lengths.max())
         sentences = torch.zeros_like(prefixes.tokens) if prefixes.sentences is None else prefixes.sentences
         self._positions, self._sentences = lengths - 1, sentences[lasts]
-        # Prefixes end at the same place, so that a place is equally far back for every source.
-        self._times = torch.arange(longest)
-        """[places]: the position of each, less a number that is the same throughout a source."""
-        self._ancestors = (self._times >= longest - lengths[:, None])[:, None]
-        """[sources, beams, places]"""
+        self._capacity = longest
+        self._held = torch.arange(longest).expand(len(lengths), -1)
+        """[sources, places in use]: the position of the token at each."""
+        self._ancestors = (self._held < lengths[:, None])[:, None]
+        """[sources, beams, places in use]"""
         if longest == 1:
             return self._step(prefixes.tokens[:, None])
         places, lasts = to_device([self._ancestors[:, 0].nonzero(), lasts], self._device)
@@ -118,17 +118,19 @@ class BeamDecoder:
         Returns the states, [sources · beams, width].
         """
         count, beams = tokens.shape
-        inherited = self._ancestors[torch.arange(count)[:, None], torch.from_numpy(parents)]
-        self._ancestors = torch.cat([inherited, torch.eye(beams, dtype=torch.bool).expand(count, -1, -1)], 2)
-        self._times = F.pad(self._times, (0, beams), value=int(self._times[-1]) + 1)
-        self._positions = self._positions + 1
+        self._ancestors = self._ancestors[torch.arange(count)[:, None], torch.from_numpy(parents)]
+        if self._held.shape[1] + beams > self._capacity:
+            self._make_room()
+        own = torch.eye(beams, dtype=torch.bool).expand(count, -1, -1)
+        self._ancestors, self._positions = torch.cat([self._ancestors, own], 2), self._positions + 1
+        self._held = torch.cat([self._held, self._positions[:, None].expand(-1, beams)], 1)
         return self._step(torch.from_numpy(tokens))
 
     def keep(self, sources: Sequence[int]) -> None:
         """Drop all other sources, and put these in this order."""
         kept = list(sources)
         self._positions, self._sentences = self._positions[kept], self._sentences[kept]
-        self._ancestors = self._ancestors[kept]
+        self._ancestors, self._held = self._ancestors[kept], self._held[kept]
         moves = [(place, row) for place, row in enumerate(kept) if place != row]
         rows, origins = to_device(torch.tensor(moves, dtype=torch.long).view(-1, 2).T, self._device)
 
@@ -137,7 +139,7 @@ class BeamDecoder:
                 side[rows, :, :used] = side[origins, :, :used]
             return side[: len(kept)]
 
-        self._own = {n: [moved(side, len(self._times)) for side in pair] for n, pair in self._own.items()}
+        self._own = {n: [moved(side, self._held.shape[1]) for side in pair] for n, pair in self._own.items()}
         if self._sources:
             self._sources = [[moved(side) for side in pair] for pair in self._sources]
             self._source_mask = moved(self._source_mask)
@@ -147,8 +149,8 @@ class BeamDecoder:
     ) -> Tensor:
         if prefixes.borrowed:
             k, v = k[prefixes.borrowed.rows], v[prefixes.borrowed.rows]
-        for side, new in zip(self._with_room(layer, k, len(self._times)), (k, v), strict=True):
-            side.zero_()[places[:, 0], :, places[:, 1]] = new  # What a mask hides must still be finite.
+        for side, new in zip(self._in_use(layer, k), (k, v), strict=True):
+            side[places[:, 0], :, places[:, 1]] = new
         return attend(q, k, v, prefixes, prefixes.borrowed or prefixes, True, 0.0, scoring)
 
     def _read(self, prefixes: Packed, layer: int, q: Tensor, scoring: Scoring) -> Tensor:
@@ -158,14 +160,14 @@ class BeamDecoder:
     def _step(self, tokens: Tensor) -> Tensor:
         (count, beams), self._encoded = tokens.shape, None
         by_beam = (own.repeat_interleave(beams) for own in (self._positions, self._sentences))
-        ages = self._times[-1] - self._times
+        ages = self._positions[:, None] - self._held
         *inputs, ancestors, ages = to_device(
             [tokens.flatten(), *by_beam, self._ancestors, ages], self._device
         )
         masks: dict[int | None, Tensor] = {}  # A model's layers differ in their windows alone.
 
         def own(layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:
-            keys, values = self._with_room(layer, k, beams)
+            keys, values = self._in_use(layer, k)
             for side, new in ((keys, k), (values, v)):
                 side[:, :, -beams:] = new.unflatten(0, (count, beams)).transpose(1, 2)
             if scoring.window not in masks:
@@ -178,15 +180,31 @@ class BeamDecoder:
 
         return self._run(_Inputs(*inputs), own, source)
 
-    def _with_room(self, layer: int, like: Tensor, new: int) -> list[Tensor]:
-        """The layer's keys and values at all places, of which the last `new` are yet to be written."""
-        (count, beams, used), old = self._ancestors.shape, self._own.get(layer)
-        if old is None or old[0].shape[2] < used:
-            size = count, like.shape[1], used + max(_HEADROOM * beams, used // 2), like.shape[2]
-            self._own[layer] = [like.new_empty(size), like.new_empty(size)]
-            for side, before in zip(self._own[layer], old or (), strict=False):
-                side[:, :, : used - new] = before[:, :, : used - new]
+    def _in_use(self, layer: int, like: Tensor) -> list[Tensor]:
+        count, used = self._held.shape
+        if layer not in self._own:  # What a mask hides must still be finite.
+            size = count, like.shape[1], self._capacity, like.shape[2]
+            self._own[layer] = [like.new_zeros(size), like.new_zeros(size)]
         return [side[:, :, :used] for side in self._own[layer]]
+
+    def _make_room(self) -> None:
+        """In each row, the places that some beam still attends to come first, and spare ones follow."""
+        (count, beams, _), is_alive = self._ancestors.shape, self._ancestors.any(1)
+        used = int(is_alive.sum(1).max())
+        kept = (~is_alive).argsort(dim=1, stable=True)[:, :used]
+        self._ancestors, self._held = (
+            self._ancestors.take_along_dim(kept[:, None], 2),
+            self._held.gather(1, kept),
+        )
+        self._capacity = used + max(_SPARE_STEPS * beams, _SPARE_PLACES, used // 4)
+        origins = to_device(F.pad(kept, (0, self._capacity - used)), self._device)
+        for pair in self._own.values():
+            _, heads, places, width = pair[0].shape
+            starts = places * torch.arange(count * heads, device=self._device).view(count, heads, 1)
+            rows = (starts + origins[:, None]).flatten()
+            pair[:] = [
+                side.flatten(0, 2).index_select(0, rows).view(count, heads, -1, width) for side in pair
+            ]
 
 
 def _mask(is_seen: Tensor, like: Tensor) -> Tensor:
@@ -195,10 +213,11 @@ def _mask(is_seen: Tensor, like: Tensor) -> Tensor:
 
 def _own_mask(ancestors: Tensor, ages: Tensor, scoring: Scoring, like: Tensor, group: int) -> Tensor:
     """[sources, heads or 1, beams · group, places], where `group` heads share a key head."""
-    mask = _mask(ancestors & (ages < scoring.window) if scoring.window else ancestors, like)[:, None]
+    is_seen = ancestors & (ages[:, None] < scoring.window) if scoring.window else ancestors
+    mask = _mask(is_seen, like)[:, None]
     if scoring.bias is not None:
         reach = scoring.bias.shape[1] // 2
-        mask = mask + scoring.bias[:, None, reach - ages.clamp(max=reach)].to(like.dtype)
+        mask = mask + scoring.bias.to(like.dtype)[:, None, reach - ages.clamp(0, reach)].permute(2, 0, 1, 3)
     return mask.repeat_interleave(group, 2) if group > 1 else mask
 
 
@@ -206,11 +225,14 @@ def _attend(q: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scor
     """A row's queries are its beams, for all heads that share a key head. q: [beams, heads, head width]."""
     (count, key_heads, _, width), scale = keys.shape, scoring.scale_for(q.shape[-1])
     apart = q.reshape(count, -1, key_heads, q.shape[1] // key_heads, width).transpose(1, 2)
+    queries = apart.flatten(2, 3)
     if scoring.cap:
-        scores = scoring.cap * ((apart.flatten(2, 3) @ keys.mT).float() * (scale / scoring.cap)).tanh()
+        scores = scoring.cap * ((queries @ keys.mT).float() * (scale / scoring.cap)).tanh()
         mixed = (scores + mask).softmax(-1).to(values.dtype) @ values
+    elif q.is_cpu:  # With so few queries, the fused kernel takes up to three times as long.
+        mixed = torch.add(mask, queries @ keys.mT, alpha=scale).softmax(-1) @ values
     else:
-        mixed = F.scaled_dot_product_attention(apart.flatten(2, 3), keys, values, mask, scale=scale)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
     return mixed.unflatten(2, apart.shape[2:4]).transpose(1, 2).reshape(q.shape)
 
 

@@ -1,4 +1,4 @@
-"""Decoding a translation a token at a time, greedily or by beam search, into as many sentences as its source has."""
+"""Decoding a token at a time, greedily or by beam search, into as many sentences as the source has."""
 
 from collections.abc import Sequence
 
