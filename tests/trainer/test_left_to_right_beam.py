@@ -5,20 +5,21 @@ from dataclasses import replace
 import pytest
 import torch
 
-import longloom
 from longloom.data_shards.corpus.pieces import END_OF_SLOT
 from longloom.trainer.tasks.translation.canvas import pack_sources, pack_targets, with_separators
 from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
 from longloom.trainer.tasks.translation.passages import Limits, Stop
-from tests.trainer.test_compiled_decoding import DOCUMENTS, saved_translator
+from tests.samples import translation_task
+from tests.trainer.test_translation_decoding import DOCUMENTS, loaded, trained
 
 LIMITS = Limits(window=64, length_ratio=0.1, iterations=1, beam=3)
 
 
 @pytest.fixture(scope="module")
 def translator(parallel, tmp_path_factory):
-    folder = saved_translator(parallel, tmp_path_factory.mktemp("beam") / "model", "left-to-right")
-    return longloom.load(folder, precision="fp32")
+    """Half-trained, so that it ends its sentences and is unsure of their words."""
+    task = translation_task(parallel, task="left-to-right")
+    return loaded(task, trained(task, parallel, 150), tmp_path_factory.mktemp("beam") / "model")
 
 
 @torch.no_grad()
@@ -48,10 +49,10 @@ def plain_search(body, source, earlier, offsets, limits):
     return finished[0][1]
 
 
-@pytest.mark.parametrize("length_penalty", [0.8, 1.0])
+@pytest.mark.parametrize("length_penalty", [1.0, 2.0])
 def test_each_sentence_is_the_best_after_those_before_it(translator, length_penalty):
     limits = replace(LIMITS, length_penalty=length_penalty)
-    sources, offsets, found = decoded(translator, limits)
+    sources, offsets, found = decoded(translator, limits, end_penalty=0.5)
     lengths = set()
     for source, own in zip(sources, found, strict=True):
         expected = []
@@ -59,7 +60,7 @@ def test_each_sentence_is_the_best_after_those_before_it(translator, length_pena
             expected.append(plain_search(translator.model.body, source, expected, offsets, limits))
         assert own.tokens.tolist() == with_separators(expected).tolist()
         lengths |= set(map(len, expected))
-    greedy = decoded(translator, replace(limits, beam=1))[2]
+    greedy = decoded(translator, replace(limits, beam=1), end_penalty=0.5)[2]
     assert len(lengths) > 2 and max(map(len, sources)) > 2
     assert [own.tokens.tolist() for own in found] != [own.tokens.tolist() for own in greedy]
 

@@ -1,4 +1,4 @@
-"""The `bench` commands of insertion and of sampling."""
+"""The `bench` commands of insertion, of sampling and of translating."""
 
 from typing import Annotated
 
@@ -100,6 +100,50 @@ def generate(
             device=device,
             precision=precision,
             compile=compile,
+            on_progress=on_progress,
+        )
+    show(found, as_json)
+
+
+def translate(
+    model: Annotated[str, typer.Argument(help="A pretrained encoder-decoder.")] = "google-t5/t5-small",
+    corpus: OptionalCorpus = None,
+    cases: Annotated[
+        str, typer.Option(metavar="A,B", help="transformers, ctranslate2. Default: those that can run.")
+    ] = "",
+    languages: Annotated[
+        str | None, typer.Option(metavar="en-de", help="Default: the corpus's, or en-de.")
+    ] = None,
+    beam: Annotated[int, typer.Option(min=1, max=256, help="The beam size. 1 is greedy.")] = 4,
+    sentences: Annotated[
+        int, typer.Option(min=1, help="In a timed step. A corpus gives its val split.")
+    ] = 96,
+    batch: Annotated[
+        list[int] | None,
+        typer.Option(min=1, help="A batch size for the peers to try. Repeat it for more. Default: three."),
+    ] = None,
+    steps: Steps = 3,
+    device: options.Device = "auto",
+    precision: Annotated[
+        str, typer.Option(help="fp32, bf16, or on a CPU int8. auto is fp32 on a CPU, which both peers have.")
+    ] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """A pretrained translator's beam search beside transformers and CTranslate2."""
+    with reporting() as on_progress:
+        from longloom.benchmarks.translate import bench_translate
+
+        found = bench_translate(
+            model,
+            Corpus(corpus) if corpus else None,
+            case_names(cases) if cases else [],
+            languages=languages,
+            beam=beam,
+            sentences=sentences,
+            batches=batch or [],
+            steps=steps,
+            device=device,
+            precision=precision,
             on_progress=on_progress,
         )
     show(found, as_json)
