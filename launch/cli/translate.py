@@ -38,7 +38,10 @@ def translate(
     ] = False,
     layout: Annotated[
         str | None,
-        typer.Option("--format", help="prose, lines, srt, vtt, markdown, html, sgml, xml, tmx, tsv or jsonl. Default: detected."),
+        typer.Option(
+            "--format",
+            help="prose, lines, srt, vtt, markdown, html, sgml, xml, tmx, tsv or jsonl. Default: detected.",
+        ),
     ] = None,
     marks: Annotated[
         str, typer.Option(help="What parts documents in lines: auto, empty, d or none.")
