@@ -18,6 +18,7 @@ import pytest
 
 from longloom import configs
 from longloom.launch.cli.main import main
+from tests.contrastive import write_toy_test
 from tests.data_shards.test_formats import save
 from tests.manual import PAGES, commands_of, programs_of, readers_module
 from tests.processes import running
@@ -92,6 +93,9 @@ def write_translations():
         write(f"{stem}.de", targets)
     write("news-commentary.de-en.tsv.gz", [f"{target}\t{source}" for source, target in pairs(20, 8)])
     write("letter.txt", sources)
+    Path("contrapro").mkdir()
+    for file, name in zip(write_toy_test(Path("contrapro")), ("en", "de", "sentence_groups"), strict=True):
+        file.rename(f"contrapro/{name}.txt")
     write("wmt19.google.de", targets)
     write("wmt19.bergamot.de", [target.partition(" ")[2] for target in targets])
     marked = {"test-src.en.sgm": sources, "test-ref.de.sgm": targets, "newstest2019-ende-ref.de.sgm": targets}

@@ -29,6 +29,7 @@ scales:
   small:
     evaluation.actors: 0
   tiny:
+    precision: fp32
     steps: 2
     batch: 2
     lanes: 2
