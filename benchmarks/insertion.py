@@ -52,8 +52,7 @@ class _CorpusWorkload:
     def batch(self, step: int) -> Parts:
         parts: dict[str, list[TranslationExample]] = {}
         for draw in self._stream.draws(step):
-            example = self._task.example(draw)
-            if example:
+            for example in self._task.examples(draw.record, draw.random):
                 parts.setdefault(draw.entry.shard.part, []).append(example)
         return list(parts.values())
 

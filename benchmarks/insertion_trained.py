@@ -91,6 +91,8 @@ def find_models(insertion: str, left_to_right: str) -> tuple[Path, Path]:
     for path, card, task in zip((insertion, left_to_right), cards, (BIG_BIRD, LEFT_TO_RIGHT), strict=True):
         if card.built_in != task:
             raise InputError(f"{path} is a model of the task {card.task}. Name one of {task}.")
+    if not first.design or not second.design:
+        raise InputError(f"{insertion} has a pretrained body. Name a model that was trained from nothing.")
     if (first.design.width, first.design.layers) != (second.design.width, second.design.layers):
         raise InputError(f"{insertion} and {left_to_right} differ in width or depth. Name two of one size.")
     return folders

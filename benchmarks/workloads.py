@@ -23,7 +23,8 @@ from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.task import HintLosses
 from longloom.trainer.tasks.translation.card import ModelDesign
-from longloom.trainer.tasks.translation.model import TranslationModel, make_model
+from longloom.trainer.tasks.translation.model import TranslationModel
+from longloom.trainer.tasks.translation.networks import make_model
 
 RANDOM_BART_BASE = "BART-base's shape, with random weights"
 _TEACHER_WIDTH = 384

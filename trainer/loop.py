@@ -120,7 +120,7 @@ class Loop:
 
     def _obstacle_to_compiling(self) -> str | None:
         if not self.task.has_fixed_shapes:
-            return "on this model, only on those that run without padding"
+            return "on this model, whose batches cannot be given a fixed shape"
         if self.recipe.objectives:
             return "with objectives of your own, which would take the filler for text"
         return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None

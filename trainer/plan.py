@@ -16,6 +16,7 @@ from longloom.storage.lease import check_leases
 from longloom.storage.locations import absolute, is_writable, with_credentials
 from longloom.trainer.adapters import layers_to_adapt
 from longloom.trainer.deepspeed_settings import read_settings
+from longloom.trainer.distillation import translate_sources
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.recipe_files import recorded_recipe, save_recipe, stored_recipe
 from longloom.trainer.recipe_keys import storable_keys
@@ -64,10 +65,12 @@ class Plan(Run):
         shards = shards_reached(recipe, self.corpus)
         self.corpus.check(shards)
         held_out = validation_set(recipe, self.corpus)
-        if len(held_out) > recipe.last_step * recipe.batch:
+        if len(held_out) > recipe.last_step * recipe.batch and not recipe.distil:
             # A short run should not wait for these. The loop has them filled when it first validates.
             shards = [shard for shard in shards if shard not in held_out.shards_reached()]
         self.task.fill_caches(shards, report, parallel_map)
+        if recipe.distil:
+            translate_sources(recipe, self.corpus, shards, report, parallel_map)
 
     def begin(self, code_version: str) -> None:
         """Record the run, and put its folder back as it was at the checkpoint to go on from."""
@@ -120,6 +123,8 @@ def plan_run(recipe: Recipe) -> Plan:
             raise InputError(f"The recipe has no '{key}'. Add {key}=PATH, naming {what}.")
     if recipe.init == "":  # Most likely an unset shell variable, which must not turn HINT into its baseline.
         raise InputError("init is empty. Name a run folder, or leave the key out.")
+    if recipe.distil == "":
+        raise InputError("distil is empty. Name a model, or leave the key out.")
     corpus = Corpus(absolute(recipe.data))
     recipe = resolved(recipe, corpus)
     run = RunFolder(recipe.out)
@@ -207,5 +212,6 @@ def resolved(recipe: Recipe, corpus: Corpus) -> Recipe:
             **{aspect: path and str(absolute(path)) for aspect, path in vars(recipe.judges).items()}
         ),
         teacher=model(teacher) if teacher else None,
+        distil=recipe.distil and (settled if ":/" in recipe.distil else model)(recipe.distil),
         steps=recipe.steps or training_stream(recipe, corpus).steps_in(recipe.epochs),
     )

@@ -153,10 +153,13 @@ class Recipe:
     teacher: str | None = key(
         None, "The sentence-transformers model that says how alike sentences are. By default the corpus's."
     )
+    distil: str | None = key(
+        None, "A translator learns from this model's translations: a run, a folder or a name on the hub."
+    )
     cache: str | None = key(
         None,
-        "Where the teacher's embeddings or the vocabulary go, which every worker must reach. By default "
-        "CORPUS/cache, or OUT/cache for a corpus on a web server.",
+        "Where a teacher's embeddings or translations and the vocabulary go, which every worker must reach. "
+        "By default CORPUS/cache, or OUT/cache for a corpus on a web server.",
         free=True,
     )
 
@@ -273,7 +276,8 @@ class Recipe:
     def task_values(self) -> dict[str, Any]:
         """The keys that a task may go by, apart from those that name code or other models."""
         common = keys_of(Recipe)
-        others = {name for name in common if common[name].free} | {"task", "objectives", "init", "teacher"}
+        others = {name for name in common if common[name].free}
+        others |= {"task", "objectives", "init", "teacher", "distil"}
         return {name: value for name, value in self.values().items() if name not in others}
 
     @classmethod

@@ -28,6 +28,8 @@ def model_identities(recipe: Recipe) -> dict[str, str]:
     """By key, the identity of each model that the recipe names and that can be found."""
     found = {f"judges.{aspect}": stored_identity(path) for aspect, path in vars(recipe.judges).items()}
     found["teacher"] = model_identity(recipe.teacher or "")
+    if recipe.distil:
+        found["distil"] = stored_identity(recipe.distil) or model_identity(recipe.distil)
     if recipe.init:
         found["init"] = stored_identity(recipe.init)
     else:
@@ -43,10 +45,11 @@ def with_commits(recipe: Recipe, is_new: bool) -> Recipe:
     """With the hub's models at the commits that this machine has, so that every node takes the same."""
 
     def pin(name: str) -> str:
-        return name if name == "random" or Path(name).is_absolute() else pinned(name)
+        return name if name == "random" or Path(name).is_absolute() or ":/" in name else pinned(name)
 
     backbone = pin(recipe.backbone) if is_new and not recipe.init else recipe.backbone
-    return replace(recipe, backbone=backbone, teacher=recipe.teacher and pin(recipe.teacher))
+    teacher, distil = (name and pin(name) for name in (recipe.teacher, recipe.distil))
+    return replace(recipe, backbone=backbone, teacher=teacher, distil=distil)
 
 
 def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
@@ -56,6 +59,7 @@ def resumed(recipe: Recipe, corpus: Corpus, run: RunFolder) -> Recipe:
         recipe,
         backbone=_at_commit_of(before.backbone, recipe.backbone),
         teacher=recipe.teacher and _at_commit_of(before.teacher or "", recipe.teacher),
+        distil=recipe.distil and _at_commit_of(before.distil or "", recipe.distil),
         precision=before.precision if recipe.precision == "auto" else recipe.precision,
     )
     # Version 1 recorded none. What its names stand for today is all that can be known.

@@ -28,6 +28,10 @@ _THREADS = 4  # Fixed, because the result depends on it.
 _BREAKS_AND_CONTROLS = re.compile(r"[\x00-\x20\x7f\x85\u2028\u2029]+")
 
 
+def on_one_line(text: str) -> str:
+    return _BREAKS_AND_CONTROLS.sub(" ", text).strip()
+
+
 class Pieces:
     """Text never encodes to a marker, and bytes stand in for unknown characters, so nothing is lost."""
 
@@ -57,8 +61,12 @@ class Pieces:
     def encode(self, text: str) -> list[int]:
         return self._processor.encode(text)
 
+    def encode_target(self, text: str) -> list[int]:
+        """A pretrained translator may cut its two languages differently."""
+        return self.encode(text)
+
     def decode(self, ids: Sequence[int]) -> str:
-        return _BREAKS_AND_CONTROLS.sub(" ", self._processor.decode(list(ids))).strip()
+        return on_one_line(self._processor.decode(list(ids)))
 
     def spelling(self, token: int) -> str:
         """The piece, with a space before it if it starts a word."""
@@ -110,10 +118,10 @@ class PieceCache:
         if isinstance(pieces, int):
             log.info("Learning a vocabulary of %d pieces from %d training pairs.", pieces, len(pairs))
             pieces = learn_pieces([text for pair in pairs for text in pair], pieces)
+            pieces.write(self._folder)
         source_tokens = sum(len(pieces.encode(source)) for source, _ in pairs)
-        counts = Counter(token for _, target in pairs for token in pieces.encode(target))
+        counts = Counter(token for _, target in pairs for token in pieces.encode_target(target))
         ratio = counts.total() / max(source_tokens, 1)
-        pieces.write(self._folder)
         _FACTS.write(
             self._facts, asdict(Statistics(ratio, most_sentences, [counts[i] for i in range(len(pieces))]))
         )

@@ -1,9 +1,10 @@
-"""`map` as Ray tasks, for preparing corpora and filling caches."""
+"""`map` on Ray: tasks prepare corpora, and actors fill caches."""
 
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import cycle
 from typing import Any
 
 from longloom.data_shards.parallel_map import A, B, ParallelMap
@@ -11,6 +12,10 @@ from longloom.errors import InputError, RunError, first_line
 from longloom.launch.resources import NO_CLUSTER, cores
 
 _MOST_TASKS = 128  # Their items and results are in memory at once.
+_RESTARTS = 3
+
+Submit = Callable[[Any, bytes], Any]
+"""Starts `_call` somewhere, and returns Ray's reference to its result."""
 
 
 @contextmanager
@@ -27,28 +32,64 @@ def ray_map_on(address: str | None) -> Iterator[ParallelMap]:
 
 
 @contextmanager
-def ray_map(workers: int | None = None, gpus: float = 0) -> Iterator[ParallelMap]:
-    """On the Ray that is connected. Each item is one task, with a CPU and `gpus` GPUs.
+def ray_map(workers: int | None = None) -> Iterator[ParallelMap]:
+    """On the Ray that is connected. Each item is one task, with a CPU, and at most `workers` run at once."""
+    import ray
 
-    At most `workers` tasks run at once. Errors come where `map` would raise them, and the work ends with
-    the block, so that after an error it stops before Ray does.
-    """
-    with ExitStack() as unfinished:
-
-        def parallel_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-            results = _in_order(function, iter(items), workers or _MOST_TASKS, gpus)
-            return unfinished.enter_context(closing(results))
-
+    with _mapping(ray.remote(num_cpus=1)(_call).remote, workers or _MOST_TASKS) as parallel_map:
         yield parallel_map
 
 
-def _in_order(function: Callable[[A], B], items: Iterator[A], tasks: int, gpus: float) -> Generator[B]:
+@contextmanager
+def actor_map(actors: int, threads: int, gpus: float = 0) -> Iterator[ParallelMap]:
+    """For work that loads a model. The actors start as items come, and give all back when the block ends."""
     import ray
 
     if gpus and not any(node["Alive"] and node["Resources"].get("GPU", 0) >= gpus for node in ray.nodes()):
         raise InputError(f"No node of the cluster has {gpus:g} GPU(s). Add one that has, or use the CPUs.")
-    # Without `max_calls`, each task on a GPU would get a new process, and load its model again.
-    call = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(_call)
+    retries = {"max_restarts": _RESTARTS, "max_task_retries": _RESTARTS}
+    actor = ray.remote(num_cpus=threads, num_gpus=gpus, **retries)(_Mapper)
+    handles: list[Any] = []
+    turns = cycle(range(actors))
+
+    def submit(function: Any, item: bytes) -> Any:
+        turn = next(turns)
+        if turn == len(handles):
+            handles.append(actor.remote(threads))
+        return handles[turn].call.remote(function, item)
+
+    try:
+        with _mapping(submit, 2 * actors) as parallel_map:
+            yield parallel_map
+    finally:
+        for handle in handles:
+            ray.kill(handle)
+
+
+class _Mapper:
+    def __init__(self, threads: int) -> None:
+        import torch
+
+        torch.set_num_threads(threads)
+
+    def call(self, function: Callable[[Any], Any], item: bytes) -> bytes:
+        return _call(function, item)
+
+
+@contextmanager
+def _mapping(submit: Submit, tasks: int) -> Iterator[ParallelMap]:
+    """Errors come where `map` would raise them. The work ends with the block, and so before Ray does."""
+    with ExitStack() as unfinished:
+
+        def parallel_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+            return unfinished.enter_context(closing(_in_order(submit, function, iter(items), tasks)))
+
+        yield parallel_map
+
+
+def _in_order(submit: Submit, function: Callable[[A], B], items: Iterator[A], tasks: int) -> Generator[B]:
+    import ray
+
     shared_function = ray.put(function)
     pending: deque[Any] = deque()
     reading_error = None
@@ -63,7 +104,7 @@ def _in_order(function: Callable[[A], B], items: Iterator[A], tasks: int, gpus: 
                 break
             done = [_result(pending.popleft())] if len(pending) == tasks else []
             # Before the result is handed over, so that the task runs while the caller works.
-            pending.append(call.remote(shared_function, ray.cloudpickle.dumps(item)))
+            pending.append(submit(shared_function, ray.cloudpickle.dumps(item)))
             yield from done
         while pending:
             yield _result(pending.popleft())

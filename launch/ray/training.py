@@ -14,7 +14,7 @@ from longloom.launch.preemption import Preemption, stopped_at
 from longloom.launch.ray.actors import Actors
 from longloom.launch.ray.cluster import Cluster, is_connected, ray_cluster
 from longloom.launch.ray.node_memory import check_cluster_memory
-from longloom.launch.ray.parallel_map import ray_map
+from longloom.launch.ray.parallel_map import actor_map
 from longloom.launch.ray.worker_gpus import WorkerGpus
 from longloom.launch.ray.worker_group import (
     Placement,
@@ -51,6 +51,8 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
                 check_gpus_are_used(plan)
             if not is_connected():  # The calling program's own Ray may have other nodes.
                 job.check_local_memory(plan, device, recipe.workers, has_ray=True)
+        fills_here = is_local and not recipe.distil
+        if fills_here:
             job.fill_caches(plan)
         with ray_cluster(recipe.cluster) as cluster, ExitStack() as stack:
             if not is_local and trains_on_gpus(recipe, cluster):
@@ -61,8 +63,9 @@ def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
             )
             if not cluster.private:
                 check_cluster_memory(plan, placement, job.evaluates(plan))
-            if not is_local:
-                with ray_map(placement.workers, gpus=int(placement.device == "cuda")) as parallel_map:
+            if not fills_here:
+                gpus = int(placement.device == "cuda")
+                with actor_map(placement.workers, placement.threads, gpus) as parallel_map:
                     job.fill_caches(plan, parallel_map)
             plan.begin(job.code_version())
             if mirror:

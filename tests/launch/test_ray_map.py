@@ -3,12 +3,13 @@ import os
 import time
 from itertools import count, islice
 
+import psutil
 import pytest
 
 from longloom.data_shards import parallel_map
 from longloom.errors import InputError, RunError
 from longloom.launch.ray import parallel_map as on_ray
-from longloom.launch.ray.parallel_map import ray_map
+from longloom.launch.ray.parallel_map import actor_map, ray_map
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -64,8 +65,24 @@ def test_any_other_failure_is_one_line(capfd):
     with pytest.raises(RunError, match=r"^A task failed.*ZeroDivisionError.*memory\.$"):
         list(mapped(lambda item: 1 / item, [0]))
     assert capfd.readouterr() == ("", "")
-    with pytest.raises(InputError, match="No node of the cluster has 64 GPU"):
-        list(mapped(str, [0], gpus=64))
+    with pytest.raises(InputError, match="No node of the cluster has 64 GPU"), actor_map(1, 1, gpus=64):
+        pass
+
+
+@pytest.mark.slow
+def test_actors_take_turns_outlive_a_crash_and_end_with_the_block(tmp_path):
+    def work(item):
+        if item == 2 and not (tmp_path / "crashed").exists():
+            (tmp_path / "crashed").touch()
+            os._exit(1)
+        return item, os.getpid()
+
+    with actor_map(2, 1) as parallel:
+        items, processes = zip(*parallel(work, range(6)), strict=True)
+    assert items == (0, 1, 2, 3, 4, 5)
+    assert processes[1] == processes[3] == processes[5] != processes[2] == processes[4]
+    running = [psutil.Process(process) for process in processes if psutil.pid_exists(process)]
+    assert not psutil.wait_procs(running, timeout=60)[1]
 
 
 @pytest.mark.slow

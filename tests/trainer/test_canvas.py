@@ -172,6 +172,8 @@ class Words:
     def encode(self, text):
         return [int(word) for word in text.split()]
 
+    encode_target = encode
+
 
 def numbered(lengths):
     return [" ".join([str(number)] * length) for number, length in enumerate(lengths)]

@@ -1,6 +1,7 @@
 """Choosing the likeliest tokens."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,10 +16,26 @@ _GPU_LOGITS = 1 << 28
 _BLOCK = 128  # Tokens.
 
 
-def best_tokens(output: OutputLayer, states: Tensor, offsets: Tensor) -> NDArray[np.int64]:
-    """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
-    rows = _CPU_ROWS if states.is_cpu else _GPU_LOGITS // len(offsets)
-    chunks = (output.logits(chunk).add_(offsets) for chunk in states.split(rows))
+class HasLogits(Protocol):
+    def logits(self, states: Tensor, /) -> Tensor: ...
+
+
+def best_tokens(
+    output: HasLogits, states: Tensor, offsets: Tensor, by_state: tuple[int, Tensor] | None = None
+) -> NDArray[np.int64]:
+    """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits.
+
+    `by_state` is one token, and further offsets of it, [states].
+    """
+    size = _CPU_ROWS if states.is_cpu else _GPU_LOGITS // len(offsets)
+
+    def logits_of(rows: slice) -> Tensor:
+        logits = output.logits(states[rows]).add_(offsets)
+        if by_state:
+            logits[:, by_state[0]] += by_state[1][rows]
+        return logits
+
+    chunks = (logits_of(slice(first, first + size)) for first in range(0, max(len(states), 1), size))
     if states.is_cpu:  # numpy's arg-max is ten times as fast as torch's.
         return np.concatenate([logits.numpy().argmax(-1) for logits in chunks])
     return np.array(torch.cat([logits.argmax(-1) for logits in chunks]).tolist())

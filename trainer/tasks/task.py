@@ -87,6 +87,8 @@ class Task:
     default_metrics: ClassVar[Sequence[Any]] = ()
     """What is evaluated unless the recipe says otherwise. By default, each term on held-out records."""
     card_class: ClassVar[type[Card]] = Card
+    takes_distil: ClassVar[bool] = False
+    """Whether it can learn from another model's translations."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         """To go on from `checkpoint` if given. Bad input should be found here, before any work."""
@@ -277,6 +279,8 @@ def check_corpus_kind(task: str, corpus: Corpus) -> None:
 
 def make_task(recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> Task:
     check_corpus_kind(recipe.task, corpus)
+    if recipe.distil and not task_class(recipe.task).takes_distil:
+        raise InputError(f"The task {recipe.task} cannot learn from a model's translations. Drop distil.")
     task = task_class(recipe.task)(recipe, corpus, checkpoint)
     if not hasattr(task, "recipe"):
         raise InputError(

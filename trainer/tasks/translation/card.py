@@ -25,17 +25,22 @@ class ModelDesign:
     heads: int
     pre_norm: bool
     sentence_positions: bool
+    aligned: bool = False
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
         size = recipe.random_model
         options = recipe.keys(TranslationKeys).translation
-        return cls(size.width, size.layers, size.heads, options.pre_norm, options.sentence_positions)
+        variant = options.pre_norm, options.sentence_positions, options.aligned
+        return cls(size.width, size.layers, size.heads, *variant)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationCard(Card):
-    design: ModelDesign
+    design: ModelDesign | None
+    """None for a pretrained body, whose `config.json` says it."""
+    backbone_codes: str = ""
+    """For a pretrained body, the languages as it names them."""
     languages: list[str]
     length_ratio: float
     """Target tokens over source tokens in the training data."""
@@ -67,4 +72,6 @@ class TranslationCard(Card):
     def from_json(cls, content: dict[str, Any]) -> Self:
         card = super().from_json(content)
         card.decoding.changed(**vars(card.decoding))  # Checks the bounds.
+        if not card.design and not card.backbone_codes:
+            raise KeyError("design")
         return card

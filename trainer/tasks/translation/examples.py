@@ -1,9 +1,9 @@
 """From a parallel record to a training example, and from examples to a packed batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 import torch
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from longloom.data_shards.corpus import Record
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR, Pieces
 from longloom.trainer.backbones.output_layer import Targets
+from longloom.trainer.backbones.packing import spans_of
 from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.tasks.translation.canvas import (
     Tokens,
     closed,
     pack_sources,
     pack_targets,
+    sample_grown,
     sample_kept,
     slot_targets,
     with_separators,
@@ -36,6 +38,10 @@ class Passage:
     cut_from: int = 0
     """If it is one pair of sentences that did not fit: the characters of that pair."""
 
+    @property
+    def source_tokens(self) -> int:
+        return sum(map(len, self.source))
+
 
 @dataclass(frozen=True)
 class TranslationExample:
@@ -51,7 +57,7 @@ class TranslationExample:
 
     @property
     def tokens(self) -> int:
-        return sum(map(len, self.passage.source)) + len(self.inputs)
+        return self.passage.source_tokens + len(self.inputs)
 
 
 def sample_passage(
@@ -68,7 +74,8 @@ def sample_passage(
 
     @cache
     def encoded(index: int) -> tuple[list[int], list[int]]:
-        source, target = (pieces.encode(start_of(text, window, pieces.encode)) for text in pairs[index])
+        sides = zip(pairs[index], (pieces.encode, pieces.encode_target), strict=True)
+        source, target = (encode(start_of(text, window, encode)) for text, encode in sides)
         return source, target
 
     budget, start = int(random.integers(1, window + 1)), int(random.integers(len(pairs)))
@@ -87,14 +94,17 @@ def sample_passage(
 
 
 def insertion_example(
-    passage: Passage, temperature: float, random: np.random.Generator
+    passage: Passage, temperature: float, random: np.random.Generator, count: int = 1, tree_share: float = 0
 ) -> TranslationExample:
-    """A random canvas. Its loss is the mean over its slots, and it counts as one example."""
+    """A random canvas. Its loss is the mean over its slots, and it counts as `count` examples."""
     target = with_separators(passage.target)
-    kept = sample_kept(target, random)
+    is_grown = tree_share and random.random() < tree_share
+    kept = (sample_grown if is_grown else sample_kept)(target, random)
     slots, labels, weights = slot_targets(target, kept, temperature)
     size = int(kept.sum())
-    return TranslationExample(passage, closed(target[kept]), size, slots, labels, weights / size, count=1)
+    return TranslationExample(
+        passage, closed(target[kept]), size, slots, labels, weights * count / size, count
+    )
 
 
 def left_to_right_example(passage: Passage) -> TranslationExample:
@@ -105,15 +115,24 @@ def left_to_right_example(passage: Passage) -> TranslationExample:
     return TranslationExample(passage, target, size, np.arange(size), labels, np.ones(size), count=size)
 
 
+def tokens_of(examples: Sequence[TranslationExample]) -> int:
+    """Of examples that share one encoding of their source."""
+    return examples[0].passage.source_tokens + sum(len(example.inputs) for example in examples)
+
+
 def collate(examples: Sequence[TranslationExample], term: str) -> TranslationBatch:
+    """Neighbours with the very same passage share one encoding of its source."""
+    groups = [list(group) for _, group in groupby(examples, lambda example: id(example.passage))]
     target = pack_targets([example.inputs for example in examples])
+    if len(groups) < len(examples):
+        target = replace(target, readers=spans_of([sum(len(e.inputs) for e in group) for group in groups]))
     firsts = np.cumsum([0, *(example.predictions for example in examples)])
 
     def joined(arrays: Sequence[NDArray]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate(arrays))
 
     return TranslationBatch(
-        source=pack_sources([example.passage.source for example in examples]),
+        source=pack_sources([group[0].passage.source for group in groups]),
         target=target,
         rows=joined(
             [
@@ -129,7 +148,7 @@ def collate(examples: Sequence[TranslationExample], term: str) -> TranslationBat
         counts={
             term: sum(example.count for example in examples),
             "predictions": sum(example.predictions for example in examples if example.count),
-            "tokens": sum(example.tokens for example in examples if example.count),
-            "truncated_texts": sum(example.passage.cut_from > 0 for example in examples),
+            "tokens": sum(tokens_of(group) for group in groups if group[0].count),
+            "truncated_texts": sum(group[0].passage.cut_from > 0 for group in groups),
         },
     )

@@ -4,22 +4,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
-from longloom.trainer.backbones.attention import attend
-from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, packed_context
 from longloom.trainer.backbones.filling import filled
+from longloom.trainer.backbones.linear import keep_packed
 from longloom.trainer.backbones.packing import Packed, to_device
-from longloom.trainer.decoding.cache import pack_weights, source_keys_and_values
 from longloom.trainer.decoding.greedy import best_tokens
 from longloom.trainer.decoding.step_compiler import StepCompiler, fixed_size
+from longloom.trainer.tasks.translation.aligned import AlignedModel
 from longloom.trainer.tasks.translation.canvas import Tokens, closed, pack_sources, pack_targets
-from longloom.trainer.tasks.translation.model import TranslationModel
+from longloom.trainer.tasks.translation.model import InsertionModel, TranslationModel, canvas_states
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
 
 _LEAST_TOKENS, _LEAST_SEQUENCES = 256, 8
+_LEAST_SHORTFALL = -0.3  # So that a long sentence keeps some of the penalty.
 
 Chooser = Callable[[Sequence[int], Sequence[Tokens], Sequence[Tokens]], Sequence[Tokens]]
 """(the unfinished sources' indices, their canvases, the slots to ask) to a token or end-of-slot for each."""
@@ -59,26 +60,16 @@ def grow(sources: Sequence[Source], choose: Chooser, limits: Limits) -> list[Dec
     return [Decoded(canvases[index], births[index], stops[index]) for index in range(len(sources))]
 
 
-def canvas_states(body: EncoderDecoder, target: Packed, source: Packed, cache: Sequence[Tensor]) -> Tensor:
-    """The decoder's states, [canvas tokens, width]. `cache` has the source's keys and values."""
-    sides = iter(cache)
-
-    def attend_to_source(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
-        return attend(q, next(sides), next(sides), target, source, causal=False, rate=0)
-
-    embedded = body.embed(target.tokens, target.sentences)
-    return body.decoder(embedded, target.positions, packed_context(target, target), attend_to_source)
-
-
 class ModelChooser:
     """The sources are encoded once, and their keys and values kept for as long as they are unfinished."""
 
-    def __init__(self, model: TranslationModel, sources: Sequence[Source], offsets: Tensor) -> None:
-        pack_weights(model.body, self)
+    def __init__(self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor) -> None:
+        layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
+        keep_packed([model.body.output.weight, *(layer.weight for layer in layers)], self)
         self._model, self._sources, self._offsets, self._device = model, sources, offsets, offsets.device
         self._active = list(range(len(sources)))
         self._source = pack_sources(sources)
-        self._cache = source_keys_and_values(model.body, to_device(self._source, self._device))
+        self._cache = model.read(to_device(self._source, self._device))
 
     def __call__(
         self, active: Sequence[int], canvases: Sequence[Tokens], slots: Sequence[Tokens]
@@ -88,28 +79,60 @@ class ModelChooser:
         starts = target.starts[:-1].tolist()
         rows = np.concatenate([start + own for start, own in zip(starts, slots, strict=True)])
         states = self._model.predictors(self._states(target), to_device(torch.from_numpy(rows), self._device))
-        best = best_tokens(self._model.body.output, states, self._offsets)
+        best = best_tokens(self._model, states, self._offsets, self._end_offsets(canvases, slots))
         return np.split(best, np.cumsum([len(own) for own in slots])[:-1])
+
+    def _end_offsets(self, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> tuple[int, Tensor] | None:
+        """On top of the end penalty. The paper has none."""
+        return None
 
     def _states(self, target: Packed) -> Tensor:
         target, source = to_device([target, self._source], self._device)
-        return canvas_states(self._model.body, target, source, self._cache)
+        return self._model.canvas_states(target, source, self._cache)
 
     def _keep(self, active: Sequence[int]) -> None:
         if len(active) == len(self._active):
             return
-        stays = np.repeat(np.isin(self._active, active), self._source.lengths)
+        stays = np.repeat(np.isin(self._active, active), self._model.read_lengths(self._source))
         rows = to_device(torch.from_numpy(np.flatnonzero(stays)), self._device)
         self._cache = [side[rows] for side in self._cache]
         self._active = list(active)
         self._source = pack_sources([self._sources[index] for index in active])
 
 
+def shortfalls(canvas: Tokens, source: Source, length_ratio: float) -> NDArray[np.float64]:
+    """For each slot, the share of its expected length that its sentence still lacks."""
+    sentence = np.cumsum(canvas == SEPARATOR) - 1
+    expected = length_ratio * np.array([len(tokens) for tokens in source]) + 1
+    return np.maximum(1 - np.bincount(sentence) / expected, _LEAST_SHORTFALL)[sentence]
+
+
+class AlignedChooser(ModelChooser):
+    """A slot's end penalty is three times as high in an empty sentence as in one of the expected length.
+
+    One penalty for all is too low for a sentence that has skipped a clause, and makes a whole one stutter.
+    """
+
+    def __init__(
+        self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor, length_ratio: float
+    ) -> None:
+        super().__init__(model, sources, offsets)
+        self._length_ratio = length_ratio
+
+    def _end_offsets(self, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> tuple[int, Tensor]:
+        lacking = [
+            shortfalls(canvas, self._sources[index], self._length_ratio)[own]
+            for index, canvas, own in zip(self._active, canvases, slots, strict=True)
+        ]
+        shares = to_device(torch.from_numpy(np.concatenate(lacking)).float(), self._device)
+        return END_OF_SLOT, 2 * shares * self._offsets[END_OF_SLOT]
+
+
 class FixedChooser(ModelChooser):
     """At fixed shapes, for a compiler. Filler takes the place of the sources that have finished."""
 
     def __init__(
-        self, model: TranslationModel, sources: Sequence[Source], offsets: Tensor, compiler: StepCompiler
+        self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor, compiler: StepCompiler
     ) -> None:
         super().__init__(model, sources, offsets)
         self._compiler = compiler
@@ -137,6 +160,7 @@ class FixedChooser(ModelChooser):
 def model_chooser(
     model: TranslationModel, sources: Sequence[Source], offsets: Tensor, compiler: StepCompiler | None
 ) -> ModelChooser:
+    assert isinstance(model, InsertionModel)
     if compiler:
         return FixedChooser(model, sources, offsets, compiler)
     return ModelChooser(model, sources, offsets)
@@ -149,4 +173,6 @@ def decode_by_insertion(
     limits: Limits,
     compiler: StepCompiler | None = None,
 ) -> list[Decoded]:
+    if isinstance(model, AlignedModel):
+        return grow(sources, AlignedChooser(model, sources, offsets, limits.length_ratio), limits)
     return grow(sources, model_chooser(model, sources, offsets, compiler), limits)

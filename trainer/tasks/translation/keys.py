@@ -19,6 +19,20 @@ class Translation:
     document_share: float = key(
         0.5, "The share of sub-documents in a batch, if the corpus has sentences too.", ge=0, le=1
     )
+    aligned: bool = key(
+        False, "In insertion, each target sentence reads only its own source sentence. A backbone implies it."
+    )
+    weigh_sentences: bool = key(
+        False, "In the insertion loss, a passage counts once for each sentence. In the paper it counts once."
+    )
+    canvases: int = key(1, "The canvases that insertion learns from for one encoding of a source.", ge=1)
+    tree_share: float = key(
+        0.0,
+        "The share of canvases that are drawn as decoding grows them, and not uniformly.",
+        ge=0,
+        le=1,
+    )
+    train_encoder: bool = key(True, "Whether a backbone's encoder and embeddings are trained too.")
 
 
 @dataclass

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus.pieces import END_OF_SLOT
-from longloom.trainer.backbones.architecture import Architecture, Variant
-from longloom.trainer.backbones.encoder_decoder import EncoderDecoder, Layer
+from longloom.trainer.backbones.attention import attend
+from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, Layer, packed_context
 from longloom.trainer.backbones.filling import Sizes, filled, padded, sizes_of
 from longloom.trainer.backbones.output_layer import Targets
 from longloom.trainer.backbones.packing import Packed
+from longloom.trainer.decoding.cache import source_keys_and_values
 from longloom.trainer.tasks.objective import Predictions, TaskModel
-from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign
+from longloom.trainer.tasks.translation.card import BIG_BIRD
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,22 @@ class TranslationModel(TaskModel):
         super().__init__(body.shape.d_model)
         self.body = body
 
+    def states(self, source: Packed, target: Packed) -> Tensor:
+        return self.body(source, target)
+
     def predictors(self, states: Tensor, rows: Tensor) -> Tensor:
         return states[rows]
 
+    def loss(self, predictors: Tensor, targets: Targets) -> Tensor:
+        return self.body.output(predictors, targets)
+
+    def logits(self, predictors: Tensor) -> Tensor:
+        return self.body.output(predictors)
+
     def forward(self, batch: TranslationBatch) -> dict[str, Tensor]:
         """The loss, summed. The targets' weights hold all that sets the two kinds of loss apart."""
-        predictors = self.predictors(self.body(batch.source, batch.target), batch.rows)
-        sums = {self.term: self.body.output(predictors, batch.targets)}
+        predictors = self.predictors(self.states(batch.source, batch.target), batch.rows)
+        sums = {self.term: self.loss(predictors, batch.targets)}
         if self.objectives:
             sums |= self.objective_sums(self._predictions(predictors, batch))
         return sums
@@ -66,7 +76,7 @@ class TranslationModel(TaskModel):
         candidates = torch.where(targets.weights == heaviest[targets.rows], targets.labels, 0)
         labels = candidates.new_zeros(size).scatter_reduce(0, targets.rows, candidates, "amax")
         texts = batch.target.sequence_of(batch.rows[:size])
-        return Predictions(predictors[:size], labels, texts, self.body.output, batch)
+        return Predictions(predictors[:size], labels, texts, self.logits, batch)
 
     @torch.no_grad()
     def initialise(self, seed: int, target_counts: Sequence[int]) -> None:
@@ -75,7 +85,8 @@ class TranslationModel(TaskModel):
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.xavier_uniform_(module.weight, generator=random)
-                nn.init.zeros_(module.bias)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
         # The sentence positions come last, so that a model without them starts from the same other weights.
         for module in self.modules():
             if isinstance(module, nn.Embedding):
@@ -109,21 +120,28 @@ class InsertionModel(TranslationModel):
         """A slot's state, [slots, width], is a projection of its two neighbours' states."""
         return self.slot(torch.cat([states[rows], states[rows + 1]], -1))
 
+    def read(self, source: Packed) -> list[Tensor]:
+        """Each layer's keys and then its values, for all iterations."""
+        return source_keys_and_values(self.body, source)
+
+    def read_lengths(self, source: Packed) -> list[int]:
+        """The rows that each source has in those."""
+        return source.lengths
+
+    def canvas_states(self, target: Packed, source: Packed, cache: Sequence[Tensor]) -> Tensor:
+        return canvas_states(self.body, target, source, cache)
+
+
+def canvas_states(body: EncoderDecoder, target: Packed, source: Packed, cache: Sequence[Tensor]) -> Tensor:
+    """The decoder's states, [canvas tokens, width]. `cache` has the source's keys and values."""
+    sides = iter(cache)
+
+    def attend_to_source(attention: Attention, x: Tensor, q: Tensor) -> Tensor:
+        return attend(q, next(sides), next(sides), target, source, causal=False, rate=0)
+
+    embedded = body.embed(target.tokens, target.sentences)
+    return body.decoder(embedded, target.positions, packed_context(target, target), attend_to_source)
+
 
 def model_class(task: str) -> type[TranslationModel]:
     return InsertionModel if task == BIG_BIRD else TranslationModel
-
-
-def make_model(
-    task: str, design: ModelDesign, vocabulary: int, window: int, dropout: float = 0
-) -> TranslationModel:
-    """The Transformer of Vaswani et al. (2017), which drops out embeddings and residual branches only."""
-    shape = Architecture.of_size(design.width, design.layers, design.heads, vocabulary, window)
-    shape = replace(shape, activation_function="relu", scale_embedding=True, dropout=dropout)
-    variant = Variant(
-        sinusoidal=True,
-        pre_norm=design.pre_norm,
-        sentence_positions=design.sentence_positions,
-        causal=task != BIG_BIRD,
-    )
-    return model_class(task)(EncoderDecoder(shape, variant))

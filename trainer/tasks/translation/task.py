@@ -3,28 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus
+from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Record
 from longloom.data_shards.corpus.pieces import UNKNOWN, PieceCache, Pieces
 from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.plugins import Allowed
-from longloom.storage.hub import WEIGHTS
 from longloom.storage.locations import locate
+from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.registry import base_of
-from longloom.trainer.tasks.task import Coverage, Report, Task, Workload
-from longloom.trainer.tasks.translation.card import ModelDesign, TranslationCard
+from longloom.trainer.tasks.distilled import Distilled
+from longloom.trainer.tasks.task import Coverage, Report, Task, Workload, check_window
+from longloom.trainer.tasks.translation.backbone_pieces import BackbonePieces
+from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign, TranslationCard
 from longloom.trainer.tasks.translation.examples import (
     Passage,
     TranslationExample,
@@ -32,19 +34,19 @@ from longloom.trainer.tasks.translation.examples import (
     insertion_example,
     left_to_right_example,
     sample_passage,
+    tokens_of,
 )
-from longloom.trainer.tasks.translation.files import check_translation, load_weights
+from longloom.trainer.tasks.translation.files import check_translation, stored_network
 from longloom.trainer.tasks.translation.keys import TranslationKeys
 from longloom.trainer.tasks.translation.model import (
     TranslationBatch,
     TranslationModel,
-    make_model,
     model_class,
 )
+from longloom.trainer.tasks.translation.networks import Network, OwnNetwork, PretrainedNetwork
 from longloom.trainer.tasks.translation.translator import Translator
 from longloom.trainer.tensor_file import TensorFile
 
-_DROPOUT = 0.1  # Transformer Base's.
 _TOKENS_OF_A_PAIR = 60
 _NEEDS = "It needs pairs that have text on both sides. Check the corpus with `longloom inspect`."
 
@@ -56,23 +58,42 @@ class TranslationTask(Task):
     corpus_kinds = (PARALLEL,)
     default_metrics = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams", "iterations")
     card_class = TranslationCard
+    takes_distil = True
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         super().__init__(recipe, corpus, checkpoint)
         self._method = base_of(type(self))
         self._term = model_class(self._method).term
         self.terms = {self._term: 1.0}
-        if recipe.backbone != "random":
-            raise InputError(f"The task {recipe.task} takes no backbone. Give backbone=random, or init=RUN.")
-        recipe.random_model.check()
-        self._design = ModelDesign.of(recipe)
         self._origin_card: TranslationCard | None = None
         self._inherited: Pieces | None = None
+        self._network = self._open_network()
+        self._distilled = Distilled(recipe, corpus)
+        root = locate(recipe.cache) if recipe.cache else None
+        self._cache = PieceCache(corpus, self._inherited or self.keys.translation.vocabulary, root)
+
+    def _open_network(self) -> Network:
+        recipe = self.recipe
         if self.origin:
             self._origin_card, self._inherited = check_translation(self.origin)
             self._check_fit(self._origin_card)
-        root = locate(recipe.cache) if recipe.cache else None
-        self._cache = PieceCache(corpus, self._inherited or self.keys.translation.vocabulary, root)
+            return stored_network(self.origin, self._origin_card, self._inherited)
+        if recipe.backbone == "random":
+            recipe.random_model.check()
+            return OwnNetwork(self._method, ModelDesign.of(recipe), recipe.max_tokens, None)
+        if self._method != BIG_BIRD:
+            raise InputError(
+                f"The task {recipe.task} takes no backbone. Give backbone=random or init=RUN, or train a "
+                "pretrained model with the recipe translate/fine-tune."
+            )
+        folder = find_backbone(recipe.backbone, recipe.pretrained)
+        self._inherited = pieces = BackbonePieces(folder, "-".join(self.corpus.languages) or None)
+        check_window(recipe, pieces.shape.max_position_embeddings - len(pieces.family.source([])))
+        network = PretrainedNetwork(pieces, folder, is_trained=False)
+        if recipe.pretrained:
+            network.check(pieces)
+            self.backbone_folder = folder
+        return network
 
     @classmethod
     def batch_parts(cls, recipe: Recipe, corpus: Corpus) -> dict[str, int]:
@@ -110,12 +131,13 @@ class TranslationTask(Task):
     def pieces(self) -> Pieces:
         return self._inherited or self._cache.pieces()
 
-    def example(self, draw: Draw) -> TranslationExample | None:
-        passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
-        return None if passage is None else self.example_of(passage, draw.random)
+    def examples(self, record: Record, random: Generator) -> list[TranslationExample]:
+        """They share one passage."""
+        passage = sample_passage(record, self.pieces, self.recipe.max_tokens, random)
+        return [] if passage is None else self.examples_of(passage, random)
 
-    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
-        return left_to_right_example(passage)
+    def examples_of(self, passage: Passage, random: Generator) -> list[TranslationExample]:
+        return [left_to_right_example(passage)]
 
     def coverage(self, draw: Draw) -> Coverage:
         passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
@@ -129,11 +151,9 @@ class TranslationTask(Task):
         )
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
-        recipe, examples = self.recipe, filter(None, map(self.example, draws))
-        runs = within_budget(
-            examples, lambda example: example.tokens, recipe.micro_batch_tokens, recipe.micro_batch
-        )
-        return [collate(run, self._term) for run in runs]
+        groups = filter(None, (self.examples(self._distilled.record(draw), draw.random) for draw in draws))
+        runs = within_budget(groups, tokens_of, self.recipe.micro_batch_tokens, self.recipe.micro_batch)
+        return [collate(list(chain.from_iterable(run)), self._term) for run in runs]
 
     def empty_batch(self) -> TranslationBatch:
         example = left_to_right_example(Passage([[UNKNOWN]], [[UNKNOWN]]))
@@ -145,49 +165,58 @@ class TranslationTask(Task):
         return True
 
     def build_model(self) -> TranslationModel:
-        recipe = self.recipe
-        dropout = _DROPOUT if recipe.dropout is None else recipe.dropout
-        model = make_model(self._method, self._design, len(self.pieces), recipe.max_tokens, dropout)
-        if self.origin:
-            load_weights(model, self.origin)
-        else:
-            model.initialise(recipe.seed, self._cache.statistics().target_counts)
-        model.body.recompute_activations(recipe.activation_checkpointing)
+        model = self._network.to_train(self.pieces, self.recipe, self._cache.statistics)
+        model.body.recompute_activations(self.recipe.activation_checkpointing)
+        for weight in self._frozen(self._adapted(model)):
+            weight.requires_grad_(False)
         return model
 
     def skeleton(self) -> nn.Module:
-        with torch.device("meta"):
-            size = len(self._inherited) if self._inherited else self.keys.translation.vocabulary
-            return make_model(self._method, self._design, size, self.recipe.max_tokens).body
+        size = len(self._inherited) if self._inherited else self.keys.translation.vocabulary
+        return self._network.skeleton(size)
 
     def footprint(self) -> Footprint:
         def lengths(draw: Draw) -> tuple[int, int]:
-            example = self.example(draw)
-            return (example.tokens - len(example.inputs), len(example.inputs)) if example else (0, 0)
+            examples = self.examples(draw.record, draw.random)
+            inputs = sum(len(example.inputs) for example in examples)
+            return (examples[0].passage.source_tokens, inputs) if examples else (0, 0)
 
         self.fill_caches([], lambda done, total: None)  # The vocabulary, on which every size depends.
-        with torch.device("meta"):
-            body = make_model(self._method, self._design, len(self.pieces), self.recipe.max_tokens).body
-        network = measure_network(body, replace(self.recipe, dropout=None))  # Its attention has none.
+        skeleton = self._network.skeleton(len(self.pieces))
+        recipe = replace(self.recipe, dropout=None)  # Its attention has none.
+        network = measure_network(skeleton, recipe, frozen=self._frozen(skeleton))
         return Footprint(network, lengths, token_budget=self.recipe.micro_batch_tokens)
 
     def adapt(self, model: Any) -> None:
-        super().adapt(model.body)
+        super().adapt(self._adapted(model))
+
+    def _adapted(self, model: Any) -> nn.Module:
+        """What `skeleton` stands for."""
+        return getattr(model.body, "network", model.body)
+
+    def _frozen(self, network: Any) -> list[Tensor]:
+        if self.keys.translation.train_encoder or isinstance(self._network, OwnNetwork):
+            return []
+        tables = network.get_decoder().embed_tokens, network.get_output_embeddings()
+        return [*network.get_encoder().parameters(), *(table.weight for table in tables)]
 
     def weight_files(self, state: Mapping[str, Tensor]) -> list[TensorFile]:
-        return [TensorFile(WEIGHTS, state)]
+        return self._network.weight_files(state)
 
     def describe_model(self, step: int, folder: Path) -> None:
         length_ratio, most_sentences = self._lengths()
+        network = self._network
         card = TranslationCard(
             **self.card_fields(step),
-            design=self._design,
+            design=network.design if isinstance(network, OwnNetwork) else None,
+            backbone_codes="" if isinstance(network, OwnNetwork) else "-".join(network.pieces.family.codes),
             languages=self.corpus.languages,
             length_ratio=length_ratio,
             most_sentences=most_sentences,
             decoding=self.keys.decoding,
         )
         self.pieces.write(folder)
+        network.describe(folder, self.recipe)
         card.write(folder)
 
     def _lengths(self) -> tuple[float, int]:
@@ -199,13 +228,25 @@ class TranslationTask(Task):
         return statistics.length_ratio, most
 
     def _check_fit(self, card: TranslationCard) -> None:
-        stored = {"task": card.task, "max_tokens": card.max_tokens, **asdict(card.design)}
-        wanted = {"task": self.recipe.task, "max_tokens": self.recipe.max_tokens, **asdict(self._design)}
+        stored = {"task": card.task, "max_tokens": card.max_tokens}
+        wanted = {"task": self.recipe.task, "max_tokens": self.recipe.max_tokens}
+        if card.design:
+            stored, wanted = stored | asdict(card.design), wanted | asdict(ModelDesign.of(self.recipe))
         others = [f"{key} {stored[key]}, not {wanted[key]}" for key in stored if stored[key] != wanted[key]]
         if others:
             raise InputError(f"The model in {self.origin} has {'; '.join(others)}. Make the recipe agree.")
 
 
 class BigBirdTask(TranslationTask):
-    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
-        return insertion_example(passage, self.keys.translation.tree_temperature, random)
+    def examples_of(self, passage: Passage, random: Generator) -> list[TranslationExample]:
+        keys = self.keys.translation
+        count = len(passage.source) if keys.weigh_sentences else 1
+        return [
+            insertion_example(passage, keys.tree_temperature, random, count, keys.tree_share)
+            for _ in range(keys.canvases)
+        ]
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        is_plain = isinstance(self._network, OwnNetwork) and not self._network.design.aligned
+        return is_plain and self.keys.translation.canvases == 1

@@ -19,6 +19,7 @@ from longloom.trainer.decoding import BATCH_TOKENS
 from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.record.card import find_model
+from longloom.trainer.tasks.translation.aligned import AlignedModel
 from longloom.trainer.tasks.translation.card import BIG_BIRD, TranslationCard
 from longloom.trainer.tasks.translation.decoding import Decoding
 from longloom.trainer.tasks.translation.files import check_translation, read_model
@@ -198,6 +199,9 @@ class Translator(AnyTranslator):
 
     def compiled(self) -> Self:
         """The same model, with a decoding step that is compiled at its first use."""
+        if isinstance(self.model, AlignedModel):
+            log.warning("This model decodes uncompiled, because its attention is aligned by sentence.")
+            return self
         return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
     @property

@@ -1,0 +1,29 @@
+# Big BIRD from a pretrained translator, which is also its teacher.
+task: big-bird
+backbone: google-t5/t5-small
+distil: google-t5/t5-small
+dropout: 0
+max_tokens: 192
+translation:
+  weigh_sentences: true
+  tree_share: 0.6
+  tree_temperature: 2
+  train_encoder: false
+steps: 3000
+batch: 12
+lr: 1e-3
+adam_beta2: 0.98
+adam_epsilon: 1e-8
+schedule: linear
+warmup: 30
+clip: 1
+log_every: 25
+checkpoint_every: 500
+validation_limit: 60
+evaluation:
+  limit: 10
+decoding:
+  end_penalty: 2
+tuning:
+  end_penalties: [1, 2, 3, 4]
+  limit: 10
