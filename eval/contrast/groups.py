@@ -76,7 +76,9 @@ def read_test(source: File, target: File, starts: File, limit: int | None = None
                 )
         candidates = tuple(own_target[-1] for _, own_target in lines[first:end])
         groups.append(Group(sentences[:-1], sentences[-1], right[:-1], candidates))
-    return ContrastiveTest(groups[:limit])
+    # Evenly spread, because a test may be sorted by its right answers, of which a model favours some.
+    size = min(limit or len(groups), len(groups))
+    return ContrastiveTest([groups[number * len(groups) // size] for number in range(size)])
 
 
 def _sentences(source: File, target: File, number: int, left: str, right: str) -> tuple[Sentences, Sentences]:

@@ -97,7 +97,7 @@ def contrast(
         languages: Such as "en-de", for a pretrained model that translates several.
         context: The earlier sentences that the model reads, on both sides. Of several numbers, each is
             tested against the first. By default, as many as the model translates with.
-        limit: Score only so many of the first groups.
+        limit: Score only so many groups, spread evenly over the test.
         out: A file to save the result in, which `compare` takes in place of a run.
         overwrite: Replace `out` even if it is not an earlier output of `contrast`.
         encoding: Of the files that are not in Unicode. By default it is detected.

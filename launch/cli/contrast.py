@@ -35,7 +35,9 @@ def contrast(
             "against the first. Default: as many as it translates with.",
         ),
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N groups.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only N groups, spread evenly.")
+    ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save the result, for `compare` to take as a run.")
     ] = None,

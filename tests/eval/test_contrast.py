@@ -41,6 +41,12 @@ def test_a_test_saved_on_windows_is_the_same_test(tmp_path, encoding):
     assert read(paths).digest == plain.digest != read(paths, limit=1).digest
 
 
+def test_a_limit_takes_groups_from_all_over_the_test(tmp_path):
+    paths = write_files(tmp_path, [line // 2 for line in range(20)], range(20), range(0, 21, 2))
+    assert [group.source for group in read(paths, limit=4).groups] == ["0", "2", "5", "7"]
+    assert len(read(paths, limit=99).groups) == 10
+
+
 def test_an_empty_context_is_no_context(tmp_path):
     test = read(write_files(tmp_path, ["<SEP> a"] * 2, ["<SEP> b", "<SEP> c"], [0, 2]))
     assert test.groups == [Group((), "a", (), ("b", "c"))]
