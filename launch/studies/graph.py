@@ -25,6 +25,7 @@ from longloom.storage.locations import absolute, is_writable
 from longloom.trainer.recipe import Judges, Recipe
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.hint.text_task import TextTask
+from longloom.trainer.tasks.pretrained_translation.opening import is_pretrained
 from longloom.trainer.tasks.task import task_class
 
 
@@ -34,7 +35,7 @@ def _uses_teacher(recipe: Recipe) -> bool:
 
 def _folders(recipe: Recipe) -> dict[str, Any]:
     """The models that are given as folders, under names that hold in any working folder."""
-    names = {"backbone": recipe.backbone, "teacher": recipe.teacher}
+    names = {"backbone": recipe.backbone, "teacher": recipe.teacher, "distil": recipe.distil}
     given = {key: Path(name).expanduser() for key, name in names.items() if name and name != "random"}
     return {key: str(path.resolve()) for key, path in given.items() if path.is_dir()}
 
@@ -119,6 +120,11 @@ class Graph:
             teacher = self._teacher(recipe, key)
             own["teacher"] = self.models.mark(teacher, is_teacher=True)
             recipe = replace(recipe, teacher=self.models.settled(teacher) or None)
+        if recipe.distil and is_pretrained(recipe.distil):
+            own["distil"] = self.models.mark(recipe.distil)
+            recipe = replace(recipe, distil=self.models.settled(recipe.distil))
+        elif recipe.distil:
+            own["distil"] = self.models.mark(str(find_model(recipe.distil)))
         mark = fingerprint_of(own, self._marks[key], earlier and earlier.fingerprint)
         twin = self._stages.get(mark)
         if isinstance(twin, Train) and twin.tuning != tuning_mark(recipe):

@@ -77,6 +77,17 @@ def test_bad_settings_are_refused(files, wrong, said):
         graph(*wrong.split())
 
 
+def test_the_model_that_is_distilled_is_known_by_its_content(files, tmp_path):
+    def marks(folder):
+        return [run.fingerprint for run in graph("systems=big-bird", f"insertion.distil={folder}").runs]
+
+    folder = make_translator("t5", tmp_path / "t5")
+    before, moved = marks(folder), folder.rename(tmp_path / "moved")
+    assert marks(moved) == before
+    (moved / "config.json").write_text((moved / "config.json").read_text() + " ")
+    assert marks(moved) != before
+
+
 def test_a_timing_waits_for_the_other_stages_and_they_for_it(monkeypatch):
     def stage(name, runs_alone=False):
         own = {"name": name, "fingerprint": name, "runs_alone": runs_alone}
@@ -100,6 +111,7 @@ def test_it_runs_to_its_table_and_only_once(cli, shared_ray, files, tmp_path):
     corpus = make_parallel(tmp_path / "corpus", **splits, languages=["en", "de"])
     backbone = make_translator("t5", tmp_path / "t5")
     command = ["reproduce", "translate/context", "scale=tiny", f"data={corpus.path}", f"backbone={backbone}"]
+    command.append(f"insertion.distil={backbone}")
     refused = cli(*command)
     assert refused.code == 2 and "needs contrast=SOURCE,TARGET,GROUPS" in refused.err
 

@@ -5,18 +5,17 @@ corpora:
 phases:
   untrained: {corpus: data, recipe: translate/fine-tune, trains: false}
   fine-tune: {corpus: data, recipe: translate/fine-tune}
-  insertion: {corpus: data, recipe: big-bird/small}
+  insertion: {corpus: data, recipe: big-bird/plus-pretrained}
 systems:
   Stock: {untrained: translate/fine-tune context=0}
   Stock + context: {untrained: translate/fine-tune context=1}
   Fine-tuned: {fine-tune: translate/fine-tune context=0}
   Fine-tuned + context: {fine-tune: translate/fine-tune context=1}
-  Big BIRD: {insertion: big-bird/small}
+  Big BIRD: {insertion: big-bird/plus-pretrained}
 settings:
   baseline: Fine-tuned
   backbone: google-t5/t5-small
   metrics: [bleu, chrf++, term-consistency, contrast, speed]
-  big-bird.insertion.backbone: random
   keep_checkpoints: 1
 scales:
   full:

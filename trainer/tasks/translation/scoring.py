@@ -49,8 +49,8 @@ class CandidateScorer:
         return self.translator.card.built_in == BIG_BIRD
 
     def _passage(self, source: Sequence[str], target: Sequence[str]) -> Passage:
-        encode = self.translator.pieces.encode
-        return Passage(list(map(encode, source)), list(map(encode, target)))
+        pieces = self.translator.pieces
+        return Passage(list(map(pieces.encode, source)), list(map(pieces.encode_target, target)))
 
     @torch.no_grad()
     def _score(self, passage: Passage) -> float:
