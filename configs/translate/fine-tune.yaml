@@ -3,12 +3,13 @@ task: fine-tune-translator
 backbone: google-t5/t5-small
 context: 1
 max_tokens: 256
-steps: 300
+steps: 400
 batch: 16
-lr: 3e-4
+lr: 5e-4
+dropout: 0  # It sees no sentence twice.
 adam_epsilon: 1e-8
-warmup: 10
-checkpoint_every: 100
-validation_limit: 30
+warmup: 20
+checkpoint_every: 200
+validation_limit: 20
 evaluation:
   limit: 5

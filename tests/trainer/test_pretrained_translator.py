@@ -123,7 +123,12 @@ def test_a_translation_that_overflows_the_window_is_made_in_halves(scripted):
 
 
 def test_nothing_goes_missing_without_a_warning(scripted, caplog):
-    replies = {"Nothing.": "", "Again.": "no " * 99, "A  dog.": "Ein Hund.", "Sren.": "Herr Søren."}
+    replies = {
+        "Nothing.": "",
+        "Again.": "no " * 99,
+        "A \ufffd dog.": "Ein Hund.",
+        "S\ufffdren.": "Herr Søren.",
+    }
     translator, _ = scripted(lambda source, prefix: replies[source])
     with caplog.at_level(logging.WARNING):
         [found] = translator.translate_documents([["Nothing.", "Again.", "A {} dog.", "Søren."]])
@@ -142,6 +147,13 @@ def test_nothing_goes_missing_without_a_warning(scripted, caplog):
 )
 def test_halves_part_at_a_clause_or_a_word(text, parts):
     assert halves(text) == parts
+
+
+def test_a_segment_is_split_into_sentences_where_that_is_sure(scripted):
+    translator, calls = scripted(lambda source, prefix: source)
+    sentences = ["We urged the U.N. Human Rights Council.", "Max IV. Joseph ran!", "It is old."]
+    assert translator.translate([" ".join(sentences)]) == [" ".join(sentences)]
+    assert [source for source, _ in calls[0]] == sentences
 
 
 def test_bad_input_is_refused(folder_of):

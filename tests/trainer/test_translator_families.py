@@ -94,6 +94,13 @@ def test_an_unknown_token_takes_the_characters_that_had_its_neighbours(folder_of
     assert text == "Włod und Søren" and [gap.characters for gap in left] == ["{"]
 
 
+def test_t5s_german_gets_its_capital_umlauts_and_any_other_gap_is_marked(folder_of):
+    family = read_family(folder_of("t5"), "en-de")
+    german = "Älteste Ärzte in Österreich, Öl und Äste. Søren"
+    assert family.translation(family.target(german), "Søren") == (german, [])
+    assert family.translation(family.target("Zo✓ ist alt."), "") == ("Zo\ufffd ist alt.", ["\ufffd"])
+
+
 def test_pickles_and_models_that_cannot_translate_are_refused(tmp_path):
     pickled = make_translator("marian", tmp_path / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")

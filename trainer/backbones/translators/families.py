@@ -16,7 +16,12 @@ from longloom.storage.hub import TOKENIZER_FILES
 from longloom.trainer.backbones.huggingface.chat_template import find_template, in_template
 from longloom.trainer.backbones.huggingface.pretrained import read_generative_config, read_tokenizer, refusing
 from longloom.trainer.backbones.translators.codes import english_name, own_code, plain, split_pair
-from longloom.trainer.backbones.translators.spelling import SentencePieceSpelling, Spelling, TokenizerSpelling
+from longloom.trainer.backbones.translators.spelling import (
+    UNSPELT,
+    SentencePieceSpelling,
+    Spelling,
+    TokenizerSpelling,
+)
 from longloom.trainer.backbones.vocabulary import Frame, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -80,6 +85,16 @@ class Family:
         own = (self.target(sentence, follows=place > 0) for place, sentence in enumerate(sentences))
         return [*self.opening, *(token for tokens in own for token in tokens)]
 
+    def translation(self, tokens: Sequence[int], source: str) -> tuple[str, list[str]]:
+        """Its text, and the characters that it lacks because the vocabulary cannot spell them."""
+        text, left = self.target_spelling.decode_filling(tokens, self.source_spelling.gaps(source))
+        text = self._mended(text)
+        unspelt = [UNSPELT] * (text.count(UNSPELT) - source.count(UNSPELT))
+        return text, [*(gap.characters for gap in left), *unspelt]
+
+    def _mended(self, translation: str) -> str:
+        return translation
+
     def room(self, source: Sequence[int], prefix: Sequence[int]) -> int:
         """The positions that these leave for a translation and its end token."""
         if not self.config.is_encoder_decoder:
@@ -134,6 +149,13 @@ class T5(Family):
                 f"This T5 model lists {listed}. Unless it has also been taught {asked}, what it writes is no "
                 "translation. Name a model for that pair, or train this one with translate/fine-tune."
             )
+
+    def _mended(self, translation: str) -> str:
+        """T5 has no Ä and no Ö, and starts such words with its unknown token. The next letters tell which."""
+        if self.languages[1] != "de":
+            return translation
+        translation = re.sub(rf"(?<!\w){UNSPELT}(?=l(?!t)|[dfkzA-Z]|rt|se|st[elr])", "Ö", translation)
+        return re.sub(rf"(?<!\w){UNSPELT}(?=[a-z])", "Ä", translation)
 
 
 class Marian(Family):

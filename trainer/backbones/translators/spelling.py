@@ -10,6 +10,7 @@ import sentencepiece
 
 from longloom.trainer.backbones.vocabulary import Spacing, Vocabulary
 
+UNSPELT = "\N{REPLACEMENT CHARACTER}"
 _SPACE = "▁"
 _AFTER_A_SENTENCE = Spacing(context="a.", lead=" ")
 
@@ -60,17 +61,22 @@ class Spelling(ABC):
     def decode_filling(self, tokens: Sequence[int], gaps: Sequence[Gap]) -> tuple[str, list[Gap]]:
         """The text, and those of its source's gaps that have found no place in it.
 
-        A model tends to copy an unknown token. Each takes the first gap that has the most like neighbours.
+        A model tends to copy an unknown token. Those with like neighbours are paired first, and then the
+        others in their order. One that is left over becomes UNSPELT.
         """
-        left, pieces = list(gaps), []
-        for place, token in enumerate(tokens):
-            if token not in self.unknown:
-                pieces.append(self.piece(token) or "")
-            elif left:
-                here = self._gap(tokens, place, "")
-                likeness = [(gap.before == here.before) + (gap.after == here.after) for gap in left]
-                pieces.append(left.pop(likeness.index(max(likeness))).characters)
-        return self.join([piece for piece in pieces if piece]).strip(), left
+        pieces = [UNSPELT if token in self.unknown else self.piece(token) or "" for token in tokens]
+        places = {i: self._gap(tokens, i, "") for i, token in enumerate(tokens) if token in self.unknown}
+        left = dict(enumerate(gaps))
+        pairs = sorted(
+            (-2 * (gap.after == here.after) - (gap.before == here.before), place, index)
+            for place, here in places.items()
+            for index, gap in left.items()
+        )
+        for _, place, index in pairs:
+            if place in places and index in left:
+                del places[place]
+                pieces[place] = left.pop(index).characters
+        return self.join([piece for piece in pieces if piece]).strip(), list(left.values())
 
     def _gap(self, tokens: Sequence[int], place: int, characters: str) -> Gap:
         before, after = (

@@ -226,10 +226,9 @@ class PretrainedTranslator(AnyTranslator):
             results = beam_search(self.body, requests, search, batch_tokens, report)
         again, divided = [], []
         for sentence, request, found in zip(sentences, requests, results, strict=True):
-            gaps = self.family.source_spelling.gaps(sentence.source)
-            text, left = self.family.target_spelling.decode_filling(found.tokens, gaps)
+            text, lost = self.family.translation(found.tokens, sentence.source)
             sentence.translation, sentence.tokens = _LINE_BREAK.sub(" ", text), found.tokens
-            sentence.lost, sentence.is_capped = [gap.characters for gap in left if text], found.capped
+            sentence.lost, sentence.is_capped = lost if text else [], found.capped
             if sentence.earlier:
                 sentence.start = sentence.earlier[-1].start + len(sentence.earlier[-1].tokens)
                 if _has_gone_wrong(sentence):

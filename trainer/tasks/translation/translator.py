@@ -54,7 +54,7 @@ class Translated:
     untranslated: int = 0
     """Those for which the model wrote nothing, so that their source stands in."""
     lost: Sequence[str] = ()
-    """The source's characters that the vocabulary cannot spell, and that could not be put back."""
+    """Characters that are missing as the vocabulary cannot spell them. U+FFFD is one that is not known."""
 
     @property
     def iterations(self) -> int:
@@ -151,9 +151,10 @@ def with_warnings(translated: list[Translated]) -> list[Translated]:
         lost = list(dict.fromkeys(characters for document in translated for characters in document.lost))
         log.warning(
             "The model's vocabulary cannot spell %s. Such characters are missing from the translation in %d "
-            "place(s).",
+            "place(s).%s",
             ", ".join(repr(characters[:20]) for characters in lost[:10]) + " and more" * (len(lost) > 10),
             counts["lost_characters"],
+            " \ufffd marks where it tried to write one." * ("\ufffd" in lost),
         )
     return translated
 
