@@ -177,4 +177,5 @@ def test_the_commands_take_a_folder_and_standard_input(cli, folder_of, tmp_path,
     found = cli("evaluate", folder, corpus.path, "--cluster=none", "--actors=0", "--json", *options).json
     assert found["metrics"]["chrf"] == pytest.approx(100) and found["step"] == 0
     assert found["settings"]["decoding"] == {"beam": 2, "length_penalty": 1.0, "context": 0}
-    assert "translates en-de" in cli("translate", folder, "-", "--languages=de-en").err
+    (tmp_path / "in.txt").write_text("Die Katze schläft.")
+    assert "translates en-de" in cli("translate", folder, tmp_path / "in.txt", "--languages=de-en").err

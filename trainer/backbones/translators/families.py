@@ -154,7 +154,7 @@ class T5(Family):
         """T5 has no Ä and no Ö, and starts such words with its unknown token. The next letters tell which."""
         if self.languages[1] != "de":
             return translation
-        translation = re.sub(rf"(?<!\w){UNSPELT}(?=l(?!t)|[dfkzA-Z]|rt|se|st[elr])", "Ö", translation)
+        translation = re.sub(rf"(?<!\w){UNSPELT}(?=l(?!t)|[dfkzA-Z]|rt|se|st(?:er|[lr]))", "Ö", translation)
         return re.sub(rf"(?<!\w){UNSPELT}(?=[a-z])", "Ä", translation)
 
 
