@@ -13,7 +13,7 @@ from longloom.data_shards.text.names import DEFAULT_NAMES
 from longloom.eval.probes.english import Sentence
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text
-from longloom.trainer.tasks.translation.translator import Translator
+from longloom.trainer.tasks.pretrained_translation.opening import open_translator
 
 LEAST_COSINE = 0.8
 _SENTENCES_TRIED = 2
@@ -31,7 +31,7 @@ def load_step(name: str, device: torch.device) -> Step:
     if not is_ours(model):
         network = load_text_to_text(model, device)
         return lambda texts, report: network.write([start + text for text in texts], report)
-    translator = Translator.load(model, device=device.type)
+    translator = open_translator(model, device=device.type)
     return lambda texts, report: [
         document[0] for document in translator.translate([[start + text] for text in texts], report=report)
     ]

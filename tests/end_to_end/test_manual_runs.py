@@ -38,6 +38,7 @@ SHORT = "steps=2 batch=2 lanes=2 shuffle_window=16 validation_limit=4 evaluation
 TINY = {
     "hint": "backbone=random sampling.max_tokens=32",
     "judge": "backbone=random",
+    "translate": "max_tokens=64",
     "big-bird": "random_model.width=32 max_tokens=64 translation.vocabulary=400 tuning.limit=2",
 }
 SMALLER = {

@@ -43,6 +43,7 @@ def test_only_a_left_to_right_model_takes_a_beam(folder):
         with pytest.raises(InputError, match="this one inserts"):
             translator.translate(DOCUMENT, beam=2)
     else:
+        translator.model.body.output.bias[END_OF_SLOT] += 2  # So that some of the beams end.
         found = [translator.translate(DOCUMENT, beam=4, length_penalty=own, context=0) for own in (0, 3)]
         short, long = (len("".join(sentences)) for sentences in found)
         assert short < long
