@@ -15,6 +15,7 @@ from longloom.launch.ray.worker_group import Placement, run_workers
 from longloom.launch.worker import run_worker
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.tasks.distilled import Distilled
 from longloom.trainer.tasks.task import make_task, training_stream
 from tests.samples import begun, losses, make_parallel
 from tests.training import killed_after
@@ -153,6 +154,17 @@ def test_an_actor_gives_bleu_and_a_later_run_may_change_the_decoding(shared_ray,
     assert found[0]["settings"]["decoding"] == {"beam": 1, "length_penalty": 1.0, "context": 1}
     train(pronouns, backbone, run.path, **{"decoding.beam": 3})
     assert longloom.load(run.path).decoding.beam == 3
+
+
+def test_with_distil_the_labels_are_the_teachers_translations(pronouns, tmp_path):
+    backbone = make_translator("t5", tmp_path / "t5")
+    recipe = recipe_for(pronouns, backbone, distil=backbone, cache=tmp_path / "cache")
+    task, draw = make_task(recipe, pronouns), HeldOut(pronouns, "val", 1)[0]
+    Distilled(recipe, pronouns).cache.fill(
+        {draw.entry.shard: [0]}, lambda texts: [["Ja."]] * len(texts), print
+    )
+    [batch] = task.micro_batches([draw])
+    assert task.family.target_spelling.decode(batch.labels.tolist()) == "Ja."
 
 
 def test_a_recipe_that_cannot_work_is_refused(pronouns, tmp_path):

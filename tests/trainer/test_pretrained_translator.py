@@ -98,7 +98,9 @@ def test_each_sentence_has_those_before_it_and_stretches_advance_side_by_side(sc
     assert len(calls) == 34 and len(calls[0]) == 4
 
 
-@pytest.mark.parametrize("fault", ["", "A CAT.", "DOG " * 100], ids=["ends at once", "repeats", "runs away"])
+@pytest.mark.parametrize(
+    "fault", ["", "A CAT.", "A", "DOG " * 100], ids=["ends at once", "repeats", "breaks off", "runs away"]
+)
 def test_a_sentence_that_goes_wrong_after_its_context_is_translated_alone(scripted, fault):
     translator, _ = scripted(lambda source, prefix: fault if prefix else source.upper())
     [found] = translator.translate_documents([["A cat.", "A dog."]], context=1)
@@ -120,6 +122,12 @@ def test_a_translation_that_overflows_the_window_is_made_in_halves(scripted):
     translator, _ = scripted(lambda source, prefix: source.replace("cat", "cat cat cat cat"))
     [found] = translator.translate_documents([["The cat " * 130]])
     assert found.sentences == [("The cat cat cat cat " * 130).strip()] and not found.capped
+
+
+def test_a_long_sentence_that_the_model_breaks_off_is_made_in_halves(scripted):
+    translator, _ = scripted(lambda source, prefix: source[:150])
+    long = "The cat sleeps" + ", and a dog runs" * 12 + "."
+    assert translator.translate([long]) == [long]
 
 
 def test_nothing_goes_missing_without_a_warning(scripted, caplog):

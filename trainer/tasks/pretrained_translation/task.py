@@ -22,6 +22,7 @@ from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.backbones.truncation import start_of
 from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.distilled import Distilled
 from longloom.trainer.tasks.pretrained_translation.card import FineTunedCard
 from longloom.trainer.tasks.pretrained_translation.keys import FineTuneKeys
 from longloom.trainer.tasks.pretrained_translation.model import TERM, Batch, Example, FineTunedModel
@@ -42,6 +43,7 @@ class FineTuneTask(Task):
     corpus_kinds = (PARALLEL,)
     default_metrics = ("bleu", "doc-bleu", "chrf", "length-ratio", "repeated-ngrams")
     card_class = FineTunedCard
+    takes_distil = True
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         # Every recipe imports every task for its keys, and `transformers` takes seconds.
@@ -62,6 +64,7 @@ class FineTuneTask(Task):
         self._system = card.system if card and recipe.chat.system is None else recipe.chat.system
         self.family = read_family(self._folder, self._languages(card), self._system)
         self._shape = read_plain_shape(self._folder)
+        self._distilled = Distilled(recipe, corpus)
         self._held_out = set(corpus.shards("val"))
         check_window(recipe, self._shape.max_position_embeddings)
 
@@ -126,7 +129,8 @@ class FineTuneTask(Task):
         return Coverage(characters, characters, unserved={TERM: _NEEDS})
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[Batch]:
-        recipe, examples = self.recipe, (example for draw in draws for example in self.examples(draw))
+        taught = (replace(d, entry=replace(d.entry, record=self._distilled.record(d))) for d in draws)
+        recipe, examples = self.recipe, (example for draw in taught for example in self.examples(draw))
         runs = within_budget(
             examples, lambda each: each.tokens, recipe.micro_batch_tokens, recipe.micro_batch
         )

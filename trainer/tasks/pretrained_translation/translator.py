@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from longloom.data_shards.text.sentences import join_sentences
+from longloom.data_shards.text.sentences import ends_sentence, join_sentences
 from longloom.errors import InputError
 from longloom.trainer.backbones.huggingface.loading import read_plain_shape
 from longloom.trainer.backbones.int8 import round_to_int8
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _EXPECTED_RATIO = 1.5  # Of a translation's tokens to its source's, with a margin.
 _CAP_FACTOR, _CAP_EXTRA = 3, 16
+_LONG = 64  # Tokens.
 _STRETCH = 16
 """With context a sentence waits for the one before it. So a long document advances in stretches this long."""
 _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
@@ -234,8 +235,7 @@ class PretrainedTranslator(AnyTranslator):
                 if _has_gone_wrong(sentence):
                     sentence.earlier, sentence.is_redone = [], True
                     again.append(sentence)
-            elif found.capped and request.limit < _CAP_FACTOR * self._size(sentence.source):
-                # The window stopped it, and not the cap on a translation that runs away.
+            elif self._was_too_long(sentence, request.limit):
                 parts = [_Sentence(half, None) for half in halves(sentence.source)]
                 divided += [(sentence, parts)] if len(parts) > 1 else []
         self._translate([*again, *(part for _, parts in divided for part in parts)], search, batch_tokens)
@@ -244,6 +244,13 @@ class PretrainedTranslator(AnyTranslator):
             sentence.tokens = [token for part in parts for token in part.tokens]
             sentence.lost = [characters for part in parts for characters in part.lost]
             sentence.is_capped = any(part.is_capped for part in parts)
+
+    def _was_too_long(self, sentence: _Sentence, limit: int) -> bool:
+        """For the window, or for a model that breaks off where its longest training texts did."""
+        size = self._size(sentence.source)
+        if sentence.is_capped:
+            return limit < _CAP_FACTOR * size  # Otherwise it ran away.
+        return size >= _LONG and _breaks_off(sentence)
 
     def _joined(self, size: int, sentences: Sequence[_Sentence]) -> Translated:
         texts: list[list[str]] = [[] for _ in range(size)]
@@ -278,9 +285,16 @@ def _stretches(sentences: Sequence[_Sentence], context: int) -> list[list[_Sente
     return stretches
 
 
+def _breaks_off(sentence: _Sentence) -> bool:
+    return ends_sentence(sentence.source) and not ends_sentence(sentence.translation)
+
+
 def _has_gone_wrong(sentence: _Sentence) -> bool:
-    """After its context, a model may end at once, run away, or translate the context again."""
+    """After its context, a model may end at once, break off, run away, or translate the context again."""
     if sentence.is_capped or not sentence.translation:
+        return True
+    # Some languages have no full stop, and then the context has none either.
+    if _breaks_off(sentence) and not _breaks_off(sentence.earlier[-1]):
         return True
     return any(
         sentence.translation == earlier.translation and sentence.source != earlier.source
