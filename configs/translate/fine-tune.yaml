@@ -1,4 +1,4 @@
-# A pretrained translator, taught to use the sentence before. About a quarter of an hour on one CPU core.
+# A pretrained translator, taught to use the sentence before. Its length suits a CPU.
 task: fine-tune-translator
 backbone: google-t5/t5-small
 context: 1
