@@ -12,6 +12,8 @@ from longloom.trainer.tasks.translation.passages import Limits, Stop
 from tests.samples import translation_task
 from tests.trainer.test_translation_decoding import DOCUMENTS, loaded, trained
 
+pytestmark = pytest.mark.slow
+
 LIMITS = Limits(window=64, length_ratio=0.1, iterations=1, beam=3)
 
 

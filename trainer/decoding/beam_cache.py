@@ -192,10 +192,8 @@ class BeamDecoder:
         (count, beams, _), is_alive = self._ancestors.shape, self._ancestors.any(1)
         used = int(is_alive.sum(1).max())
         kept = (~is_alive).argsort(dim=1, stable=True)[:, :used]
-        self._ancestors, self._held = (
-            self._ancestors.take_along_dim(kept[:, None], 2),
-            self._held.gather(1, kept),
-        )
+        self._ancestors = self._ancestors.take_along_dim(kept[:, None], 2)
+        self._held = self._held.gather(1, kept)
         self._capacity = used + max(_SPARE_STEPS * beams, _SPARE_PLACES, used // 4)
         origins = to_device(F.pad(kept, (0, self._capacity - used)), self._device)
         for pair in self._own.values():
