@@ -98,6 +98,10 @@ def test_t5s_german_gets_its_capital_umlauts_and_any_other_gap_is_marked(folder_
     family = read_family(folder_of("t5"), "en-de")
     german = "Älteste Ärzte in Österreich, Öl und Äste. Søren"
     assert family.translation(family.target(german), "Søren") == (german, [])
+    german = "Die Änderungen in Österreich {siehe unten} sind gut."
+    source = "The changes in Austria {see below} are good."
+    assert family.translation(family.target(german), source) == (german, [])
+    assert family.translation(family.target("Die Ärzte"), "The {doctors}") == ("Die Ärzte", ["{", "}"])
     assert family.translation(family.target("Zo✓ ist alt."), "") == ("Zo\ufffd ist alt.", ["\ufffd"])
 
 

@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 A_TRANSLATOR = "a T5, Marian, mBART, M2M-100, NLLB or chat model, such as google-t5/t5-small"
 _TOKENIZER_SETTINGS = "tokenizer_config.json"
 _USUAL_POSITIONS = 512  # T5 has no limit, but was trained on no more.
+_AFTER_AN_UMLAUT = (
+    *("ffentl", "ffn", "gypt", "hnlich", "kolog", "konom", "kosys", "lter", "ltest", "mter", "nder", "ngste"),
+    *("pfel", "rger", "rmste", "rtlich", "rzt", "sterreich", "stlich", "thiop", "ußer"),
+)
 
 Pair = tuple[str, str]
 
@@ -52,6 +56,8 @@ class Family:
     doubt = ""
     """Why the model, unless it is trained for them, may not know these languages."""
     is_sure_of_doubt: ClassVar[bool] = False
+    _stems: tuple[str, ...] = ()
+    """What follows the first letter of common words, if the vocabulary lacks that letter."""
 
     def __init__(self, folder: Path, config: Any, pair: Pair | None, system: str | None) -> None:
         self.config = config
@@ -87,7 +93,9 @@ class Family:
 
     def translation(self, tokens: Sequence[int], source: str) -> tuple[str, list[str]]:
         """Its text, and the characters that it lacks because the vocabulary cannot spell them."""
-        text, left = self.target_spelling.decode_filling(tokens, self.source_spelling.gaps(source))
+        text, left = self.target_spelling.decode_filling(
+            tokens, self.source_spelling.gaps(source), self._stems
+        )
         text = self._mended(text)
         unspelt = [UNSPELT] * (text.count(UNSPELT) - source.count(UNSPELT))
         return text, [*(gap.characters for gap in left), *unspelt]
@@ -137,6 +145,7 @@ class T5(Family):
         source, target = (parse_language(side, "--languages") for side in self._needed(pair))
         self._use_tokenizer(read_tokenizer(folder))
         self.codes = source, target
+        self._stems = _AFTER_AN_UMLAUT if base_language(target) == "de" else ()
         self.prompt = f"translate {english_name(source)} to {english_name(target)}: "
         self.before, self.after = self.source_spelling.encode(self.prompt.strip()), [self.end]
         self.opening = [getattr(self.config, "decoder_start_token_id", None) or 0]

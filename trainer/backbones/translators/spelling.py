@@ -21,6 +21,13 @@ class Gap(NamedTuple):
     before: str
     characters: str
     after: str
+    place: float
+    """From 0 at its sentence's start to 1 at its end."""
+
+    def likeness(self, other: "Gap") -> float:
+        ends_word = {not gap.after[:1].isalpha() for gap in (self, other)}
+        neighbours = 2 * (self.after == other.after) + (self.before == other.before)
+        return neighbours + (len(ends_word) == 1) - abs(self.place - other.place)
 
 
 class Spelling(ABC):
@@ -58,19 +65,23 @@ class Spelling(ABC):
     def decode(self, tokens: Sequence[int]) -> str:
         return self.decode_filling(tokens, [])[0]
 
-    def decode_filling(self, tokens: Sequence[int], gaps: Sequence[Gap]) -> tuple[str, list[Gap]]:
+    def decode_filling(
+        self, tokens: Sequence[int], gaps: Sequence[Gap], stems: tuple[str, ...] = ()
+    ) -> tuple[str, list[Gap]]:
         """The text, and those of its source's gaps that have found no place in it.
 
-        A model tends to copy an unknown token. Those with like neighbours are paired first, and then the
-        others in their order. One that is left over becomes UNSPELT.
+        A model tends to copy an unknown token. Those that are most alike in their neighbours and their
+        place are paired first. One that is left over becomes UNSPELT. One that is followed by any of
+        `stems` is a word's first letter, and takes no other sign.
         """
         pieces = [UNSPELT if token in self.unknown else self.piece(token) or "" for token in tokens]
         places = {i: self._gap(tokens, i, "") for i, token in enumerate(tokens) if token in self.unknown}
         left = dict(enumerate(gaps))
         pairs = sorted(
-            (-2 * (gap.after == here.after) - (gap.before == here.before), place, index)
+            (-gap.likeness(here), place, index)
             for place, here in places.items()
             for index, gap in left.items()
+            if gap.characters.isalpha() or not "".join(pieces[place + 1 : place + 8]).startswith(stems)
         )
         for _, place, index in pairs:
             if place in places and index in left:
@@ -82,7 +93,7 @@ class Spelling(ABC):
         before, after = (
             self.piece(tokens[i]) if 0 <= i < len(tokens) else "" for i in (place - 1, place + 1)
         )
-        return Gap(before or "", characters, after or "")
+        return Gap(before or "", characters, after or "", (place + 0.5) / len(tokens))
 
 
 class TokenizerSpelling(Spelling):
