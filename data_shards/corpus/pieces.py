@@ -68,6 +68,10 @@ class Pieces:
     def decode(self, ids: Sequence[int]) -> str:
         return on_one_line(self._processor.decode(list(ids)))
 
+    def translation(self, ids: Sequence[int], source: str) -> tuple[str, list[str]]:
+        """Its text, and the characters that it lacks because the vocabulary cannot spell them."""
+        return self.decode(ids), []
+
     def spelling(self, token: int) -> str:
         """The piece, with a space before it if it starts a word."""
         return str(self._processor.id_to_piece(token)).replace("▁", " ")

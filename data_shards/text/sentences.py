@@ -11,6 +11,7 @@ from longloom.data_shards.text.scripts import CLOSERS, STOPS, UNSPACED_LETTER, W
 _STOP_IN_ONE_SCRIPT = r"\p{Greek};|\p{Armenian}:|[\p{Devanagari}\p{Bengali}] ?\|"
 _FINAL_STOP = regex.compile(rf"(?r)(?:[{STOPS}…」』]|{_STOP_IN_ONE_SCRIPT})[{CLOSERS}\s]*\Z")
 _HAS_UNSPACED = regex.compile(UNSPACED_LETTER)
+_ABBREVIATION = regex.compile(r"\b(\w\.\w|[IVX]+)\.$")
 _WORD = regex.compile(WORD)
 
 
@@ -19,6 +20,18 @@ def split_sentences(text: str, language: str = ENGLISH) -> list[str]:
     if is_english(language):
         return english.split_english(text)
     return multilingual.split(text, base_language(language))
+
+
+def split_for_translation(text: str, language: str = ENGLISH) -> list[str]:
+    """Half a sentence translates worse than two together, so a doubtful break, as after U.N., is none."""
+    sentences: list[str] = []
+    is_cased = not text.islower()
+    for sentence in split_sentences(text, language):
+        if sentences and (_ABBREVIATION.search(sentences[-1][-12:]) or (is_cased and sentence[0].islower())):
+            sentences[-1] += f" {sentence}"
+        else:
+            sentences.append(sentence)
+    return sentences
 
 
 def splitter_name(language: str = ENGLISH) -> str:

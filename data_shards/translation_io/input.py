@@ -18,7 +18,7 @@ from longloom.data_shards.sources.reading import check_choice
 from longloom.data_shards.text.accents import has_split_accents, warn_of_split_accents
 from longloom.data_shards.text.languages import agree, detect_language
 from longloom.data_shards.text.scripts import display_width, unwrap
-from longloom.data_shards.text.sentences import ends_sentence, split_sentences
+from longloom.data_shards.text.sentences import ends_sentence, split_for_translation, split_sentences
 from longloom.errors import InputError
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ def _find_paragraphs(lines: Sequence[str], language: str) -> list[Paragraph]:
             start = number
         elif not _runs_on(line, following, width):
             text = unwrap("\n".join(map(str.strip, lines[start:number])), is_hard_wrapped=True)
-            paragraphs.append(Paragraph(start, number, split_sentences(text, language)))
+            paragraphs.append(Paragraph(start, number, split_for_translation(text, language)))
             start = number
     return paragraphs
 

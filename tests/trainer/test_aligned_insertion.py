@@ -125,7 +125,8 @@ def test_before_training_a_slot_predicts_as_t5_would_if_it_does_not_look_ahead(g
     written = sorted(set(tokens))
     torch.testing.assert_close(logits[:, written], expected[:, [token - MARKERS for token in written]])
     torch.testing.assert_close(logits[:, END_OF_SLOT], expected[:, stock.end])
-    controls = [MARKERS + token for token in stock.tokenizer.all_special_ids]
+    special = set(stock.tokenizer.all_special_ids) - {stock.tokenizer.unk_token_id}
+    controls = [MARKERS + token for token in special]
     assert logits[:, [*range(END_OF_SLOT), *controls]].isneginf().all()
 
 
@@ -151,6 +152,12 @@ def test_a_pretrained_start_is_stored_whole_and_translates_each_sentence(german,
     assert together == [translator.translate(document, max_iterations=3) for document in documents]
     assert list(map(len, together)) == [3, 2, 1] and together[0][1] == ""
     assert str(tmp_path) not in json.dumps(json.loads((folder / "longloom.json").read_text()))
+
+
+def test_what_t5_cannot_spell_comes_from_the_source_or_is_counted(german, t5):
+    pieces = translation_task(german, backbone=t5).pieces
+    assert pieces.translation(pieces.encode_target("Die ø Katze"), "The ø cat") == ("Die ø Katze", [])
+    assert pieces.translation(pieces.encode_target("Die Katze"), "The ø cat") == ("Die Katze", ["ø"])
 
 
 def test_backbones_that_do_not_suit_are_refused(german, t5, tmp_path):

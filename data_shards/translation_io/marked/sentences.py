@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate, count, groupby
 
 from longloom.data_shards.text.scripts import unwrap
-from longloom.data_shards.text.sentences import split_sentences
+from longloom.data_shards.text.sentences import split_for_translation
 from longloom.data_shards.translation_io.marked.pieces import (
     Kind,
     Node,
@@ -61,7 +61,7 @@ def find_sentences(nodes: Sequence[Node], language: str) -> Iterator[list[Node]]
         run = list(group)
         if is_wall or not has_letters(run):
             continue
-        ends = set(accumulate(map(_size, split_sentences(segment(run), language))))
+        ends = set(accumulate(map(_size, split_for_translation(segment(run), language))))
         sentence: list[Node] = []
         size = 0
         for node in run:

@@ -3,23 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 
-from longloom.data_shards.text.sentences import split_sentences
+from longloom.data_shards.text.sentences import split_for_translation
 
 _CLAUSE_END = re.compile(r"[,;:–—]\s+|[，；：、]")
-_ABBREVIATION = re.compile(r"\b(\w\.\w|[IVX]+)\.$")
 _SPACE = re.compile(r"\s+")
 
 
 def sentences_of(segment: str, language: str, fits: Callable[[str], bool]) -> Iterator[str]:
     """A model that was trained on single sentences tends to drop all but one of several."""
-    sentences: list[str] = []
-    is_cased = not segment.islower()
-    for sentence in split_sentences(segment, language):
-        # Half a sentence translates worse than two together, so a doubtful break is none.
-        if sentences and (_ABBREVIATION.search(sentences[-1][-12:]) or (is_cased and sentence[0].islower())):
-            sentences[-1] += f" {sentence}"
-        else:
-            sentences.append(sentence)
+    sentences = split_for_translation(segment, language)
     for sentence in sentences if len(sentences) > 1 else filter(None, [segment.strip()]):
         yield from _fitting(sentence, fits)
 

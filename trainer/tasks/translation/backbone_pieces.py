@@ -1,7 +1,6 @@
 """A pretrained translator's vocabulary, as the translation tasks number theirs: four markers come first."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +8,6 @@ from longloom.data_shards.corpus.pieces import END_OF_SLOT, Pieces, on_one_line
 from longloom.errors import InputError
 from longloom.storage.formats import replacing
 from longloom.storage.locations import Location
-
-log = logging.getLogger(__name__)
 
 MARKERS = END_OF_SLOT + 1
 
@@ -30,7 +27,6 @@ class BackbonePieces(Pieces):
                 "Name a T5, Marian, mBART, M2M-100 or NLLB model, or give backbone=random."
             )
         self.family = read_family(folder, languages)
-        self._has_warned = False
 
     def write(self, folder: Location) -> None:
         for name, content in self.family.files.items():
@@ -50,20 +46,17 @@ class BackbonePieces(Pieces):
         tokens = spelling.encode(text)
         if text and not tokens:  # Such as a zero-width space. Its sentence still needs a place.
             tokens = [*spelling.unknown, self.family.end][:1]
-        if not self._has_warned and not spelling.unknown.isdisjoint(tokens) and spelling.gaps(text):
-            self._has_warned = True
-            log.warning(
-                "The model's vocabulary cannot spell %r. Such characters are missing from its translations.",
-                spelling.gaps(text)[0].characters,
-            )
         return [MARKERS + token for token in tokens]
 
     def encode_target(self, text: str) -> list[int]:
-        spelling = self.family.target_spelling
-        return [MARKERS + token for token in spelling.encode(text) if token not in spelling.unknown]
+        return [MARKERS + token for token in self.family.target_spelling.encode(text)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return on_one_line(self.family.target_spelling.decode([i - MARKERS for i in ids if i >= MARKERS]))
+        return self.translation(ids, "")[0]
+
+    def translation(self, ids: Sequence[int], source: str) -> tuple[str, list[str]]:
+        text, lost = self.family.translation([token - MARKERS for token in ids], source)
+        return on_one_line(text), lost
 
     def spelling(self, token: int) -> str:
         return self.family.target_spelling.spelling(token - MARKERS) if token >= MARKERS else ""

@@ -35,7 +35,7 @@ class AlignedFromPretrained(AlignedModel):
         # A separator stands for the backbone's start token, and end-of-slot for its end token.
         rows = [family.end, family.opening[-1], family.end, family.end]
         self.register_buffer("_marker_rows", torch.tensor(rows), persistent=False)
-        unwritten = [*family.banned(body.shape.vocab_size), *family.target_spelling.unknown, family.end]
+        unwritten = [*family.banned(body.shape.vocab_size), family.end]
         offsets = torch.zeros(len(pieces))
         offsets[:END_OF_SLOT] = offsets[MARKERS + torch.tensor(unwritten)] = -torch.inf
         self.register_buffer("_offsets", offsets, persistent=False)

@@ -277,7 +277,7 @@ class Translator(AnyTranslator):
         found: list[list[tuple[list[Segment], Decoded]]] = [[] for _ in documents]
         for index, (number, _) in enumerate(passages):
             found[number] += results[index]
-        return [self._joined(len(document), parts) for document, parts in zip(documents, found, strict=True)]
+        return [self._joined(document, parts) for document, parts in zip(documents, found, strict=True)]
 
     def limits(self, decoding: Decoding) -> Limits:
         card = self.card
@@ -315,8 +315,8 @@ class Translator(AnyTranslator):
                 results[index] = next(redone) + next(redone)
         return results
 
-    def _joined(self, size: int, parts: Sequence[tuple[list[Segment], Decoded]]) -> Translated:
-        grown: list[list[tuple[int, int]]] = [[] for _ in range(size)]
+    def _joined(self, document: Sequence[str], parts: Sequence[tuple[list[Segment], Decoded]]) -> Translated:
+        grown: list[list[tuple[int, int]]] = [[] for _ in document]
         for passage, decoded in parts:
             segments = iter(passage)
             for token, born in zip(decoded.tokens.tolist(), decoded.births.tolist(), strict=True):
@@ -325,8 +325,13 @@ class Translator(AnyTranslator):
                     sentence = [] if number == CONTEXT else grown[number]
                 else:
                     sentence.append((token, born))
+        texts = [
+            self.pieces.translation([token for token, _ in sentence], source)
+            for sentence, source in zip(grown, document, strict=True)
+        ]
         return Translated(
-            sentences=[self.pieces.decode([token for token, _ in sentence]) for sentence in grown],
+            sentences=[text for text, _ in texts],
+            lost=[characters for _, lost in texts for characters in lost],
             growth=[[(self.pieces.spelling(token), born) for token, born in sentence] for sentence in grown],
             passages=len(parts),
             capped=sum(decoded.stop is not Stop.FINISHED for _, decoded in parts),
