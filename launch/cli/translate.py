@@ -1,6 +1,9 @@
 """The `translate` command."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -116,7 +119,8 @@ def translate(
     if out or not as_json:
         # A marked phrase, such as a link's text, is translated alone, so that it is found in its sentence.
         alone = [[phrase] for phrase in source.phrases] if to == "text" else []
-        phrases = [each.sentences[0] for each in translate_documents(alone)] if alone else []
+        with _without_warnings():  # They would be about text that is never written.
+            phrases = [each.sentences[0] for each in translate_documents(alone)] if alone else []
         text = format_translation(source, documents, to, languages=translator.languages, phrases=phrases)
         if output:
             output.write_text(text)
@@ -133,6 +137,16 @@ def translate(
                 **({"trace": [document.trace() for document in translated]} if trace else {}),
             }
         )
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _show_trace(translated: "list[Translated]") -> None:

@@ -177,6 +177,16 @@ def test_each_speaker_keeps_a_dash(saved):
     assert translate(path, lambda _: "Ja") == CUE.format("<i>- Ja - Ja</i>", NEXT, ">> Ja")
 
 
+@pytest.mark.parametrize("rest", ["", "\n", "\n\n2\n00:00:30.000 --> 00:00:31.000\n42\n"])
+def test_text_after_an_empty_line_in_a_cue_is_translated_or_reported(saved, caplog, rest):
+    cue = "1\n00:00:01.000 --> 00:00:02.000\nHello.\n\nStray words." + rest
+    assert translate(saved(cue, "srt"), str.upper) == cue.upper()
+    read(saved(SAMPLES["vtt"], "vtt"))
+    assert not caplog.text
+    assert translate(saved(f"WEBVTT\n\n{cue}", "vtt"), str.upper).endswith("HELLO.\n\nStray words." + rest)
+    assert "1 line(s) stay untranslated, first on line 7" in caplog.text
+
+
 def test_captions_without_stops_are_not_one_sentence(saved):
     cues = (f"00:{n:02}.000 --> 00:{n + 1:02}.000\nand so it goes on and on\n" for n in range(50))
     segments = read(saved("\n".join(["WEBVTT\n", *cues]), "vtt")).documents[0]

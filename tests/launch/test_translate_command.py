@@ -168,3 +168,10 @@ def test_figures_from_before_and_after_tuning_again_get_labels_of_their_own(cli,
         assert cli("evaluate", tmp_path, parallel.path, "--actors=0", "--limit=1", "--metrics=chrf").code == 0
     labels = {found["label"] for _, found in plan.run.stored_evaluations()}
     assert "test-1" in labels and len(labels) == 4
+
+
+def test_marked_phrases_add_no_warnings(cli, model, tmp_path):
+    (tmp_path / "in.md").write_text("The *red* cat and the *old* dog.")
+    for _ in range(2):  # The second run shows that warnings are on again.
+        err = cli("translate", model, tmp_path / "in.md", "--end-penalty=50", "--max-iterations=2").err
+        assert err.count("stopped at the limit") == 1 and "1 of 1 passages" in err

@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from longloom.data_shards.text.languages import detect_language
 from longloom.data_shards.text.sentences import spaces_sentences
+from longloom.data_shards.translation_io.marked.nesting import nest
 from longloom.data_shards.translation_io.marked.pieces import (
     ADDRESS,
     Kind,
@@ -17,9 +18,8 @@ from longloom.data_shards.translation_io.marked.pieces import (
     Piece,
     Span,
     Writer,
-    leaves,
-    nest,
     plain,
+    shown,
 )
 from longloom.data_shards.translation_io.marked.placing import Placed, place
 from longloom.data_shards.translation_io.marked.sentences import Sentence, find_sentences, segment
@@ -75,7 +75,7 @@ class MarkedFile:
         """Plain text, with code in place of its stand-ins."""
         restored = []
         for sentence, translation in zip(self.sentences, translations, strict=True):
-            pieces = [piece for piece in leaves(sentence.nodes) if piece.text or piece.kind is Kind.CODE]
+            pieces = [piece for piece in shown(sentence.nodes) if piece.text or piece.kind is Kind.CODE]
             if any(piece.kind is not Kind.TEXT for piece in pieces):
                 placed = place(pieces, _one_line(translation), {})
                 translation = _one_line(

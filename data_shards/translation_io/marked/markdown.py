@@ -12,6 +12,7 @@ from pyromark import Options
 from longloom.data_shards.translation_io.marked.file import Parsed, Patch
 from longloom.data_shards.translation_io.marked.html import Page, write_html
 from longloom.data_shards.translation_io.marked.pieces import (
+    NOTE,
     Kind,
     Piece,
     Written,
@@ -88,6 +89,8 @@ def _structure(text: str) -> list[list[str]]:
             value = value["dest_url"]
         elif event.name == "InlineHtml":  # Its attributes may be translated.
             value = value.split()[0]
+            if value.lower().strip("</>") == "sup":  # An ordinal loses these.
+                continue
         if event.name in _INLINE:
             blocks[-1].append(f"{event.name} {value}")
         elif event.name not in ("Text", "SoftBreak", "Html"):
@@ -160,7 +163,7 @@ class _Reader:
         elif event.name == "InlineHtml":
             page.read(self._text[start:end], start)
         elif event.name == "FootnoteReference":
-            page.pieces.append(Piece(Kind.POINT, start, end, name="note"))
+            page.pieces.append(Piece(Kind.POINT, start, end, name=NOTE))
         elif event.name in _CODE:
             page.pieces.append(Piece(Kind.CODE, start, end, event.value))
         elif event.edge == "Start":

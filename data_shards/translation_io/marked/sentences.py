@@ -12,6 +12,7 @@ from longloom.data_shards.translation_io.marked.pieces import (
     Node,
     Span,
     Writer,
+    extent,
     has_letters,
     is_kind,
     leaves,
@@ -36,13 +37,11 @@ class Sentence:
 
     @cached_property
     def start(self) -> int:
-        first = self.nodes[0]
-        return (first.opening if isinstance(first, Span) else first).start
+        return extent(self.nodes[0])[0]
 
     @cached_property
     def end(self) -> int:
-        last = self.nodes[-1]
-        return (last.closing if isinstance(last, Span) else last).end
+        return extent(self.nodes[-1])[1]
 
     @cached_property
     def segment(self) -> str:

@@ -1,10 +1,12 @@
 """The text of SRT and WebVTT subtitles, whose sentences may run over several cues."""
 
 import io
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import pairwise
 
 import srt
 import webvtt
@@ -21,8 +23,11 @@ from longloom.data_shards.translation_io.marked.pieces import (
 )
 from longloom.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
 _TIMES = re.compile(r"\s*\d+\W\d\S* *-[ -] *>")
+_NOT_SHOWN = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
 _TAG = re.compile(r"<(/?)([A-Za-z]+|(?=\d+:\d))([^<>]*)>|\{\\[^{}]*\}|\{[A-Za-z]:[^{}]*\}")
 _NEW_SPEAKER = re.compile(r"\s*(?:[-‐–—](?![-\d])|>>|&gt;&gt;)\s*")
 _VOICE = re.compile(r"<v[ .][^<>]*>")
@@ -99,8 +104,28 @@ def _located(text: str, cues: Sequence[_Cue], is_vtt: bool) -> Iterator[list[re.
             yield [each for each in own if each[1].strip()]
 
 
+def _warn_of_strays(text: str, located: Sequence[Sequence[re.Match[str]]]) -> None:
+    """In WebVTT an empty line ends a cue, and players pass over the text that follows it."""
+    in_cues = {line.start() for own in located for line in own}
+    strays, is_aside = [], False
+    for number, (line, following) in enumerate(pairwise(_LINE.finditer(text)), 1):
+        if not line[1] or line.start() in in_cues or _TIMES.match(line[1]):
+            is_aside = False
+        elif is_aside or _NOT_SHOWN.match(line[1]):
+            is_aside = True
+        elif line[1].strip() and not _TIMES.match(following[1]):  # Else it is a cue's name.
+            strays.append(number)
+    if strays:
+        log.warning(
+            f"{len(strays)} line(s) stay untranslated, first on line {strays[0]}: they are in no cue, and "
+            "players do not show them. An empty line ends a cue, so remove the one before them."
+        )
+
+
 def _pieces(text: str, cues: Sequence[_Cue], is_vtt: bool) -> list[Piece]:
     located = list(_located(text, cues, is_vtt))
+    if is_vtt:
+        _warn_of_strays(text, located)
     has_stops = sum(ends_sentence(_spoken(own[-1])) for own in located if own) > _SHARE_WITH_STOPS * len(cues)
     pieces: list[Piece] = []
     last: re.Match[str] | None = None
