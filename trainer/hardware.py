@@ -26,7 +26,10 @@ def choose_device(wanted: str) -> torch.device:
 def choose_precision(wanted: str, device: torch.device) -> str:
     """`auto` is bf16 only where the hardware computes in it: emulated, it is far slower than fp32."""
     if wanted == INT8:
-        raise InputError("int8 is only for writing and scoring stories. Choose auto, fp32 or bf16.")
+        raise InputError(
+            "int8 is only for writing and scoring stories, and for translating with a pretrained or "
+            "fine-tuned translator. Choose auto, fp32 or bf16."
+        )
     if wanted not in PRECISIONS:
         raise InputError(f"'{wanted}' is no precision. {suggest(wanted, PRECISIONS)}")
     if wanted != "auto":

@@ -26,6 +26,7 @@ from longloom.trainer.tasks.pretrained_translation.opening import (
     stock_family,
 )
 from longloom.trainer.tasks.task import check_corpus_kind, task_class
+from longloom.trainer.tasks.translation.translator import warn_of_idle_penalty
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ class StockRequest(FineTunedRequest):
 
     def check_model(self) -> None:
         stock_family(find_pretrained(self.name), self.languages)
+        warn_of_idle_penalty(self.decoding)
 
     @cached_property
     def overlap(self) -> Overlap:

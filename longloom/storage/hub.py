@@ -124,7 +124,7 @@ def fetch_backbone(name: str, weights: bool = True) -> Path:
 
     repository, revision = split_revision(name)
     # These first, so that a download which is cut short never looks whole to `cached_backbone`.
-    small = [*TOKENIZER_FILES, MODEL_CARD]
+    small = [*TOKENIZER_FILES, MODEL_CARD, "generation_config.json"]
     first = snapshot_download(repository, revision=revision, allow_patterns=small)
     wanted = [WEIGHTS, WEIGHTS_INDEX, "model*-of-*.safetensors"] if weights else []
     commit = Path(first).name

@@ -1,7 +1,9 @@
 """Pretrained translators from text to text against `transformers`, and what they do when a model errs."""
 
 import io
+import json
 import logging
+import shutil
 import sys
 from functools import cache
 
@@ -141,7 +143,7 @@ def test_nothing_goes_missing_without_a_warning(scripted, caplog):
     with caplog.at_level(logging.WARNING):
         [found] = translator.translate_documents([["Nothing.", "Again.", "A {} dog.", "Søren."]])
     assert found.sentences[0] == "Nothing." and found.sentences[2:] == ["Ein Hund.", "Herr Søren."]
-    assert "1 of 4 passages were stopped" in caplog.text and "wrote nothing for 1 " in caplog.text
+    assert "1 of 4 passages were stopped" in caplog.text and "1 sentence(s) stay as" in caplog.text
     assert "cannot spell '{}'. " in caplog.text
 
 
@@ -187,3 +189,67 @@ def test_the_commands_take_a_folder_and_standard_input(cli, folder_of, tmp_path,
     assert found["settings"]["decoding"] == {"beam": 2, "length_penalty": 1.0, "context": 0}
     (tmp_path / "in.txt").write_text("Die Katze schläft.")
     assert "translates en-de" in cli("translate", folder, tmp_path / "in.txt", "--languages=de-en").err
+
+
+def test_sentences_that_were_joined_are_translated_apart_if_one_is_dropped(scripted):
+    replies = {
+        "Thanks for it. see you.": "Vielen Dank.",
+        "Thanks for it.": "Vielen Dank.",
+        "see you.": "Bis bald.",
+        "We urged the U.N. The end.": "Wir baten um das Ende.",
+        "We urged the U.N.": "Wir baten sie.",
+        "The end.": "Das Ende.",
+    }
+    translator, _ = scripted(lambda source, prefix: replies[source])
+    found = translator.translate(["Thanks for it. see you.", "We urged the U.N. The end."])
+    assert found == ["Vielen Dank. Bis bald.", "Wir baten um das Ende."]
+
+
+def test_a_copy_of_several_words_is_counted(scripted, caplog):
+    translator, _ = scripted(lambda source, prefix: source.replace("cat", "Katze").replace("!", "."))
+    [found] = translator.translate_documents([["STOP THE CAR!", "New York", "The cat is old.", "1 2 3"]])
+    assert found.untranslated == 1 and "1 sentence(s) stay as they were" in caplog.text
+
+
+def test_a_segment_without_a_letter_is_copied_and_is_no_context(scripted):
+    translator, calls = scripted()
+    signs = ["\u200b", "=" * 2000, "12:30"]
+    [found] = translator.translate_documents([["A cat.", *signs, "A dog."]], context=1)
+    assert found.sentences == ["A CAT.", *signs, "A DOG."] and not found.untranslated
+    assert calls == [[("A cat.", "")], [("A cat. A dog.", "A CAT.")]]
+
+
+def test_generators_are_read_and_other_things_refused(scripted):
+    translator, _ = scripted()
+    assert translator.translate(iter(["A cat.", "A dog."])) == ["A CAT.", "A DOG."]
+    assert translator.translate_documents(iter([iter(["A cat."])]))[0].sentences == ["A CAT."]
+    with pytest.raises(InputError, match="None cannot be translated"):
+        translator.translate(None)
+
+
+def test_options_that_cannot_work_are_named(scripted, untaught, caplog):
+    with pytest.raises(InputError, match='one string, such as "en-de"'):
+        longloom.load(untaught, languages=("en", "de"))
+    translator, _ = scripted()
+    translator.translate(["A cat."], length_penalty=2)
+    translator.translate(["A cat."], beam=1)
+    assert "no effect" not in caplog.text
+    translator.translate(["A cat."], beam=1, length_penalty=2)
+    assert "no effect without a beam" in caplog.text
+
+
+def test_a_models_own_settings_are_applied_as_transformers_applies_them(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("marian"), tmp_path / "model")
+    plain, file = load(folder), folder / "generation_config.json"
+    banned = plain.family.target("Katze")
+    own = {"early_stopping": True, "renormalize_logits": True, "forced_eos_token_id": plain.family.end}
+    own["bad_words_ids"] = [[token] for token in (*banned, plain.family.opening[0])]
+    file.write_text(json.dumps(json.loads(file.read_text()) | own | {"_from_model_config": False}))
+    ours, stock = load(folder), Stock("marian", folder)
+    assert (ours.search.early_stopping, ours.search.renormalize) == (True, True)
+    assert ours.search.forced_end == ours.family.end and plain.search.forced_end is None
+    expected = [stock.translate(sentence, num_beams=4) for sentence in SENTENCES]
+    assert ours.translate(SENTENCES) == expected != plain.translate(SENTENCES)
+    file.write_text("[]")
+    with pytest.raises(InputError, match=r"generation_config\.json is damaged"):
+        load(folder)

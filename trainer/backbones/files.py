@@ -15,8 +15,11 @@ from longloom.storage.hub import cached_backbone, fetch_backbone, why_not_fetche
 log = logging.getLogger(__name__)
 
 
-def find_backbone(name: str, weights: bool = True) -> Path:
-    """The folder of a model given by path or by its name on the hub. A cached one costs no request."""
+def find_backbone(name: str, weights: bool = True, failure: str | None = None) -> Path:
+    """The folder of a model given by path or by its name on the hub. A cached one costs no request.
+
+    `failure` is what an error says before its cause.
+    """
     if Path(name).is_dir():
         return Path(name)
     try:
@@ -27,10 +30,8 @@ def find_backbone(name: str, weights: bool = True) -> Path:
         with paused():
             return fetch_backbone(name, weights)
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-        raise InputError(
-            f"The backbone '{name}' is no folder and cannot be fetched from the hub. "
-            + why_not_fetched(name, error)
-        ) from None
+        failure = failure or f"The backbone '{name}' is no folder and cannot be fetched from the hub."
+        raise InputError(f"{failure} {why_not_fetched(name, error)}") from None
 
 
 def open_tensors(path: Path) -> Any:

@@ -20,7 +20,7 @@ from longloom.trainer.backbones.half_weights import hold_frozen_in_bf16
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceShape
 from longloom.trainer.backbones.huggingface.self_check import freeze_unused
 from longloom.trainer.backbones.vocabulary import FRAME, Vocabulary
-from longloom.trainer.recipe import Chat
+from longloom.trainer.recipe import Chat, Recipe
 from longloom.trainer.tensor_file import TensorFile
 
 Shape = Architecture | HuggingFaceShape
@@ -95,6 +95,23 @@ def body_to_train(
         return read_bart(folder, shape)
     body = EncoderDecoder(shape)
     body.randomise(seed)
+    return body
+
+
+def body_for(
+    recipe: Recipe, folder: Path | None, shape: Shape, fresh: bool, fits_markers: bool = True
+) -> Body:
+    """`body_to_train`, with the recipe's seed, dropout, sharding and activation checkpointing."""
+    body = body_to_train(
+        folder,
+        shape,
+        seed=recipe.seed,
+        dropout=recipe.dropout,
+        fresh=fresh,
+        defers=recipe.zero == 3,
+        fits_markers=fits_markers,
+    )
+    body.recompute_activations(recipe.activation_checkpointing)
     return body
 
 

@@ -22,6 +22,7 @@ from longloom.trainer.registry import built_in_task
 # Version 2 names other models by identity, not by path. Version 3 adds users' tasks and decoding rules.
 # Version 4 adds fine-tuned translators, and a translator's beam and context.
 MODEL_FORMAT = Format("longloom-model", 4)
+_GIVE_A_RUN = "Give a run folder, or its model/ folder."
 CARD = "longloom.json"
 
 
@@ -148,5 +149,17 @@ def locate_model(path: str | Location) -> Location:
             return folder
     if (given / "recipe.yaml").exists():
         raise InputError(f"The run in {given} has exported no model yet. Train it to its first checkpoint.")
-    reason = f"it has no {CARD}" if given.is_dir() else "there is no such folder"
-    raise InputError(f"{given} is no Longloom model: {reason}. Give a run folder, or its model/ folder.")
+    if given.is_dir():
+        raise InputError(f"{given} is no Longloom model: it has no {CARD}. {_GIVE_A_RUN}")
+    raise InputError(no_such_model(given))
+
+
+def no_such_model(name: str | Location) -> str:
+    """A short relative path may also have been meant as a name on the hub."""
+    message = f"{name} is no Longloom model: there is no such folder. {_GIVE_A_RUN}"
+    if Path(str(name)).is_absolute() or str(name).count("/") > 1:
+        return message
+    return (
+        f"{message} The working directory is {Path.cwd()}. A translator on the hub is named OWNER/NAME, as "
+        "in google-t5/t5-small, or OWNER/NAME@main if a folder here is called OWNER."
+    )

@@ -15,6 +15,8 @@ _STANDARD_VARIETIES = {
 
 
 def split_pair(languages: str) -> tuple[str, str]:
+    if not isinstance(languages, str):
+        raise InputError(f'languages is {languages!r}. Give one string, such as "en-de".')
     sides = languages.strip().split("-")
     if len(sides) != 2 or not all(sides):
         raise InputError(

@@ -16,6 +16,7 @@ from longloom.storage.hub import TOKENIZER_FILES
 from longloom.trainer.backbones.huggingface.chat_template import find_template, in_template
 from longloom.trainer.backbones.huggingface.pretrained import read_generative_config, read_tokenizer, refusing
 from longloom.trainer.backbones.translators.codes import english_name, own_code, plain, split_pair
+from longloom.trainer.backbones.translators.numbers import Numbers
 from longloom.trainer.backbones.translators.spelling import (
     UNSPELT,
     SentencePieceSpelling,
@@ -93,12 +94,14 @@ class Family:
 
     def translation(self, tokens: Sequence[int], source: str) -> tuple[str, list[str]]:
         """Its text, and the characters that it lacks because the vocabulary cannot spell them."""
-        text, left = self.target_spelling.decode_filling(
-            tokens, self.source_spelling.gaps(source), self._stems
-        )
-        text = self._mended(text)
+        numbers = Numbers(source, self.source_spelling.encode)
+        gaps = self.source_spelling.gaps(numbers.source)
+        text, left = self.target_spelling.decode_filling(tokens, gaps, self._stems)
+        text, lost = numbers.put_back(self._mended(text))
+        # A sign that only flattening made, such as the slash of ½, is counted with its number.
+        lost += [own for _, own, *_ in left if own in source or own not in numbers.source]
         unspelt = [UNSPELT] * (text.count(UNSPELT) - source.count(UNSPELT))
-        return text, [*(gap.characters for gap in left), *unspelt]
+        return text, [*lost, *unspelt]
 
     def _mended(self, translation: str) -> str:
         return translation

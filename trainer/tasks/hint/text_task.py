@@ -20,7 +20,7 @@ from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.loading import (
     Body,
     Shape,
-    body_to_train,
+    body_for,
     describe_body,
     loads_by_layer,
     open_backbone,
@@ -149,17 +149,7 @@ class TextTask(Task):
         return loads_by_layer(self._folder, self._shape, self._is_fresh)
 
     def build_model(self) -> HintModel:
-        recipe = self.recipe
-        body = body_to_train(
-            self._folder,
-            self._shape,
-            seed=recipe.seed,
-            dropout=recipe.dropout,
-            fresh=self._is_fresh,
-            defers=recipe.zero == 3,
-            fits_markers=self.needs_starting_values,
-        )
-        body.recompute_activations(recipe.activation_checkpointing)
+        body = body_for(self.recipe, self._folder, self._shape, self._is_fresh, self.needs_starting_values)
         model = HintModel(body)
         if self._heads:
             model.heads.load_state_dict(self._heads)

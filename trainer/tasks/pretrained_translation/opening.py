@@ -15,7 +15,7 @@ from longloom.storage.hub import cached_folder, split_revision, weight_files
 from longloom.storage.identity import is_folder
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.backbones.translators.codes import plain, split_pair
-from longloom.trainer.record.card import CARD, Card, find_model, locate_model
+from longloom.trainer.record.card import CARD, Card, find_model, locate_model, no_such_model
 from longloom.trainer.tasks.pretrained_translation.card import FineTunedCard
 from longloom.trainer.tasks.pretrained_translation.keys import STOCK_DECODING
 from longloom.trainer.tasks.translation.card import TranslationCard
@@ -62,8 +62,11 @@ def is_pretrained(model: str) -> bool:
     if not _HUB_NAME.fullmatch(model):
         return False
     # A mistyped path, such as runs/en-ed, is not sent to the hub.
-    owner, slash, _ = split_revision(model)[0].partition("/")
-    return bool(slash and not is_folder(owner)) or cached_folder(model, ["config.json"]) is not None
+    name, revision = split_revision(model)
+    owner, slash, _ = name.partition("/")
+    if slash and (revision or not is_folder(owner)):
+        return True
+    return cached_folder(model, ["config.json"]) is not None
 
 
 def languages_of(model: str, languages: str | None) -> list[str]:
@@ -71,17 +74,19 @@ def languages_of(model: str, languages: str | None) -> list[str]:
     if not is_pretrained(model):
         return translator_card(model, languages).languages
     if languages is None:
-        return stock_family(find_backbone(_expanded(model), weights=False), None).languages
+        return stock_family(_folder(model, weights=False), None).languages
     return [plain(side) for side in split_pair(languages)]
 
 
-def _expanded(model: str) -> str:
-    return str(Path(model).expanduser()) if is_folder(model) else model
+def _folder(model: str, weights: bool = True) -> Path:
+    if is_folder(model):
+        return Path(model).expanduser()
+    return find_backbone(model, weights, f"{no_such_model(model)} This one cannot be fetched from there.")
 
 
 def find_pretrained(model: str) -> Path:
     """Its folder on this machine, which has its weights in safetensors."""
-    folder = find_backbone(_expanded(model))
+    folder = _folder(model)
     if not weight_files(folder)[0].exists():
         raise InputError(
             f"{model} has no weights in safetensors, and pickled ones (pytorch_model.bin) are never loaded, "

@@ -16,7 +16,7 @@ from longloom.errors import InputError
 from longloom.plugins import Allowed
 from longloom.trainer.adapters import add_adapters
 from longloom.trainer.backbones.files import find_backbone
-from longloom.trainer.backbones.loading import body_to_train, body_weights, loads_by_layer, skeleton_of
+from longloom.trainer.backbones.loading import body_for, body_weights, loads_by_layer, skeleton_of
 from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.backbones.truncation import start_of
@@ -158,17 +158,7 @@ class FineTuneTask(Task):
         return loads_by_layer(self._folder, self._shape, self._is_fresh)
 
     def build_model(self) -> FineTunedModel:
-        recipe = self.recipe
-        body = body_to_train(
-            self._folder,
-            self._shape,
-            seed=recipe.seed,
-            dropout=recipe.dropout,
-            fresh=self._is_fresh,
-            defers=recipe.zero == 3,
-        )
-        body.recompute_activations(recipe.activation_checkpointing)
-        return FineTunedModel(body)
+        return FineTunedModel(body_for(self.recipe, self._folder, self._shape, self._is_fresh))
 
     def skeleton(self) -> nn.Module:
         return skeleton_of(self._shape)

@@ -1,17 +1,17 @@
 """A pretrained translator, ready to work. It translates a sentence at a time, so each has one output."""
 
+import json
 import logging
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from longloom.data_shards.text.sentences import ends_sentence, join_sentences
+from longloom.data_shards.text.sentences import ends_sentence, join_sentences, split_sentences
 from longloom.errors import InputError
 from longloom.trainer.backbones.huggingface.loading import read_plain_shape
 from longloom.trainer.backbones.int8 import round_to_int8
@@ -23,12 +23,13 @@ from longloom.trainer.decoding.beam import Request, Search, beam_search
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.recipe import INT8
 from longloom.trainer.tasks.pretrained_translation.model import Batch, Example
-from longloom.trainer.tasks.pretrained_translation.sentences import halves, sentences_of
+from longloom.trainer.tasks.pretrained_translation.sentences import halves, has_letter, is_copy, sentences_of
 from longloom.trainer.tasks.translation.decoding import CommonDecoding
 from longloom.trainer.tasks.translation.translator import (
     AnyTranslator,
     Translated,
-    check_documents,
+    checked_documents,
+    warn_of_idle_penalty,
     with_warnings,
 )
 
@@ -37,6 +38,8 @@ log = logging.getLogger(__name__)
 _EXPECTED_RATIO = 1.5  # Of a translation's tokens to its source's, with a margin.
 _CAP_FACTOR, _CAP_EXTRA = 3, 16
 _LONG = 64  # Tokens.
+_WHOLE = 0.8
+"""Sentences that were translated together lack one if they are shorter than this, beside those made alone."""
 _STRETCH = 16
 """With context a sentence waits for the one before it. So a long document advances in stretches this long."""
 _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
@@ -58,7 +61,7 @@ class _Sentence:
 
     @property
     def text(self) -> str:
-        return self.translation or self.source
+        return self.translation or _LINE_BREAK.sub(" ", self.source)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +71,7 @@ class PretrainedTranslator(AnyTranslator):
     body: Body
     family: Family
     decoding: CommonDecoding
+    search: Search
     device: torch.device
     precision: str
 
@@ -80,7 +84,7 @@ class PretrainedTranslator(AnyTranslator):
         body = load_body(folder, read_plain_shape(folder), place, may_halve=precision != "fp32").eval()
         if precision == INT8:
             round_to_int8(body)
-        return cls(body, family, decoding, place, settled)
+        return cls(body, family, decoding, _own_search(folder, family, body.shape.vocab_size), place, settled)
 
     @property
     def languages(self) -> list[str]:
@@ -96,7 +100,7 @@ class PretrainedTranslator(AnyTranslator):
 
     def translate_documents(
         self,
-        documents: Sequence[Sequence[str]],
+        documents: Iterable[Iterable[str]],
         *,
         beam: int | None = None,
         length_penalty: float | None = None,
@@ -115,8 +119,8 @@ class PretrainedTranslator(AnyTranslator):
             if value is not None and value is not False:
                 raise InputError(f"A pretrained translator takes no {name}. Drop it.")
         decoding = self.decoding.changed(beam=beam, length_penalty=length_penalty, context=context)
-        check_documents(documents)
-        return with_warnings(self.decode(documents, decoding, batch_tokens, report))
+        warn_of_idle_penalty(decoding)
+        return with_warnings(self.decode(checked_documents(documents), decoding, batch_tokens, report))
 
     def decode(
         self,
@@ -126,15 +130,11 @@ class PretrainedTranslator(AnyTranslator):
         report: Callable[[float], None] = lambda sentences: None,
     ) -> list[Translated]:
         """Each round translates the next sentence of every stretch, or without context all of them."""
-        search = Search(
-            ends=(self.family.end,),
-            beam=decoding.beam or 1,
-            length_penalty=decoding.length_penalty or 0.0,
-            first_token=next(iter(self.family.opening[1:]), None),
-            offsets=self._offsets,
-        )
+        search = replace(self.search, beam=decoding.beam or 1, length_penalty=decoding.length_penalty or 0.0)
         sentences = [self._sentences(document) for document in documents]
-        stretches = [own for document in sentences for own in _stretches(document, decoding.context or 0)]
+        stretches = [
+            own for document in sentences for own in _stretches(_worded(document), decoding.context or 0)
+        ]
         segments, total, done = sum(map(len, documents)), sum(map(len, stretches)), 0
 
         def progress(further: float) -> None:
@@ -173,10 +173,6 @@ class PretrainedTranslator(AnyTranslator):
     def _example(self, *sides: Sequence[str]) -> Example:
         source, target = ([*filter(None, map(str.strip, side[:-1])), side[-1].strip()] for side in sides)
         return Example.of(self.family, source, target)
-
-    @cached_property
-    def _offsets(self) -> dict[int, float]:
-        return dict.fromkeys(self.family.banned(self.body.shape.vocab_size), -torch.inf)
 
     def _sentences(self, document: Sequence[str]) -> list[_Sentence]:
         def fits(text: str) -> bool:
@@ -219,7 +215,7 @@ class PretrainedTranslator(AnyTranslator):
         batch_tokens: int,
         report: Callable[[float], None] = lambda done: None,
     ) -> None:
-        """Fills them in. One that goes wrong is tried again without context, and then in halves."""
+        """Fills them in. One that goes wrong is tried again without context, and then in parts."""
         if not sentences:
             return
         requests = [self._request(sentence) for sentence in sentences]
@@ -235,15 +231,35 @@ class PretrainedTranslator(AnyTranslator):
                 if _has_gone_wrong(sentence):
                     sentence.earlier, sentence.is_redone = [], True
                     again.append(sentence)
-            elif self._was_too_long(sentence, request.limit):
-                parts = [_Sentence(half, None) for half in halves(sentence.source)]
-                divided += [(sentence, parts)] if len(parts) > 1 else []
-        self._translate([*again, *(part for _, parts in divided for part in parts)], search, batch_tokens)
-        for sentence, parts in divided:
-            sentence.translation = join_sentences([part.text for part in parts], self.languages[1])
+                    continue
+            is_cut = not sentence.earlier and self._was_too_long(sentence, request.limit)
+            texts = halves(sentence.source) if is_cut else self._perhaps_dropped(sentence)
+            if len(texts) > 1:
+                divided.append((sentence, [_Sentence(own, None) for own in texts], is_cut))
+        again += _worded(part for _, parts, _ in divided for part in parts)
+        self._translate(again, search, batch_tokens)
+        for sentence, parts, is_cut in divided:
+            text = join_sentences([part.text for part in parts], self.languages[1])
+            if not is_cut and len(sentence.translation) >= _WHOLE * len(text):
+                continue
+            sentence.translation = text
             sentence.tokens = [token for part in parts for token in part.tokens]
             sentence.lost = [characters for part in parts for characters in part.lost]
             sentence.is_capped = any(part.is_capped for part in parts)
+
+    def _perhaps_dropped(self, sentence: _Sentence) -> list[str]:
+        """Its parts between doubtful breaks, if its translation has fewer."""
+        parts = split_sentences(sentence.source, self.languages[0])
+        is_short = len(parts) > 1 and len(split_sentences(sentence.translation, self.languages[1])) < len(
+            parts
+        )
+        return parts if is_short else []
+
+    def _is_untranslated(self, sentence: _Sentence) -> bool:
+        source, target = self.languages
+        return not sentence.translation or (
+            source != target and is_copy(sentence.text, sentence.source, source)
+        )
 
     def _was_too_long(self, sentence: _Sentence, limit: int) -> bool:
         """For the window, or for a model that breaks off where its longest training texts did."""
@@ -263,12 +279,34 @@ class PretrainedTranslator(AnyTranslator):
         return Translated(
             sentences=[join_sentences(own, self.languages[1]) for own in texts],
             growth=growth,
-            passages=len(sentences),
+            passages=len(_worded(sentences)),
             capped=sum(sentence.is_capped for sentence in sentences),
             redone=sum(sentence.is_redone for sentence in sentences),
-            untranslated=sum(not sentence.translation for sentence in sentences),
+            untranslated=sum(map(self._is_untranslated, _worded(sentences))),
             lost=[characters for sentence in sentences for characters in sentence.lost],
         )
+
+
+def _own_search(folder: Path, family: Family, rows: int) -> Search:
+    """The model's settings, from where `transformers` takes them. Its languages and our bans come on top."""
+    file = folder / "generation_config.json"
+    file = file if file.exists() else folder / "config.json"
+    try:
+        own = json.loads(file.read_bytes())
+        search = Search.of(own | {"eos_token_id": family.end, "num_beams": None, "length_penalty": None})
+        banned = [token for token in (*search.offsets, *family.banned(rows)) if 0 <= token < rows]
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error}). Restore it from a copy.") from None
+    return replace(
+        search,
+        first_token=next(iter(family.opening[1:]), None),
+        forced_end=None if search.forced_end is None else family.end,
+        offsets=dict.fromkeys(banned, -torch.inf),
+    )
+
+
+def _worded(sentences: Iterable[_Sentence]) -> list[_Sentence]:
+    return [sentence for sentence in sentences if has_letter(sentence.source)]
 
 
 def _stretches(sentences: Sequence[_Sentence], context: int) -> list[list[_Sentence]]:

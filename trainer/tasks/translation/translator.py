@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces
+from longloom.data_shards.corpus.pieces import END, END_OF_SLOT, SEPARATOR, UNKNOWN, Pieces, on_one_line
 from longloom.errors import InputError
 from longloom.plugins import Allowed
 from longloom.storage.locations import Location
@@ -21,7 +21,7 @@ from longloom.trainer.hardware import choose_device, choose_precision, computing
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.translation.aligned import AlignedModel
 from longloom.trainer.tasks.translation.card import BIG_BIRD, TranslationCard
-from longloom.trainer.tasks.translation.decoding import Decoding
+from longloom.trainer.tasks.translation.decoding import CommonDecoding, Decoding
 from longloom.trainer.tasks.translation.files import check_translation, read_model
 from longloom.trainer.tasks.translation.insertion import decode_by_insertion
 from longloom.trainer.tasks.translation.left_to_right import decode_left_to_right
@@ -52,7 +52,7 @@ class Translated:
     redone: int = 0
     """Those that went wrong with context, and were translated again without."""
     untranslated: int = 0
-    """Those for which the model wrote nothing, so that their source stands in."""
+    """Those that stay as they were: the model copied several words, or wrote nothing."""
     lost: Sequence[str] = ()
     """Characters that are missing as the vocabulary cannot spell them. U+FFFD is one that is not known."""
 
@@ -93,7 +93,7 @@ class AnyTranslator(ABC):
 
     translate_documents: Callable[..., list[Translated]]
 
-    def translate(self, text: str | Sequence[str] | Sequence[Sequence[str]], **options: Any) -> Any:
+    def translate(self, text: str | Iterable[str] | Iterable[Iterable[str]], **options: Any) -> Any:
         """Translate prose, a document (a list of sentences) or a list of documents, into the same shape.
 
         For the options, see `translate_documents`.
@@ -105,17 +105,34 @@ class AnyTranslator(ABC):
             prose = read_prose(text, [*self.languages, ""][0])
             translations = self.translate(prose.documents, **options)
             return format_translation(prose, translations, languages=self.languages).removesuffix("\n")
-        if text and all(isinstance(item, str) for item in text):
-            return self.translate([[str(item) for item in text]], **options)[0]
-        return [document.sentences for document in self.translate_documents(text, **options)]
+        items = _listed(text)
+        if items and all(isinstance(item, str) for item in items):
+            return self.translate([[str(item) for item in items]], **options)[0]
+        return [document.sentences for document in self.translate_documents(items, **options)]
 
 
-def check_documents(documents: Sequence[Sequence[str]]) -> None:
-    for number, document in enumerate(documents, 1):
-        if isinstance(document, str) or not all(isinstance(sentence, str) for sentence in document):
+def _listed(items: Any) -> list[Any]:
+    if not isinstance(items, Iterable):
+        raise InputError(f"{items!r} cannot be translated. Give lists of strings.")
+    return list(items)
+
+
+def checked_documents(documents: Iterable[Iterable[str]]) -> list[list[str]]:
+    """As lists, since a generator can be read only once."""
+    checked = []
+    for number, given in enumerate(_listed(documents), 1):
+        document = _listed(given)
+        if isinstance(given, str) or not all(isinstance(sentence, str) for sentence in document):
             raise InputError(f"Document {number} is no list of sentences. Give each as a list of strings.")
         if any(re.search("[\ud800-\udfff]", sentence) for sentence in document):
             raise InputError(f"Document {number} is not valid text. Give it in UTF-8.")
+        checked.append(document)
+    return checked
+
+
+def warn_of_idle_penalty(decoding: CommonDecoding) -> None:
+    if (decoding.beam or 1) == 1 and decoding.length_penalty not in (None, 1):
+        log.warning("length_penalty has no effect without a beam. Add such as --beam 4.")
 
 
 def check_search(task: str, decoding: Decoding) -> None:
@@ -124,6 +141,7 @@ def check_search(task: str, decoding: Decoding) -> None:
             "beam and length_penalty are for a model that writes from left to right, and this one inserts. "
             "Drop them."
         )
+    warn_of_idle_penalty(decoding)
 
 
 def check_decoding(card: TranslationCard, decoding: Decoding) -> None:
@@ -144,7 +162,7 @@ def with_warnings(translated: list[Translated]) -> list[Translated]:
     counts = counts_of(translated)
     if "left_untranslated" in counts:
         log.warning(
-            "The model wrote nothing for %d sentence(s), which stay as they were.",
+            "%d sentence(s) stay as they were: the model copied them, or wrote nothing.",
             counts["left_untranslated"],
         )
     if "lost_characters" in counts:
@@ -215,7 +233,7 @@ class Translator(AnyTranslator):
 
     def translate_documents(
         self,
-        documents: Sequence[Sequence[str]],
+        documents: Iterable[Iterable[str]],
         *,
         beam: int | None = None,
         length_penalty: float | None = None,
@@ -245,8 +263,8 @@ class Translator(AnyTranslator):
             raise InputError(
                 "skip_finished is for insertion, and this model writes from left to right. Drop it."
             )
-        check_documents(documents)
-        return with_warnings(self.decode(documents, decoding, batch_tokens, report, skip_finished))
+        checked = checked_documents(documents)
+        return with_warnings(self.decode(checked, decoding, batch_tokens, report, skip_finished))
 
     def decode(
         self,
@@ -292,7 +310,7 @@ class Translator(AnyTranslator):
         return offsets
 
     def _passages(self, document: Sequence[str], limits: Limits, context: int | None) -> list[list[Segment]]:
-        sentences = [self.pieces.encode(text.strip()) for text in document]
+        sentences = [[] if _is_only_signs(text) else self.pieces.encode(text.strip()) for text in document]
         if context is None:
             return cut(sentences, limits, self._starts_word)
         return with_context(sentences, limits, self._starts_word, min(context, self.card.most_sentences - 1))
@@ -326,7 +344,9 @@ class Translator(AnyTranslator):
                 else:
                     sentence.append((token, born))
         texts = [
-            self.pieces.translation([token for token, _ in sentence], source)
+            (on_one_line(source).strip(), [])
+            if _is_only_signs(source)
+            else self.pieces.translation([token for token, _ in sentence], source)
             for sentence, source in zip(grown, document, strict=True)
         ]
         return Translated(
@@ -339,6 +359,11 @@ class Translator(AnyTranslator):
 
     def _starts_word(self, token: int) -> bool:
         return self.pieces.spelling(token).startswith(" ")
+
+
+def _is_only_signs(text: str) -> bool:
+    """Such a segment is copied, as a model would invent words for it."""
+    return not any(map(str.isalnum, text))
 
 
 def _size(passage: Sequence[Segment]) -> int:
