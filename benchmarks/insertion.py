@@ -52,7 +52,8 @@ class _CorpusWorkload:
     def batch(self, step: int) -> Parts:
         parts: dict[str, list[TranslationExample]] = {}
         for draw in self._stream.draws(step):
-            for example in self._task.examples(draw.record, draw.random):
+            example = self._task.example(draw.record, draw.random)
+            if example:
                 parts.setdefault(draw.entry.shard.part, []).append(example)
         return list(parts.values())
 

@@ -5,13 +5,12 @@ cut short goes on where it was, and a resumed run reads the very same text.
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from longloom.data_shards.corpus import DOCUMENTS, Corpus
 from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Entry, Rows
-from longloom.data_shards.parallel_map import ParallelMap
 from longloom.errors import InputError
 from longloom.storage.formats import CACHE_REMEDY, Format, make_cache_folder
 from longloom.storage.locations import Location
@@ -21,12 +20,11 @@ _DOCUMENTS_IN_A_PART, _SENTENCES_IN_A_PART = 64, 1024
 _PARTS_IN_MEMORY = 1024
 
 Documents = list[list[str]]
-Translate = Callable[[Documents], Documents]
 
 
 class TranslationCache:
     def __init__(self, corpus: Corpus, teacher: str, root: Location | None = None) -> None:
-        """`teacher` stands for all that decides the translations: the weights, and how they decode."""
+        """`teacher` stands for its weights, and for any decoding settings that are stored with them."""
         self._corpus = corpus
         key = hashlib.sha256(teacher.encode()).hexdigest()[:16]
         self.folder = (root or corpus.path / "cache") / f"translations-v{_FORMAT.version}-{key}"
@@ -35,9 +33,8 @@ class TranslationCache:
     def fill(
         self,
         rows: Rows,
-        translate: Translate,
+        translate: Callable[[Iterable[Documents]], Iterable[Documents]],
         report: Callable[[float, float], None],
-        parallel_map: ParallelMap = map,
     ) -> None:
         """Make the missing parts that hold these rows. Reports how many are done, and of how many."""
         present = {file.name for file in self.folder.glob("*.json")}
@@ -51,7 +48,7 @@ class TranslationCache:
             return
         make_cache_folder(self.folder, "the teacher's translations")
         report(0, len(missing))
-        found = parallel_map(translate, (self._sources(shard, first) for shard, first in missing))
+        found = translate(self._sources(shard, first) for shard, first in missing)
         for done, ((shard, first), documents) in enumerate(zip(missing, found, strict=True), 1):
             file = self.folder / _name(shard, first)
             if not file.exists():  # Another job may have made it meanwhile, and be training on it.

@@ -145,7 +145,7 @@ def test_translation_tokenises_no_more_of_a_huge_sentence(parallel, monkeypatch)
     source, target = "one red cat " * 150_000, "Katze rot eins " * 150_000
     expected = [task.pieces.encode(source[:999])[:32]], [task.pieces.encode(target[:999])[:30]]
     monkeypatch.setattr(Pieces, "encode", lambda self, text: lengths.append(len(text)) or encode(self, text))
-    passage = task.examples({"source": [source], "target": [target]}, np.random.default_rng(0))[0].passage
+    passage = task.example({"source": [source], "target": [target]}, np.random.default_rng(0)).passage
     assert (passage.source, passage.target) == expected and sum(lengths) < MOST_CHARACTERS
 
 

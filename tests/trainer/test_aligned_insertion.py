@@ -145,7 +145,7 @@ def test_a_pretrained_start_is_stored_whole_and_translates_each_sentence(german,
     backbone.rename(tmp_path / "gone")
     translator = longloom.load(folder, precision="fp32")
     assert translator.pieces.decode(translator.pieces.encode_target(GERMAN[1])) == GERMAN[1]
-    batch = collate(task.examples(next(german.records("train")), np.random.default_rng(0)), model.term)
+    batch = collate([task.example(next(german.records("train")), np.random.default_rng(0))], model.term)
     assert translator.model(batch)[model.term].item() == pytest.approx(model(batch)[model.term].item())
     documents = [[ENGLISH[0], "", "\u200b"], ENGLISH[1:3], ["It."]]
     together = translator.translate(documents, max_iterations=3)
@@ -183,8 +183,8 @@ def test_it_learns_a_toy_translation_in_few_iterations(tmp_path):
 
 @pytest.mark.slow
 def test_from_a_backbone_it_learns_its_pairs_and_can_leave_the_encoder_alone(german, tmp_path):
-    backbone = make_translator("marian", tmp_path / "backbone")
-    keys = {"steps": 500, "checkpoint_every": 500, "log_every": 100, "lr": 0.01, "max_tokens": 32}
+    backbone = make_translator("nllb", tmp_path / "backbone")  # Its pieces are words, and the others' letters.
+    keys = {"steps": 500, "checkpoint_every": 500, "log_every": 100, "lr": 0.005, "max_tokens": 32}
     run = train(german, tmp_path / "run", backbone=backbone, **ALIGNED, **keys)
     assert longloom.load(run.path).translate([ENGLISH[0], ENGLISH[2]]) == [GERMAN[0], GERMAN[2]]
     frozen = train(german, tmp_path / "frozen", backbone=backbone, steps=2, translation__train_encoder=False)

@@ -21,7 +21,7 @@ from tests.samples import (
     toy_documents,
     translation_task,
 )
-from tests.translators import ENGLISH, GERMAN, Stock, taught_translator
+from tests.translators import ENGLISH, GERMAN, Stock, make_translator, taught_translator
 
 
 def shout(documents):
@@ -49,9 +49,10 @@ def test_only_the_parts_that_are_read_are_made_and_none_twice(tmp_path, place, r
     root = request.getfixturevalue("s3") if place == "s3" else None
     (shard,), asked = corpus.shards("train"), []
 
-    def teacher(documents):
-        asked.append(len(documents))
-        return shout(documents)
+    def teacher(parts):
+        for documents in parts:
+            asked.append(len(documents))
+            yield shout(documents)
 
     TranslationCache(corpus, "a", root).fill({shard: [3, 149]}, teacher, quietly)
     cache = TranslationCache(corpus, "a", root)
@@ -67,9 +68,10 @@ def test_only_the_parts_that_are_read_are_made_and_none_twice(tmp_path, place, r
         TranslationCache(corpus, "a", root).sentences(Entry({}, shard, 0))
 
 
-def test_the_student_is_taught_and_validated_on_the_teachers_translations(small, tmp_path):
+def test_the_student_is_taught_and_validated_on_the_teachers_translations(small, tmp_path, caplog):
     teacher = make_teacher(small, tmp_path / "teacher")
     plan = begun(tiny_recipe(small, tmp_path / "run", distil=teacher, task="left-to-right", max_tokens=256))
+    assert "the teacher's faults" in caplog.text and "stopped at limit" in caplog.text  # It is random.
     translator, distilled = longloom.load(teacher), Distilled(plan.recipe, small)
     draws = [*training_stream(plan.recipe, small).draws(1), HeldOut(small, "val", 2)[1]]
     for draw in draws:
@@ -103,6 +105,13 @@ def test_bad_teachers_are_refused(small, corpus, exported, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             begun(tiny_recipe(data, tmp_path / "run", distil=teacher))
+
+
+def test_a_teacher_that_may_not_know_the_languages_is_refused_before_it_translates(tmp_path):
+    corpus = make_parallel(tmp_path / "corpus", toy_documents(6), languages=["de", "en"])
+    with pytest.raises(InputError, match="distil: This T5 model lists only en-de"):
+        begun(tiny_recipe(corpus, tmp_path / "run", distil=make_translator("t5", tmp_path / "t5")))
+    assert not list((corpus.path / "cache").glob("translations*/*"))
 
 
 @pytest.mark.slow

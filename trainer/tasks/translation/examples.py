@@ -115,11 +115,6 @@ def left_to_right_example(passage: Passage) -> TranslationExample:
     return TranslationExample(passage, target, size, np.arange(size), labels, np.ones(size), count=size)
 
 
-def tokens_of(examples: Sequence[TranslationExample]) -> int:
-    """Of examples that share one encoding of their source."""
-    return examples[0].passage.source_tokens + sum(len(example.inputs) for example in examples)
-
-
 def collate(examples: Sequence[TranslationExample], term: str) -> TranslationBatch:
     """Neighbours with the very same passage share one encoding of its source."""
     groups = [list(group) for _, group in groupby(examples, lambda example: id(example.passage))]
@@ -148,7 +143,7 @@ def collate(examples: Sequence[TranslationExample], term: str) -> TranslationBat
         counts={
             term: sum(example.count for example in examples),
             "predictions": sum(example.predictions for example in examples if example.count),
-            "tokens": sum(tokens_of(group) for group in groups if group[0].count),
-            "truncated_texts": sum(group[0].passage.cut_from > 0 for group in groups),
+            "tokens": sum(example.tokens for example in examples if example.count),
+            "truncated_texts": sum(example.passage.cut_from > 0 for example in examples),
         },
     )

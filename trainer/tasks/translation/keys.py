@@ -25,7 +25,6 @@ class Translation:
     weigh_sentences: bool = key(
         False, "In the insertion loss, a passage counts once for each sentence. In the paper it counts once."
     )
-    canvases: int = key(1, "The canvases that insertion learns from for one encoding of a source.", ge=1)
     tree_share: float = key(
         0.0,
         "The share of canvases that are drawn as decoding grows them, and not uniformly.",

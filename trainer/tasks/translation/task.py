@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +33,6 @@ from longloom.trainer.tasks.translation.examples import (
     insertion_example,
     left_to_right_example,
     sample_passage,
-    tokens_of,
 )
 from longloom.trainer.tasks.translation.files import check_translation, stored_network
 from longloom.trainer.tasks.translation.keys import TranslationKeys
@@ -131,13 +129,12 @@ class TranslationTask(Task):
     def pieces(self) -> Pieces:
         return self._inherited or self._cache.pieces()
 
-    def examples(self, record: Record, random: Generator) -> list[TranslationExample]:
-        """They share one passage."""
+    def example(self, record: Record, random: Generator) -> TranslationExample | None:
         passage = sample_passage(record, self.pieces, self.recipe.max_tokens, random)
-        return [] if passage is None else self.examples_of(passage, random)
+        return None if passage is None else self.example_of(passage, random)
 
-    def examples_of(self, passage: Passage, random: Generator) -> list[TranslationExample]:
-        return [left_to_right_example(passage)]
+    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
+        return left_to_right_example(passage)
 
     def coverage(self, draw: Draw) -> Coverage:
         passage = sample_passage(draw.record, self.pieces, self.recipe.max_tokens, draw.random)
@@ -151,9 +148,12 @@ class TranslationTask(Task):
         )
 
     def micro_batches(self, draws: Sequence[Draw]) -> list[TranslationBatch]:
-        groups = filter(None, (self.examples(self._distilled.record(draw), draw.random) for draw in draws))
-        runs = within_budget(groups, tokens_of, self.recipe.micro_batch_tokens, self.recipe.micro_batch)
-        return [collate(list(chain.from_iterable(run)), self._term) for run in runs]
+        recipe = self.recipe
+        examples = filter(None, (self.example(self._distilled.record(draw), draw.random) for draw in draws))
+        runs = within_budget(
+            examples, lambda example: example.tokens, recipe.micro_batch_tokens, recipe.micro_batch
+        )
+        return [collate(run, self._term) for run in runs]
 
     def empty_batch(self) -> TranslationBatch:
         example = left_to_right_example(Passage([[UNKNOWN]], [[UNKNOWN]]))
@@ -177,9 +177,8 @@ class TranslationTask(Task):
 
     def footprint(self) -> Footprint:
         def lengths(draw: Draw) -> tuple[int, int]:
-            examples = self.examples(draw.record, draw.random)
-            inputs = sum(len(example.inputs) for example in examples)
-            return (examples[0].passage.source_tokens, inputs) if examples else (0, 0)
+            example = self.example(draw.record, draw.random)
+            return (example.passage.source_tokens, len(example.inputs)) if example else (0, 0)
 
         self.fill_caches([], lambda done, total: None)  # The vocabulary, on which every size depends.
         skeleton = self._network.skeleton(len(self.pieces))
@@ -238,15 +237,11 @@ class TranslationTask(Task):
 
 
 class BigBirdTask(TranslationTask):
-    def examples_of(self, passage: Passage, random: Generator) -> list[TranslationExample]:
+    def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
         keys = self.keys.translation
         count = len(passage.source) if keys.weigh_sentences else 1
-        return [
-            insertion_example(passage, keys.tree_temperature, random, count, keys.tree_share)
-            for _ in range(keys.canvases)
-        ]
+        return insertion_example(passage, keys.tree_temperature, random, count, keys.tree_share)
 
     @property
     def has_fixed_shapes(self) -> bool:
-        is_plain = isinstance(self._network, OwnNetwork) and not self._network.design.aligned
-        return is_plain and self.keys.translation.canvases == 1
+        return isinstance(self._network, OwnNetwork) and not self._network.design.aligned
