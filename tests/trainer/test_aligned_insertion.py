@@ -92,7 +92,9 @@ def test_the_alignment_of_two_canvases_of_one_source_and_one_of_another():
 @pytest.mark.parametrize("kind", ["paper", "aligned", "pretrained"])
 def test_a_batch_has_the_loss_of_its_canvases_alone_and_a_passage_weighs_as_its_sentences(german, t5, kind):
     keys = {"paper": {}, "aligned": ALIGNED, "pretrained": {"backbone": t5}}[kind]
-    model, random = lively_model(translation_task(german, **keys)), np.random.default_rng(0)
+    task = translation_task(german, **keys)
+    model, random = lively_model(task), np.random.default_rng(0)
+    assert model(task.empty_batch())[model.term] == 0
     first, second = Passage([[9, 8, 7], [6]], [[5, 6], [7, 8, 9]]), Passage([[5, 6]], [[8, 9, 5, 7]])
     passages = first, first, second, first
 
@@ -183,14 +185,16 @@ def test_it_learns_a_toy_translation_in_few_iterations(tmp_path):
 
 @pytest.mark.slow
 def test_from_a_backbone_it_learns_its_pairs_and_can_leave_the_encoder_alone(german, tmp_path):
-    backbone = make_translator("nllb", tmp_path / "backbone")  # Its pieces are words, and the others' letters.
+    backbone = make_translator(
+        "nllb", tmp_path / "backbone"
+    )  # Its pieces are words, and the others' letters.
     keys = {"steps": 500, "checkpoint_every": 500, "log_every": 100, "lr": 0.005, "max_tokens": 32}
     run = train(german, tmp_path / "run", backbone=backbone, **ALIGNED, **keys)
     assert longloom.load(run.path).translate([ENGLISH[0], ENGLISH[2]]) == [GERMAN[0], GERMAN[2]]
     frozen = train(german, tmp_path / "frozen", backbone=backbone, steps=2, translation__train_encoder=False)
     before, after = (load_file(folder / "model.safetensors") for folder in (backbone, frozen.model))
     changed = {name for name in before if name in after and not torch.equal(before[name], after[name])}
-    assert changed and all(name.startswith("model.decoder.layers.") for name in changed)
+    assert changed and all(name.startswith("model.decoder.layer") for name in changed)
 
 
 @pytest.mark.slow

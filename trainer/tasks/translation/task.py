@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus import DOCUMENTS, PARALLEL, SENTENCES, Corpus, Record
-from longloom.data_shards.corpus.pieces import UNKNOWN, PieceCache, Pieces
+from longloom.data_shards.corpus.pieces import PieceCache, Pieces
 from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.parallel_map import ParallelMap
@@ -24,7 +24,7 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.registry import base_of
 from longloom.trainer.tasks.distilled import Distilled
 from longloom.trainer.tasks.task import Coverage, Report, Task, Workload, check_window
-from longloom.trainer.tasks.translation.backbone_pieces import BackbonePieces
+from longloom.trainer.tasks.translation.backbone_pieces import MARKERS, BackbonePieces
 from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign, TranslationCard
 from longloom.trainer.tasks.translation.examples import (
     Passage,
@@ -156,7 +156,7 @@ class TranslationTask(Task):
         return [collate(run, self._term) for run in runs]
 
     def empty_batch(self) -> TranslationBatch:
-        example = left_to_right_example(Passage([[UNKNOWN]], [[UNKNOWN]]))
+        example = left_to_right_example(Passage([[MARKERS]], [[MARKERS]]))  # The first piece.
         nothing = replace(example, predictions=1, weights=example.weights[:0], count=0)
         return collate([replace(nothing, rows=example.rows[:0], labels=example.labels[:0])], self._term)
 
