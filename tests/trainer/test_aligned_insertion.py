@@ -185,9 +185,7 @@ def test_it_learns_a_toy_translation_in_few_iterations(tmp_path):
 
 @pytest.mark.slow
 def test_from_a_backbone_it_learns_its_pairs_and_can_leave_the_encoder_alone(german, tmp_path):
-    backbone = make_translator(
-        "nllb", tmp_path / "backbone"
-    )  # Its pieces are words, and the others' letters.
+    backbone = make_translator("nllb", tmp_path / "backbone")  # Only its pieces are whole words.
     keys = {"steps": 500, "checkpoint_every": 500, "log_every": 100, "lr": 0.005, "max_tokens": 32}
     run = train(german, tmp_path / "run", backbone=backbone, **ALIGNED, **keys)
     assert longloom.load(run.path).translate([ENGLISH[0], ENGLISH[2]]) == [GERMAN[0], GERMAN[2]]
