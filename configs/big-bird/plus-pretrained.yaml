@@ -19,11 +19,12 @@ warmup: 30
 clip: 1
 log_every: 25
 checkpoint_every: 500
-validation_limit: 60
+validation_limit: 40
 evaluation:
   limit: 10
 decoding:
-  end_penalty: 2
+  end_penalty: 1
+  max_iterations: 16
 tuning:
-  end_penalties: [1, 2, 3, 4]
+  end_penalties: [0.5, 1, 1.5, 2]
   limit: 10

@@ -8,4 +8,4 @@ steps: 6400
 lr: 0.01
 checkpoint_every: 1600
 tuning:
-  end_penalties: [0.5, 1, 1.5, 2, 2.5, 3]
+  end_penalties: [1, 1.5, 2, 2.5, 3]

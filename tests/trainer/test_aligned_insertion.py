@@ -26,7 +26,7 @@ from longloom.trainer.tasks.translation.canvas import (
     with_separators,
 )
 from longloom.trainer.tasks.translation.examples import Passage, collate, insertion_example
-from longloom.trainer.tasks.translation.insertion import shortfalls
+from longloom.trainer.tasks.translation.slot_rules import Slots
 from tests.samples import (
     begun,
     lively_model,
@@ -108,10 +108,19 @@ def test_a_batch_has_the_loss_of_its_canvases_alone_and_a_passage_weighs_as_its_
     assert loss([twice]) == pytest.approx(2 * loss([once]), rel=1e-5) and twice.count == 2
 
 
-def test_the_end_penalty_is_higher_where_a_sentence_is_still_short():
-    canvas, source = np.array([S, 9, S, 9, 9, 9, 9, 9, 9, S, *[9] * 9]), [[9] * 6, [9] * 4, [9]]
+def test_a_slot_shuns_its_sentences_tokens_and_ends_less_readily_where_that_is_short():
+    canvases = [np.array([S, 4, S, *[5] * 6]), np.array([S, *[6] * 9])]
+    slots = Slots.of(canvases, [np.array([0, 1, 2]), np.array([4])], [[[9] * 6, [9] * 4], [[9]]], 1.5)
     # With their separators, the sentences should have 10, 7 and 2.5 tokens.
-    assert shortfalls(canvas, source, 1.5).tolist() == pytest.approx([0.8] * 2 + [0] * 7 + [-0.3] * 10)
+    assert slots.shortfalls.tolist() == pytest.approx([0.8, 0, -0.3])
+    offsets = torch.tensor([-torch.inf] * 3 + [-1, 0, 0, 0])
+    logits = torch.tensor([0.0, 0, 0, 2, 1.5, 1.25, 0]).repeat(4, 1)
+    logits[3, END_OF_SLOT] = 2.1
+    best, leads = slots.choose(slice(4), logits, offsets)
+    assert best.tolist() == [5, 5, 4, END_OF_SLOT]
+    assert leads.tolist() == pytest.approx([1.25 - (2 - 2.6)] * 2 + [1.5 - (2 - 1), 0])
+    chosen = slots.once_each(np.array([5, 5, 5, END_OF_SLOT]), np.array([1.0, 2.0, 0.5, 0]))
+    assert chosen.tolist() == [END_OF_SLOT, 5, 5, END_OF_SLOT]
 
 
 def test_before_training_a_slot_predicts_as_t5_would_if_it_does_not_look_ahead(german, t5):

@@ -1,7 +1,6 @@
 """Choosing the likeliest tokens."""
 
 from collections.abc import Mapping
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,26 +15,15 @@ _GPU_LOGITS = 1 << 28
 _BLOCK = 128  # Tokens.
 
 
-class HasLogits(Protocol):
-    def logits(self, states: Tensor, /) -> Tensor: ...
+def rows_at_once(states: Tensor, vocabulary: int) -> int:
+    return _CPU_ROWS if states.is_cpu else _GPU_LOGITS // vocabulary
 
 
-def best_tokens(
-    output: HasLogits, states: Tensor, offsets: Tensor, by_state: tuple[int, Tensor] | None = None
-) -> NDArray[np.int64]:
-    """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits.
-
-    `by_state` is one token, and further offsets of it, [states].
-    """
-    size = _CPU_ROWS if states.is_cpu else _GPU_LOGITS // len(offsets)
-
-    def logits_of(rows: slice) -> Tensor:
-        logits = output.logits(states[rows]).add_(offsets)
-        if by_state:
-            logits[:, by_state[0]] += by_state[1][rows]
-        return logits
-
-    chunks = (logits_of(slice(first, first + size)) for first in range(0, max(len(states), 1), size))
+def best_tokens(output: OutputLayer, states: Tensor, offsets: Tensor) -> NDArray[np.int64]:
+    """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
+    chunks = (
+        output.logits(chunk).add_(offsets) for chunk in states.split(rows_at_once(states, len(offsets)))
+    )
     if states.is_cpu:  # numpy's arg-max is ten times as fast as torch's.
         return np.concatenate([logits.numpy().argmax(-1) for logits in chunks])
     return np.array(torch.cat([logits.argmax(-1) for logits in chunks]).tolist())
@@ -53,7 +41,7 @@ def likeliest_tokens(
         [torch.tensor(list(offsets), dtype=torch.long), torch.tensor(list(offsets.values()))], states.device
     )
     values, tokens = [], []
-    for chunk in states.split(_CPU_ROWS if states.is_cpu else _GPU_LOGITS // vocabulary):
+    for chunk in states.split(rows_at_once(states, vocabulary)):
         logits = output.logits(chunk)
         before = logits[:, changed]
         logits[:, changed] = before + amounts

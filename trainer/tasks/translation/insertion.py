@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from longloom.cudnn import without_cudnn_attention
@@ -12,15 +11,15 @@ from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.filling import filled
 from longloom.trainer.backbones.linear import keep_packed
 from longloom.trainer.backbones.packing import Packed, to_device
-from longloom.trainer.decoding.greedy import best_tokens
+from longloom.trainer.decoding.greedy import best_tokens, rows_at_once
 from longloom.trainer.decoding.step_compiler import StepCompiler, fixed_size
 from longloom.trainer.tasks.translation.aligned import AlignedModel
 from longloom.trainer.tasks.translation.canvas import Tokens, closed, pack_sources, pack_targets
 from longloom.trainer.tasks.translation.model import InsertionModel, TranslationModel, canvas_states
 from longloom.trainer.tasks.translation.passages import Decoded, Limits, Source, Stop
+from longloom.trainer.tasks.translation.slot_rules import Slots
 
 _LEAST_TOKENS, _LEAST_SEQUENCES = 256, 8
-_LEAST_SHORTFALL = -0.3  # So that a long sentence keeps some of the penalty.
 
 Chooser = Callable[[Sequence[int], Sequence[Tokens], Sequence[Tokens]], Sequence[Tokens]]
 """(the unfinished sources' indices, their canvases, the slots to ask) to a token or end-of-slot for each."""
@@ -79,12 +78,10 @@ class ModelChooser:
         starts = target.starts[:-1].tolist()
         rows = np.concatenate([start + own for start, own in zip(starts, slots, strict=True)])
         states = self._model.predictors(self._states(target), to_device(torch.from_numpy(rows), self._device))
-        best = best_tokens(self._model, states, self._offsets, self._end_offsets(canvases, slots))
-        return np.split(best, np.cumsum([len(own) for own in slots])[:-1])
+        return np.split(self._choose(states, canvases, slots), np.cumsum([len(own) for own in slots])[:-1])
 
-    def _end_offsets(self, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> tuple[int, Tensor] | None:
-        """On top of the end penalty. The paper has none."""
-        return None
+    def _choose(self, states: Tensor, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> Tokens:
+        return best_tokens(self._model.body.output, states, self._offsets)
 
     def _states(self, target: Packed) -> Tensor:
         target, source = to_device([target, self._source], self._device)
@@ -100,32 +97,23 @@ class ModelChooser:
         self._source = pack_sources([self._sources[index] for index in active])
 
 
-def shortfalls(canvas: Tokens, source: Source, length_ratio: float) -> NDArray[np.float64]:
-    """For each slot, the share of its expected length that its sentence still lacks."""
-    sentence = np.cumsum(canvas == SEPARATOR) - 1
-    expected = length_ratio * np.array([len(tokens) for tokens in source]) + 1
-    return np.maximum(1 - np.bincount(sentence) / expected, _LEAST_SHORTFALL)[sentence]
-
-
 class AlignedChooser(ModelChooser):
-    """A slot's end penalty is three times as high in an empty sentence as in one of the expected length.
-
-    One penalty for all is too low for a sentence that has skipped a clause, and makes a whole one stutter.
-    """
+    """With the rules of `slot_rules.py`."""
 
     def __init__(
-        self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor, length_ratio: float
+        self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor, limits: Limits
     ) -> None:
         super().__init__(model, sources, offsets)
-        self._length_ratio = length_ratio
+        self._limits = limits
 
-    def _end_offsets(self, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> tuple[int, Tensor]:
-        lacking = [
-            shortfalls(canvas, self._sources[index], self._length_ratio)[own]
-            for index, canvas, own in zip(self._active, canvases, slots, strict=True)
-        ]
-        shares = to_device(torch.from_numpy(np.concatenate(lacking)).float(), self._device)
-        return END_OF_SLOT, 2 * shares * self._offsets[END_OF_SLOT]
+    def _choose(self, states: Tensor, canvases: Sequence[Tokens], slots: Sequence[Tokens]) -> Tokens:
+        asked = Slots.of(canvases, slots, [self._sources[i] for i in self._active], self._limits.length_ratio)
+        size = rows_at_once(states, len(self._offsets))
+        chunks = (slice(first, first + size) for first in range(0, len(states), size))
+        found = [asked.choose(rows, self._model.logits(states[rows]), self._offsets) for rows in chunks]
+        best, leads = map(np.concatenate, zip(*found, strict=True))
+        # A slot that waited would count as finished.
+        return best if self._limits.skip_finished else asked.once_each(best, leads)
 
 
 class FixedChooser(ModelChooser):
@@ -174,5 +162,5 @@ def decode_by_insertion(
     compiler: StepCompiler | None = None,
 ) -> list[Decoded]:
     if isinstance(model, AlignedModel):
-        return grow(sources, AlignedChooser(model, sources, offsets, limits.length_ratio), limits)
+        return grow(sources, AlignedChooser(model, sources, offsets, limits), limits)
     return grow(sources, model_chooser(model, sources, offsets, compiler), limits)
