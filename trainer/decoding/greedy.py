@@ -21,9 +21,8 @@ def rows_at_once(states: Tensor, vocabulary: int) -> int:
 
 def best_tokens(output: OutputLayer, states: Tensor, offsets: Tensor) -> NDArray[np.int64]:
     """The likeliest token for each state, after `offsets`, [vocabulary], are added to the logits."""
-    chunks = (
-        output.logits(chunk).add_(offsets) for chunk in states.split(rows_at_once(states, len(offsets)))
-    )
+    rows = rows_at_once(states, len(offsets))
+    chunks = (output.logits(chunk).add_(offsets) for chunk in states.split(rows))
     if states.is_cpu:  # numpy's arg-max is ten times as fast as torch's.
         return np.concatenate([logits.numpy().argmax(-1) for logits in chunks])
     return np.array(torch.cat([logits.argmax(-1) for logits in chunks]).tolist())

@@ -1,7 +1,7 @@
 """How an aligned model's slots choose. Each rule looks at the slot's own sentence.
 
-Slots choose at once and blind to one another. With the paper's plain arg-max, a sentence either skips a clause
-or, at a higher end penalty, has two slots start the same phrase. The constants were set on validation data.
+Slots choose at once and blind to one another. With the paper's plain arg-max, a sentence skips a clause or,
+at a higher end penalty, has two slots start the same phrase. The constants were set on validation data.
 """
 
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class Slots:
         return best.cpu().numpy(), leads.cpu().numpy()
 
     def once_each(self, best: Tokens, leads: NDArray[np.float32]) -> Tokens:
-        """Of a sentence's slots that want one token, the surest gets it. The others see it when next asked."""
+        """Of a sentence's slots that want one token, the surest gets it. The others are asked again."""
         order = np.argsort(-leads, kind="stable")
         _, firsts = np.unique((self.sentences * (best.max() + 1) + best)[order], return_index=True)
         chosen = np.full_like(best, END_OF_SLOT)
