@@ -116,16 +116,16 @@ def test_a_missing_or_wrong_judge_is_found_before_any_work(cli, ask, judges):
 
 
 def test_only_the_signature_of_a_judge_in_use_counts(ask, judges, tmp_path):
-    plain = ask("d-4", judges=judges)
+    plain, run = ask("d-4", judges=judges), RunFolder(tmp_path / "run")
     assert list(plain.settings()) == ["corpus", "split", "records", "metrics", "sampling", "teacher"]
     released = plain.corpus.fingerprint, plain.sampling, plain.teacher, "auto"
-    assert _label(plain, None) == f"test-9-{digest(repr(released))}"
+    assert _label(plain, run) == f"test-9-{digest(repr(released))}"
 
     moved = Judges(order=str(shutil.copytree(judges.order, tmp_path / "moved")))
     here, there = (ask("order", judges=each) for each in (judges, moved))
-    assert (here.settings(), _label(here, None)) == (there.settings(), _label(there, None))
+    assert (here.settings(), _label(here, run)) == (there.settings(), _label(there, run))
 
-    own, run = replace(here, sampling=StoryCard.read(here.model).sampling), RunFolder(tmp_path / "run")
+    own = replace(here, sampling=StoryCard.read(here.model).sampling)
     Findings(1, own.settings()).store(run, "test-9")
     assert _label(own, run) == "test-9"
     Findings(1, own.settings() | {"judges": {"order": "another"}}).store(run, "test-9")

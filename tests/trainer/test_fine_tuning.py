@@ -161,7 +161,7 @@ def test_with_distil_the_labels_are_the_teachers_translations(pronouns, tmp_path
     recipe = recipe_for(pronouns, backbone, distil=backbone, cache=tmp_path / "cache")
     task, draw = make_task(recipe, pronouns), HeldOut(pronouns, "val", 1)[0]
     Distilled(recipe, pronouns).cache.fill(
-        {draw.entry.shard: [0]}, lambda texts: [["Ja."]] * len(texts), print
+        {draw.entry.shard: [0]}, lambda parts: ([["Ja."]] * len(part) for part in parts), print
     )
     [batch] = task.micro_batches([draw])
     assert task.family.target_spelling.decode(batch.labels.tolist()) == "Ja."

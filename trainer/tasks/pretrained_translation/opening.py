@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_OUR_FILES = (CARD, "recipe.yaml", "frame.json", "MLmodel", "heads.safetensors", "insertion.safetensors")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?")
 
 
@@ -57,7 +58,7 @@ def is_pretrained(model: str) -> bool:
     """Whether it names a model on the hub or a folder of `transformers`, and not one of Longloom's."""
     if is_folder(model):
         folder = Path(model).expanduser()
-        is_ours = any((folder / name).exists() for name in (CARD, "recipe.yaml", "frame.json", "MLmodel"))
+        is_ours = any((folder / name).exists() for name in _OUR_FILES)
         return (folder / "config.json").exists() and not is_ours
     if not _HUB_NAME.fullmatch(model):
         return False
