@@ -115,6 +115,11 @@ def body_for(
     return body
 
 
+def export_dtype(recipe: Recipe) -> torch.dtype:
+    """What `transformers` opens the run's model in by default."""
+    return torch.bfloat16 if recipe.lora.rank and recipe.weights == "bf16" else torch.float32
+
+
 def skeleton_of(shape: Shape) -> nn.Module:
     """On the meta device."""
     if isinstance(shape, Architecture):

@@ -21,8 +21,8 @@ from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.output_layer import OutputLayer
 from longloom.trainer.backbones.packing import Borrowed, Packed, joined, spans_of, to_device
 from longloom.trainer.decoding import BATCH_TOKENS
-from longloom.trainer.decoding.beam_cache import BeamDecoder, PaddedBeamDecoder, Sources, pack_decoder
-from longloom.trainer.decoding.cache import with_fewest_moves
+from longloom.trainer.decoding.beam_cache import BeamDecoder, PaddedBeamDecoder, Sources
+from longloom.trainer.decoding.cache import pack_decoder, with_fewest_moves
 from longloom.trainer.decoding.continuous import short_rotation_limit
 from longloom.trainer.decoding.greedy import likeliest_tokens
 

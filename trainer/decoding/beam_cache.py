@@ -22,10 +22,9 @@ from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder
 from longloom.trainer.backbones.huggingface.attention_interface import run_decoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceDecoder
 from longloom.trainer.backbones.huggingface.stack import KeysAndValues, Stack
-from longloom.trainer.backbones.linear import keep_packed
 from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, Spans, spans_of, to_device
-from longloom.trainer.decoding.cache import source_keys_and_values
+from longloom.trainer.decoding.cache import pack_decoder, source_keys_and_values
 
 _SPARE_STEPS, _SPARE_PLACES = 8, 32  # A full cache gets room for at least so many more.
 
@@ -63,14 +62,6 @@ class Sources:
         rows = torch.arange(sum(lengths), device=device).split(lengths)
         kept, spans = torch.cat([rows[own] for own in sources]), spans_of([lengths[own] for own in sources])
         return Sources(to_device(spans, device), [(k[kept], v[kept]) for k, v in self.sides])
-
-
-def pack_decoder(body: Body, user: object) -> None:
-    """For as long as `user` lives, keep the weights that every step reads in the fastest layout."""
-    decoder = body.decoder if isinstance(body, EncoderDecoder) else body.network.get_decoder()
-    layers = [layer for layer in decoder.modules() if not isinstance(layer, nn.Embedding)]
-    weights = [weight for layer in layers for weight in layer.parameters(recurse=False)]
-    keep_packed([body.output.weight, *(weight for weight in weights if weight.ndim == 2)], user)
 
 
 class BeamDecoder:

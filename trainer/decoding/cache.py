@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from longloom.cudnn import without_cudnn_attention
 from longloom.trainer.backbones.encoder_decoder import Attention, EncoderDecoder, Layer
 from longloom.trainer.backbones.linear import keep_packed
+from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.packing import Packed, to_device
 
 _FIRST_CAPACITY = 32
@@ -18,10 +19,12 @@ Cache = list[Tensor]
 """Each layer's keys and then its values, [rows, heads, length, head width]. Unused places are finite."""
 
 
-def pack_weights(body: EncoderDecoder, decoder: object) -> None:
-    """Those that every decoding step reads."""
-    layers = [layer for layer in body.decoder.modules() if isinstance(layer, nn.Linear)]
-    keep_packed([body.output.weight, *(layer.weight for layer in layers)], decoder)
+def pack_decoder(body: Body, user: object) -> None:
+    """For as long as `user` lives, keep the weights that every step reads in the fastest layout."""
+    decoder = body.decoder if isinstance(body, EncoderDecoder) else body.network.get_decoder()
+    layers = [layer for layer in decoder.modules() if not isinstance(layer, nn.Embedding)]
+    weights = [weight for layer in layers for weight in layer.parameters(recurse=False)]
+    keep_packed([body.output.weight, *(weight for weight in weights if weight.ndim == 2)], user)
 
 
 def source_keys_and_values(body: EncoderDecoder, source: Packed) -> list[Tensor]:
@@ -87,7 +90,7 @@ class CachedDecoder:
     """
 
     def __init__(self, body: EncoderDecoder, source: Packed) -> None:
-        pack_weights(body, self)
+        pack_decoder(body, self)
         encoded = Encoded.of(body, source)
         self._body, self._device = body, source.tokens.device
         self._positions, self._source_lengths = [0] * len(encoded.lengths), list(encoded.lengths)

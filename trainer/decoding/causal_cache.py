@@ -14,8 +14,8 @@ from longloom.trainer.backbones.attention import attend
 from longloom.trainer.backbones.attention_scores import Scoring
 from longloom.trainer.backbones.huggingface.attention_interface import run_decoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody
-from longloom.trainer.backbones.linear import keep_packed
 from longloom.trainer.backbones.packing import Ids, Spans, joined, spans_of, to_device
+from longloom.trainer.decoding.cache import pack_decoder
 
 _HEADROOM = 32  # Places that a cache grows by at the least.
 
@@ -100,9 +100,7 @@ class CausalCache:
         """With `filler_position`, each pass has one more token, there, which nothing attends to."""
         self._decoder, self._device = body.network.get_decoder(), body.output.weight.device
         self._filler_position = filler_position
-        layers = [layer for layer in self._decoder.modules() if not isinstance(layer, nn.Embedding)]
-        weights = [weight for layer in layers for weight in layer.parameters(recurse=False)]
-        keep_packed([body.output.weight, *(weight for weight in weights if weight.ndim == 2)], self)
+        pack_decoder(body, self)
         self._sides: list[Tensor] = []
         """Each layer's keys and then its values, [rows, key heads, length, head width]. All are finite."""
         self._size = 0, 0

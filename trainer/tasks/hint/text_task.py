@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from longloom.data_shards.corpus import Corpus, Record
@@ -22,6 +21,7 @@ from longloom.trainer.backbones.loading import (
     Shape,
     body_for,
     describe_body,
+    export_dtype,
     loads_by_layer,
     open_backbone,
     skeleton_of,
@@ -185,9 +185,7 @@ class TextTask(Task):
         return hint_weights(state, self._shape)
 
     def describe_model(self, step: int, folder: Path) -> None:
-        is_halved = self.recipe.lora.rank and self.recipe.weights == "bf16"
-        dtype = torch.bfloat16 if is_halved else torch.float32
-        describe_body(folder, self._shape, self.layout.vocabulary, dtype)
+        describe_body(folder, self._shape, self.layout.vocabulary, export_dtype(self.recipe))
         card = StoryCard(
             **self.card_fields(step),
             conventions=self.corpus.conventions,

@@ -10,6 +10,7 @@ from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import Card
 from longloom.trainer.record.listing import FOLDER_LINE, Listing
 from longloom.trainer.tasks.pretrained_translation.keys import STOCK_DECODING, FineTuneKeys
+from longloom.trainer.tasks.translation.card import translation_usage
 from longloom.trainer.tasks.translation.decoding import CommonDecoding
 
 
@@ -40,12 +41,7 @@ class FineTunedCard(Card):
         yield "Its translations may leave out, add or repeat words."
 
     def listing(self, folder: Location) -> Listing:
-        plugins = f", plugins=[{json.dumps(self.task)}]" if self.base else ""
-        ours = f'import longloom\n\n{FOLDER_LINE}\nprint(longloom.load(folder{plugins}).translate("..."))'
-        usage = [
-            ("With Longloom:", ours),
-            ("With `transformers`, a sentence at a time:", self._stock_usage()),
-        ]
+        usage = [translation_usage(self), ("With `transformers`, a sentence at a time:", self._stock_usage())]
         return Listing("translation", "transformers", self.languages, usage=usage, has_backbone=True)
 
     def _stock_usage(self) -> str:

@@ -16,7 +16,13 @@ from longloom.errors import InputError
 from longloom.plugins import Allowed
 from longloom.trainer.adapters import add_adapters
 from longloom.trainer.backbones.files import find_backbone
-from longloom.trainer.backbones.loading import body_for, body_weights, loads_by_layer, skeleton_of
+from longloom.trainer.backbones.loading import (
+    body_for,
+    body_weights,
+    export_dtype,
+    loads_by_layer,
+    skeleton_of,
+)
 from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.packing import within_budget
 from longloom.trainer.backbones.truncation import start_of
@@ -182,8 +188,7 @@ class FineTuneTask(Task):
         from longloom.trainer.backbones.huggingface.loading import write_config
 
         family, recipe = self.family, self.recipe
-        is_halved = recipe.lora.rank and recipe.weights == "bf16"
-        write_config(folder, self._shape.config, torch.bfloat16 if is_halved else torch.float32)
+        write_config(folder, self._shape.config, export_dtype(recipe))
         (folder / "generation_config.json").write_text(json.dumps(family.generation_settings(), indent=1))
         for name, content in family.files.items():
             (folder / name).write_bytes(content)

@@ -16,6 +16,13 @@ from longloom.trainer.tasks.translation.keys import TranslationKeys
 BIG_BIRD, LEFT_TO_RIGHT = "big-bird", "left-to-right"
 
 
+def translation_usage(card: Card) -> tuple[str, str]:
+    """For the README of any translator."""
+    plugins = f", plugins=[{json.dumps(card.task)}]" if card.base else ""
+    code = f'import longloom\n\n{FOLDER_LINE}\nprint(longloom.load(folder{plugins}).translate("..."))'
+    return "With Longloom:", code
+
+
 @dataclass(frozen=True)
 class ModelDesign:
     """All that fixes the shapes of a translation model's weights, beside its window and vocabulary."""
@@ -64,9 +71,7 @@ class TranslationCard(Card):
         yield "Its translations may leave out, add or repeat words."
 
     def listing(self, folder: Location) -> Listing:
-        plugins = f", plugins=[{json.dumps(self.task)}]" if self.base else ""
-        code = f'import longloom\n\n{FOLDER_LINE}\nprint(longloom.load(folder{plugins}).translate("..."))'
-        return Listing("translation", languages=self.languages, usage=[("With Longloom:", code)])
+        return Listing("translation", languages=self.languages, usage=[translation_usage(self)])
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from longloom.cudnn import without_cudnn_attention
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.filling import filled
-from longloom.trainer.backbones.linear import keep_packed
 from longloom.trainer.backbones.packing import Packed, to_device
+from longloom.trainer.decoding.cache import pack_decoder
 from longloom.trainer.decoding.greedy import best_tokens, rows_at_once
 from longloom.trainer.decoding.step_compiler import StepCompiler, fixed_size
 from longloom.trainer.tasks.translation.aligned import AlignedModel
@@ -63,8 +63,7 @@ class ModelChooser:
     """The sources are encoded once, and their keys and values kept for as long as they are unfinished."""
 
     def __init__(self, model: InsertionModel, sources: Sequence[Source], offsets: Tensor) -> None:
-        layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-        keep_packed([model.body.output.weight, *(layer.weight for layer in layers)], self)
+        pack_decoder(model.body, self)
         self._model, self._sources, self._offsets, self._device = model, sources, offsets, offsets.device
         self._active = list(range(len(sources)))
         self._source = pack_sources(sources)

@@ -9,8 +9,8 @@ from torch import Tensor
 from longloom.data_shards.corpus.pieces import END_OF_SLOT, SEPARATOR
 from longloom.trainer.backbones.packing import to_device
 from longloom.trainer.decoding.beam import Search, search_batch
-from longloom.trainer.decoding.beam_cache import BeamDecoder, Sources, pack_decoder
-from longloom.trainer.decoding.cache import CachedDecoder, with_fewest_moves
+from longloom.trainer.decoding.beam_cache import BeamDecoder, Sources
+from longloom.trainer.decoding.cache import CachedDecoder, pack_decoder, with_fewest_moves
 from longloom.trainer.decoding.fixed import FixedDecoder
 from longloom.trainer.decoding.greedy import best_tokens
 from longloom.trainer.decoding.step_compiler import StepCompiler

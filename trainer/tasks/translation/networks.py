@@ -14,14 +14,20 @@ from longloom.storage.hub import WEIGHTS
 from longloom.trainer.backbones.architecture import Architecture, Variant
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.files import open_tensors
-from longloom.trainer.backbones.loading import body_to_train, body_weights, load_body, skeleton_of
+from longloom.trainer.backbones.loading import (
+    body_to_train,
+    body_weights,
+    export_dtype,
+    load_body,
+    skeleton_of,
+)
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.card import CARD
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.translation.aligned import AlignedFromNothing
 from longloom.trainer.tasks.translation.backbone_pieces import BackbonePieces
 from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign
-from longloom.trainer.tasks.translation.model import InsertionModel, TranslationModel
+from longloom.trainer.tasks.translation.model import TranslationModel, model_class
 from longloom.trainer.tasks.translation.pretrained import AlignedFromPretrained
 from longloom.trainer.tensor_file import TensorFile, state_of
 
@@ -41,7 +47,7 @@ def make_model(
         sentence_positions=design.sentence_positions,
         causal=task != BIG_BIRD,
     )
-    kind = TranslationModel if task != BIG_BIRD else AlignedFromNothing if design.aligned else InsertionModel
+    kind = AlignedFromNothing if task == BIG_BIRD and design.aligned else model_class(task)
     return kind(EncoderDecoder(shape, variant))
 
 
@@ -131,8 +137,7 @@ class PretrainedNetwork:
     def describe(self, folder: Path, recipe: Recipe) -> None:
         from longloom.trainer.backbones.huggingface.loading import write_config
 
-        is_halved = recipe.weights == "bf16" and recipe.lora.rank
-        write_config(folder, self.pieces.shape.config, torch.bfloat16 if is_halved else torch.float32)
+        write_config(folder, self.pieces.shape.config, export_dtype(recipe))
 
     def _around(self, body: nn.Module) -> TranslationModel:
         model = AlignedFromPretrained(body, self.pieces)
