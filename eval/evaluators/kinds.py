@@ -10,10 +10,10 @@ from longloom.data_shards.text.languages import agree
 from longloom.eval.evaluators.grammar import GrammarRequest
 from longloom.eval.evaluators.judge import JudgeRequest
 from longloom.eval.evaluators.losses import LossRequest
+from longloom.eval.evaluators.own_translators import TunedRequest
 from longloom.eval.evaluators.pretrained_translators import FineTunedRequest, StockRequest
 from longloom.eval.evaluators.request import Request
 from longloom.eval.evaluators.stories import StoryRequest
-from longloom.eval.evaluators.translations import TranslationRequest
 from longloom.keys import declared_keys
 from longloom.plugins import Allowed, allowed_plugin, is_import_path, required_plugin
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _KINDS: dict[type[Card], type[Request]] = {
     StoryCard: StoryRequest,
-    TranslationCard: TranslationRequest,
+    TranslationCard: TunedRequest,
     FineTunedCard: FineTunedRequest,
     JudgeCard: JudgeRequest,
     GrammarCard: GrammarRequest,

@@ -1,6 +1,6 @@
 """Evaluating a pretrained translator, as it is or fine-tuned. Neither has anything to tune."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,10 +9,9 @@ from longloom.data_shards.corpus import Corpus
 from longloom.errors import InputError
 from longloom.eval.evaluators.request import Request
 from longloom.eval.evaluators.translations import TranslationRequest
-from longloom.eval.findings import Findings
 from longloom.storage.hub import pinned
 from longloom.storage.identity import is_folder
-from longloom.trainer.recipe import INT8, Recipe
+from longloom.trainer.recipe import INT8
 from longloom.trainer.record.card import find_model
 from longloom.trainer.record.overlap import Overlap
 from longloom.trainer.registry import FINE_TUNE
@@ -39,12 +38,6 @@ class FineTunedRequest(TranslationRequest):
 
     def check_hardware(self) -> None:
         Request.check_hardware(replace(self, precision="auto") if self.precision == INT8 else self)
-
-    def check_tuning(self, recipe: Recipe) -> None:
-        pass
-
-    def tune(self, recipe: Recipe, evaluate: Callable[[Request], Findings]) -> dict[str, float | None]:
-        return {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ _MODEL_FILE = re.compile(
     r".*\.(safetensors|model|spm)|.*config.*\.json|(vocab|merges)\.txt"
     r"|(tokenizer|vocab|special_tokens_map|added_tokens|modules|frame)\.json"
 )
-_NO_PART_OF_A_MODEL = re.compile(r"optimizer(-.*)?\.safetensors|generation_config\.json")
+_NO_PART_OF_A_MODEL = re.compile(r"optimizer(-.*)?\.safetensors")
 _MODULE_FOLDER = re.compile(r"\d+_\w+")  # sentence-transformers keeps its pooling in such as `1_Pooling`.
 
 

@@ -96,6 +96,15 @@ def test_a_run_is_held_to_its_teachers_weights_and_not_to_their_place(small, tmp
             plan_run(tiny_recipe(small, out, **keys))
 
 
+def test_a_teacher_with_other_settings_of_its_search_has_a_cache_of_its_own(small, tmp_path):
+    teacher = make_translator("t5", tmp_path / "teacher")
+    recipe = tiny_recipe(small, tmp_path / "run", distil=teacher)
+    before = Distilled(recipe, small).cache.folder
+    assert Distilled(recipe, small).cache.folder == before
+    (teacher / "generation_config.json").write_text('{"suppress_tokens": [7]}')
+    assert Distilled(recipe, small).cache.folder != before
+
+
 def test_bad_teachers_are_refused(small, corpus, exported, tmp_path):
     for data, teacher, message in (
         (small, tmp_path / "none", "distil: there is no model in"),

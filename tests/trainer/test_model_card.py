@@ -16,7 +16,8 @@ from longloom.trainer.tasks.task import make_task
 from tests.backbones import make_backbone
 from tests.chat_models import make_chat_model
 from tests.judges import lively_judge
-from tests.samples import lively_model, save_model, tiny_recipe, translation_task
+from tests.samples import lively_model, make_parallel, save_model, tiny_recipe, translation_task
+from tests.translators import ENGLISH, GERMAN, make_translator
 
 COMMIT = "1" * 40
 LICENCE = "---\nlicense: other\nlicense_name: tiny-terms\nlicense_link: LICENSE\nlanguage: fr\n---\n# Tiny\n"
@@ -156,6 +157,12 @@ def test_the_examples_run_and_read_what_training_reads(corpus, tmp_path, monkeyp
     source, _ = teller.layout.source("Tom found a key in the garden.")
     opening = [] if kind in ("bart", "t5") else teller.layout.opening
     assert names["inputs"]["input_ids"][0].tolist() == source + opening
+
+
+def test_big_bird_from_a_backbone_takes_over_its_licence(base_card, tmp_path):
+    corpus = make_parallel(tmp_path, [{"source": ENGLISH[:1], "target": GERMAN[:1]}], languages=["en", "de"])
+    task = translation_task(corpus, backbone=make_translator("t5", tmp_path / "backbone"))
+    assert origin_of(described(save_model(task, task.build_model(), tmp_path / "model"))) == ORIGIN
 
 
 def test_a_judge_and_a_translator_have_metadata_and_an_example(

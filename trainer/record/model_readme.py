@@ -64,7 +64,7 @@ def describe_export(
         *(f"{sentence}\n\n{_verbatim(code, 'python')}" for sentence, code in listing.usage),
         "## Data",
         f"It was trained on the corpus `{card.corpus_fingerprint}`, which is `data` in the recipe. "
-        "The terms of that corpus, and of any model that it started from, apply.",
+        "The terms of that corpus, and of any model that it started or learnt from, apply.",
         describe_trained_on(folder),
         "## Metrics",
         _verbatim("\n".join(map(str.rstrip, table))) if table else "None has been recorded.",

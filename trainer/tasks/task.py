@@ -53,6 +53,10 @@ class Coverage:
     """The losses that the record gives no example, each with what it needs and the remedy."""
 
 
+TOKENS_OF_A_PAIR = 60
+"""Of sentences, in a `Workload`."""
+
+
 class Workload(NamedTuple):
     """What a study's estimates of time and disk need to know."""
 

@@ -33,11 +33,10 @@ from longloom.trainer.tasks.pretrained_translation.card import FineTunedCard
 from longloom.trainer.tasks.pretrained_translation.keys import FineTuneKeys
 from longloom.trainer.tasks.pretrained_translation.model import TERM, Batch, Example, FineTunedModel
 from longloom.trainer.tasks.pretrained_translation.opening import find_pretrained, open_translator, speaks
-from longloom.trainer.tasks.task import Coverage, Task, Workload, check_window
+from longloom.trainer.tasks.task import TOKENS_OF_A_PAIR, Coverage, Task, Workload, check_window
 from longloom.trainer.tensor_file import TensorFile
 
 _HELD_OUT_SENTENCES = 10  # Of a document. With one, the validation loss would rest on very few.
-_TOKENS_OF_A_PAIR = 60
 _NEEDS = "It needs pairs that have text on both sides and fit max_tokens. See `longloom inspect`."
 
 
@@ -89,7 +88,7 @@ class FineTuneTask(Task):
     @classmethod
     def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
         sentences = 1 + recipe.keys(FineTuneKeys).context / 2
-        return Workload(min(record_tokens, sentences * _TOKENS_OF_A_PAIR))
+        return Workload(min(record_tokens, sentences * TOKENS_OF_A_PAIR))
 
     @classmethod
     def load(cls, folder: Path, *, device: str, precision: str, plugins: Allowed) -> Any:

@@ -71,7 +71,8 @@ class TranslationCard(Card):
         yield "Its translations may leave out, add or repeat words."
 
     def listing(self, folder: Location) -> Listing:
-        return Listing("translation", languages=self.languages, usage=[translation_usage(self)])
+        usage = [translation_usage(self)]
+        return Listing("translation", languages=self.languages, usage=usage, has_backbone=not self.design)
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

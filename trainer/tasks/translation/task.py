@@ -23,7 +23,7 @@ from longloom.trainer.footprint import Footprint, measure_network
 from longloom.trainer.recipe import Recipe
 from longloom.trainer.registry import base_of
 from longloom.trainer.tasks.distilled import Distilled
-from longloom.trainer.tasks.task import Coverage, Report, Task, Workload, check_window
+from longloom.trainer.tasks.task import TOKENS_OF_A_PAIR, Coverage, Report, Task, Workload, check_window
 from longloom.trainer.tasks.translation.backbone_pieces import MARKERS, BackbonePieces
 from longloom.trainer.tasks.translation.card import BIG_BIRD, ModelDesign, TranslationCard
 from longloom.trainer.tasks.translation.examples import (
@@ -45,7 +45,6 @@ from longloom.trainer.tasks.translation.networks import Network, OwnNetwork, Pre
 from longloom.trainer.tasks.translation.translator import Translator
 from longloom.trainer.tensor_file import TensorFile
 
-_TOKENS_OF_A_PAIR = 60
 _NEEDS = "It needs pairs that have text on both sides. Check the corpus with `longloom inspect`."
 
 
@@ -111,7 +110,7 @@ class TranslationTask(Task):
     def workload(cls, recipe: Recipe, record_tokens: float) -> Workload:
         keys = recipe.keys(TranslationKeys).translation
         document = min(record_tokens, recipe.max_tokens)
-        sentence = min(record_tokens, _TOKENS_OF_A_PAIR)
+        sentence = min(record_tokens, TOKENS_OF_A_PAIR)
         tokens = keys.document_share * document + (1 - keys.document_share) * sentence
         return Workload(tokens, vocabulary=keys.vocabulary)
 
