@@ -6,7 +6,6 @@ dropout: 0
 max_tokens: 192
 translation:
   weigh_sentences: true
-  tree_share: 0.6
   tree_temperature: 2
   train_encoder: false
 steps: 3000

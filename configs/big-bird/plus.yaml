@@ -1,9 +1,8 @@
-# Beyond the paper, at the size of big-bird/small. Add distil=MODEL, such as a run of its left-to-right twin.
+# Beyond the paper, at the size of big-bird/small. Add distil=MODEL, such as a run of big-bird/plus-left-to-right.
 extends: big-bird/small
 translation:
   aligned: true
   weigh_sentences: true
-  tree_share: 0.6
 steps: 6400
 lr: 0.01
 checkpoint_every: 1600

@@ -1,7 +1,6 @@
-"""`big-bird/plus`: grown canvases, aligned attention, and a start from a pretrained translator."""
+"""`big-bird/plus`: aligned attention, and a start from a pretrained translator."""
 
 import json
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +21,6 @@ from longloom.trainer.tasks.translation.canvas import (
     closed,
     pack_sources,
     pack_targets,
-    sample_grown,
-    with_separators,
 )
 from longloom.trainer.tasks.translation.examples import Passage, collate, insertion_example
 from longloom.trainer.tasks.translation.slot_rules import Slots
@@ -41,7 +38,7 @@ from tests.training import killed_after
 from tests.translators import ENGLISH, FAMILIES, GERMAN, Stock, make_translator
 
 S = SEPARATOR
-ALIGNED = {"translation__aligned": True, "translation__weigh_sentences": True, "translation__tree_share": 0.6}
+ALIGNED = {"translation__aligned": True, "translation__weigh_sentences": True}
 HERE = {"cluster": "none", "threads": 1, "tracking__enabled": False, "evaluation__actors": 0}
 
 
@@ -61,17 +58,6 @@ def train(corpus, out, **keys):
     keys = {"data": corpus.path, "out": out, "device": "cpu", **HERE, **keys}
     longloom.train("tiny/big-bird", **{name.replace("__", "."): value for name, value in keys.items()})
     return RunFolder(out)
-
-
-def test_a_grown_canvas_has_its_separators_and_at_most_doubles_in_an_iteration():
-    target, random = with_separators([range(10, 25), [], [30]]), np.random.default_rng(0)
-    drawn = [sample_grown(target, random) for _ in range(2000)]
-    assert all(kept[target == S].all() for kept in drawn)
-    sizes = Counter(int(kept[1:16].sum()) for kept in drawn)
-    assert sizes.keys() >= {0, 1, 3, 7, 15} and sizes[3] > 10 * sizes[2]
-    assert all(kept[-1] == kept[1:16].any() for kept in drawn)  # The sentences grow side by side.
-    firsts = [int(np.flatnonzero(kept[1:16])[0]) for kept in drawn if kept[1:16].sum() == 1]
-    assert Counter(firsts).most_common(1)[0][0] == 7 and len(set(firsts)) > 5
 
 
 def test_the_alignment_of_two_canvases_of_one_source_and_one_of_another():

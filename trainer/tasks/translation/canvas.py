@@ -11,8 +11,6 @@ from longloom.trainer.backbones.packing import Packed
 
 Tokens = NDArray[np.int64]
 
-_MOST_SCATTER = 1.5  # Tokens, around a centre.
-
 
 def with_separators(sentences: Sequence[Sequence[int]]) -> Tokens:
     """A target: each sentence after its separator."""
@@ -43,20 +41,6 @@ def sample_kept(target: Tokens, random: np.random.Generator) -> NDArray[np.bool_
     others = random.permutation(np.flatnonzero(~kept))
     kept[others[: random.integers(len(others) + 1)]] = True
     return kept
-
-
-def sample_grown(target: Tokens, random: np.random.Generator) -> NDArray[np.bool_]:
-    """The canvas after a random iteration of a decoder that inserts near the centre of every missing span."""
-    kept = target == SEPARATOR
-    canvases = [kept.copy()]
-    while not kept.all():
-        anchors = np.flatnonzero(kept)
-        spans = np.diff(anchors, append=len(target)) - 1
-        anchors, spans = anchors[spans > 0], spans[spans > 0]
-        places = (spans - 1) / 2 + random.laplace(0, np.minimum(_MOST_SCATTER, spans / 3))
-        kept[anchors + 1 + np.rint(places).clip(0, spans - 1).astype(int)] = True
-        canvases.append(kept.copy())
-    return canvases[random.integers(len(canvases))]
 
 
 def slot_targets(

@@ -19,7 +19,6 @@ from longloom.trainer.tasks.translation.canvas import (
     closed,
     pack_sources,
     pack_targets,
-    sample_grown,
     sample_kept,
     slot_targets,
     with_separators,
@@ -94,12 +93,11 @@ def sample_passage(
 
 
 def insertion_example(
-    passage: Passage, temperature: float, random: np.random.Generator, count: int = 1, tree_share: float = 0
+    passage: Passage, temperature: float, random: np.random.Generator, count: int = 1
 ) -> TranslationExample:
     """A random canvas. Its loss is the mean over its slots, and it counts as `count` examples."""
     target = with_separators(passage.target)
-    is_grown = tree_share and random.random() < tree_share
-    kept = (sample_grown if is_grown else sample_kept)(target, random)
+    kept = sample_kept(target, random)
     slots, labels, weights = slot_targets(target, kept, temperature)
     size = int(kept.sum())
     return TranslationExample(

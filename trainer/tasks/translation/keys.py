@@ -25,12 +25,6 @@ class Translation:
     weigh_sentences: bool = key(
         False, "In the insertion loss, a passage counts once for each sentence. In the paper it counts once."
     )
-    tree_share: float = key(
-        0.0,
-        "The share of canvases that are drawn as decoding grows them, and not uniformly.",
-        ge=0,
-        le=1,
-    )
     train_encoder: bool = key(True, "Whether a backbone's encoder and embeddings are trained too.")
 
 

@@ -239,7 +239,7 @@ class BigBirdTask(TranslationTask):
     def example_of(self, passage: Passage, random: Generator) -> TranslationExample:
         keys = self.keys.translation
         count = len(passage.source) if keys.weigh_sentences else 1
-        return insertion_example(passage, keys.tree_temperature, random, count, keys.tree_share)
+        return insertion_example(passage, keys.tree_temperature, random, count)
 
     @property
     def has_fixed_shapes(self) -> bool:
