@@ -5,4 +5,4 @@ lr: 0.01
 dropout: 0.2
 checkpoint_every: 1350
 tuning:
-  end_penalties: [0, 2, 4]
+  end_penalties: []

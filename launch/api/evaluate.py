@@ -120,7 +120,8 @@ def evaluate(
         max_tokens: The length of the longest story.
         rules: Your own decoding rules, as functions or import paths. They replace the model's, so an
             empty list turns those off.
-        end_penalty: Higher gives longer translations. By default, the model's tuned value.
+        end_penalty: Higher gives longer translations. By default the model's tuned value, or 0 with
+            another `beam`.
         max_iterations: The most rounds of insertion in a translation. By default, the recipe's.
         languages: For a pretrained translator, its own codes, where the corpus's languages leave a choice.
         beam: The beam size of a left-to-right translator. By default the model's, as are the next two.

@@ -38,7 +38,10 @@ Rules = Annotated[
     ),
 ]
 EndPenalty = Annotated[
-    float | None, typer.Option(help="Higher gives longer translations. Default: the model's tuned value.")
+    float | None,
+    typer.Option(
+        help="Higher gives longer translations. Default: the model's tuned value, or 0 with another --beam."
+    ),
 ]
 MaxIterations = Annotated[int | None, typer.Option(help="The cap on insertion. Default: the recipe's.")]
 SkipFinished = Annotated[

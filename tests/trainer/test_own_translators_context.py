@@ -49,6 +49,21 @@ def test_only_a_left_to_right_model_takes_a_beam(folder):
         assert short < long
 
 
+@pytest.mark.parametrize(
+    ("tuned_with", "options", "penalty"),
+    [
+        (None, {"beam": 4, "end_penalty": None}, 0),
+        (4, {"beam": 1}, 0),
+        (None, {"beam": 4, "end_penalty": 1}, 1),
+        (None, {"beam": 1, "context": 0}, 3),
+        (4, {"beam": None}, 3),
+        (4, {"beam": 4}, 3),
+    ],
+)
+def test_a_tuned_end_penalty_holds_only_for_its_own_beam_size(tuned_with, options, penalty):
+    assert Decoding(3.0, beam=tuned_with).changed(**options).end_penalty == penalty
+
+
 def test_keys_that_are_not_set_leave_stored_settings_and_labels_as_they_were():
     assert json.dumps(Decoding().settings()) == '{"end_penalty": 0.0, "max_iterations": 64}'
     assert repr(Decoding(2.0)) == "Decoding(end_penalty=2.0, max_iterations=64)"

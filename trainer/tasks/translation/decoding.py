@@ -1,6 +1,6 @@
 """How a translation model decodes: the keys that a recipe sets, a model stores and a command may change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from longloom.keys import key
@@ -41,3 +41,9 @@ class CommonDecoding:
 class Decoding(CommonDecoding):
     end_penalty: float = key(0.0, "Higher gives longer translations. Tuning replaces it in the export.")
     max_iterations: int = key(64, "The most rounds of insertion.", ge=1)
+
+    def changed(self, **options: Any) -> Self:
+        """An end penalty suits one beam size. What greedy search shrugs off makes a beam run on."""
+        found = super().changed(**options)
+        is_stale = (found.beam or 1) != (self.beam or 1) and options.get("end_penalty") is None
+        return replace(found, end_penalty=0.0) if is_stale else found
