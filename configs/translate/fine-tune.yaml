@@ -6,7 +6,7 @@ max_tokens: 256
 steps: 400
 batch: 16
 lr: 5e-4
-dropout: 0  # It sees no sentence twice.
+dropout: 0  # It sees few sentences twice.
 adam_epsilon: 1e-8
 warmup: 20
 checkpoint_every: 200
