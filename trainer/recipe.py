@@ -67,6 +67,7 @@ class Chat:
 class Judges:
     relatedness: str | None = key(None, "The run folder of the judge behind the metric `relatedness`.")
     order: str | None = key(None, "The same for the metric `order`.")
+    coherence: str | None = key(None, "The same for the metric `coherence`.")
 
 
 ASPECTS = tuple(keys_of(Judges))

@@ -17,7 +17,7 @@ from typing import Any
 from longloom.code_digest import code_digest
 from longloom.errors import InputError
 from longloom.eval.metrics.definition import MetricRows, Rows, add_rows
-from longloom.eval.metrics.table import DIRECTIONS, USER_SETTING, is_ours
+from longloom.eval.metrics.table import DIRECTIONS, USER_SETTING, is_reserved
 from longloom.plugins import Plugin, describe_failure
 
 # MLflow holds a run's metrics beside these figures of its training and tuning.
@@ -94,7 +94,7 @@ class UserMetric:
         remedy = "Rename it, or give it another `name` attribute."
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w-]{0,99}", self.name):
             raise InputError(f"{plugin} is named {self.name!r}. Use only letters, digits, _ and -.")
-        if is_ours(self.name.lower()) or _LOGGED_BY_RUNS.fullmatch(self.name):
+        if is_reserved(self.name.lower()) or _LOGGED_BY_RUNS.fullmatch(self.name):
             raise InputError(
                 f"{plugin} is named '{self.name}', as one of Longloom's own figures is. {remedy}"
             )

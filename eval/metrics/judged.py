@@ -1,4 +1,4 @@
-"""Relatedness and Order: the mean probability that a trained judge gives to a text being human."""
+"""Relatedness, Order and Coherence: the mean probability that a trained judge gives to a text being human."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -115,4 +115,10 @@ ORDER = replace(
     RELATEDNESS,
     name="order",
     meaning="How human the texts look, from 0 to 1, to a classifier that detects shuffled sentences",
+)
+COHERENCE = replace(
+    RELATEDNESS,
+    name="coherence",
+    meaning="How human the texts look, from 0 to 1, to a classifier that detects repetition, unrelated "
+    "content, shuffled sentences and negation",
 )

@@ -29,6 +29,7 @@ STORY_METRICS = (
     heads.ORDER_AUC,
     judged.RELATEDNESS,
     judged.ORDER,
+    judged.COHERENCE,
     bleu.BLEU,
     lexical_repetition.LEXICAL_REPETITION,
     semantic_repetition.SEMANTIC_REPETITION,
@@ -93,14 +94,18 @@ OTHER_FIGURES = (
 
 _BY_NAME = {metric.name: metric for metric in (*STORY_METRICS, *TRANSLATION_METRICS, *OTHER_FIGURES)}
 
+_SHARED_NAMES = ("coherence",)
+"""Users' metrics could have these names before ours did, and still may. The signature tells them apart."""
+
 
 def entry_name(name: str) -> str:
     """The table's name for a metric, such as lr-N for lr-2."""
     return re.sub("-[1-9][0-9]?$", "-N", name)
 
 
-def is_ours(name: str) -> bool:
-    return entry_name(name) in _BY_NAME or name.startswith("accuracy-")
+def is_reserved(name: str) -> bool:
+    """Whether a user's metric may not have this name."""
+    return (entry_name(name) in _BY_NAME and name not in _SHARED_NAMES) or name.startswith("accuracy-")
 
 
 def definition_of(name: str, signature: str = "") -> Definition:

@@ -75,6 +75,7 @@ def evaluate(
     teacher: str | os.PathLike[str] | None = None,
     relatedness: str | os.PathLike[str] | None = None,
     order: str | os.PathLike[str] | None = None,
+    coherence: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     top_p: float | None = None,
     temperature: float | None = None,
@@ -114,6 +115,7 @@ def evaluate(
         teacher: The model that embeds sentences. By default, the one that the model was trained with.
         relatedness: The trained judge of the metric relatedness.
         order: The trained judge of the metric order.
+        coherence: The trained judge of the metric coherence.
         seed: For sampling stories. By default the recipe's, as are the next three.
         top_p: The probability mass of the nucleus that tokens are sampled from.
         temperature: Of sampling. 0 is greedy.
@@ -148,11 +150,10 @@ def evaluate(
         RunError: The evaluation could not be finished.
     """
     _check_numbers(limit=limit, batch=batch, actors=actors, gpus=gpus)
-    teacher, relatedness, order = (place and os.fspath(place) for place in (teacher, relatedness, order))
+    given = {"relatedness": relatedness, "order": order, "coherence": coherence, "teacher": teacher}
+    places = {name: None if place is None else os.fspath(place) for name, place in given.items()}
     options = {
-        "relatedness": relatedness,
-        "order": order,
-        "teacher": teacher,
+        **places,
         "seed": seed,
         "top_p": top_p,
         "temperature": temperature,
@@ -203,7 +204,7 @@ def evaluate(
             )
         output = None
         if out is not None:
-            inputs = [path_text(model, "model"), request.corpus.path, teacher, relatedness, order]
+            inputs = [path_text(model, "model"), request.corpus.path, *places.values()]
             output = check_output(os.fspath(out), "evaluate", inputs=inputs, overwrite=overwrite)
             if not request.writes:
                 raise InputError(f"--out {out} would stay empty. Add a metric that samples, such as d-4.")

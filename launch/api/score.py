@@ -114,6 +114,7 @@ def score(
     teacher: PathName | None = None,
     relatedness: PathName | None = None,
     order: PathName | None = None,
+    coherence: PathName | None = None,
     ref: Texts | None = None,
     source: Texts | None = None,
     format: str = "auto",
@@ -156,6 +157,7 @@ def score(
         teacher: The sentence-transformers model of sr-N. The default suits the language.
         relatedness: The trained judge of the metric relatedness: its run folder or model folder.
         order: The trained judge of the metric order.
+        coherence: The trained judge of the metric coherence.
         ref: The command's name for `references`.
         source: The sentences that were translated: another name for `prompts`.
         format: The layout of the file of `texts`, such as "lines" or "jsonl". By default it is detected.
@@ -195,6 +197,7 @@ def score(
         "--prompts": prompts is not None and not read_sources(names),
         "--relatedness": relatedness,
         "--order": order,
+        "--coherence": coherence,
         "--allow-other-prompts": allow_other_prompts,
         **{f"the format '{name}'": name in formats for name in STORY_ONLY_FORMATS},
     }
@@ -247,7 +250,7 @@ def score(
                 systems, given.translation_references(), given.prompt_file(), names, ids, language
             )
         else:
-            judges = Judges(_path(relatedness), _path(order))
+            judges = Judges(_path(relatedness), _path(order), _path(coherence))
             with waiting("Checking the judges"):
                 check_judges(check_metrics(names) or judged_aspects(judges), judges)
             output = given.read_stories(files, allow_other_prompts)

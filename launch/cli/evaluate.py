@@ -61,6 +61,7 @@ def evaluate(
     ] = None,
     relatedness: options.Relatedness = None,
     order: options.Order = None,
+    coherence: options.Coherence = None,
     leave_out_trained: Annotated[
         bool,
         typer.Option("--leave-out-trained", help="Score only the records that the model was not trained on."),
@@ -84,6 +85,7 @@ def evaluate(
             teacher=teacher,
             relatedness=relatedness,
             order=order,
+            coherence=coherence,
             seed=seed,
             top_p=top_p,
             temperature=temperature,

@@ -64,6 +64,9 @@ Relatedness = Annotated[
     str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric relatedness.")
 ]
 Order = Annotated[str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric order.")]
+Coherence = Annotated[
+    str | None, typer.Option(metavar="JUDGE", help="The trained judge of the metric coherence.")
+]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of the files that are not in Unicode. Default: detected.")
 ]

@@ -37,8 +37,8 @@ def score(
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="For stories, any of b-N, lr-N, sr-N, d-N, relatedness and order; default: lr-2, lr-5, d-4, "
-            "with references b-1 and b-2, and those of the judges given. "
+            help="For stories, any of b-N, lr-N, sr-N, d-N, relatedness, order and coherence; "
+            "default: lr-2, lr-5, d-4, with references b-1 and b-2, and those of the judges given. "
             f"For translations, any of {', '.join(TRANSLATION_METRICS)}; "
             f"default: {', '.join(DEFAULT_METRICS)}. "
             "A metric of your own is my.module:name.",
@@ -86,6 +86,7 @@ def score(
     as_json: JsonFlag = False,
     relatedness: options.Relatedness = None,
     order: options.Order = None,
+    coherence: options.Coherence = None,
     kind: Annotated[
         OutputKind | None, typer.Option(help="What the files hold. Default: settled from the files.")
     ] = None,
@@ -104,6 +105,7 @@ def score(
         teacher=teacher,
         relatedness=relatedness,
         order=order,
+        coherence=coherence,
         format=layout,
         ref_format=ref_format,
         prompts_format=prompts_format,

@@ -15,12 +15,14 @@ from longloom.eval.judges import load_judge
 from longloom.eval.stories import score_references
 from longloom.launch.evaluation.stored_model import _label
 from longloom.trainer.backbones.vocabulary import Vocabulary
-from longloom.trainer.recipe import ASPECTS, Judges, Sampling
+from longloom.trainer.recipe import Judges, Sampling
 from longloom.trainer.recipe_files import load_recipe
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.task import make_task
 from tests.samples import make_corpus, save_model, stories, tiny_recipe
+
+ASPECTS = "relatedness", "order"
 
 
 def request(origin, model, corpus, metrics, **others):
