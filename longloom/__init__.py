@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from longloom.launch.api.prepare import prepare
     from longloom.launch.api.score import score
     from longloom.launch.api.train import train
-    from longloom.trainer.decoding.rules import Draft
+    from longloom.trainer.decoding.rules.draft import Draft
     from longloom.trainer.tasks.hint.text_task import TextTask
     from longloom.trainer.tasks.objective import Objective, Predictions, TaskModel
     from longloom.trainer.tasks.task import Task
@@ -45,7 +45,7 @@ _HOMES = {
     "TaskModel": "trainer.tasks.objective",
     "Objective": "trainer.tasks.objective",
     "Predictions": "trainer.tasks.objective",
-    "Draft": "trainer.decoding.rules",
+    "Draft": "trainer.decoding.rules.draft",
     "key": "keys",
     "Metric": "eval.metrics.custom",
     "Sample": "eval.metrics.custom",

@@ -130,6 +130,10 @@ class CachedDecoder:
             for side, new in zip(self._sources, sources.cache, strict=True):
                 side[self._cache_row(place), :, :length] = new[row, :, :length]
 
+    def rewind(self, place: int, position: int) -> None:
+        """The row at this place forgets its tokens from this position on."""
+        self._positions[place] = position
+
     def _step(self, inputs: Tensor) -> Tensor:
         own = _first_places(self._own, max(self._positions) + 1)
         sources = _first_places(self._sources, max(self._source_lengths))

@@ -6,7 +6,7 @@ What a prompt has in common with one that is in the cache is copied, and not rea
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -26,7 +26,7 @@ _SPARE_PLACES = 16384  # In the cache.
 
 class Text(Protocol):
     inputs: list[int]
-    """The prompt, and then what has been written."""
+    """The prompt, and then what has been written. The list only grows: to go back, a text takes a new one."""
     has_ended: bool
 
 
@@ -59,6 +59,13 @@ def short_rotation_limit(config: Any) -> int | None:
     return next(limits, None)
 
 
+def common_start(one: Sequence[int] | NDArray[np.int64], other: Sequence[int] | NDArray[np.int64]) -> int:
+    """How many first tokens they share."""
+    most = min(len(one), len(other))
+    differences = np.flatnonzero(np.not_equal(one[:most], other[:most]))
+    return int(differences[0]) if len(differences) else most
+
+
 @dataclass(eq=False)
 class _Row:
     text: Any
@@ -67,12 +74,20 @@ class _Row:
     """The tokens that are in the cache, or that the next pass copies there."""
     count: int = 0
     """Those that the next pass reads."""
+    inputs: list[int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = self.text.inputs
+
+    def follow_text(self) -> None:
+        """A text that has gone back is read like a prompt, from where it parts from the cache."""
+        if self.text.inputs is not self.inputs:
+            self.cached = common_start(self.inputs[: self.cached], self.text.inputs[:-1])
+            self.inputs, self.prompt = self.text.inputs, np.array(self.text.inputs)
 
     def shared_with(self, other: "_Row") -> int:
         """The prompt's first tokens that are the other's too. Its last is always read, for its state."""
-        most = min(len(self.prompt) - 1, len(other.prompt))
-        differences = np.flatnonzero(self.prompt[:most] != other.prompt[:most])
-        return int(differences[0]) if len(differences) else most
+        return common_start(self.prompt[:-1], other.prompt)
 
 
 def _order(text: Text) -> tuple[int, list[int]]:
@@ -106,10 +121,11 @@ class _Batch:
     def _plan(self) -> tuple[list[_Row], _Row | None]:
         """Set what each row reads next. Returns the rows that begin, and the old one that the first is like.
 
-        Only the newest row can be left with a part of its prompt unread, and none begins until that is read.
+        No row begins while another would be left with a part of its prompt unread.
         """
         going, budget = [row for row in self._rows if self._stays(row.text)], _PROMPT_TOKENS
         for row in going:
+            row.follow_text()
             unread = max(0, len(row.prompt) - row.cached)
             row.count = min(unread, _PROMPT_TOKENS) or 1
             budget -= unread

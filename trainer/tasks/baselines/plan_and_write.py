@@ -21,6 +21,7 @@ from longloom.trainer.recipe import INT8, Recipe, Sampling
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.tasks.baselines.task import BaselineTask
 from longloom.trainer.tasks.hint.examples import StoryExample, collate
+from longloom.trainer.tasks.hint.growing_story import Brief
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
 from longloom.trainer.tasks.task import Coverage, Workload
@@ -84,7 +85,9 @@ class PlanningStoryteller(Storyteller):
             read = [self.layout.source(p, plan.sentences) for p, plan in zip(some, plans, strict=True)]
             stories += [
                 replace(story, finished=story.finished and plan.finished)
-                for story, plan in zip(self._sample(read, own, sampling), plans, strict=True)
+                for story, plan in zip(
+                    self._sample(read, list(map(Brief, some)), own, sampling), plans, strict=True
+                )
             ]
             report(len(stories))
         return stories

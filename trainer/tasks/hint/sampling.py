@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.trainer.backbones.encoder_decoder import EncoderDecoder
 from longloom.trainer.backbones.huggingface.body import HuggingFaceBody, HuggingFaceDecoder
 from longloom.trainer.backbones.loading import Body
@@ -14,55 +15,30 @@ from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.decoding.beam_cache import OneBeamDecoder
 from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_moves
 from longloom.trainer.decoding.continuous import decode_continuously
-from longloom.trainer.decoding.fixed import FixedDecoder, Lookahead, sample_fixed
+from longloom.trainer.decoding.fixed import FixedDecoder, sample_fixed
 from longloom.trainer.decoding.nucleus import sample_nucleus
-from longloom.trainer.decoding.rules import Draft, Rules
+from longloom.trainer.decoding.rules import Rules
+from longloom.trainer.decoding.rules.draft import Surroundings
 from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.recipe import Sampling
+from longloom.trainer.tasks.hint.growing_story import Brief, GrowingStory
 from longloom.trainer.tasks.hint.layout import StoryLayout
 
 _Decoder = CachedDecoder | OneBeamDecoder | HuggingFaceDecoder
 
 
-class _Story:
-    def __init__(
-        self, source: Sequence[int], layout: StoryLayout, max_tokens: int, random: np.random.Generator
-    ) -> None:
-        self.source, self.random, self._layout = source, Lookahead(random), layout
-        self._most = layout.target_limit(source, max_tokens) - len(layout.opening) + 1
-        self.inputs = [*(source if layout.vocabulary.frame.decoder_only else []), *layout.opening]
-        self.tokens: list[int] = []
-        self.has_ended = False
-        self.fed = 0
-
-    def next_inputs(self, count: int) -> list[int]:
-        self.fed += count
-        return self.inputs[self.fed - count : self.fed]
-
-    def write(self, token: int) -> None:
-        new = [token, self._layout.dis] if token == self._layout.sen else [token]
-        self.tokens += new[: max(1, self._most - len(self.tokens))]
-        self.inputs += new
-        self.has_ended = token == self._layout.vocabulary.end or len(self.tokens) >= self._most
-
-    def draft(self) -> Draft:
-        vocabulary = self._layout.vocabulary
-        markers = self._layout.sen, vocabulary.end
-        return Draft(tuple(self.tokens), self.source, *markers, vocabulary.decode, vocabulary.encode)
-
-
 class _Queue:
-    """The stories that have not begun. Their sources are encoded a batch at a time, which is far cheaper."""
+    """The stories that wait for a row. Their sources are encoded a batch at a time, which is far cheaper."""
 
-    def __init__(self, body: Body, stories: Sequence[_Story], batch: int) -> None:
+    def __init__(self, body: Body, stories: Sequence[GrowingStory], batch: int) -> None:
         self._body, self._batch, self.stories = body, batch, deque(stories)
-        self._ready: deque[tuple[_Story, Encoded, int]] = deque()
+        self._ready: deque[tuple[GrowingStory, Encoded, int]] = deque()
 
-    def next_batch(self) -> tuple[list[_Story], Packed]:
+    def next_batch(self) -> tuple[list[GrowingStory], Packed]:
         stories = [self.stories.popleft() for _ in range(min(self._batch, len(self.stories)))]
         return stories, to_device(Packed.of([s.source for s in stories]), self._body.output.weight.device)
 
-    def start_one(self, decoder: _Decoder, place: int) -> _Story | None:
+    def start_one(self, decoder: _Decoder, place: int) -> GrowingStory | None:
         """In a row that has ended. The other decoders keep all rows at one step, and cannot."""
         if not isinstance(decoder, CachedDecoder) or not isinstance(self._body, EncoderDecoder):
             return None
@@ -81,20 +57,31 @@ class _Writer:
     """Draws the next token of each story that it is given, from the model's last state on that story."""
 
     def __init__(
-        self, body: Body, layout: StoryLayout, sampling: Sampling, report: Callable[[float], None]
+        self,
+        body: Body,
+        layout: StoryLayout,
+        sampling: Sampling,
+        teacher: str,
+        report: Callable[[float], None],
     ) -> None:
         self._output, self._dis, self._sampling, self._report = body.output, layout.dis, sampling, report
         self._rules = Rules(sampling.rules)
+        self._surroundings = Surroundings(layout.sentences, body.output.weight.device, teacher)
+        # Greedy decoding would draw the same sentence again.
+        self._tries = self._rules.tries if sampling.temperature else 0
         self._ended = 0
 
     def write(
-        self, stories: Sequence[_Story], states: Tensor, fixed: tuple[StepCompiler, int] | None = None
+        self, stories: Sequence[GrowingStory], states: Tensor, fixed: tuple[StepCompiler, int] | None = None
     ) -> None:
         """`fixed` is for a compiled step: its compiler and its number of rows."""
         logits = self._output.logits(states)
         logits[:, self._dis] = -torch.inf
-        if self._rules:
-            logits = self._rules.apply(logits, [story.draft() for story in stories])
+        forbidden = [(row, token) for row, story in enumerate(stories) for token in story.forbidden()]
+        if forbidden:
+            logits[to_device(torch.tensor(forbidden), logits.device).unbind(1)] = -torch.inf
+        if self._rules.change_logits:
+            logits = self._rules.apply(logits, [story.draft(self._surroundings) for story in stories])
         drawing = (
             logits,
             self._sampling.top_p,
@@ -102,11 +89,18 @@ class _Writer:
             [story.random for story in stories],
         )
         drawn = sample_fixed(*drawing, *fixed) if fixed else sample_nucleus(*drawing).tolist()
-        for story, token in zip(stories, drawn, strict=True):
-            story.write(token)
+        closed = [story for story, token in zip(stories, drawn, strict=True) if story.write(token)]
+        faults = self._faults(closed)
+        for story in closed:
+            story.settle(faults.get(story, 0.0), self._tries)
             if story.has_ended:
                 self._ended += 1
                 self._report(self._ended)
+
+    def _faults(self, stories: Sequence[GrowingStory]) -> dict[GrowingStory, float]:
+        reviewed = [story for story in stories if self._tries and story.has_new_words()]
+        drafts = [story.draft(self._surroundings) for story in reviewed]
+        return dict(zip(reviewed, self._rules.review(drafts), strict=True)) if drafts else {}
 
 
 def sample_stories(
@@ -118,6 +112,8 @@ def sample_stories(
     batch: int | None = None,
     report: Callable[[float], None] = lambda ended: None,
     compiler: StepCompiler | None = None,
+    briefs: Sequence[Brief] | None = None,
+    teacher: str = DEFAULT_TEACHER,
 ) -> list[list[int]]:
     """For each source, the tokens after the opening, with the end token if it came in time.
 
@@ -126,9 +122,10 @@ def sample_stories(
     """
     wanted = min(sampling.max_tokens, body.shape.max_position_embeddings)
     stories = [
-        _Story(source, layout, wanted, random) for source, random in zip(sources, randoms, strict=True)
+        GrowingStory(source, brief, layout, wanted, random)
+        for source, brief, random in zip(sources, briefs or [Brief()] * len(sources), randoms, strict=True)
     ]
-    writer, batch = _Writer(body, layout, sampling, report), batch or len(stories)
+    writer, batch = _Writer(body, layout, sampling, teacher, report), batch or len(stories)
     if (
         isinstance(body, HuggingFaceBody)
         and body.shape.is_packed
@@ -157,11 +154,21 @@ def _write_batch(body: Body, queue: _Queue, writer: _Writer, compiler: StepCompi
         free = {place: story for place, story in enumerate(active) if story.fed == len(story.inputs)}
         if not free:
             continue
+        fed = {place: story.fed for place, story in free.items()}
         writer.write(list(free.values()), states[to_device(torch.tensor(list(free)), device)], fixed)
+        left = set()
         for place, story in free.items():
             if story.has_ended:
                 active[place] = queue.start_one(decoder, place) or story
-        going = with_fewest_moves([place for place, story in enumerate(active) if not story.has_ended])
+                if active[place] is story:
+                    left.add(place)
+            elif story.fed < fed[place] and isinstance(decoder, CachedDecoder):
+                decoder.rewind(place, story.fed)
+            elif story.fed < fed[place]:  # The other decoders cannot go back, so the story is read anew.
+                story.fed = 0
+                queue.stories.append(story)
+                left.add(place)
+        going = with_fewest_moves([place for place in range(len(active)) if place not in left])
         if 0 < len(going) < len(active):
             decoder.keep(torch.tensor(going, device=home))
         active = [active[place] for place in going]

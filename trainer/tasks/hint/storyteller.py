@@ -27,6 +27,7 @@ from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.files import read_hint
+from longloom.trainer.tasks.hint.growing_story import Brief
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.sampling import sample_stories
@@ -77,6 +78,10 @@ class Storyteller:
         if precision == INT8:
             round_to_int8(model.body)
         return teller
+
+    def with_teacher(self, teacher: str) -> Self:
+        """The same model, whose decoding rules are given this sentence embedder."""
+        return replace(self, card=replace(self.card, teacher=teacher))
 
     def compiled(self) -> Self:
         """The same model, with a decoding step that is compiled at its first use."""
@@ -156,11 +161,13 @@ class Storyteller:
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """In the corpus's own style. A story depends on the seed and its prompt's index alone."""
-        return self._sample([self.layout.source(p) for p in prompts], indices, sampling, batch, report)
+        read = [self.layout.source(prompt) for prompt in prompts]
+        return self._sample(read, list(map(Brief, prompts)), indices, sampling, batch, report)
 
     def _sample(
         self,
         read: Sequence[tuple[list[int], bool]],
+        briefs: Sequence[Brief],
         indices: Sequence[int],
         sampling: Sampling,
         batch: int | None = None,
@@ -169,10 +176,9 @@ class Storyteller:
         """`read` has what `StoryLayout.source` gives for each prompt."""
         sources, end = [source for source, _ in read], self.layout.vocabulary.end
         randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
+        more = batch, report, self.compiler, briefs, self.card.teacher
         with self.inference(), self.compiler.lock if self.compiler else nullcontext():
-            stories = sample_stories(
-                self.model.body, self.layout, sources, sampling, randoms, batch, report, self.compiler
-            )
+            stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms, *more)
         return [
             Written(self.layout.sentences(story), story[-1] == end, cut, self.layout.language)
             for story, (_, cut) in zip(stories, read, strict=True)
