@@ -6,6 +6,8 @@ streamed to a scratch file of JSON Lines, and from there go the way of any other
 
 import json
 import math
+import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -30,7 +32,8 @@ class RecordsFile(File):
     unit = "record"
 
     def __init__(self, records: Iterable[Any], argument: str, folder: Path, reading: Reading) -> None:
-        scratch = folder / f"{argument}.jsonl"
+        # A system's name may be any text, and that of several arguments.
+        scratch = Path(tempfile.mkdtemp(dir=folder), re.sub(r"\W", "_", argument)[:50] + ".jsonl")
         super().__init__(scratch, reading)
         self.name = f"`{argument}`"
         count = 0

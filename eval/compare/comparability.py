@@ -18,7 +18,7 @@ Named = Sequence[tuple[str, Findings]]
 
 @dataclass(frozen=True)
 class Records:
-    """An evaluation's test set. Old evaluations have no digest."""
+    """An evaluation's test set. Old evaluations have no digest, and files no corpus and no split."""
 
     digest: str
     corpus: str
@@ -39,6 +39,8 @@ class Records:
         digest = f", digest {self.digest[:12]}" if self.digest else ""
         if self.split == CONTRAST:
             return f"{self.size} groups of a contrastive test{digest}"
+        if not self.split:
+            return f"{self.size} records (digest {self.digest[:12]})"
         return f"{self.size} records of the {self.split} split (corpus {self.corpus[:12]}{digest})"
 
 

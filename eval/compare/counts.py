@@ -41,7 +41,7 @@ class Count:
     def shown(self, system: System) -> str:
         found = self.found(system)
         if not found:
-            return _UNKNOWN if self.doubt and not system.is_reference else ABSENT
+            return _UNKNOWN if self.doubt and not (system.is_reference or system.is_from_files) else ABSENT
         number, total = found
         return f"{'at least ' if self._is_lower_bound(system) else ''}{number} of {total}"
 

@@ -1,6 +1,6 @@
 """What a reader must know to read a comparison's table rightly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from longloom.eval.compare.counts import count_notes
 from longloom.eval.compare.papers import PaperTable
@@ -9,9 +9,11 @@ from longloom.eval.compare.wording import OTHER_SCALE, listed, number, placehold
 from longloom.eval.sections import ABSENT, LEVELS, NOT_COMPARABLE
 
 
-def notes(comparison: Comparison) -> list[str]:
+def notes(comparison: Comparison, remarks: Sequence[str] = ()) -> list[str]:
     return [
         f"Every system was scored on the same {comparison.records}.",
+        *_files(comparison),
+        *remarks,
         *count_notes(comparison),
         *(reason for column in comparison.columns for reason in why_missing(column)),
         *_symbols(comparison),
@@ -22,6 +24,16 @@ def notes(comparison: Comparison) -> list[str]:
         *_sampling(comparison),
         *(_paper(comparison, comparison.paper) if comparison.paper else ()),
     ]
+
+
+def _files(comparison: Comparison) -> Iterator[str]:
+    each = []
+    for system in comparison.systems:
+        if system.is_from_files:
+            files = listed(dict.fromkeys(entry.file for entry in system.entries if entry.file))
+            each.append(system.name if files == system.name else f"{system.name} ({files})")
+    if each:
+        yield f"Only the texts of {listed(each)} are known, and not their training data or their decoding."
 
 
 def _symbols(comparison: Comparison) -> Iterator[str]:
@@ -50,9 +62,12 @@ def _tests(comparison: Comparison) -> Iterator[str]:
 def _seeds(comparison: Comparison) -> Iterator[str]:
     by_seeds: dict[int, list[str]] = {}
     for system in comparison.systems:
-        if system.is_trained:
+        if system.is_trained or system.is_from_files:
             by_seeds.setdefault(len(system.entries), []).append(system.name)
-    has_untrained = any(not (system.is_trained or system.is_reference) for system in comparison.systems)
+    has_untrained = any(
+        not (system.is_trained or system.is_from_files or system.is_reference)
+        for system in comparison.systems
+    )
     are_alike = len(by_seeds) == 1 and not has_untrained
     who = {seeds: "each system" if are_alike else listed(names) for seeds, names in by_seeds.items()}
     yield "Brackets hold 95% intervals over the test set's records."
@@ -77,10 +92,11 @@ def _missing_statistics(comparison: Comparison) -> Iterator[str]:
         names = [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]
         if names:
             bare.setdefault(listed(names), []).append(column.definition.label)
+    remedy = ", or no statistics of each. Run `longloom evaluate` again." if comparison.records.split else "."
     for systems, metrics in bare.items():
         yield (
             f"There is no interval or test of {listed(metrics)} for {systems}: the evaluation holds too few "
-            "records, or no statistics of each. Run `longloom evaluate` again."
+            f"records{remedy}"
         )
     untested = [c.definition.label for c in comparison.columns if not c.cells[comparison.baseline].estimate]
     if untested and len(comparison.systems) > 1:

@@ -16,12 +16,16 @@ from longloom.eval.statistics.bootstrap import Gap
 
 @dataclass
 class ComparedRun:
-    """One run. Entries of one name are seeds of one system. `curve` holds the lines of `metrics.jsonl`."""
+    """A run or a file. Those of one name are seeds of one system. `curve` is its `metrics.jsonl`."""
 
     name: str
     findings: Findings
     curve: list[dict[str, float]] = field(default_factory=list)
     analyses: list[Analysis] = field(default_factory=list)
+    file: str = ""
+    """The name of the file that a system's texts were read from, where they are no run's."""
+    teacher: str = ""
+    """A name that loads the teacher of its SR-n, if that is on this machine."""
 
 
 @dataclass
@@ -36,7 +40,11 @@ class System:
     @property
     def is_reference(self) -> bool:
         """The human texts, scored like a system. No training and no decoding has led to them."""
-        return not self.is_trained and "decoding" not in self.runs[0].settings
+        return not (self.is_trained or self.is_from_files) and "decoding" not in self.runs[0].settings
+
+    @property
+    def is_from_files(self) -> bool:
+        return any(entry.file for entry in self.entries)
 
     @property
     def is_trained(self) -> bool:
@@ -105,7 +113,10 @@ class Comparison:
             "paper": self.paper and self.paper.name,
             "test_set": asdict(self.records),
             "systems": [system.name for system in self.systems],
-            "steps": {system.name: [run.step for run in system.runs] for system in self.systems},
+            "steps": {
+                system.name: [None if entry.file else entry.findings.step for entry in system.entries]
+                for system in self.systems
+            },
             "metrics": [column.metric for column in self.columns],
             "signatures": {column.metric: column.signature for column in self.columns},
             "scores": {

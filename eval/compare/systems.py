@@ -15,6 +15,7 @@ from longloom.eval.compare.comparability import (
 from longloom.eval.compare.notes import notes
 from longloom.eval.compare.papers import PaperTable, paper_table
 from longloom.eval.compare.score_table import Cell, Column, ComparedRun, Comparison, System
+from longloom.eval.findings import Findings
 from longloom.eval.metrics.definition import settings_of
 from longloom.eval.metrics.names import nearest_name, reported_names
 from longloom.eval.metrics.table import STORY_METRICS, TRANSLATION_METRICS
@@ -30,8 +31,12 @@ def compare(
     metrics: Sequence[str] | None = None,
     paper: str | None = None,
     title: str = "",
+    remarks: Sequence[str] = (),
 ) -> Comparison:
-    """The baseline is the first system, and the metrics are all that any has, unless they are named."""
+    """The baseline is the first system, and the metrics are all that any has, unless they are named.
+
+    `remarks` are notes on how the entries came about.
+    """
     if not entries:
         raise InputError("There is nothing to compare. Give at least one run.")
     names = list(dict.fromkeys(entry.name for entry in entries))
@@ -47,7 +52,7 @@ def compare(
     columns = [_column(metric, systems, baseline, table) for metric in _metrics(entries, metrics)]
     comparison = Comparison(title, baseline, records, systems, columns, table)
     assumed = [note for column in columns for note in assumptions(column.metric, evaluations)]
-    comparison.notes = [*notes(comparison), *dict.fromkeys(assumed)]
+    comparison.notes = [*notes(comparison, remarks), *dict.fromkeys(assumed)]
     analyses = {system.name: [entry.analyses for entry in system.entries] for system in systems}
     comparison.sections = sections(analyses, baseline)
     if any(column.metric == CONTRAST for column in columns):
@@ -78,10 +83,14 @@ def _metrics(entries: Sequence[ComparedRun], asked: Sequence[str] | None) -> lis
     return names
 
 
+def _having(metric: str, system: System) -> list[Findings]:
+    return [run for run in system.runs if metric in run.signatures and metric in run.metrics]
+
+
 def _signature(metric: str, system: System) -> str:
     """That of all its seeds, or nothing if it lacks the metric."""
-    having = [(system.name, run) for run in system.runs if metric in run.signatures and metric in run.metrics]
-    if having and len(having) < len(system.runs):
+    having = [(system.name, run) for run in _having(metric, system)]
+    if having and any(metric not in (*run.metrics, *run.missing) for run in system.runs):
         raise InputError(
             f"Only {len(having)} of the {len(system.runs)} seeds of '{system.name}' have a score for "
             f"{metric}. Run `longloom evaluate` for the others, or leave {metric} out of --metrics."
@@ -98,11 +107,13 @@ def _column(metric: str, systems: Sequence[System], baseline: str, paper: PaperT
         cell = cells[system.name]
         cell.is_comparable = can_be_ranked(metric, cell.signature, column.signature)
     alike = [system for system in scored if cells[system.name].is_comparable]
-    common_signature(metric, [(system.name, run) for system in (anchor, *alike) for run in system.runs])
-    for system in scored:
+    common_signature(
+        metric, [(system.name, run) for system in (anchor, *alike) for run in _having(metric, system)]
+    )
+    for system in systems:
         cell = cells[system.name]
         cell.missing = _why_missing(metric, system)
-        if not cell.missing:
+        if cell.signature and not cell.missing:
             cell.estimate = estimate(metric, system.runs)
     if anchor.name == baseline:
         _test(column, [system for system in alike if system is not anchor], anchor)

@@ -1,20 +1,19 @@
-"""The systems' texts for the first records of the test set, with their repeated 4-grams marked."""
+"""The systems' texts side by side, for records that are chosen without a look at the texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
 from typing import Any
 
-from longloom.eval.compare.score_table import Comparison
-from longloom.eval.metrics.lexical_repetition import ORDER
-from longloom.eval.metrics.tokens import count_ngrams, tokenize
+from longloom.data_shards.teacher import load_teacher
+from longloom.data_shards.text.conventions import Conventions
+from longloom.eval.compare.score_table import Comparison, System
+from longloom.eval.compare.story_baseline import scored_style
+from longloom.eval.metrics.semantic_repetition import Embed
+from longloom.eval.report.marks import ANY_LANGUAGE, AlikePair, Line, cut_at, mark_repeats, most_alike
+from longloom.eval.styles import Styled, in_one_style, restyled, style_of
 
 RECORDS, SENTENCES = 20, 12
-_ANY_LANGUAGE = "und"  # Its tokens follow the script, which differs between a source and its translation.
 _CUT_OFF = "stopped_at_limit"
-
-Line = list[tuple[str, bool]]
-"""Stretches of text, each with whether it is marked."""
 
 
 @dataclass(frozen=True)
@@ -22,17 +21,23 @@ class Version:
     name: str
     is_human: bool
     lines: list[Line]
-    is_cut_off: bool
+    is_cut_off: bool = False
+    pair: AlikePair | None = None
+
+    def parts(self, line: Line) -> list[tuple[Line, bool]]:
+        """Each with whether it is one of the two most alike sentences."""
+        return cut_at(line, self.pair.spans if self.pair else ())
 
 
 @dataclass(frozen=True)
 class ShownRecord:
     """One record. A story is one line, and a translation has a line for each sentence."""
 
+    number: int
     heading: str
     versions: list[Version]
-    lines: int
-    left_out: int
+    lines: int = 1
+    left_out: int = 0
 
     @property
     def repeating(self) -> int:
@@ -43,62 +48,86 @@ class ShownRecord:
     def cut_off(self) -> int:
         return sum(version.is_cut_off for version in self.versions)
 
+    @property
+    def has_pairs(self) -> bool:
+        return any(version.pair for version in self.versions)
 
-def mark_repeats(lines: Sequence[str]) -> list[Line]:
-    """Mark every occurrence of a 4-gram that occurs twice or more, as LR-n counts them."""
-    text = "\n".join(lines)
-    tokens = tokenize(text, _ANY_LANGUAGE)
-    spans = []
-    end = 0
-    for token in tokens:
-        start = text.index(token, end)
-        end = start + len(token)
-        spans.append((start, end))
-    counts = count_ngrams(tokens, ORDER)
-    marked = [False] * len(text)
-    for first in range(len(tokens) - ORDER + 1):
-        if counts[tuple(tokens[first : first + ORDER])] > 1:
-            start, end = spans[first][0], spans[first + ORDER - 1][1]
-            marked[start:end] = [True] * (end - start)
-    starts = accumulate((len(line) + 1 for line in lines), initial=0)
-    return [
-        [
-            ("".join(character for character, _ in stretch), is_marked)
-            for is_marked, stretch in groupby(zip(line, marked[start:], strict=False), lambda pair: pair[1])
-        ]
-        for line, start in zip(lines, starts, strict=False)
-    ]
+
+def shown_indices(size: int) -> list[int]:
+    """At equal steps, because the first records of a sorted file would all be of one sort."""
+    count = min(RECORDS, size)
+    return [step * size // count for step in range(count)]
 
 
 def passages(comparison: Comparison) -> list[ShownRecord]:
     """Of each system's first seed."""
     writers = [system for system in comparison.systems if system.runs[0].samples]
     writers.sort(key=lambda system: not system.is_reference)
-    found = []
-    for samples in zip(*(system.runs[0].samples[:RECORDS] for system in writers), strict=False):
-        record = samples[0]
-        is_translation = "translation" in record
-        texts = [
-            (
-                system.name,
-                system.is_reference,
-                _lines(sample, "translation", "text"),
-                sample.get(_CUT_OFF, False),
-            )
-            for system, sample in zip(writers, samples, strict=True)
-        ]
-        if not any(system.is_reference for system in writers):
-            texts.insert(0, ("Reference", True, _lines(record, "target", "reference"), False))
-        if is_translation:
-            texts.insert(0, ("Source", True, record["source"], False))
-        size = max(len(lines) for _, _, lines, _ in texts)
-        versions = [
-            Version(name, is_human, mark_repeats(lines[:SENTENCES]), is_cut_off)
-            for name, is_human, lines, is_cut_off in texts
-        ]
-        heading = "".join(record["source"][:1]) if is_translation else record["prompt"]
-        found.append(ShownRecord(heading, versions, min(size, SENTENCES), max(0, size - SENTENCES)))
-    return found
+    if not writers:
+        return []
+    indices = shown_indices(min(len(system.runs[0].samples) for system in writers))
+    if "translation" in writers[0].runs[0].samples[0]:
+        return [_translations(index, writers) for index in indices]
+    return _stories(indices, writers, comparison)
+
+
+def _translations(index: int, writers: Sequence[System]) -> ShownRecord:
+    samples = [system.runs[0].samples[index] for system in writers]
+    human = {"Source": samples[0].get("source"), "Reference": samples[0]["target"]}
+    texts = [(name, True, lines, False) for name, lines in human.items() if lines is not None]
+    for system, sample in zip(writers, samples, strict=True):
+        texts.append((system.name, False, sample["translation"], sample.get(_CUT_OFF, False)))
+    size = max(len(lines) for _, _, lines, _ in texts)
+    versions = [
+        Version(name, is_human, mark_repeats(lines[:SENTENCES]), is_cut_off)
+        for name, is_human, lines, is_cut_off in texts
+    ]
+    heading = "".join(texts[0][2][:1])
+    return ShownRecord(index + 1, heading, versions, min(size, SENTENCES), max(0, size - SENTENCES))
+
+
+def _stories(indices: Sequence[int], writers: Sequence[System], comparison: Comparison) -> list[ShownRecord]:
+    of_runs = (signature for system in writers for signature in system.runs[0].signatures.values())
+    style = scored_style([*(column.signature for column in comparison.columns), *of_runs])
+    embed = _teacher(comparison)
+    first = writers[0].runs[0].samples
+    columns = [(system.name, system.is_reference, system.runs[0].samples) for system in writers]
+    if "reference" in first[0] and not writers[0].is_reference:
+        human = [{"prompt": s["prompt"], "text": s["reference"], "reference": s["reference"]} for s in first]
+        columns.insert(0, ("Reference", True, human))
+
+    versions: list[list[Version]] = [[] for _ in indices]
+    for name, is_human, samples in columns:
+        styled = _as_scored(samples, style)
+        language = styled.style.language
+        for shown, index in zip(versions, indices, strict=True):
+            text = styled.texts[index]
+            pair = most_alike(styled.prompts[index], text, language, embed) if embed else None
+            is_cut_off = samples[index].get(_CUT_OFF, False)
+            shown.append(Version(name, is_human, mark_repeats([text], language), is_cut_off, pair))
+    return [
+        ShownRecord(index + 1, first[index]["prompt"], shown)
+        for index, shown in zip(indices, versions, strict=True)
+    ]
+
+
+def _as_scored(samples: Sequence[dict[str, Any]], style: Conventions | None) -> Styled:
+    """The metrics count tokens after case, spacing, names and quotes have been made alike."""
+    texts, prompts = ([sample[key] for sample in samples] for key in ("text", "prompt"))
+    if style is None:
+        return Styled(Conventions(language=ANY_LANGUAGE), texts, [], prompts)
+    references = [[sample["reference"]] for sample in samples if "reference" in sample]
+    texts = restyled(texts, style_of(texts, style.language), style)
+    return in_one_style(texts, references, prompts, style.language, style)
+
+
+def _teacher(comparison: Comparison) -> Embed | None:
+    """Only where the table has an SR-n, and its teacher is on this machine."""
+    if not any(column.metric.startswith("sr-") for column in comparison.columns):
+        return None
+    names = (entry.teacher for system in comparison.systems for entry in system.entries)
+    name = next(filter(None, names), None)
+    return load_teacher(name, "cpu").embed if name else None
 
 
 def unmarked(comparison: Comparison) -> list[str]:
@@ -109,7 +138,3 @@ def unmarked(comparison: Comparison) -> list[str]:
         for name, run in firsts.items()
         if run.counts.get(_CUT_OFF) and run.samples and _CUT_OFF not in run.samples[0]
     ]
-
-
-def _lines(sample: dict[str, Any], of_translation: str, of_story: str) -> list[str]:
-    return sample[of_translation] if of_translation in sample else [sample[of_story]]

@@ -32,7 +32,7 @@ _COMMANDS = {
     "score": ("score", "Score any system's stories or translations."),
     "contrast": ("contrast", "Score a translator on a contrastive test, such as ContraPro."),
     "reproduce": ("reproduce", "Run all the stages of a paper's table."),
-    "compare": ("compare", "Set runs side by side, with intervals and paired tests."),
+    "compare": ("compare", "Set runs or files side by side, with paired tests."),
     "probe": ("probe", "Test a story model on coherent and perturbed stories."),
     "analyse": ("analyse", "Show what a story model's sentence states hold."),
     "human": ("human", "Export a blind study for raters, and import their ratings."),

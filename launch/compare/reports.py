@@ -10,6 +10,7 @@ from longloom.eval.analyses import SPEED, read_analyses
 from longloom.eval.compare.score_table import ComparedRun, Comparison
 from longloom.eval.findings import Findings
 from longloom.eval.report import latex, markdown, spreadsheet
+from longloom.launch.compare.run_settings import teacher_at_hand
 from longloom.progress import waiting
 from longloom.storage.formats import Format
 from longloom.storage.locations import Location, read_from
@@ -91,7 +92,8 @@ def read_entry(source: NamedRun) -> ComparedRun:
     ]
     settled = {analysis.kind for analysis in analyses if analysis.label in source.analyses}
     analyses = [a for a in analyses if a.kind not in settled or a.label in source.analyses]
-    return ComparedRun(source.name, findings, source.run.metrics.read(), analyses)
+    teacher = teacher_at_hand(source.run, findings)
+    return ComparedRun(source.name, findings, source.run.metrics.read(), analyses, teacher=teacher)
 
 
 @waiting("Drawing the report")

@@ -16,7 +16,8 @@ from longloom.data_shards.sources.system_outputs.stories import read_entries
 from longloom.errors import InputError
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.launch.compare.evaluations import choose_evaluations
-from longloom.launch.compare.runs import find_runs, name_splits
+from longloom.launch.compare.reports import NamedRun
+from longloom.launch.compare.runs import find_systems, name_splits
 from longloom.redaction import public
 from longloom.trainer.run_folder import RunFolder
 
@@ -75,8 +76,11 @@ def _named_file(argument: str) -> tuple[str, Path] | None:
 def _of_runs(arguments: Sequence[str], split: str | None, evaluation: Sequence[str]) -> Systems:
     found = Systems()
     with tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        sources = find_runs(arguments, Path(scratch)).sources
-        for source in choose_evaluations(sources, split, evaluation, None):
+        sources, _ = find_systems(arguments, Path(scratch))
+        runs = [source for source in sources if isinstance(source, NamedRun)]
+        if len(runs) < len(sources):
+            raise InputError("A study reads runs, or files on this machine. Give the path of each.")
+        for source in choose_evaluations(runs, split, evaluation, None):
             findings = Findings.read(source.run, source.evaluation)
             if not findings.samples or "prompt" not in findings.samples[0]:
                 raise InputError(

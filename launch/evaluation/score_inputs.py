@@ -1,4 +1,4 @@
-"""What `score` is given: files or values, and whether they are stories or translations."""
+"""What `score` and `compare` are given: files or values, and whether they are stories or translations."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -191,7 +191,7 @@ class ScoreInputs:
             systems[0],
             [] if several else [self.opener.as_file(own) for own in self.references],
             self.prompt_file(),
-            baseline=systems[1] if len(systems) > 1 else None,
+            rivals=systems[1:],
             allow_other_prompts=allow_other_prompts,
         )
         if not several:

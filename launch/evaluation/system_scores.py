@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 
 from longloom.data_shards.sources.files import File
@@ -51,14 +52,10 @@ def judged_aspects(judges: Judges) -> list[str]:
     return [aspect for aspect in ASPECTS if getattr(judges, aspect)]
 
 
-def score_stories(
-    output: SystemOutput,
-    metrics: Sequence[str],
-    teacher: str | None,
-    judges: Judges,
-    language: str | None = None,
-) -> tuple[Scores, dict[str, Gap | None]]:
-    """The system's scores and, if there is a baseline, the gaps to it."""
+def story_settings(
+    output: SystemOutput, metrics: Sequence[str], judges: Judges, language: str | None
+) -> tuple[list[str], str]:
+    """The metrics and the language, with the defaults filled in."""
     names = list(metrics) or [*_default_metrics(output), *judged_aspects(judges)]
     wanting = _needing(Needs.REFERENCES, names)
     if output.references is None and wanting:
@@ -71,10 +68,21 @@ def score_stories(
     language = language_of(language, output.texts, output.references)
     if not is_given and not is_english(language):
         log.info(f"The texts are in {language_name(language)}. --language names another.")
+    return names, language
 
-    gaps: dict[str, Gap] = {}
+
+def score_stories(
+    output: SystemOutput,
+    metrics: Sequence[str],
+    teacher: str | None,
+    judges: Judges,
+    language: str | None = None,
+) -> tuple[Scores, dict[str, Gap | None]]:
+    """The system's scores and, if there is a baseline, the gaps to it."""
+    names, language = story_settings(output, metrics, judges, language)
+    gaps: dict[str, Gap | None] = {}
     with waiting("Scoring"):
-        if output.baseline is None:
+        if not output.rivals:
             scores = score_texts(
                 output.texts,
                 names,
@@ -86,19 +94,15 @@ def score_stories(
             )
         else:
             from longloom.eval.compare.story_baseline import (  # SciPy is slow to import.
-                SystemStories,
-                compare_stories,
+                StoryScorer,
+                gaps_between,
+                shared_style,
             )
 
-            scores, gaps = compare_stories(
-                SystemStories(output.texts, output.prompts),
-                SystemStories(output.baseline, output.baseline_prompts),
-                names,
-                references=output.references,
-                language=language,
-                teacher=teacher,
-                judges=judges,
-            )
+            style = shared_style([each.texts for each in output.systems], output.references, language)
+            scorer = StoryScorer(style, output.references, teacher, judges)
+            (scores, ours), (_, theirs) = (scorer.score(s.texts, s.prompts, names) for s in output.systems)
+            gaps = gaps_between(ours, theirs)
     if output.other_prompts:
         scores.counts["other_prompts"] = output.other_prompts
     return scores, {name: gaps.get(name) for name in scores.metrics}
@@ -119,6 +123,62 @@ def _default_metrics(output: SystemOutput) -> list[str]:
     return [name for name in free if output.references is not None or not needs_references(name)]
 
 
+@dataclass(frozen=True)
+class TranslationFiles:
+    """Systems' translations as they were read, with the metrics and the language that suit them."""
+
+    systems: Sequence[SystemFile]
+    scored: ScoredTranslations
+    metrics: list[str]
+    language: str
+    sources: list[list[str]] | None
+
+    @classmethod
+    def read(
+        cls,
+        systems: Sequence[SystemFile],
+        references: Sequence[File],
+        source_file: File | None,
+        metrics: Sequence[str],
+        document_ids: File | None,
+        language: str | None,
+    ) -> "TranslationFiles":
+        names = check_translation_metrics(metrics)
+        scored = read_scored_translations(systems, references, document_ids)
+        impossible = [] if scored.marked else _needing(Needs.DOCUMENTS, names or DEFAULT_METRICS)
+        if names and impossible:
+            raise InputError(
+                f"{impossible[0]} needs documents, and neither {systems[0].file} nor its references mark "
+                "any. Give --document-ids FILE, with the document's id for each line."
+            )
+        names = names or [name for name in DEFAULT_METRICS if name not in impossible]
+        sources = None
+        if source_file:
+            sources = _given_sources(source_file, scored.systems[0])
+        elif read_sources(names):
+            sources = _own_sources(systems[0].file, scored.systems[0])
+        return cls(systems, scored, names, scored.language if language is None else language, sources)
+
+    @property
+    def unit(self) -> str:
+        """What the intervals resample."""
+        return "documents" if self.scored.marked else "sentences"
+
+    def score(self, documents: Sequence[Sequence[str]]) -> Scores:
+        scores = score_translations(
+            documents, self.scored.references, self.metrics, language=self.language, sources=self.sources
+        )
+        if not self.scored.marked:
+            scores.counts["documents"] = 0
+        return scores
+
+    def warn(self, has_intervals: bool) -> None:
+        warn_of_distortions(self.systems, self.scored)
+        size = len(self.scored.references)
+        if has_intervals and size < _ENOUGH_TO_RESAMPLE:
+            log.warning(f"With only {size} {self.unit} to resample, the intervals are rough.")
+
+
 def score_translation_files(
     systems: Sequence[SystemFile],
     references: Sequence[File],
@@ -128,36 +188,22 @@ def score_translation_files(
     language: str | None,
 ) -> tuple[Scores, dict[str, Gap | None], str]:
     """The first system's scores, the gaps to a second if there is one, and the unit that was resampled."""
-    names = check_translation_metrics(metrics)
-    scored = read_scored_translations(systems, references, document_ids)
-    impossible = [] if scored.marked else _needing(Needs.DOCUMENTS, names or DEFAULT_METRICS)
-    if names and impossible:
-        raise InputError(
-            f"{impossible[0]} needs documents, and neither {systems[0].file} nor its references mark any. "
-            "Give --document-ids FILE, with the document's id for each line."
-        )
-    names = names or [name for name in DEFAULT_METRICS if name not in impossible]
-    language = scored.language if language is None else language
-    documents, *baselines = scored.systems
-    sources = None
-    if source_file:
-        sources = _given_sources(source_file, documents)
-    elif read_sources(names):
-        sources = _own_sources(systems[0].file, documents)
+    files = TranslationFiles.read(systems, references, source_file, metrics, document_ids, language)
+    documents, *baselines = files.scored.systems
     with waiting("Scoring"):
-        scores = score_translations(documents, scored.references, names, language=language, sources=sources)
+        scores = files.score(documents)
         gaps = {}
         if baselines:
             gaps = compare_translations(
-                documents, baselines[0], scored.references, names, language=language, sources=sources
+                documents,
+                baselines[0],
+                files.scored.references,
+                files.metrics,
+                language=files.language,
+                sources=files.sources,
             )
-    _warn_of_distortions(systems, scored)
-    unit = "documents" if scored.marked else "sentences"
-    if scores.intervals and len(documents) < _ENOUGH_TO_RESAMPLE:
-        log.warning(f"With only {len(documents)} {unit} to resample, the intervals are rough.")
-    if not scored.marked:
-        scores.counts["documents"] = 0
-    return scores, {name: gaps.get(name) for name in map(metric_name, names)}, unit
+    files.warn(bool(scores.intervals))
+    return scores, {name: gaps.get(name) for name in map(metric_name, files.metrics)}, files.unit
 
 
 def _given_sources(file: File, documents: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -197,7 +243,7 @@ def _cut_like(documents: Sequence[Sequence[str]], sentences: Sequence[str]) -> l
     return [list(islice(remaining, len(document))) for document in documents]
 
 
-def _warn_of_distortions(systems: Sequence[SystemFile], scored: ScoredTranslations) -> None:
+def warn_of_distortions(systems: Sequence[SystemFile], scored: ScoredTranslations) -> None:
     for system, documents in zip(systems, scored.systems, strict=True):
         sentences = list(chain.from_iterable(documents))
         empty = sentences.count("")

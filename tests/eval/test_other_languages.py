@@ -18,7 +18,7 @@ from longloom.eval.human.study import draw_study
 from longloom.eval.judges import load_judge
 from longloom.eval.metrics.tokens import tokenize
 from longloom.eval.probes.building import ProbeDesign
-from longloom.eval.report.passages import mark_repeats
+from longloom.eval.report.marks import mark_repeats
 from longloom.eval.scoring import score_texts
 from longloom.eval.stories import score_references
 from longloom.eval.translation_scoring import score_translations

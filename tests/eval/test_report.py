@@ -14,7 +14,7 @@ from pylatexenc.latex2text import LatexNodes2Text
 from longloom.eval.compare.score_table import ComparedRun
 from longloom.eval.compare.systems import compare
 from longloom.eval.report import latex, markdown, page, plots, spreadsheet
-from longloom.eval.report.passages import mark_repeats
+from longloom.eval.report.marks import mark_repeats
 from longloom.eval.sections import csv_cell
 from tests.compared import HOSTILE, curve, entry, translation_findings
 
@@ -105,7 +105,7 @@ def test_the_page_keeps_text_as_text_and_needs_nothing_else(hostile, report):
     assert shown.findtext(".//h1") == TITLE.replace("\x1b", " ")
     stories = [node.text_content() for node in shown.xpath("(//div[@class='versions'])[1]/div/p")]
     assert stories[1:] == [s.runs[0].samples[0]["text"].replace("\x1b", " ") for s in hostile.systems]
-    assert "The first 20 of 30 records" in report and "accuracy:0.812" in report
+    assert "20 of the 30 records" in report and "accuracy:0.812" in report
     picture = base64.b64decode(shown.xpath("//img/@src")[0].partition(",")[2])
     assert set(FLAT[1:]) <= set(words_of(picture)) and FLAT[0] in "".join(words_of(picture))
 

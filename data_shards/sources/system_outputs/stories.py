@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # Published outputs do word a few prompts differently from their references (17 of 800 in one set), whereas
 # files that are out of step disagree nearly everywhere after the slip.
-_TOLERATED_SHARE_OF_OTHER_PROMPTS = 0.05
+TOLERATED_SHARE_OF_OTHER_PROMPTS = 0.05
 _ENDS_UNSPACED = re.compile("[。！？」』]")
 
 
@@ -32,14 +32,25 @@ class OutputEntry:
 
 
 @dataclass(frozen=True)
+class SystemStories:
+    texts: list[str]
+    prompts: list[str] | None
+
+
+@dataclass(frozen=True)
 class SystemOutput:
     path: File
+    lines: list[int]
     texts: list[str]
     references: list[tuple[str, ...]] | None
     prompts: list[str] | None
+    reference_prompts: list[str] | None  # The wording of the first file of references comes first.
     other_prompts: int  # Texts whose prompt is not the same in every file.
-    baseline: list[str] | None
-    baseline_prompts: list[str] | None
+    rivals: list[SystemStories]
+
+    @property
+    def systems(self) -> list[SystemStories]:
+        return [SystemStories(self.texts, self.prompts), *self.rivals]
 
 
 def read_entries(file: File, purpose: StoryUse = "output") -> list[OutputEntry]:
@@ -105,15 +116,15 @@ def read_system_output(
     references: Sequence[File] = (),
     prompts: File | None = None,
     *,
-    baseline: File | None = None,
+    rivals: Sequence[File] = (),
     allow_other_prompts: bool = False,
 ) -> SystemOutput:
     """Read files whose n-th entries belong together, and refuse them if they are out of step."""
     entries = read_entries(generations)
     reference_files = [(file, read_entries(file, "reference")) for file in references]
     prompt_files = [(prompts, read_entries(prompts, "prompts"))] if prompts else []
-    baseline_files = [(baseline, read_entries(baseline))] if baseline else []
-    files = [(generations, entries), *prompt_files, *reference_files, *baseline_files]
+    rival_files = [(file, read_entries(file)) for file in rivals]
+    files = [(generations, entries), *prompt_files, *reference_files, *rival_files]
     _drop_unpaired_empty_ends([own for _, own in files])
     for path, others in files[1:]:
         _check_lengths(generations, entries, path, others)
@@ -126,15 +137,22 @@ def read_system_output(
     for other in prompted[1:]:
         differing |= _compare_prompts(*prompted[0], *other, allowed=allow_other_prompts)
     given = [own for _, own in prompted]
-    rivals = baseline_files[0][1] if baseline_files else None
+    holding = [file for file in (files[0], *rival_files) if file[1][0].references] or files[:1]
+    if not (references or allow_other_prompts):
+        for other in holding[1:]:
+            _compare_references(*holding[0], *other)
     return SystemOutput(
         path=generations,
+        lines=[entry.line for entry in entries],
         texts=[entry.text for entry in entries],
-        references=_gather_references(generations, entries, reference_files),
+        references=_gather_references(*holding[0], reference_files),
         prompts=_first_prompts(given) if given else None,
+        reference_prompts=_first_prompts([*(own for _, own in reference_files), *given]) if given else None,
         other_prompts=len(differing),
-        baseline=[entry.text for entry in rivals] if rivals else None,
-        baseline_prompts=_first_prompts([rivals, *given]) if rivals and given else None,
+        rivals=[
+            SystemStories([entry.text for entry in own], _first_prompts([own, *given]) if given else None)
+            for _, own in rival_files
+        ],
     )
 
 
@@ -184,14 +202,14 @@ def _compare_prompts(
     differing = {}
     for index, (entry, other) in enumerate(zip(entries, others, strict=True)):
         if entry.prompt is not None and other.prompt is not None:
-            ours, theirs = _wording(entry.prompt), _wording(other.prompt)
+            ours, theirs = wording(entry.prompt), wording(other.prompt)
             if ours != theirs:
                 differing[index] = (ours, theirs)
     if not differing:
         return set()
     unmatched = {theirs for _, theirs in differing.values()}
     moved = [index for index, (ours, _) in differing.items() if ours in unmatched]
-    too_many = len(differing) > _TOLERATED_SHARE_OF_OTHER_PROMPTS * len(entries)
+    too_many = len(differing) > TOLERATED_SHARE_OF_OTHER_PROMPTS * len(entries)
     first = moved[0] if moved and not too_many else min(differing)
     entry, other = entries[first], others[first]
     finding = (
@@ -206,8 +224,22 @@ def _compare_prompts(
     return set(differing)
 
 
-def _wording(prompt: str) -> str:
-    return "".join(filter(str.isalnum, prompt.casefold()))
+def _compare_references(
+    path: File, entries: Sequence[OutputEntry], other_path: File, others: Sequence[OutputEntry]
+) -> None:
+    """Where two systems' files have no prompts, their references still show a slip."""
+    for entry, other in zip(entries, others, strict=True):
+        ours, theirs = (set(map(wording, each.references)) for each in (entry, other))
+        if None in (entry.prompt, other.prompt) and ours and theirs and not ours & theirs:
+            raise InputError(
+                f"{path.at(entry.line)} and {other_path.at(other.line)} have other references. Put the files "
+                "in the same order, or pass --allow-other-prompts if they already are."
+            )
+
+
+def wording(text: str) -> str:
+    """Without case, spacing and punctuation."""
+    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def _gather_references(

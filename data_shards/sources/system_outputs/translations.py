@@ -28,6 +28,8 @@ class SystemFile:
     file: File
     system: str | None = None
     option: str = "--system"
+    may_be_alone: bool = False
+    """Whether a file's only system will do, whatever its name."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def _choose_system(system: SystemFile, sides: Sequence[TranslationSide]) -> Tran
     file = system.file
     name = system.system
     names = [side.name for side in sides]
+    if system.may_be_alone and len(sides) == 1:
+        return sides[0]
     if name is None:
         if len(sides) > 1:
             raise InputError(
@@ -140,6 +144,13 @@ def _choose_system(system: SystemFile, sides: Sequence[TranslationSide]) -> Tran
     if names.count(name) > 1:
         raise InputError(f"{file} has '{name}' in several languages. Give a file with one.")
     return sides[names.index(name)]
+
+
+def holds_references(file: File) -> bool:
+    try:
+        return bool(_read(_holding_references(file), "reference", None))
+    except InputError:
+        return False
 
 
 def _holding_references(file: File) -> File:
