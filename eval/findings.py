@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 _WARNINGS = {
     "misspelt_references": "The vocabulary cannot spell %d reference(s) exactly, so bpb leaves them out.",
     "truncated_prompts": "%d prompt(s) overflow the model's window, so it read only their end.",
+    "steered_by_teacher": "The sampling rules of these %d text(s) read the teacher that scores SR-n, which "
+    "flatters that score. Add sr-1@MODEL to the metrics, with another embedder.",
     **{f"cut_for_{name}": f"The {name} judge read only the start of %d text(s)." for name in ASPECTS},
 }
 

@@ -58,6 +58,12 @@ COUNTS = (
         "under_four_tokens", "Under four tokens", "These texts have no 4-gram, and so add nothing to LR-n."
     ),
     Count("under_two_sentences", "Under two sentences", "These texts add nothing to SR-n."),
+    Count(
+        "steered_by_teacher",
+        "Steered by the teacher",
+        "The sampling rules read the teacher that scores SR-n, which flatters that score. Read SR-n by "
+        "another embedder.",
+    ),
     Count("truncated_prompts", "Prompts cut", "The model read only the end of these."),
     Count("truncated_references", "References cut", "The model's loss covers only the start of these."),
     Count("truncated_texts", "Texts cut", "The model read only the start of these.", total="texts"),
