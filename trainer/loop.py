@@ -122,7 +122,7 @@ class Loop:
         if not self.task.has_fixed_shapes:
             return "on this model, whose batches cannot be given a fixed shape"
         if self.recipe.objectives:
-            return "with objectives of your own, which would take the filler for text"
+            return "with objectives, which would take the filler for text"
         return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None
 
     def _seen_before(self, origin: Location) -> set[int]:

@@ -2,7 +2,7 @@
 
 import math
 from functools import reduce
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -26,13 +26,25 @@ class Preconditioner(Protocol):
 
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """The part of the optimizer that treats every weight alike, and that ZeRO can therefore shard."""
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    trained = _groups(model)
     if recipe.optimizer == "adam":
         betas, epsilon = (recipe.momentum, recipe.adam_beta2), recipe.adam_epsilon
         return torch.optim.AdamW(trained, recipe.lr, betas, epsilon, recipe.weight_decay, fused=True)
     momentum = recipe.momentum if recipe.optimizer == "sm3" else 0
     decay = recipe.weight_decay * (1 - momentum)  # The momentum sums it up again.
     return torch.optim.SGD(trained, recipe.lr, momentum, weight_decay=decay, fused=True)
+
+
+def _groups(model: nn.Module) -> list[dict[str, Any]]:
+    """A module with a `rate_factor` learns at that multiple of the recipe's rate."""
+    factors = dict.fromkeys((weight for weight in model.parameters() if weight.requires_grad), 1.0)
+    for module in model.modules():
+        if factor := getattr(module, "rate_factor", None):
+            factors |= {weight: factor for weight in module.parameters() if weight in factors}
+    return [
+        {"params": [weight for weight, own in factors.items() if own == factor], "rate_factor": factor}
+        for factor in dict.fromkeys(factors.values())
+    ]
 
 
 def make_preconditioner(model: nn.Module, recipe: Recipe) -> Preconditioner | None:

@@ -10,11 +10,12 @@ from longloom.plugins import Plugin, is_import_path
 from longloom.redaction import public_values
 from longloom.settings import Setting
 from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, as_list
-from longloom.trainer.registry import TASKS
+from longloom.trainer.registry import OBJECTIVES, TASKS
 from longloom.trainer.tasks.objective import objective_keys
 from longloom.trainer.tasks.task import task_class
 
 _NAMING_CODE = ("task", "objectives", "sampling.rules", "evaluation.metrics")
+_OURS = {"task": TASKS, "objectives": OBJECTIVES}
 
 Trust = Callable[[str], str]
 """Turns an import path into a `Plugin` if it may be imported, and else leaves it a string."""
@@ -41,13 +42,15 @@ def _applying_keys(recipe: Recipe) -> dict[str, Key]:
 
 
 def known_keys(recipe: Recipe | None = None) -> dict[str, Key]:
-    """The keys of all of Longloom's tasks, and of a recipe's own code.
+    """The keys of all of Longloom's tasks and objectives, and of a recipe's own code.
 
     Another task's keys are accepted, because a recipe may extend one of another task.
     """
     found = dict(keys_of(Recipe))
     for name in TASKS:
         found |= keys_of(declared_keys(task_class(name)))
+    for name in OBJECTIVES:
+        found |= objective_keys(name)
     return found | (own_keys(recipe) if recipe else {})
 
 
@@ -108,9 +111,9 @@ def _code_named(setting: Setting, trust: Trust) -> Any:
             return Plugin.of(item)
         if isinstance(item, str) and is_import_path(item):
             return trust(item.strip())
-        if key == "evaluation.metrics" or (key == "task" and item in TASKS):
+        if key == "evaluation.metrics" or item in _OURS.get(key, ()):
             return str(item)
-        ours = f"{suggest(str(item), TASKS)} " if key == "task" else ""
+        ours = f"{suggest(str(item), _OURS[key])} " if key in _OURS else ""
         raise InputError(f"{key} cannot be {item!r}. {ours}Name your own code as my.module:name.")
 
     try:

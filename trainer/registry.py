@@ -1,4 +1,4 @@
-"""Longloom's own tasks by name. They are imported as a user's are, by path and only when asked for."""
+"""Longloom's own tasks and objectives by name. They are imported as a user's are, when asked for."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -19,6 +19,7 @@ TASKS = {
 }
 _BASES = TASKS | {"text": "hint.text_task:TextTask", "task": "task:Task"}
 """What a user's task may build on. Its model's card names the base, so it is read without the user's code."""
+OBJECTIVES = {"repetition": f"{_PACKAGE}.hint.repetition:Repetition"}
 
 
 def built_in_task(name: str) -> Any:

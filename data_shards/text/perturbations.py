@@ -1,11 +1,13 @@
 """Negative samples: a text with a sentence repeated or substituted, or with its sentences shuffled."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 Kind = Literal["repeat", "substitute", "shuffle"]
+KINDS: tuple[Kind, ...] = ("repeat", "shuffle", "substitute")
 
 
 @dataclass(frozen=True)
@@ -15,14 +17,14 @@ class Negative:
     """Indices into the text's own sentences followed by the other text's."""
 
 
-def draw_negative(own: int, other: int, random: np.random.Generator) -> Negative | None:
+def draw_negative(
+    own: int, other: int, random: np.random.Generator, wanted: Collection[Kind] = KINDS
+) -> Negative | None:
     """One negative for a text of `own` sentences, given another text of `other`.
 
-    The kinds that the two sizes allow are equally likely. None when they allow none.
+    The wanted kinds that the two sizes allow are equally likely. None when they allow none.
     """
-    kinds: list[Kind] = ["repeat", "shuffle"] if own > 1 else []
-    if other:
-        kinds.append("substitute")
+    kinds = [kind for kind in KINDS if kind in wanted and (other if kind == "substitute" else own > 1)]
     if not kinds:
         return None
     kind = kinds[random.integers(len(kinds))]

@@ -42,7 +42,7 @@ class Perturbed:
 
 
 @dataclass(frozen=True)
-class _Span:
+class Span:
     sentence: int
     start: int
     end: int
@@ -92,8 +92,8 @@ def substituted(
 
 
 def _matched(
-    spans: Sequence[_Span], donors: Sequence[_Span], random: np.random.Generator
-) -> list[tuple[_Span, str]]:
+    spans: Sequence[Span], donors: Sequence[Span], random: np.random.Generator
+) -> list[tuple[Span, str]]:
     """Spans in random order, each with a text of its role. No text is given twice."""
     left = [donors[i] for i in random.permutation(len(donors))]
     swaps = []
@@ -120,7 +120,7 @@ def _is_content(word: str) -> bool:
     return len(word) > 2 and word.isalpha() and word == word.lower() and word not in _CLASS
 
 
-def _words(sentences: Sequence[str]) -> Iterator[_Span]:
+def _words(sentences: Sequence[str]) -> Iterator[Span]:
     for index, sentence in enumerate(sentences):
         before = ""
         for token in _TOKEN.finditer(sentence):
@@ -128,11 +128,11 @@ def _words(sentences: Sequence[str]) -> Iterator[_Span]:
             if _is_content(word):
                 needs_an = before in ("a", "an") and word[0] in "aeiou"
                 role = _CLASS.get(before), _ENDING.findall(word)[0], before in ("a", "an"), needs_an
-                yield _Span(index, *token.span(), word, role)
+                yield Span(index, *token.span(), word, role)
             before = "he" if PLACEHOLDER.fullmatch(word) else word.lower()
 
 
-def _phrases(sentences: Sequence[str]) -> Iterator[_Span]:
+def phrase_spans(sentences: Sequence[str]) -> Iterator[Span]:
     """A preposition, a determiner or both, with the content words that follow."""
     for index, sentence in enumerate(sentences):
         tokens = list(_TOKEN.finditer(sentence))
@@ -142,16 +142,16 @@ def _phrases(sentences: Sequence[str]) -> Iterator[_Span]:
             start = tokens[phrase.start()].start()
             end = tokens[phrase.end() - 1].end()
             role = "p" if phrase[1] in ("pd", "td") else phrase[1]
-            yield _Span(index, start, end, sentence[start:end], (role,))
+            yield Span(index, start, end, sentence[start:end], (role,))
 
 
-def _sentences(sentences: Sequence[str]) -> Iterator[_Span]:
-    return (_Span(index, 0, len(sentence), sentence, ()) for index, sentence in enumerate(sentences))
+def _sentences(sentences: Sequence[str]) -> Iterator[Span]:
+    return (Span(index, 0, len(sentence), sentence, ()) for index, sentence in enumerate(sentences))
 
 
 # How each kind's spans are found, and the least and the greatest share of them that is replaced.
-_KINDS: dict[str, tuple[Callable[[Sequence[str]], Iterator[_Span]], tuple[float, float]]] = {
+_KINDS: dict[str, tuple[Callable[[Sequence[str]], Iterator[Span]], tuple[float, float]]] = {
     "word": (_words, (0.15, 0.3)),
-    "phrase": (_phrases, (0.2, 0.5)),
+    "phrase": (phrase_spans, (0.2, 0.5)),
     "sentence": (_sentences, (0.2, 0.5)),
 }

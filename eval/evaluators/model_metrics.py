@@ -19,6 +19,8 @@ from longloom.eval.metrics.definition import Rows
 from longloom.eval.metrics.perplexity import scored_bytes, story_loss
 from longloom.eval.scoring import Scores
 from longloom.eval.styles import language_setting
+from longloom.trainer.tasks.hint.examples import sentence_places
+from longloom.trainer.tasks.hint.layout import Story
 from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
 
 _TOO_FEW_PAIRS = "The texts hold no two pairs of sentences that the head should score differently."
@@ -56,12 +58,21 @@ def read_references(
             if "bpb" in metrics:
                 measured.scored_bytes = scored_bytes(teller.layout, story, measured.record["sentences"])
             if "similarity-r" in metrics:
-                measured.similarity = _similarity(teller, teacher, states[story.sen], measured.record)
+                read = _head_inputs(teller, story, states, marker=0)
+                measured.similarity = _similarity(teller, teacher, read, measured.record)
     if "order-auc" in metrics:
         sizes = [len(story.sen) for story in stories]
         shuffles = [shuffled(n, draw.random) if n > 1 else [0] for n, draw in zip(sizes, draws, strict=True)]
         _measure_order(teller, found, shuffles)
     return found
+
+
+def _head_inputs(teller: Storyteller, story: Story, states: Tensor, marker: int) -> Tensor:
+    """What a head reads of each sentence: the state at `<sen>` (0) or at `<dis>` (1), or else the mean."""
+    if teller.card.heads_read == "markers":
+        return states[[place + marker for place in story.sen]]
+    places = sentence_places(story, len(teller.layout.opening))
+    return torch.stack([states[own].float().mean(0) for own in places])
 
 
 @torch.no_grad()
@@ -83,7 +94,7 @@ def _measure_order(
         for m, picks in zip(found, shuffles, strict=True)
     ]
     for measured, picks, story, states in zip(found, shuffles, stories, teller.states(stories), strict=True):
-        logits = teller.model.heads.order(states[[row + 1 for row in story.sen]]).cpu().numpy()
+        logits = teller.model.heads.order(_head_inputs(teller, story, states, marker=1)).cpu().numpy()
         i, j = np.triu_indices(len(story.sen), 1)
         measured.order = np.stack([logits[i, j], np.array(picks)[i] < np.array(picks)[j]])
 

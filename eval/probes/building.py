@@ -11,19 +11,19 @@ import torch
 
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.order import Purpose, random_stream
+from longloom.data_shards.sources.word_lists import read_word_lists
 from longloom.data_shards.teacher import fetch_teacher, load_teacher
 from longloom.data_shards.text.languages import is_english, language_name
+from longloom.data_shards.text.negation import Negation
 from longloom.errors import InputError, suggest
 from longloom.eval.findings import digest
 from longloom.eval.probes.grammar import Filter, load_filter
 from longloom.eval.probes.links import Links
 from longloom.eval.probes.model_names import identity, is_ours
 from longloom.eval.probes.movers import story_similarities
-from longloom.eval.probes.negation import Negation
 from longloom.eval.probes.probe_set import ASPECTS, COHERENT, ProbeExample, ProbeSet
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import Stage, load_step, repetitions
-from longloom.eval.probes.word_lists import read_word_lists
 from longloom.trainer.backbones.files import find_backbone
 from longloom.trainer.record.overlap import check_split
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from longloom.eval.probes.english import Sentence, capitalised, moved_inside
-from longloom.eval.probes.word_lists import WordLists, phrases
+from longloom.data_shards.text.clauses import Sentence, WordLists, capitalised, moved_inside, phrases
 
 _NARROWING = (
     "just",

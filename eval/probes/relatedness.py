@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from longloom.eval.probes.english import Sentence, forms
+from longloom.data_shards.text.clauses import Sentence, forms
 
 SHARE = 0.2
 _TRIES = 20

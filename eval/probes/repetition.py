@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from longloom.data_shards.teacher import Teacher
+from longloom.data_shards.text.clauses import Sentence
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.names import DEFAULT_NAMES
-from longloom.eval.probes.english import Sentence
 from longloom.eval.probes.model_names import is_ours
 from longloom.eval.probes.text_to_text import load_text_to_text
 from longloom.trainer.tasks.pretrained_translation.opening import open_translator

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from longloom.data_shards.text.languages import ENGLISH
 from longloom.eval.metrics.bleu import count_matches, from_counts
 from longloom.eval.metrics.tokens import tokenize
+from longloom.trainer.tasks.hint.examples import sentence_places
 from longloom.trainer.tasks.hint.layout import Story
 from longloom.trainer.tasks.hint.storyteller import Storyteller
 
@@ -71,8 +72,7 @@ def word_overlap(one: str, other: str, language: str = ENGLISH) -> float:
 def _vectors(story: Story, states: Tensor, opening: int) -> dict[str, Tensor]:
     """[sentences, width] each: Hˢ, Hᵈ, and the mean of the states whose input is a word of the sentence."""
     states = states.float()
-    starts = [opening, *(row + 3 for row in story.sen)]
-    means = [states[min(start, end) : end + 1].mean(0) for start, end in zip(starts, story.sen, strict=False)]
+    means = [states[places].mean(0) for places in sentence_places(story, opening)]
     return {
         "sen": states[story.sen],
         "dis": states[[row + 1 for row in story.sen]],
@@ -88,10 +88,10 @@ def _cosines(vectors: Tensor) -> NDArray[np.float64]:
 @torch.no_grad()
 def _heads(teller: Storyteller, vectors: dict[str, Tensor]) -> dict[str, NDArray[np.float64]]:
     heads = teller.model.heads
-    logits = {}
+    logits, reads_means = {}, teller.card.heads_read == "means"
     if heads.similarity.weight.any():
-        s = heads.similarity(vectors["sen"])
+        s = heads.similarity(vectors["mean" if reads_means else "sen"])
         logits["similarity"] = s + s.T
     if heads.order.weight.any():
-        logits["order"] = heads.order(vectors["dis"])
+        logits["order"] = heads.order(vectors["mean" if reads_means else "dis"])
     return {name: own.sigmoid().cpu().double().numpy() for name, own in logits.items()}

@@ -9,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
+from longloom.data_shards.sources.word_lists import read_word_lists
 from longloom.data_shards.teacher import DEFAULT_TEACHER, load_teacher
+from longloom.data_shards.text.clauses import Sentence
 from longloom.data_shards.text.conventions import Conventions
+from longloom.data_shards.text.negation import Negation
 from longloom.errors import InputError
-from longloom.eval.probes.english import Sentence
 from longloom.eval.probes.links import Links
 from longloom.eval.probes.movers import greatest_similarity, movers_distance, story_similarities
-from longloom.eval.probes.negation import Negation
 from longloom.eval.probes.relatedness import Relatedness
 from longloom.eval.probes.repetition import repetitions
-from longloom.eval.probes.word_lists import read_word_lists
 
 LISTS, ROC = read_word_lists(), Conventions(True, True, True)
 EDITORS = {"negation": Negation(LISTS), **{name: Links(name, LISTS, True) for name in ("cause", "time")}}

@@ -137,13 +137,16 @@ class OutputLayer(nn.Module):
         else:
             self.register_buffer("bias", torch.zeros(len(self.weight)))  # BART has one, and never trains it.
 
-    def forward(self, states: Tensor, targets: Tensor | Targets | None = None) -> Tensor:
+    def forward(self, states: Tensor, targets: Tensor | Targets | None = None, each: bool = False) -> Tensor:
         """-Σ weight · log P(label). states: [rows, width]. A tensor has a label or NO_LABEL for each row.
 
-        Without targets it gives the logits, since ZeRO gathers the weights only for a call of the module.
+        Without targets it gives the logits, and with `each` the `token_losses`, since ZeRO gathers the
+        weights only for a call of the module.
         """
         if targets is None:
             return self.logits(states)
+        if each and isinstance(targets, Tensor):
+            return self.token_losses(states, targets)
         if isinstance(targets, Tensor):
             rows = torch.arange(len(targets), device=targets.device)
             targets = Targets(rows, targets.clamp(min=0), targets != NO_LABEL)
@@ -157,10 +160,10 @@ class OutputLayer(nn.Module):
         return total
 
     def token_losses(self, states: Tensor, labels: Tensor) -> Tensor:
-        losses = states.new_empty(len(labels), dtype=torch.float32)
-        for rows in _chunks(states, len(self.bias)):
-            losses[rows] = F.cross_entropy(self.logits(states[rows]), labels[rows], reduction="none")
-        return losses
+        chunks = _chunks(states, len(self.bias)) or [slice(0)]  # ZeRO waits for a gradient even so.
+        return torch.cat(
+            [F.cross_entropy(self.logits(states[r]), labels[r], reduction="none") for r in chunks]
+        )
 
     def logits(self, states: Tensor) -> Tensor:
         states = self._scaled(states)

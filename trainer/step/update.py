@@ -31,7 +31,7 @@ class Update:
 
     def set_rate(self, learning_rate: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["rate_factor"]
 
     def require(self, value: Tensor) -> None:
         """Halt unless this number is finite."""

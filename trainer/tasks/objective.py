@@ -1,18 +1,24 @@
 """Objectives: further losses that a recipe adds to any task."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from longloom.errors import InputError
 from longloom.keys import Key, declared_keys, key, keys_of
-from longloom.plugins import Plugin, describe_failure, required_plugin
+from longloom.plugins import describe_failure, required_plugin
+from longloom.trainer.backbones.output_layer import OutputLayer
+from longloom.trainer.recipe import Recipe
 from longloom.trainer.record.weights_file import WeightsFile
+from longloom.trainer.registry import OBJECTIVES
 from longloom.trainer.tasks.task import Task
 from longloom.trainer.tensor_file import TensorFile
 
@@ -31,11 +37,35 @@ class Predictions:
     """Turns the states into logits."""
     batch: Any = None
     """The task's own batch."""
+    negatives: "Predictions | None" = None
+    """For an objective with a `negative`: those of each negative's last sentence. Their `texts` are the
+    numbers of the human texts that they were made from."""
 
     @cached_property
     def logits(self) -> Tensor:
         """[predictions, vocabulary or classes], in fp32. They take memory, so they are made only if read."""
         return self.head(self.states).float()
+
+    def losses(self) -> Tensor:
+        """[predictions]: each label's negative log-probability. Without gradients it takes little memory."""
+        if isinstance(self.head, OutputLayer):
+            return self.head(self.states, self.labels, each=True)
+        return F.cross_entropy(self.logits, self.labels, reduction="none")
+
+
+@dataclass(frozen=True)
+class Source:
+    """The human story from which an objective makes a negative."""
+
+    prompt: str
+    sentences: Sequence[str]
+    """Those that fit the window, in the corpus's style."""
+    language: str
+    random: np.random.Generator
+    """Take all chance from this, and the run resumes exactly on any number of workers."""
+
+
+NegativeMaker = Callable[[Source], Sequence[str] | None]
 
 
 class Objective(nn.Module):
@@ -64,6 +94,15 @@ class Objective(nn.Module):
         """
         raise InputError(f"{type(self).__name__} needs the method `forward(self, predictions)`.")
 
+    @staticmethod
+    def negative(story: Source, keys: Any) -> Sequence[str] | None:
+        """Optional, for story models: the sentences of a text that ends in one which should not be written.
+
+        `forward` then gets `predictions.negatives`. What the text shares with the start of the story is
+        computed once. With None, this story has no negative.
+        """
+        return None
+
     def count(self, batch: Any) -> int:
         """What a micro-batch adds to the number that the sum is divided by. By default, its predictions.
 
@@ -90,11 +129,14 @@ class TaskModel(nn.Module):
         self.width = width
         self.objectives = nn.ModuleDict()
 
-    def objective_sums(self, predictions: Predictions) -> dict[str, Tensor]:
-        sums = {}
+    def objective_sums(
+        self, predictions: Predictions, negatives: Sequence[Predictions] = ()
+    ) -> dict[str, Tensor]:
+        sums, unread = {}, iter(negatives)
         objective: Any
         for name, objective in self.objectives.items():
-            losses = objective(predictions)
+            has_negatives = _makes_negatives(type(objective))
+            losses = objective(replace(predictions, negatives=next(unread)) if has_negatives else predictions)
             is_per_prediction = isinstance(losses, Tensor) and losses.shape == predictions.labels.shape
             has_own_count = isinstance(losses, Tensor) and type(objective).count is not Objective.count
             if not is_per_prediction and not has_own_count:  # A mean would be divided twice, and unnoticed.
@@ -111,6 +153,19 @@ def objective_keys(path: str) -> Mapping[str, Key]:
     return keys_of(keys, f"{name}.")
 
 
+def negative_makers(recipe: Recipe) -> list[NegativeMaker]:
+    """Of those of the recipe's objectives that have one, in their order."""
+    return [
+        partial(code.negative, keys=recipe.keys(keys, f"{name}."))
+        for name, code, keys in map(_declared, recipe.objectives)
+        if _makes_negatives(code)
+    ]
+
+
+def _makes_negatives(code: Any) -> bool:
+    return getattr(code, "negative", Objective.negative) is not Objective.negative
+
+
 class RecipeObjectives:
     """The objectives that a recipe adds to its task, as the loop needs them."""
 
@@ -122,6 +177,11 @@ class RecipeObjectives:
             name, code, keys = _declared(path)
             if name in self._declared or _term(name) in task.terms or hasattr(self._modules, name):
                 raise InputError(f"The name of the objective {path}, {name}, is taken. Rename it.")
+            if _makes_negatives(code) and not task.takes_negatives:
+                raise InputError(
+                    f"The objective {path} makes negatives of stories, which the task {task.recipe.task} "
+                    "does not read. Drop it from objectives."
+                )
             self._declared[name] = code, task.recipe.keys(keys, f"{name}.")
 
     @property
@@ -169,8 +229,8 @@ class RecipeObjectives:
 
 def _declared(path: str) -> tuple[str, Any, type]:
     """An objective's name, its class or function, and the class of its keys."""
-    plugin: Plugin = required_plugin(path, (), "This run")
-    code = plugin.load()
+    is_ours = path in OBJECTIVES
+    code = resolve_name(OBJECTIVES[path]) if is_ours else required_plugin(path, (), "This run").load()
     is_class = isinstance(code, type) and issubclass(code, Objective)
     if not is_class and (isinstance(code, type | nn.Module) or not callable(code)):
         raise InputError(
@@ -179,7 +239,7 @@ def _declared(path: str) -> tuple[str, Any, type]:
     keys = declared_keys(code if is_class else Objective)
     if "weight" not in keys_of(keys):
         raise InputError(f"The keys of {path} lack `weight`. Write `class Keys(longloom.Objective.Keys):`.")
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plugin.name).lower()
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", re.split("[:.]", path)[-1]).lower()
     return name, code, keys
 
 

@@ -93,6 +93,8 @@ class Task:
     card_class: ClassVar[type[Card]] = Card
     takes_distil: ClassVar[bool] = False
     """Whether it can learn from another model's translations."""
+    takes_negatives: ClassVar[bool] = False
+    """Whether its batches can hold the negatives that objectives make."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         """To go on from `checkpoint` if given. Bad input should be found here, before any work."""

@@ -31,6 +31,7 @@ class BaselineTask(TextTask):
     class Keys:
         baselines: Baselines = key(Baselines)
 
+    takes_negatives = False
     extra_weights: ClassVar[tuple[WeightsFile, ...]] = ()
     """The modules that the task's model has beside HINT's."""
 

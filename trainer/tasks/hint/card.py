@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import is_english, language_name
@@ -17,6 +17,8 @@ from longloom.trainer.record.listing import FOLDER_LINE, Listing
 from longloom.trainer.registry import built_in_task
 from longloom.trainer.tasks.hint.usage import stock_usage
 
+HeadsRead = Literal["markers", "means"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoryCard(Card):
@@ -26,6 +28,7 @@ class StoryCard(Card):
     sampling: Sampling
     judges: Judges = field(default_factory=Judges)
     """Their identities. The run's recipe says where they are."""
+    heads_read: HeadsRead = "markers"
 
     purpose = "stories (`longloom generate`)"
 

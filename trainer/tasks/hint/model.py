@@ -1,7 +1,7 @@
 """HINT (Guan et al., 2021): a language model with a similarity head and an order head."""
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -13,6 +13,16 @@ from longloom.trainer.backbones.loading import Body
 from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.packing import Packed, device_kind
 from longloom.trainer.tasks.objective import Predictions, TaskModel
+
+
+@dataclass(frozen=True)
+class Means:
+    """How each sentence's states are averaged. Each field is [tokens of all the sentences]."""
+
+    rows: Tensor
+    sentences: Tensor
+    shares: Tensor
+    """One over the length of the token's sentence, or 0 for filler."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +38,36 @@ class Pairs:
     shares: Tensor
     """[pairs]: one over the number of pairs in the pair's text, or 0 for filler."""
 
-    def filled(self, markers: int, pairs: int) -> "Pairs":
-        each = (padded(values, pairs) for values in (self.i, self.j, self.targets, self.shares))
-        return Pairs(padded(self.rows, markers), *each)
+    means: Means | None = None
+    """Are read in place of the markers' states."""
+
+    def read(self, states: Tensor) -> Tensor:
+        """[markers, width], from the decoder's states."""
+        if self.means is None:
+            return states.index_select(0, self.rows)
+        parts = states.index_select(0, self.means.rows).float() * self.means.shares[:, None]
+        return parts.new_zeros(len(self.rows), states.shape[1]).index_add(0, self.means.sentences, parts)
+
+    def sizes(self, head: str) -> dict[str, int]:
+        tokens = {f"{head} tokens": len(self.means.rows)} if self.means else {}
+        return {f"{head} markers": len(self.rows), f"{head} pairs": len(self.i), **tokens}
+
+    def filled(self, room: Sizes, head: str) -> "Pairs":
+        i, j, targets, shares = (
+            padded(values, room[f"{head} pairs"]) for values in (self.i, self.j, self.targets, self.shares)
+        )
+        means = self.means and Means(*(padded(x, room[f"{head} tokens"]) for x in vars(self.means).values()))
+        return Pairs(padded(self.rows, room[f"{head} markers"]), i, j, targets, shares, means)
+
+
+@dataclass(frozen=True)
+class Unwanted:
+    """The tokens of the sentences that one objective wants the model not to write. Each field is [tokens]."""
+
+    rows: Tensor
+    labels: Tensor
+    texts: Tensor
+    """The number of the human text that each was made from."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +80,12 @@ class HintBatch:
     similarity: Pairs
     order: Pairs
     counts: dict[str, int]
+    unwanted: list[Unwanted] = field(default_factory=list, kw_only=True)
+    """For each objective that makes negatives, in the recipe's order."""
 
     def sizes(self) -> dict[str, int]:
-        return sizes_of(self.source, self.target) | {
-            "labels": len(self.labels),
-            "similarity markers": len(self.similarity.rows),
-            "similarity pairs": len(self.similarity.i),
-            "order markers": len(self.order.rows),
-            "order pairs": len(self.order.i),
-        }
+        heads = self.similarity.sizes("similarity") | self.order.sizes("order")
+        return sizes_of(self.source, self.target) | {"labels": len(self.labels)} | heads
 
     def filled(self, room: Sizes, longest: int) -> Self:
         source, target = filled(self.source, self.target, room, longest)
@@ -61,8 +95,8 @@ class HintBatch:
             target=target,
             label_rows=padded(self.label_rows, aligned(room["labels"])),
             labels=padded(self.labels, aligned(room["labels"]), NO_LABEL),
-            similarity=self.similarity.filled(room["similarity markers"], room["similarity pairs"]),
-            order=self.order.filled(room["order markers"], room["order pairs"]),
+            similarity=self.similarity.filled(room, "similarity"),
+            order=self.order.filled(room, "order"),
         )
 
 
@@ -85,6 +119,7 @@ class Heads(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.similarity, self.order = BilinearHead(width), BilinearHead(width)
+        self.rate_factor = 1.0
 
     def train_only(self, terms: Container[str]) -> None:
         """Freeze a head whose loss is not among the terms."""
@@ -96,12 +131,12 @@ class Heads(nn.Module):
         sums = {}
         if self.order.weight.requires_grad:
             pairs = batch.order
-            logits = self.order(states.index_select(0, pairs.rows))[pairs.i, pairs.j]  # Equation 10.
+            logits = self.order(pairs.read(states))[pairs.i, pairs.j]  # Equation 10.
             sums["loss_order"] = order_loss(logits, pairs)
             sums["order_logit"] = (logits.detach().abs() * (pairs.shares > 0)).sum()
         if self.similarity.weight.requires_grad:
             pairs = batch.similarity
-            s = self.similarity(states.index_select(0, pairs.rows))  # Equation 7.
+            s = self.similarity(pairs.read(states))  # Equation 7.
             logits = (s + s.T)[pairs.i, pairs.j]  # Equation 6.
             sums["loss_similarity"] = similarity_loss(logits, pairs, margin)
             sums["similarity_logit"] = (logits.detach().abs() * (pairs.shares > 0)).sum()
@@ -136,5 +171,10 @@ class HintModel(TaskModel):
         sums = {"loss_lm": self.body.output(predicting, batch.labels)}
         if self.objectives:
             texts = batch.target.sequence_of(batch.label_rows)
-            sums |= self.objective_sums(Predictions(predicting, batch.labels, texts, self.body.output, batch))
+            head = self.body.output
+            negatives = [
+                Predictions(states.index_select(0, own.rows), own.labels, own.texts, head, batch)
+                for own in batch.unwanted
+            ]
+            sums |= self.objective_sums(Predictions(predicting, batch.labels, texts, head, batch), negatives)
         return sums

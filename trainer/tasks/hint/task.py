@@ -9,9 +9,11 @@ from longloom.data_shards.corpus.shards import Shard
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.parallel_map import ParallelMap
+from longloom.data_shards.text.perturbations import KINDS, Kind
 from longloom.keys import key
 from longloom.storage.locations import locate
 from longloom.trainer.recipe import Recipe
+from longloom.trainer.tasks.hint.card import HeadsRead
 from longloom.trainer.tasks.hint.examples import StoryExample, examples_of
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tasks.hint.text_task import TextTask
@@ -23,6 +25,10 @@ class HintLosses:
     order_weight: float = key(0.0, "λ1, the weight of the order loss. At 0 its head is frozen.", ge=0)
     similarity_weight: float = key(0.0, "λ2, the same for the similarity loss.", ge=0)
     margin: float = key(0.1, "Δ, within which a predicted similarity counts as right.", ge=0, le=1)
+    head_rate: float = key(1.0, "The heads' learning rate, as a multiple of `lr`.", gt=0)
+    heads_read: HeadsRead = key("markers", "The states at the `markers`, or each sentence's `means`.")
+    negatives: list[Kind] = key(list(KINDS), "The kinds that are drawn, each equally often.")
+    unshuffled_weight: float = key(1.0, "What a text in its right order counts for in the order loss.", ge=0)
 
     @property
     def terms(self) -> dict[str, float]:
@@ -45,6 +51,8 @@ class HintTask(TextTask):
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         super().__init__(recipe, corpus, checkpoint)
         self.terms = self.keys.hint.terms
+        if len(self.terms) > 1:
+            self.heads_read = self.keys.hint.heads_read
         self._cache: TeacherCache | None = None
         if self.uses_teacher(recipe):
             root = locate(recipe.cache) if recipe.cache else None
@@ -71,15 +79,23 @@ class HintTask(TextTask):
 
     @property
     def has_negatives(self) -> bool:
-        return len(self.terms) > 1
+        return len(self.terms) > 1 or super().has_negatives
 
     def examples(self, draw: Draw) -> list[StoryExample]:
         vectors = None
         if self._cache:
             vectors = self._cache.vectors(draw.entry), self._cache.vectors(draw.neighbour or draw.entry)
-        return examples_of(draw, self.layout, order="loss_order" in self.terms, vectors=vectors)
+        return examples_of(
+            draw,
+            self.layout,
+            order="loss_order" in self.terms,
+            vectors=vectors,
+            kinds=self.keys.hint.negatives,
+            unshuffled_weight=self.keys.hint.unshuffled_weight,
+        )
 
     def build_model(self) -> HintModel:
         model = super().build_model()
         model.margin = self.keys.hint.margin
+        model.heads.rate_factor = self.keys.hint.head_rate
         return model

@@ -37,6 +37,7 @@ from longloom.trainer.tasks.hint.files import hint_weights, read_heads
 from longloom.trainer.tasks.hint.layout import StoryLayout
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
 from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.objective import Source, negative_makers
 from longloom.trainer.tasks.task import Coverage, Task, check_window
 from longloom.trainer.tensor_file import TensorFile
 
@@ -50,14 +51,16 @@ class TextTask(Task):
     terms: Mapping[str, float] = {"loss_lm": 1.0}
     default_metrics: ClassVar[Sequence[Any]] = ("ppl", "b-1", "b-2", "lr-2", "sr-1", "d-4")
     card_class: ClassVar[type[Card]] = StoryCard
+    takes_negatives = True
     why_no_likelihood: ClassVar[str] = ""
     """For a model that cannot score a given story, and so has no perplexity."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         super().__init__(recipe, corpus, checkpoint)
         self.teacher = recipe.teacher or corpus.teacher
-        if self.origin:
-            StoryCard.read(self.origin)  # Refuses a model of another kind, or of a newer release.
+        # Reading the card refuses a model of another kind, or of a newer release.
+        self.heads_read = StoryCard.read(self.origin).heads_read if self.origin else "markers"
+        self._negative_makers = negative_makers(recipe) if self.takes_negatives else []
         self._is_fresh = not self.origin and not recipe.pretrained
         self._folder = self.origin
         if not self.origin and recipe.backbone != "random":
@@ -120,17 +123,35 @@ class TextTask(Task):
         return self.layout.coverage(story["prompt"], story["sentences"])
 
     def batch(self, draws: Sequence[Draw]) -> HintBatch:
-        return self.collate([example for draw in draws for example in self.examples(draw)])
+        return self.collate([e for draw in draws for e in self._with_unwanted(self.examples(draw), draw)])
+
+    def _with_unwanted(self, examples: list[StoryExample], draw: Draw) -> list[StoryExample]:
+        """With the negatives of the recipe's objectives, unless the window cuts them."""
+        layout = self.layout
+        for index, make in enumerate(self._negative_makers):
+            story = self.as_story(draw.record, self.keys, layout.language)
+            kept = story["sentences"][: len(examples[0].story.sen)]
+            sentences = make(Source(story["prompt"], kept, layout.language, draw.random))
+            negative = layout.story(story["prompt"], sentences) if sentences else None
+            if negative and len(negative.sen) == len(sentences or ()):
+                examples.append(StoryExample(negative, human=False, unwanted_by=index))
+        return examples
 
     def empty_batch(self) -> HintBatch:
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
-        return collate(examples, Share.for_model(self._shape, self.recipe.compile, self.has_negatives))
+        return collate(
+            examples,
+            Share.for_model(self._shape, self.recipe.compile, self.has_negatives),
+            opening=len(self.layout.opening),
+            reads_means=self.heads_read == "means",
+            objectives=len(self._negative_makers),
+        )
 
     @property
     def has_negatives(self) -> bool:
-        return False
+        return bool(self._negative_makers)
 
     @property
     def has_fixed_shapes(self) -> bool:
@@ -191,6 +212,7 @@ class TextTask(Task):
             conventions=self.corpus.conventions,
             teacher=shareable_name(self.teacher),
             sampling=self.recipe.sampling,
+            heads_read=self.heads_read,
         )
         card.with_settings_of(self.recipe).write(folder)
 

@@ -28,7 +28,7 @@ class JudgeCard(Card):
     held_out: int
     """The number of those texts."""
 
-    purpose = "judging texts (the metrics relatedness and order, or grammar)"
+    purpose = "judging texts (the metrics relatedness, order and coherence, or grammar)"
 
     def with_settings_of(self, recipe: Recipe) -> Self:
         return replace(self, backbone=shareable_name(self.backbone))

@@ -10,10 +10,10 @@ from longloom.data_shards.corpus import Record
 from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.sentences import join_sentences
-from longloom.data_shards.text.substitutions import reordered, substituted
 from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.truncation import end_of, leading_sentences, start_of
 from longloom.trainer.tasks.judge.model import HUMAN, PERTURBED, JudgeBatch, padded
+from longloom.trainer.tasks.judge.negatives import NEGATIVES, Original
 from longloom.trainer.tasks.task import Coverage
 
 
@@ -83,12 +83,10 @@ class JudgeLayout:
         """None if the story allows no negative, or if the change falls in the part that is cut off."""
         prompt = end_of(draw.record["prompt"], self._room, self._ids)
         sentences = leading_sentences(draw.record["sentences"], self._room, self._ids)
-        if aspect == "order":
-            negative = reordered(sentences, draw.random)
-        else:
-            other = draw.neighbour.record["sentences"] if draw.neighbour else []
-            other = leading_sentences(other, self._room, self._ids)
-            negative = substituted(prompt, sentences, other, draw.random, self._conventions.language)
+        other = draw.neighbour.record["sentences"] if draw.neighbour and aspect != "order" else []
+        other = leading_sentences(other, self._room, self._ids)
+        original = Original(prompt, sentences, other, self._conventions.language, draw.random)
+        negative = NEGATIVES[aspect](original)
         if negative is None:
             return None
         human, changed = (self.read(prompt, self._joined(text)) for text in (sentences, negative.sentences))

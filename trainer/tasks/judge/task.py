@@ -32,13 +32,17 @@ from longloom.trainer.tasks.task import (
 from longloom.trainer.tensor_file import TensorFile
 
 _RECORDS_TRIED = 200
-_NEEDS = {"relatedness": "texts that differ in their words", "order": "texts of two sentences or more"}
+_NEEDS = {
+    "relatedness": "texts that differ in their words",
+    "order": "texts of two sentences or more",
+    "coherence": "texts that differ in their words",
+}
 
 
 @dataclass
 class JudgeKeys:
-    aspect: Literal["relatedness", "order"] = key(
-        "relatedness", "What a judge learns: `relatedness` or `order`."
+    aspect: Literal["relatedness", "order", "coherence"] = key(
+        "relatedness", "What a judge learns: `relatedness`, `order` or `coherence`."
     )
 
 

@@ -1,18 +1,15 @@
 """The words by which probes select and perturb stories: a text file for each list, with an entry a line."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from longloom import configs
 from longloom.data_shards.sources.files import File
+from longloom.data_shards.text.clauses import WordLists
 from longloom.errors import InputError, suggest
-from longloom.eval.probes.english import Phrase, Sentence
 
 BUNDLED = Path(configs.__file__).parent / "probes"
-
-WordLists = Mapping[str, list[tuple[str, ...]]]
-"""By a file's stem. An entry is one phrase, or a phrase and its replacement."""
 
 
 def read_word_lists(folder: Path | None = None) -> WordLists:
@@ -39,9 +36,3 @@ def _entries(file: Path) -> Iterator[tuple[str, ...]]:
                 wanted = "a word, a comma and its replacement" if size == 2 else "one word or phrase"
                 raise InputError(f"{file}, line {number}, is '{line[:60]}'. Write {wanted} on a line.")
             yield entry
-
-
-def phrases(entries: list[tuple[str, ...]]) -> dict[Phrase, str]:
-    """Each phrase's words, the longest first, with its replacement if it has one."""
-    found = {Sentence(entry[0]).words: entry[-1] for entry in entries}
-    return dict(sorted(found.items(), key=lambda item: -len(item[0])))

@@ -4,7 +4,7 @@ Each word gets a letter for its likeliest class, from a dictionary, and clauses 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 
 from lemminflect import getAllInflections, getAllLemmas
@@ -12,6 +12,8 @@ from lemminflect import getAllInflections, getAllLemmas
 from longloom.data_shards.text.names import COMMON_FEMALE, COMMON_MALE, PLACEHOLDER
 
 Phrase = tuple[str, ...]
+WordLists = Mapping[str, list[tuple[str, ...]]]
+"""By a file's stem. An entry is one phrase, or a phrase and its replacement."""
 
 _TOKEN = re.compile(
     rf"{PLACEHOLDER.pattern}|\w+(?=n['’]t\b)|n['’]t\b|['’](?:s|m|d|re|ve|ll)\b|\w+(?:-\w+)*|\S", re.IGNORECASE
@@ -132,6 +134,12 @@ class Sentence:
         if self.text[first].isupper():
             new = capitalised(new)
         return (self.text[:first] + new if new else self.text[:first].rstrip()) + self.text[last:]
+
+
+def phrases(entries: list[tuple[str, ...]]) -> dict[Phrase, str]:
+    """Each phrase's words, the longest first, with its replacement if it has one."""
+    found = {Sentence(entry[0]).words: entry[-1] for entry in entries}
+    return dict(sorted(found.items(), key=lambda item: -len(item[0])))
 
 
 def capitalised(text: str) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longloom.eval.probes.english import Sentence, forms, inflected
-from longloom.eval.probes.word_lists import WordLists, phrases
+from longloom.data_shards.text.clauses import Sentence, WordLists, forms, inflected, phrases
 
 SHARE = 0.2
 _DO = {"did": "VBD", "does": "VBZ", "do": "VB"}
