@@ -96,6 +96,13 @@ def needs_teacher(metric: str) -> bool:
     return Needs.TEACHER in definition_of(metric).needs
 
 
+def fetch_models(metrics: Sequence[str]) -> None:
+    """Those that the metrics name themselves, so that a wrong name is found before the work."""
+    for metric in map(definition_of, metrics):
+        if metric.model and metric.fetch_model:
+            metric.fetch_model(metric.model)
+
+
 def score_texts(
     texts: Sequence[str],
     metrics: GivenMetrics,
@@ -113,7 +120,7 @@ def score_texts(
     """Score texts, given without their prompts. `references[i]` holds all the references of `texts[i]`.
 
     A metric is one of our names, an import path, a function of a `Sample`, or a `Metric`. Of ours, only B-n
-    reads the references, and only SR-n and the judges the prompts.
+    and MAUVE read the references, and only SR-n and the judges the prompts.
     `judged` holds the result of `judge_texts`, for a caller that has it already. Texts and references
     are brought into one style. That of the texts is detected, unless `written_in` gives it.
     `language` chooses the tokens, the sentence splitter and the default teacher. Without it, it is detected.
@@ -125,12 +132,13 @@ def score_texts(
             raise InputError(
                 f"There are {len(texts)} texts but {kind} for {len(given)}. Give one entry each."
             )
-    if any(map(needs_references, names)):
-        _check_references(references)
+    for name in filter(needs_references, names):
+        _check_references(references, name)
     if any(isinstance(own, str) for own in references or ()):
         raise InputError("Give a list of references for each text, even if it has only one.")
     language = language_of(language, texts, references)
     check_judge_language(names, judges, language)
+    fetch_models(names)
 
     prompts = prompts or [""] * len(texts)
     styled = in_one_style(texts, references or (), prompts, language, written_in)
@@ -163,10 +171,12 @@ def language_of(given: str | None, texts: Sequence[str], references: Sequence[Se
     return chosen_language(given, human or texts)
 
 
-def _check_references(references: Sequence[Sequence[str]] | None) -> None:
+def _check_references(references: Sequence[Sequence[str]] | None, name: str) -> None:
     if references is None:
-        raise InputError("B-n compares texts with references, and there are none. Give them, or drop b-N.")
+        raise InputError(f"{name} compares texts with references, and there are none. Give them, or drop it.")
     for number, own in enumerate(references, 1):
         # A bare string would pass for a list of one-letter references.
         if isinstance(own, str) or not own:
-            raise InputError(f"B-n needs a list of one or more references for each text; {number} has none.")
+            raise InputError(
+                f"{name} needs a list of one or more references for each text; {number} has none."
+            )

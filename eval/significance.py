@@ -62,10 +62,9 @@ def paired_test(metric: str, system: Sequence[Findings], baseline: Sequence[Find
     paired = float(((ours.effects.mean(0) - theirs.effects.mean(0)) ** 2).sum())
 
     between_texts = paired
-    if definition.of_set and all(len(run.samples) == len(rows[0]) for run in runs):
-        between_texts = definition.of_set.gap_variance(
-            _texts(system), _texts(baseline), definition.n, difference
-        )
+    gap_variance = definition.of_set.gap_variance if definition.of_set else None
+    if gap_variance and all(len(run.samples) == len(rows[0]) for run in runs):
+        between_texts = gap_variance(_texts(system), _texts(baseline), definition.n, difference)
     tests = [(between_texts, texts - 1.0)]
     if len(rows) > 2:
         tests += _between_seeds(values, (ours, theirs), paired, texts)

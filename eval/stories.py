@@ -19,7 +19,10 @@ from longloom.eval.metrics.judged import (
     judge_signatures,
     judge_texts,
 )
-from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_references, score_texts
+from longloom.eval.metrics.names import metric_name
+from longloom.eval.metrics.table import definition_of
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, fetch_models, needs_references, score_texts
+from longloom.plugins import Plugin
 from longloom.storage.identity import model_identity
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import Judges
@@ -28,9 +31,16 @@ from longloom.trainer.record.overlap import check_held_out, check_split
 
 
 def model_settings(metrics: Sequence[str], teacher: str, judges: Judges) -> dict[str, Any]:
-    """The teacher and the judges are known by what they hold, and a judge only if a metric uses it."""
+    """The models behind the metrics are known by what they hold, and a judge only if a metric uses it."""
     signatures = judge_signatures(metrics, judges)
-    return {"teacher": model_identity(teacher)} | ({"judges": signatures} if signatures else {})
+    settings: dict[str, Any] = {"teacher": model_identity(teacher)}
+    if signatures:
+        settings["judges"] = signatures
+    models = {metric_name(m.name): model_identity(m.model) for m in map(definition_of, metrics) if m.model}
+    if models:  # A model's folder must not stand in a stored evaluation.
+        names = [name if isinstance(name, Plugin) else metric_name(name) for name in metrics]
+        settings |= {"metrics": names, "models": models}
+    return settings
 
 
 def score_references(
@@ -55,6 +65,7 @@ def score_references(
     names = [name for name in checked if name not in MODEL_METRICS and not needs_references(name)]
     language = parse_language(language, "language") if language else corpus.conventions.language
     check_judge_language(names, judges, language)
+    fetch_models(names)
     held_out = HeldOut(corpus, split, limit)
     records = [held_out[index].entry.record for index in range(len(held_out))]
     settings = {"corpus": corpus.fingerprint, "split": split, "records": len(records), "metrics": names}

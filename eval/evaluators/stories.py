@@ -16,7 +16,7 @@ from longloom.eval.metrics.judged import (
     judge_texts,
 )
 from longloom.eval.metrics.names import metric_name
-from longloom.eval.scoring import MODEL_METRICS, check_metrics, needs_teacher
+from longloom.eval.scoring import MODEL_METRICS, check_metrics, fetch_models, needs_teacher
 from longloom.eval.stories import digest_of_records, model_settings, score_samples, story_sample
 from longloom.eval.styles import style_name, style_of
 from longloom.keys import declared_keys, filled
@@ -70,6 +70,7 @@ class StoryRequest(Request):
         check_judge_language(metrics, judges, self.language)
         if any(map(needs_teacher, metrics)):
             fetch_teacher(teacher)
+        fetch_models(metrics)
         sampling = self.sampling.changed(**given)
         if set(metrics) - set(MODEL_METRICS):
             Rules(sampling.rules)  # Refuses one that is not allowed, or is no rule.

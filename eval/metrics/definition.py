@@ -67,10 +67,12 @@ class SetStatistics:
 
     without_each: Callable[[Any], Any]
     """From the array of rows, the score without each text in turn."""
-    jackknife_excess: Callable[[Any], float]
+    jackknife_excess: Callable[[Any], float] = lambda rows: 0.0
     """From the same array, by how much the jackknife overstates the variance."""
-    gap_variance: Callable[[Sequence[Sequence[str]], Sequence[Sequence[str]], int, float], float]
-    """From the texts of two systems' runs, N and the gap between them."""
+    gap_variance: Callable[[Sequence[Sequence[str]], Sequence[Sequence[str]], int, float], float] | None = (
+        None
+    )
+    """From the texts of two systems' runs, N and the gap between them. Without it, the jackknife's."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,13 @@ class Definition:
     why_missing: str = "There is nothing to measure."
     companion: "Definition | None" = None
     """A figure of the references that is reported beside it."""
+    model: str = ""
+    """The model that it is measured with. A name such as sr-1@MODEL chooses it."""
+    fetch_model: Callable[[str], None] | None = None
+    """Makes sure that such a model can be had, before any work. Without it, the metric takes no model."""
 
+    why_no_interval: str = ""
+    """For a metric that has one row for all the texts, and so neither an interval nor a test."""
     of_set: SetStatistics | None = None
     own_part: Callable[[Row], Row] = lambda row: row
     """The part of a row that depends on its text alone."""

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 from longloom.errors import InputError
 from longloom.eval.metrics.custom import GivenMetric, UserMetric
 from longloom.eval.metrics.definition import Definition
-from longloom.eval.metrics.table import entry_name
+from longloom.eval.metrics.table import definition_of, entry_name, split_model
 from longloom.plugins import Plugin, is_import_path
+from longloom.storage.identity import is_folder
 
 GivenMetrics = Iterable[GivenMetric] | GivenMetric
 
@@ -32,7 +34,7 @@ def metric_names(metrics: GivenMetrics) -> list[str]:
     """Our names in lower case and users' metrics as plug-ins, each once. The plug-ins are loaded."""
     found: dict[str, str] = {}
     for item in split_names(metrics):
-        metric = item.lower() if isinstance(item, str) and not is_import_path(item) else Plugin.of(item)
+        metric = _spelt(item) if isinstance(item, str) and not is_import_path(item) else Plugin.of(item)
         name = metric_name(metric)
         earlier = found.setdefault(name.casefold(), metric)
         if not _is_same(earlier, metric):
@@ -43,6 +45,18 @@ def metric_names(metrics: GivenMetrics) -> list[str]:
     return list(found.values())
 
 
+def _spelt(name: str) -> str:
+    """A model's name keeps its case, and a folder's holds in any working folder."""
+    bare, model = split_model(name)
+    if "@" not in name:
+        return name.lower()
+    if not model:
+        raise InputError(f"'{name}' names no model. Give one after the @, or drop the @.")
+    if not definition_of(bare.lower()).fetch_model:
+        raise InputError(f"'{bare}' takes no model. Only sr-N and mauve do, as in sr-1@{model}.")
+    return f"{bare.lower()}@{Path(model).expanduser().resolve() if is_folder(model) else model}"
+
+
 def _is_same(one: str, other: str) -> bool:
     if isinstance(one, Plugin) and isinstance(other, Plugin):
         return one.load() == other.load()
@@ -50,8 +64,12 @@ def _is_same(one: str, other: str) -> bool:
 
 
 def metric_name(metric: str) -> str:
-    """What an item of a checked list is reported under."""
-    return UserMetric(metric).name if isinstance(metric, Plugin) else metric
+    """What an item of a checked list is reported under. A model goes by its short name."""
+    if isinstance(metric, Plugin):
+        return UserMetric(metric).name
+    bare, model = split_model(metric)
+    title = Path(model).name if Path(model).is_absolute() else Path(model.partition("@")[0]).name
+    return f"{bare}@{re.sub(r'[^A-Za-z0-9_.-]', '-', title)}" if model else metric
 
 
 def reported_names(metrics: GivenMetrics) -> list[str]:
@@ -60,8 +78,10 @@ def reported_names(metrics: GivenMetrics) -> list[str]:
     for item in split_names(metrics):
         if isinstance(item, Plugin) or not isinstance(item, str):
             names.append(metric_name(Plugin.of(item)))
+        elif is_import_path(item):
+            names.append(item.rpartition(":")[2].rpartition(".")[2])
         else:
-            names.append(item.rpartition(":")[2].rpartition(".")[2] if is_import_path(item) else item)
+            names.append(metric_name(item))
     return names
 
 

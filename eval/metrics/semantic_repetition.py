@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from longloom.data_shards.teacher import load_teacher, teacher_identity
+from longloom.data_shards.teacher import fetch_teacher, load_teacher, teacher_identity
 from longloom.data_shards.text.sentences import split_sentences, splitter_name
 from longloom.errors import InputError
 from longloom.eval.metrics.definition import Definition, MetricRows, Needs, Scale
@@ -72,20 +72,21 @@ def rows(cosines_by_text: Sequence[Sequence[float]], n: int) -> list[list[float]
     return [[fmean(cosines[:n]), 1] if cosines else [0.0, 0] for cosines in cosines_by_text]
 
 
-def _cosines(stories: Stories) -> list[list[float]]:
+def _cosines(stories: Stories, teacher: str) -> list[list[float]]:
     """Enough of them for any N, so that the teacher runs once."""
     texts = []
     for prompt, text in zip(stories.styled.prompts, stories.styled.texts, strict=True):
         # Split apart, because a prompt need not end in a full stop.
         texts.append([*split_sentences(prompt, stories.language), *split_sentences(text, stories.language)])
         check_length(len(texts), texts[-1])
-    embed = load_teacher(stories.teacher, stories.device).embed
+    embed = load_teacher(teacher, stories.device).embed
     return list(largest_cosines(texts, embed, _LARGEST_N))
 
 
 def _measure(stories: Stories, metric: Definition) -> MetricRows:
-    cosines = stories.once(_cosines)
-    models = f"teacher:{teacher_identity(stories.teacher)}|splitter:{splitter_name(stories.language)}"
+    teacher = metric.model or stories.teacher
+    cosines = stories.once(_cosines, teacher)
+    models = f"teacher:{teacher_identity(teacher)}|splitter:{splitter_name(stories.language)}"
     return MetricRows(
         rows(cosines, metric.n),
         f"{models}|{stories.style_settings}|{stories.prompt_settings}",
@@ -108,5 +109,6 @@ SEMANTIC_REPETITION = Definition(
     measure=_measure,
     needs=Needs.TEACHER | Needs.PROMPTS,
     why_missing="No text has two sentences to compare, its prompt included.",
+    fetch_model=fetch_teacher,
     unlike_paper=_unlike_paper,
 )

@@ -8,14 +8,18 @@ from longloom.eval.metrics import (
     distinct,
     heads,
     judged,
+    length,
     lexical_repetition,
+    mauve,
     perplexity,
     repeated_ngrams,
     sacre,
+    self_bleu,
     semantic_repetition,
     term_consistency,
 )
 from longloom.eval.metrics.definition import Definition, Needs, Scale, settings_of
+from longloom.plugins import is_import_path
 
 USER_SETTING = "user-metric"
 """Marks the signature of a user's metric, and holds what tells its code from any other."""
@@ -34,6 +38,9 @@ STORY_METRICS = (
     lexical_repetition.LEXICAL_REPETITION,
     semantic_repetition.SEMANTIC_REPETITION,
     distinct.DISTINCT,
+    self_bleu.SELF_BLEU,
+    length.LENGTH,
+    mauve.MAUVE,
 )
 
 TRANSLATION_METRICS = (
@@ -79,7 +86,7 @@ OTHER_FIGURES = (
     ),
     Definition(
         "speed",
-        "Sentences translated in a second, one document at a time",
+        "Sentences translated in a second, one document at a time, or stories written in a second",
         lower_is_better=False,
         scale=Scale.RESAMPLED,
         decimals=1,
@@ -94,13 +101,19 @@ OTHER_FIGURES = (
 
 _BY_NAME = {metric.name: metric for metric in (*STORY_METRICS, *TRANSLATION_METRICS, *OTHER_FIGURES)}
 
-_SHARED_NAMES = ("coherence",)
+_SHARED_NAMES = ("coherence", "self-bleu", "length", "mauve")
 """Users' metrics could have these names before ours did, and still may. The signature tells them apart."""
+
+
+def split_model(name: str) -> tuple[str, str]:
+    """The metric and its model, of a name such as sr-1@MODEL. Most names have no model."""
+    metric, _, model = name.partition("@")
+    return (name, "") if is_import_path(name) else (metric, model)
 
 
 def entry_name(name: str) -> str:
     """The table's name for a metric, such as lr-N for lr-2."""
-    return re.sub("-[1-9][0-9]?$", "-N", name)
+    return re.sub("-[1-9][0-9]?$", "-N", split_model(name)[0])
 
 
 def is_reserved(name: str) -> bool:
@@ -113,6 +126,11 @@ def definition_of(name: str, signature: str = "") -> Definition:
     settings = settings_of(signature)
     if USER_SETTING in settings:
         return _of_user(name, settings.get("better", ""))
+    bare, model = split_model(name)
+    if model:
+        metric = definition_of(bare)
+        needs = metric.needs & ~Needs.TEACHER
+        return replace(metric, name=name, model=model, needs=needs, label=f"{metric.label} ({model})")
     entry = entry_name(name)
     if entry == name and entry in _BY_NAME:
         metric = _BY_NAME[name]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from longloom.eval.metrics.tokens import tokenize, tokenizer_name
 from longloom.eval.styles import Styled, language_setting, style_name
@@ -20,11 +20,11 @@ _Found = TypeVar("_Found")
 class _Texts:
     _found: dict[object, Any] = field(default_factory=dict, init=False)
 
-    def once(self, work: Callable[[Self], _Found]) -> _Found:
+    def once(self, work: Callable[..., _Found], *arguments: str) -> _Found:
         """The result of work that several metrics need."""
-        if work not in self._found:
-            self._found[work] = work(self)
-        return self._found[work]
+        if (work, arguments) not in self._found:
+            self._found[work, arguments] = work(self, *arguments)
+        return self._found[work, arguments]
 
 
 @dataclass

@@ -37,7 +37,8 @@ def score(
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="For stories, any of b-N, lr-N, sr-N, d-N, relatedness, order and coherence; "
+            help="For stories, any of b-N, lr-N, sr-N, d-N, self-bleu, length, mauve, relatedness, order "
+            "and coherence; sr-N@MODEL and mauve@MODEL name an embedder; "
             "default: lr-2, lr-5, d-4, with references b-1 and b-2, and those of the judges given. "
             f"For translations, any of {', '.join(TRANSLATION_METRICS)}; "
             f"default: {', '.join(DEFAULT_METRICS)}. "

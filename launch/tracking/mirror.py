@@ -26,8 +26,8 @@ _PARENT = "mlflow.parentRunId"
 
 
 def mlflow_key(metric: str) -> str:
-    """MLflow takes no plus sign in a name."""
-    return metric.replace("chrf++", "chrfpp")
+    """MLflow takes neither + nor @ in a name."""
+    return metric.replace("chrf++", "chrfpp").replace("@", "-by-")
 
 
 class Mirror:
