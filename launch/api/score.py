@@ -1,44 +1,29 @@
 """`longloom.score`."""
 
-import logging
-import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from longloom.data_shards.sources.files import File
-from longloom.data_shards.sources.reading import Reading, check_choice
-from longloom.data_shards.sources.system_outputs.kind import Clue, OutputKind
+from longloom.data_shards.sources.system_outputs.kind import OutputKind
 from longloom.data_shards.sources.system_outputs.translations import SystemFile
-from longloom.data_shards.text.languages import parse_language
-from longloom.errors import InputError
 from longloom.eval.metrics.judged import check_judges
-from longloom.eval.metrics.names import GivenMetrics, metric_names
+from longloom.eval.metrics.names import GivenMetrics
 from longloom.eval.scoring import check_metrics
 from longloom.launch.api.result import Result
-from longloom.launch.evaluation.score_inputs import (
-    STORY_ONLY_FORMATS,
-    ChosenColumns,
-    Opener,
-    ScoreInputs,
-    asked_kind,
-    settle_kind,
+from longloom.launch.evaluation.score_options import (
+    GivenTexts,
+    PathName,
+    ScoreOptions,
+    Texts,
+    asked_metrics,
+    either_references,
+    optional_path,
 )
-from longloom.launch.evaluation.system_scores import (
-    judged_aspects,
-    read_sources,
-    score_stories,
-    score_translation_files,
-)
+from longloom.launch.evaluation.system_scores import judged_aspects, score_stories, score_translation_files
 from longloom.progress import showing, waiting
 from longloom.trainer.recipe import Judges
-
-log = logging.getLogger(__name__)
-
-PathName = str | os.PathLike[str]
-Texts = PathName | Iterable[Any]
 
 NO_GAP = "A gap is n/a unless the metric measures two texts or more of each system."
 
@@ -182,88 +167,57 @@ def score(
     Raises:
         InputError: The texts, an option or a metric of yours is at fault.
     """
-    if ref is not None and references is not None:
-        raise InputError("`ref` is another name for `references`. Give one of them.")
-    references = ref if references is None else references
-    if source is not None and prompts is not None:
-        raise InputError("--source is for translations and --prompts for stories. Give one of them.")
-    check_choice("--kind", kind, list(OutputKind))
-    names = metric_names([] if metrics is None else metrics)
-    if metrics is not None and not names:
-        raise InputError("--metrics names no metric. Give some, such as b-1,d-4, or leave the option out.")
-    formats = format, ref_format, baseline_format
-    for_stories = {
-        "--kind stories": kind == OutputKind.STORIES,
-        "--prompts": prompts is not None and not read_sources(names),
-        "--relatedness": relatedness,
-        "--order": order,
-        "--coherence": coherence,
-        "--allow-other-prompts": allow_other_prompts,
-        **{f"the format '{name}'": name in formats for name in STORY_ONLY_FORMATS},
-    }
-    for_translations = {
-        "--kind translations": kind == OutputKind.TRANSLATIONS,
-        "--source": source is not None,
-        "--system": system,
-        "--baseline-system": baseline_system,
-        "--marks": marks,
-        "--document-ids": document_ids,
-        "the format 'tsv'": "tsv" in formats,
-    }
-    asked = asked_kind(names, for_stories, for_translations)
-    prompts = source if prompts is None else prompts
-    if prompts is not None and not asked:
-        asked = Clue(OutputKind.STORIES, "there are prompts but no --kind")
-    language = None if language is None else parse_language(language)
-    checks = [allow] if isinstance(allow, str) else list(allow or ())
-    reading = Reading(
-        None, encoding, marks=marks or "auto", languages=("", language or ""), undo=undo, allow=checks
+    judges = Judges(*map(optional_path, (relatedness, order, coherence)))
+    options = ScoreOptions(
+        references=either_references(references, ref),
+        prompts=prompts,
+        source=source,
+        kind=kind,
+        language=language,
+        teacher=optional_path(teacher),
+        judges=judges,
+        ref_format=ref_format,
+        prompts_format=prompts_format,
+        columns=columns,
+        encoding=encoding,
+        undo=undo,
+        allow=allow,
+        allow_other_prompts=allow_other_prompts,
+        marks=marks,
+        document_ids=document_ids,
     )
-    chosen = ChosenColumns.parse(columns, references is not None, prompts is not None)
+    names = asked_metrics(metrics)
+    given = [GivenTexts(texts, "texts", format)]
+    if baseline is not None:
+        given.append(GivenTexts(baseline, "baseline", baseline_format, "--baseline-format"))
+    picked = {"--system": system, "--baseline-system": baseline_system}
+    known = {option: OutputKind.TRANSLATIONS for option, name in picked.items() if name}
 
     with showing(progress), tempfile.TemporaryDirectory(prefix="longloom-") as scratch:
-        opener = Opener(reading, Path(scratch))
-        given = ScoreInputs(opener, [opener.open_one(texts, "texts", format, "--format", chosen.of_texts)])
-        if baseline is not None:
-            given.systems.append(
-                opener.open_one(baseline, "baseline", baseline_format, "--baseline-format", chosen.of_texts)
-            )
-        if references is not None:
-            given.references = opener.open(
-                references, "references", ref_format, "--ref-format", chosen.of_references
-            )
-        if prompts is not None:
-            given.prompts = opener.open_one(
-                prompts, "prompts", prompts_format, "--prompts-format", chosen.of_prompts
-            )
-        settled = settle_kind(asked, given.systems, given.references)
-        given.opener = replace(opener, has_sentences=settled.kind is OutputKind.TRANSLATIONS)
-        files = [given.opener.as_file(each) for each in given.systems]
-
+        opened = options.open(given, names, Path(scratch), known)
+        files, inputs = opened.files, opened.inputs
         resampled = None
-        if settled.kind is OutputKind.TRANSLATIONS:
+        if opened.kind is OutputKind.TRANSLATIONS:
             systems = [SystemFile(files[0], system)]
             if baseline is not None or baseline_system:
                 systems.append(SystemFile(files[-1], baseline_system, "--baseline-system"))
-            ids = File(os.fspath(document_ids), reading) if document_ids else None
             scores, gaps, resampled = score_translation_files(
-                systems, given.translation_references(), given.prompt_file(), names, ids, language
+                systems,
+                inputs.translation_references(),
+                inputs.prompt_file(),
+                names,
+                opened.document_ids,
+                opened.language,
             )
         else:
-            judges = Judges(_path(relatedness), _path(order), _path(coherence))
             with waiting("Checking the judges"):
                 check_judges(check_metrics(names) or judged_aspects(judges), judges)
-            output = given.read_stories(files, allow_other_prompts)
-            scores, gaps = score_stories(output, names, _path(teacher), judges, language)
-        if not asked:
-            log.info(f"Scored as {settled.kind}, because {settled.reason}. If that is wrong, pass --kind.")
+            output = inputs.read_stories(files, allow_other_prompts)
+            scores, gaps = score_stories(output, names, options.teacher, judges, opened.language)
+        opened.tell_guess()
 
-    result = ScoreResult(settled.kind.value, **asdict(scores), resampled=resampled)
+    result = ScoreResult(opened.kind.value, **asdict(scores), resampled=resampled)
     if baseline is not None or baseline_system:
         result.gaps = {name: asdict(gap) if gap else None for name, gap in gaps.items()}
         result.baseline = baseline_system or str(files[-1])
     return result
-
-
-def _path(given: PathName | None) -> str | None:
-    return None if given is None else os.fspath(given)

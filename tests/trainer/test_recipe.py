@@ -19,7 +19,11 @@ def from_text(tmp_path, text, encoding="utf-8"):
 def test_bundled_recipes_carry_the_papers_settings():
     post, roc, wp = (load_recipe(f"hint/{name}") for name in ("post-train", "roc", "wp"))
     assert (post.steps, post.batch, roc.batch, wp.batch) == (100_000, 5, 10, 4)
-    assert post.plugin_keys == {"hint.order_weight": 0.1, "hint.similarity_weight": 0.1, "hint.margin": 0.1}
+    assert post.plugin_keys == {
+        **{"hint.order_weight": 0.1, "hint.similarity_weight": 0.1, "hint.margin": 0.1},
+        **{"hint.head_rate": 1, "hint.heads_read": "markers", "hint.unshuffled_weight": 1},
+        "hint.negatives": ["repeat", "shuffle", "substitute"],
+    }
     for recipe in (post, roc, wp):
         assert (recipe.lr, recipe.adam_epsilon, recipe.clip, recipe.max_tokens) == (3e-5, 1e-6, 1.0, 512)
         assert (recipe.sampling.top_p, recipe.sampling.temperature) == (0.9, 0.7)

@@ -21,7 +21,8 @@ from longloom.trainer.registry import built_in_task
 
 # Version 2 names other models by identity, not by path. Version 3 adds users' tasks and decoding rules.
 # Version 4 adds fine-tuned translators, and a translator's beam and context.
-MODEL_FORMAT = Format("longloom-model", 4)
+# Version 5 adds what HINT's heads read, the judge of coherence, and Longloom's own decoding rules.
+MODEL_FORMAT = Format("longloom-model", 5)
 _GIVE_A_RUN = "Give a run folder, or its model/ folder."
 CARD = "longloom.json"
 

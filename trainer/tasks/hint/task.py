@@ -10,6 +10,7 @@ from longloom.data_shards.corpus.stream import Draw
 from longloom.data_shards.corpus.teacher_cache import TeacherCache
 from longloom.data_shards.parallel_map import ParallelMap
 from longloom.data_shards.text.perturbations import KINDS, Kind
+from longloom.errors import InputError
 from longloom.keys import key
 from longloom.storage.locations import locate
 from longloom.trainer.recipe import Recipe
@@ -51,6 +52,11 @@ class HintTask(TextTask):
     def __init__(self, recipe: Recipe, corpus: Corpus, checkpoint: Path | None = None) -> None:
         super().__init__(recipe, corpus, checkpoint)
         self.terms = self.keys.hint.terms
+        if "loss_order" in self.terms and "shuffle" not in self.keys.hint.negatives:
+            raise InputError(
+                "The order loss learns from shuffled texts, and hint.negatives draws none. Add shuffle to "
+                "it, or give hint.order_weight=0."
+            )
         if len(self.terms) > 1:
             self.heads_read = self.keys.hint.heads_read
         self._cache: TeacherCache | None = None
