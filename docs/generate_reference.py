@@ -53,7 +53,7 @@ API = {
         "longloom:Task Keys terms corpus_kinds default_metrics new_model batch",
         "longloom:TaskModel __init__",
         "longloom:key",
-        "longloom:Draft tokens source prompt sentences teacher device "
+        "longloom:Draft tokens source prompt sentences teacher temperature device "
         "end_of_sentence end_of_story decode encode",
     ],
     "Errors": ["longloom:InputError", "longloom:RunError"],

@@ -6,6 +6,7 @@ from typing import Any
 
 from longloom.errors import InputError
 from longloom.eval.judges import load_judge
+from longloom.plugins import is_import_path
 from longloom.trainer.record.card import Card, find_model
 from longloom.trainer.record.mlflow_model import STORY_PARAMETERS, TRANSLATION_PARAMETERS
 from longloom.trainer.tasks.hint.card import StoryCard
@@ -28,6 +29,8 @@ class _Model:
                 f"This model takes no {', '.join(refused)}. "
                 f"Its parameters are: {', '.join(self.parameters) or 'none'}."
             )
+        if is_import_path(given.get("rules", "")):  # Whoever calls a server must not make it import code.
+            raise InputError("Through MLflow, rules can name only Longloom's own, such as top-k=50.")
         return self.answer(model_input.iloc[:, 0].tolist(), **given)
 
 

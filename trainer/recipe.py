@@ -6,13 +6,16 @@ from typing import Any, Literal, Self, TypeVar
 
 from longloom.code_digest import code_digest
 from longloom.errors import InputError
-from longloom.keys import filled, get_value, key, keys_of
-from longloom.plugins import Plugin
+from longloom.keys import filled, get_value, key, keys_of, split_list
+from longloom.plugins import Plugin, is_import_path
 from longloom.storage.formats import Format
+from longloom.trainer.rule_names import spelt_out
 
 Keys = TypeVar("Keys")
 
-RECIPE_FORMAT = Format("longloom-recipe", 2)  # Version 2 adds plug-ins and their keys.
+# Version 2 adds plug-ins and their keys.
+# Version 3 adds the heads' keys, built-in objectives and rules, and the judge of coherence.
+RECIPE_FORMAT = Format("longloom-recipe", 3)
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16")
 INT8 = "int8"
@@ -73,6 +76,11 @@ class Judges:
 ASPECTS = tuple(keys_of(Judges))
 
 
+def rule_name(rule: Any) -> str:
+    """One of Longloom's decoding rules with all its parameters, or a user's as a plug-in."""
+    return spelt_out(rule) if isinstance(rule, str) and not is_import_path(rule) else Plugin.of(rule)
+
+
 @dataclass
 class Sampling:
     """Stored with the model, as the defaults of `generate` and `evaluate`."""
@@ -81,13 +89,14 @@ class Sampling:
     temperature: float = key(0.7, "Divides the logits. 0 is greedy.", ge=0)
     max_tokens: int = key(512, "The length of the longest story.", ge=2)
     seed: int = key(0, "A story depends on this and on its prompt's place in the list.", ge=0)
-    rules: list[str] = key([], "Your own decoding rules, by import path.")
+    rules: list[str] = key([], "Decoding rules: Longloom's, such as `top-k=50`, or your own by import path.")
 
     def changed(self, rules: Any = None, **options: Any) -> Self:
         """`rules` replace the present ones. They are what the user has named, so they may be imported."""
         changed = with_options(self, **options)
         if rules is not None:
-            changed.rules = [Plugin.of(rule) for rule in as_list(rules) if rule not in ("", "none")]
+            listed = split_list(rules) if type(rules) is str else as_list(rules)
+            changed.rules = [rule_name(rule) for rule in listed if rule not in ("", "none")]
         return changed
 
     def to_json(self) -> dict[str, Any]:
@@ -126,7 +135,7 @@ class Tracking:
 class Recipe:
     format_version: int = key(RECIPE_FORMAT.version, "The version of the recipe format.", free=True)
     task: str = key("hint", "One of Longloom's tasks, or the import path of your own.")
-    objectives: list[str] = key([], "Your own losses, by import path, which are added to the task's.")
+    objectives: list[str] = key([], "Further losses: `repetition`, or your own by import path.")
     data: str = key("", "The corpus. It may move, but its fingerprint must stay.", free=True)
     out: str = key("", "The run folder, at a path or in `s3://`.", free=True)
 

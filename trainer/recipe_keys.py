@@ -9,7 +9,7 @@ from longloom.keys import Key, declared_keys, keys_of, set_value, split_list, un
 from longloom.plugins import Plugin, is_import_path
 from longloom.redaction import public_values
 from longloom.settings import Setting
-from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, as_list
+from longloom.trainer.recipe import RECIPE_FORMAT, Recipe, as_list, rule_name
 from longloom.trainer.registry import OBJECTIVES, TASKS
 from longloom.trainer.tasks.objective import objective_keys
 from longloom.trainer.tasks.task import task_class
@@ -111,6 +111,8 @@ def _code_named(setting: Setting, trust: Trust) -> Any:
             return Plugin.of(item)
         if isinstance(item, str) and is_import_path(item):
             return trust(item.strip())
+        if key == "sampling.rules":
+            return rule_name(str(item))
         if key == "evaluation.metrics" or item in _OURS.get(key, ()):
             return str(item)
         ours = f"{suggest(str(item), _OURS[key])} " if key in _OURS else ""

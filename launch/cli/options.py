@@ -33,8 +33,9 @@ Rules = Annotated[
     list[str] | None,
     typer.Option(
         "--rule",
-        metavar="MODULE:NAME",
-        help="Your decoding rule, or none. Can be repeated. Default: the recipe's sampling.rules.",
+        metavar="RULE",
+        help="A decoding rule, such as top-k=50, min-p=0.1, repetition-penalty=1.2, no-repeat-ngram=3 or "
+        "your MODULE:NAME; or none. Can be repeated. Default: the recipe's sampling.rules.",
     ),
 ]
 EndPenalty = Annotated[

@@ -178,6 +178,6 @@ def test_a_tokenizer_names_nothing_outside_its_folder(tmp_path, file, key):
 
 
 def test_a_newer_recipe_is_refused_before_its_keys(tmp_path):
-    (file := tmp_path / "given.yaml").write_text("added: {a: {b: 1}}\nformat_version: 3", encoding="utf-16")
-    with pytest.raises(InputError, match="version 3 of the longloom-recipe format"):
+    (file := tmp_path / "given.yaml").write_text("added: {a: {b: 1}}\nformat_version: 4", encoding="utf-16")
+    with pytest.raises(InputError, match="version 4 of the longloom-recipe format"):
         load_recipe(str(file))

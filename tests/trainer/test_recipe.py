@@ -65,7 +65,7 @@ def test_a_list_on_the_command_line(value):
         ("zero=4", "at most 3"),
         ("lr=nan", "finite"),
         ("precision=fp16", "auto, fp32, bf16"),
-        ("format_version=3", "Upgrade"),
+        ("format_version=4", "Upgrade"),
     ],
 )
 def test_a_bad_override_is_named(override, message):

@@ -11,6 +11,7 @@ STORY_PARAMETERS = {
     "max_tokens": "long",
     "batch": "long",
     "raw": "boolean",
+    "rules": "string",
 }
 TRANSLATION_PARAMETERS = {
     "end_penalty": "double",

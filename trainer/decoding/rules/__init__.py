@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from longloom.errors import InputError
-from longloom.plugins import describe_failure, required_plugin
+from longloom.plugins import describe_failure, is_import_path, required_plugin
 from longloom.trainer.decoding.rules.draft import Draft
+from longloom.trainer.rule_names import built_in_rule
 
 DEFAULT_TRIES = 4
 
 
 def _made(path: str) -> Any:
+    if not is_import_path(path):
+        return built_in_rule(path)
     rule = required_plugin(path, (), "The model's sampling").load()
     try:
         rule = rule() if isinstance(rule, type) else rule
@@ -47,11 +50,24 @@ def _blaming(name: str) -> Iterator[None]:
         raise InputError(f"The decoding rule {name} failed: {describe_failure(error)}") from error
 
 
+def _guarded(name: str, rule: Any, logits: Tensor, drafts: Sequence[Draft]) -> Tensor:
+    """A user's rule. What is forbidden stays so."""
+    forbidden = logits.isneginf()
+    with _blaming(name):
+        logits = rule(logits, drafts)
+    if not isinstance(logits, Tensor) or logits.shape != forbidden.shape:
+        raise InputError(f"The decoding rule {name} must return logits of the shape that it is given.")
+    return logits.masked_fill(forbidden, -torch.inf)
+
+
 class Rules:
     def __init__(self, names: Sequence[str]) -> None:
         """A class is made an instance, with no arguments."""
         rules = [(name, _made(name)) for name in names]
         self._on_logits = [(name, rule) for name, rule in rules if callable(rule)]
+        # As in `transformers`, the unlikely tokens are cut off once all penalties are in.
+        self._on_logits.sort(key=lambda named: getattr(named[1], "comes_last", False))
+        self.read_teacher = any(getattr(rule, "reads_teacher", False) for _, rule in rules)
         self._reviewers = [(name, rule) for name, rule in rules if hasattr(rule, "review")]
         self.tries = max((_tries(name, rule) for name, rule in self._reviewers), default=0)
         """The most draws of a sentence. 0 if no rule reviews."""
@@ -61,16 +77,8 @@ class Rules:
         return bool(self._on_logits)
 
     def apply(self, logits: Tensor, drafts: Sequence[Draft]) -> Tensor:
-        """What is forbidden stays so."""
         for name, rule in self._on_logits:
-            forbidden = logits.isneginf()
-            with _blaming(name):
-                logits = rule(logits, drafts)
-            if not isinstance(logits, Tensor) or logits.shape != forbidden.shape:
-                raise InputError(
-                    f"The decoding rule {name} must return logits of the shape that it is given."
-                )
-            logits = logits.masked_fill(forbidden, -torch.inf)
+            logits = _guarded(name, rule, logits, drafts) if is_import_path(name) else rule(logits, drafts)
             if not logits.amax(-1).isfinite().all():
                 raise InputError(
                     f"The decoding rule {name} forbids every token, or gives one a logit of NaN or infinity."

@@ -16,6 +16,7 @@ class Surroundings:
     split: Callable[[Sequence[int]], list[str]]
     """Turns a story's ids into its sentences."""
     device: torch.device
+    temperature: float
     teacher_name: str = DEFAULT_TEACHER
 
     @cached_property
@@ -58,8 +59,16 @@ class Draft:
 
     @property
     def teacher(self) -> Teacher:
-        """The model's sentence embedder, loaded at its first use. `embed(texts)` gives unit vectors."""
+        """The model's sentence embedder, loaded at its first use. `embed(texts)` gives unit vectors.
+
+        A rule that uses it sets `reads_teacher = True`, so that an evaluation can say what it has steered.
+        """
         return self.surroundings.teacher
+
+    @property
+    def temperature(self) -> float:
+        """What the logits will be divided by."""
+        return self.surroundings.temperature
 
     @property
     def device(self) -> torch.device:

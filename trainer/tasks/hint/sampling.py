@@ -66,7 +66,9 @@ class _Writer:
     ) -> None:
         self._output, self._dis, self._sampling, self._report = body.output, layout.dis, sampling, report
         self._rules = Rules(sampling.rules)
-        self._surroundings = Surroundings(layout.sentences, body.output.weight.device, teacher)
+        self._surroundings = Surroundings(
+            layout.sentences, body.output.weight.device, sampling.temperature, teacher
+        )
         # Greedy decoding would draw the same sentence again.
         self._tries = self._rules.tries if sampling.temperature else 0
         self._ended = 0

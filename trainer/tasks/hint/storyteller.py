@@ -16,11 +16,13 @@ from longloom.data_shards.text.languages import ENGLISH
 from longloom.data_shards.text.sentences import join_sentences
 from longloom.errors import InputError
 from longloom.plugins import Allowed
+from longloom.storage.identity import is_folder_identity, mark_of, model_identity
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
 from longloom.trainer.backbones.truncation import end_of
 from longloom.trainer.backbones.vocabulary import Vocabulary
+from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.decoding.step_compiler import StepCompiler
 from longloom.trainer.hardware import choose_device, choose_precision, computing_in
 from longloom.trainer.recipe import INT8, Sampling
@@ -83,6 +85,16 @@ class Storyteller:
         """The same model, whose decoding rules are given this sentence embedder."""
         return replace(self, card=replace(self.card, teacher=teacher))
 
+    def finding_teacher(self, place: str) -> Self:
+        """A card names a teacher's folder by a digest. If this is that folder, the rules read it here."""
+        named = self.card.teacher
+        is_it = is_folder_identity(named) and mark_of(model_identity(place)) == mark_of(named)
+        return self.with_teacher(place) if is_it else self
+
+    def steering_teacher(self, sampling: Sampling) -> str:
+        """The name of the teacher, if one of these decoding rules reads it. Otherwise empty."""
+        return self.card.teacher if Rules(sampling.rules).read_teacher else ""
+
     def compiled(self) -> Self:
         """The same model, with a decoding step that is compiled at its first use."""
         return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
@@ -114,7 +126,7 @@ class Storyteller:
 
         Settings that are not given are the recipe's. Up to `batch` stories are under way at once.
         Prompts and stories are ordinary prose, whatever the corpus's conventions, unless `raw` is set.
-        `rules` are decoding rules, as functions or import paths. They replace the recipe's.
+        `rules` replace the recipe's decoding rules: names such as "top-k=50", import paths or your objects.
         """
         sampling = self.card.sampling.changed(
             seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens, rules=rules

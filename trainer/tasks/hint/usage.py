@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from longloom.plugins import is_import_path
 from longloom.storage.locations import Location, read_from
 from longloom.trainer.backbones.vocabulary import Frame
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.record.adapter import PEFT_CONFIG
 from longloom.trainer.record.listing import FOLDER_LINE
+from longloom.trainer.rule_names import RULES, built_in_rule
 
 _ADAPTER = "adapter"
 
@@ -31,12 +33,11 @@ def stock_usage(
         reading = f'inputs = tokenizer({prompt}, return_tensors="pt")'
     if frame and frame.shared_positions:
         window = min(window, (frame.shared_positions - frame.template_tokens) // 2)
-    options = f"max_new_tokens={min(sampling.max_tokens, window)}"
-    if sampling.temperature:
-        options += f", do_sample=True, top_k=0, top_p={sampling.top_p}, temperature={sampling.temperature}"
+    settings, remark = _stock_settings(sampling, window)
+    options = ", ".join(f"{name}={value}" for name, value in settings.items())
     story = 'output[0, inputs["input_ids"].shape[1] :]' if is_causal else "output[0]"
     yield (
-        "With `transformers` alone:",
+        f"With `transformers` alone{remark}:",
         f"from transformers import AutoModelFor{kind}, AutoTokenizer\n\n"
         f"{FOLDER_LINE}\n"
         "tokenizer = AutoTokenizer.from_pretrained(folder)\n"
@@ -47,6 +48,24 @@ def stock_usage(
     )
     if (folder / _ADAPTER / PEFT_CONFIG).exists():
         yield _peft_usage(json.loads(read_from(folder / _ADAPTER / PEFT_CONFIG)), kind)
+
+
+def _stock_settings(sampling: Sampling, window: int) -> tuple[dict[str, Any], str]:
+    """The arguments of `generate`, and what must be said of the decoding rules."""
+    settings: dict[str, Any] = {"max_new_tokens": min(sampling.max_tokens, window)}
+    if sampling.temperature:
+        settings |= {"do_sample": True, "top_k": 0, "top_p": sampling.top_p}
+        settings["temperature"] = sampling.temperature
+    left_out = []
+    for name in sampling.rules:
+        is_ours = not is_import_path(name) and name.partition("=")[0] in RULES
+        rule: Any = built_in_rule(name) if is_ours else None
+        if not hasattr(rule, "in_transformers"):
+            left_out.append(f"`{name}`")
+        elif sampling.temperature or not getattr(rule, "comes_last", False):  # Greedy has nothing to cut off.
+            settings |= rule.in_transformers()
+    remark = f", which has no decoding rule like {' or '.join(left_out)}, and so writes without it"
+    return settings, remark if left_out else ""
 
 
 def _peft_usage(config: Mapping[str, Any], kind: str) -> tuple[str, str]:
