@@ -90,7 +90,9 @@ def _missing_statistics(comparison: Comparison) -> Iterator[str]:
     bare: dict[str, list[str]] = {}
     for column in comparison.columns:
         names = [name for name, cell in column.cells.items() if cell.score and cell.score.low is None]
-        if names:
+        if column.definition.why_no_interval:
+            yield column.definition.why_no_interval
+        elif names:
             bare.setdefault(listed(names), []).append(column.definition.label)
     remedy = ", or no statistics of each. Run `longloom evaluate` again." if comparison.records.split else "."
     for systems, metrics in bare.items():

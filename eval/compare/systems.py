@@ -143,7 +143,7 @@ def _test(column: Column, systems: Sequence[System], baseline: System) -> None:
 
 def _rank(column: Column, cells: Sequence[Cell]) -> None:
     values = {cell.estimate.value for cell in cells if cell.estimate}
-    if column.lower_is_better is None or len(values) < 2:
+    if column.lower_is_better is None or column.definition.why_no_interval or len(values) < 2:
         return
     best = min(values) if column.lower_is_better else max(values)
     for cell in cells:

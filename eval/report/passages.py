@@ -1,15 +1,17 @@
 """The systems' texts side by side, for records that are chosen without a look at the texts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from longloom.data_shards.teacher import load_teacher
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.compare.score_table import Comparison, System
 from longloom.eval.compare.story_baseline import scored_style
+from longloom.eval.findings import Findings
 from longloom.eval.metrics.semantic_repetition import Embed
 from longloom.eval.report.marks import ANY_LANGUAGE, AlikePair, Line, cut_at, mark_repeats, most_alike
+from longloom.eval.scoring import needs_teacher, score_texts
 from longloom.eval.styles import Styled, in_one_style, restyled, style_of
 
 RECORDS, SENTENCES = 20, 12
@@ -91,19 +93,19 @@ def _stories(indices: Sequence[int], writers: Sequence[System], comparison: Comp
     style = scored_style([*(column.signature for column in comparison.columns), *of_runs])
     embed = _teacher(comparison)
     first = writers[0].runs[0].samples
-    columns = [(system.name, system.is_reference, system.runs[0].samples) for system in writers]
+    columns = [(system.name, system.is_reference, system.runs[0]) for system in writers]
     if "reference" in first[0] and not writers[0].is_reference:
         human = [{"prompt": s["prompt"], "text": s["reference"], "reference": s["reference"]} for s in first]
-        columns.insert(0, ("Reference", True, human))
+        columns.insert(0, ("Reference", True, Findings(0, {}, samples=human)))
 
     versions: list[list[Version]] = [[] for _ in indices]
-    for name, is_human, samples in columns:
-        styled = _as_scored(samples, style)
+    for name, is_human, findings in columns:
+        styled = _as_scored(findings, style)
         language = styled.style.language
         for shown, index in zip(versions, indices, strict=True):
             text = styled.texts[index]
             pair = most_alike(styled.prompts[index], text, language, embed) if embed else None
-            is_cut_off = samples[index].get(_CUT_OFF, False)
+            is_cut_off = findings.samples[index].get(_CUT_OFF, False)
             shown.append(Version(name, is_human, mark_repeats([text], language), is_cut_off, pair))
     return [
         ShownRecord(index + 1, first[index]["prompt"], shown)
@@ -111,19 +113,27 @@ def _stories(indices: Sequence[int], writers: Sequence[System], comparison: Comp
     ]
 
 
-def _as_scored(samples: Sequence[dict[str, Any]], style: Conventions | None) -> Styled:
+def _as_scored(findings: Findings, style: Conventions | None) -> Styled:
     """The metrics count tokens after case, spacing, names and quotes have been made alike."""
+    samples = findings.samples
     texts, prompts = ([sample[key] for sample in samples] for key in ("text", "prompt"))
     if style is None:
         return Styled(Conventions(language=ANY_LANGUAGE), texts, [], prompts)
     references = [[sample["reference"]] for sample in samples if "reference" in sample]
-    texts = restyled(texts, style_of(texts, style.language), style)
-    return in_one_style(texts, references, prompts, style.language, style)
+    changed = restyled(texts, style_of(texts, style.language), style)
+    # A poor model strays from its own style, and is scored as it wrote. Only the stored counts show that.
+    counted = {name: rows for name, rows in findings.statistics.items() if re.fullmatch(r"lr-\d\d?", name)}
+    if changed != texts and counted:
+        again = score_texts(
+            changed, list(counted), references=references or None, language=style.language, written_in=style
+        )
+        changed = changed if again.statistics == counted else texts
+    return in_one_style(changed, references, prompts, style.language, style)
 
 
 def _teacher(comparison: Comparison) -> Embed | None:
     """Only where the table has an SR-n, and its teacher is on this machine."""
-    if not any(column.metric.startswith("sr-") for column in comparison.columns):
+    if not any(needs_teacher(column.metric) for column in comparison.columns):
         return None
     names = (entry.teacher for system in comparison.systems for entry in system.entries)
     name = next(filter(None, names), None)

@@ -9,6 +9,7 @@ from longloom.eval.compare.comparability import same_teacher
 from longloom.eval.findings import Findings
 from longloom.eval.metrics.definition import settings_of
 from longloom.eval.metrics.judged import judge_signatures
+from longloom.eval.scoring import needs_teacher
 from longloom.storage.hub import TEACHER_FILES, cached_folder
 from longloom.storage.identity import is_folder, is_folder_identity, model_identity
 from longloom.storage.locations import absolute
@@ -26,8 +27,8 @@ def _recipe(run: RunFolder) -> Recipe:
 
 
 def scoring_teacher(findings: Findings) -> str:
-    """The identity of the teacher of its SR-n, if it has any."""
-    signatures = (signature for name, signature in findings.signatures.items() if name.startswith("sr-"))
+    """The identity of the teacher of its SR-n, if it has one that names no model of its own."""
+    signatures = (own for name, own in findings.signatures.items() if needs_teacher(name))
     return settings_of(next(signatures, "")).get("teacher", "")
 
 

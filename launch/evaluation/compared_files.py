@@ -75,7 +75,7 @@ class ScoredFiles:
             if any(map(needs_references, self.metrics)):
                 self.remarks.append(
                     f"The texts of {source.name} are the references, so ignore its "
-                    f"{listed(filter(needs_references, self.metrics))}."
+                    f"{listed(map(metric_name, filter(needs_references, self.metrics)))}."
                 )
         return entry
 

@@ -20,7 +20,7 @@ from longloom.data_shards.sources.system_outputs.translations import (
 )
 from longloom.data_shards.teacher import default_teacher
 from longloom.errors import InputError
-from longloom.eval.compare.comparability import same_signature
+from longloom.eval.compare.comparability import same_signature, same_teacher
 from longloom.eval.compare.score_table import ComparedRun, System
 from longloom.eval.compare.story_baseline import StoryScorer, scored_style, shared_style
 from longloom.eval.compare.wording import listed
@@ -91,6 +91,11 @@ class EvaluatedRuns:
             found = found | entry.findings.signatures | found
         return found
 
+    def stored_name(self, metric: str) -> str:
+        """As the runs spell it."""
+        name = metric_name(metric)
+        return next((own for own in self.signatures if own.casefold() == name.casefold()), name)
+
     @cached_property
     def split(self) -> list[Record]:
         """Empty if their corpus cannot be found."""
@@ -112,6 +117,7 @@ def score_beside_runs(
     if options.references is not None:
         log.info("The runs' own references are scored against. --ref only helps to find their records.")
     asked = list(metrics) or list(dict.fromkeys([*runs.signatures, *judged_aspects(options.judges)]))
+    asked = [_with_model(name, runs) for name in asked]
     judges = _judges(asked, options.judges, runs)
     teacher = options.teacher or _teacher(runs)
     reasons = {name: _why_not_scored(name, runs, teacher, judges) for name in asked}
@@ -131,10 +137,23 @@ def score_beside_runs(
         _add_stories(scored, sources, opened, replace(options, teacher=teacher, judges=judges), golden, runs)
     else:
         _add_translations(scored, sources, opened, runs)
-    stored = {name.casefold(): name for name in runs.signatures}
     for entry in scored.entries:
-        entry.findings.missing |= {stored.get(name, name): why for name, why in reasons.items() if why}
+        entry.findings.missing |= {runs.stored_name(name): why for name, why in reasons.items() if why}
     return scored
+
+
+def _with_model(metric: str, runs: EvaluatedRuns) -> str:
+    """A score such as sr-1@MODEL is stored under a short name, and its signature has the model's own."""
+    bare, model = table.split_model(metric)
+    identity = _stored_model(metric, runs) if model and metric == metric_name(metric) else ""
+    if not identity or is_folder_identity(identity):
+        return metric
+    return f"{bare}@{identity.partition('@')[0]}"
+
+
+def _stored_model(metric: str, runs: EvaluatedRuns) -> str:
+    settings = settings_of(runs.signatures.get(runs.stored_name(metric), ""))
+    return settings.get("teacher") or settings.get("embedder", "")
 
 
 def _judges(metrics: Sequence[str], given: Judges, runs: EvaluatedRuns) -> Judges:
@@ -154,9 +173,7 @@ def _why_not_scored(metric: str, runs: EvaluatedRuns, teacher: str, judges: Judg
     """Nothing for a metric that a file can have."""
     if isinstance(metric, Plugin):
         return ""
-    signature = next(
-        (own for name, own in runs.signatures.items() if name.casefold() == metric.casefold()), ""
-    )
+    signature = runs.signatures.get(runs.stored_name(metric), "")
     if table.USER_SETTING in settings_of(signature):
         return "A run's own metric is never imported unasked. Name it in --metrics, as my.module:name."
     needs = table.definition_of(metric).needs
@@ -166,6 +183,9 @@ def _why_not_scored(metric: str, runs: EvaluatedRuns, teacher: str, judges: Judg
         return f"The runs' judge was not found. Name it with --{metric} JUDGE."
     if Needs.TEACHER in needs and is_folder_identity(teacher):
         return f"The runs' teacher, {teacher}, was not found. Name its folder with --teacher."
+    bare, model = table.split_model(metric)
+    if model and metric == metric_name(metric) and is_folder_identity(_stored_model(metric, runs)):
+        return f"Its model is a folder. Name that in --metrics, as {bare}@FOLDER."
     if Needs.DOCUMENTS in needs and all(len(record.get("target", ())) < 2 for record in runs.records):
         return "The records are single sentences, and no documents."
     return ""
@@ -357,6 +377,8 @@ def _score_again(
         if not stale or not stored.samples:
             continue
         fresh = scored.score(entry.name, scorer_of(stored.samples), stale)
+        if scoring_teacher(fresh) and not same_teacher(scoring_teacher(fresh), scoring_teacher(stored)):
+            stored.counts.pop("steered_by_teacher", None)
         for part in ("metrics", "signatures", "intervals", "statistics", "missing"):
             kept = {key: own for key, own in getattr(stored, part).items() if key not in fresh.metrics}
             setattr(stored, part, kept | getattr(fresh, part))

@@ -69,6 +69,7 @@ def write_stories():
         write(f"{stem}source", [row[0] for row in own])
         write(f"{stem}target", [" ".join(row[1:]) for row in own])
     write("stories.txt", [" ".join(row[2:]) for row in rows[:20]])
+    write("rival.txt", [" ".join(row[1:4]) for row in rows[:20]])
     write("geschichten.txt", [f"Am {day}. Mai zog Lena um. Es regnete." for day in range(1, 21)])
     save(Path("tales.xlsx"), {"cue": [row[0] for row in rows], "tale": [" ".join(row[1:]) for row in rows]})
     turns = (

@@ -5,9 +5,14 @@ import pytest
 from lxml import html
 
 import longloom
+from longloom.data_shards.text.conventions import Conventions
+from longloom.eval.compare.score_table import ComparedRun
+from longloom.eval.compare.systems import compare
+from longloom.eval.findings import Findings
 from longloom.eval.report import page
 from longloom.eval.report.marks import cut_at, mark_repeats, most_alike
 from longloom.eval.report.passages import passages, shown_indices
+from longloom.eval.scoring import score_texts
 
 
 def marked(version):
@@ -33,6 +38,18 @@ def test_a_story_has_marks_if_lr_counts_it(texts, references, language, expected
     result = longloom.compare({"A": texts}, ref=references, metrics="lr-2", language=language)
     assert [marked(record.versions[-1]) for record in passages(result.comparison)] == expected
     assert result.scores["A"]["lr-2"]["value"] == sum(map(bool, expected)) / 2
+
+
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_a_runs_capitals_count_as_they_did_in_its_evaluation(is_lowered):
+    texts = ["The old dog barked, and the old dog barked.", "It rained all day long."]
+    human = ["a dog barked at night.", "it was wet outside."]
+    own_style = Conventions(lower_case=not is_lowered)  # Texts that should be in lower case stay as they are.
+    samples = [{"prompt": "", "text": t, "reference": r} for t, r in zip(texts, human, strict=True)]
+    findings = Findings(1, {"corpus": "c", "split": "val", "records": 2}, samples=samples)
+    findings.add(score_texts(texts, "lr-2", references=[[each] for each in human], written_in=own_style))
+    first, _ = passages(compare([ComparedRun("A", findings)]))
+    assert bool(marked(first.versions[-1])) == bool(findings.metrics["lr-2"]) == is_lowered
 
 
 def test_the_shown_records_span_the_test_set():

@@ -10,6 +10,7 @@ import sacrebleu
 
 import longloom
 from longloom import InputError
+from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.scoring import score_texts
@@ -268,3 +269,50 @@ def test_translations_beside_a_run(cli):
     assert done.code == 2 and "25 lines" in done.err and "--ref" in done.err
     result = cli("compare", "run", longer, "--ref", write("ref.de", more + target), "--json").json
     assert result["scores"]["F"] == expected
+
+
+@pytest.mark.slow
+def test_a_runs_corpus_judge_and_embedders_are_found(corpus, tmp_path):
+    from longloom.eval.stories import score_references
+    from longloom.trainer.recipe import Judges
+    from tests.judges import lively_judge
+    from tests.samples import begun, tiny_recipe
+
+    judge = tmp_path / "judge"
+    lively_judge(corpus, judge)
+    run = begun(
+        tiny_recipe(corpus, tmp_path / "run", cache=corpus.path / "cache", judges__relatedness=judge)
+    ).run
+    metrics = ["sr-1", f"sr-1@{DEFAULT_TEACHER}", "relatedness"]
+    stored = score_references(corpus, "val", 3, metrics, teacher=DEFAULT_TEACHER, judges=Judges(str(judge)))
+    stored.step = 20
+    stored.store(run, "val-3")
+    texts = [" ".join(record["sentences"]) for record in corpus.records("val")]
+    assert len(texts) > 3
+
+    result = longloom.compare("run", {"F": texts}).to_json()
+    assert values(result, "F") == pytest.approx(stored.metrics) and len(stored.metrics) == 3
+    assert not any("scored again" in note for note in result["notes"])
+    judge.rename("moved")
+    assert (
+        "--relatedness JUDGE" in longloom.compare("run", {"F": texts}).scores["F"]["relatedness"]["missing"]
+    )
+    assert values(longloom.compare("run", {"F": texts}, relatedness="moved").to_json(), "F") == values(
+        result, "F"
+    )
+
+
+def test_the_systems_of_one_xml_file_are_picked_by_name(cli):
+    def side(tag, attribute, text):
+        return f'<{tag} lang="de" {attribute}><p><seg id="1">{text}</seg></p></{tag}>'
+
+    right, wrong = "Der Hund lief schnell nach Hause.", "Eine Katze schlief dort sehr lange"
+    sides = (
+        side("ref", 'translator="A"', right)
+        + side("hyp", 'system="Good"', right)
+        + side("hyp", 'system="Bad"', wrong)
+    )
+    write("test.xml", ['<dataset id="t">', *(f'<doc id="{n}">{sides}</doc>' for n in range(2)), "</dataset>"])
+    result = cli("compare", "Bad=test.xml", "Good=test.xml", "--metrics", "bleu", "--json").json
+    assert [values(result, name)["bleu"] for name in ("Bad", "Good")] == pytest.approx([0, 100])
+    assert "has no system 'test'" in cli("compare", "test.xml").err
