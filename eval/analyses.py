@@ -12,6 +12,8 @@ from longloom.trainer.run_folder import ANALYSIS_FORMAT, RunFolder
 PROBE, REPRESENTATIONS, TEXT, HUMAN = "probe", "representations", "text", "human"
 CONTRAST, SPEED = "contrast", "speed"
 """These two are also the names of their columns in a comparison."""
+PREFERENCE = "preference"
+"""The column that the probe of repetition gives."""
 
 
 @dataclass(frozen=True)

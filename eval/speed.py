@@ -1,10 +1,10 @@
-"""Timing a translator a document at a time, and noticing when the machine had other work."""
+"""Timing a translator or a story model, and noticing when the machine had other work."""
 
 import logging
 import platform
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import psutil
@@ -12,12 +12,14 @@ import torch
 
 from longloom.eval.analyses import SPEED, Analysis
 from longloom.eval.evaluators.request import Request
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.findings import digest
 from longloom.trainer.hardware import choose_device, choose_precision
 
 log = logging.getLogger(__name__)
 
 LEAST_DOCUMENTS, LEAST_SENTENCES = 10, 200
+STORY_BATCHES, STORIES_IN_A_BATCH = 10, 32
 
 
 def processor_name() -> str:
@@ -41,20 +43,47 @@ def is_shared(other_cores: float, threads: int, cores: int) -> bool:
     return other_cores > min(cores / 4, max(0, cores - threads) + 0.5)
 
 
-def time_translation(request: Request, evaluation: str) -> Analysis:
-    """With the decoding of the stored `evaluation`, which was made from the same request.
+def timed_batches(indices: Sequence[int]) -> list[Sequence[int]]:
+    """Of the first prompts. With few, the batches are smaller, so that there are enough for an interval."""
+    size = min(STORIES_IN_A_BATCH, max(1, len(indices) // STORY_BATCHES))
+    return [indices[start : start + size] for start in range(0, len(indices), size)][:STORY_BATCHES]
 
-    On a machine with other work the result has no metric, and says why.
-    """
+
+def time_translation(request: Request, evaluation: str) -> Analysis:
+    """With the decoding of the stored `evaluation`, which was made from the same request."""
     records = request.corpus.records(request.split, request.limit)
     sizes = timed_documents(len(record["source"]) for record in records)
     evaluator = request.evaluator()
     evaluator.measure([sizes.index(min(sizes))])  # The first call also sets up kernels and packs weights.
+    settings = f"batch:document|documents:{len(sizes)}"
+    return _timed(request, evaluation, lambda index: evaluator.measure([index]), sizes, "sentences", settings)
+
+
+def time_sampling(request: StoryRequest, evaluation: str) -> Analysis:
+    """With the sampling of the stored `evaluation`. Rules and their models count, and metrics do not."""
+    batches, evaluator = timed_batches(request.indices), request.evaluator()
+    evaluator.write(batches[0][:2])  # The first call also loads what the rules read.
+    sizes = list(map(len, batches))
+    settings = f"batch:{sizes[0]}|stories:{sum(sizes)}"
+    return _timed(
+        request, evaluation, lambda index: evaluator.write(batches[index]), sizes, "stories", settings
+    )
+
+
+def _timed(
+    request: Request,
+    evaluation: str,
+    work: Callable[[int], object],
+    sizes: list[int],
+    unit: str,
+    settings: str,
+) -> Analysis:
+    """`work(i)` makes `sizes[i]` units. Beside other work the result has no metric, and says why."""
     rows = []
     others_before = _others_cpu_seconds()
     for index, size in enumerate(sizes):
         started = time.perf_counter()
-        evaluator.measure([index])
+        work(index)
         rows.append([size, time.perf_counter() - started])
     seconds = sum(row[1] for row in rows)
     other_cores = (_others_cpu_seconds() - others_before) / seconds
@@ -62,11 +91,11 @@ def time_translation(request: Request, evaluation: str) -> Analysis:
     missing = ""
     if is_shared(other_cores, torch.get_num_threads(), psutil.cpu_count() or 1):
         missing = (
-            f"Other work kept {other_cores:.1f} core(s) busy while it was timed, at {value:.1f} sentences a "
+            f"Other work kept {other_cores:.1f} core(s) busy while it was timed, at {value:.1f} {unit} a "
             "second. Run the study again on an idle machine."
         )
         log.warning("The speed is left out. %s", missing)
-    settings = f"unit:sentences/s|batch:document|documents:{len(sizes)}|hardware:{_hardware(request)}"
+    settings = f"unit:{unit}/s|{settings}|hardware:{_hardware(request)}"
     return Analysis(
         kind=SPEED,
         step=request.step,

@@ -1,21 +1,24 @@
-"""Columns that come from outside a run's evaluation: its contrastive accuracy, and its speed."""
+"""Columns that come from outside a run's evaluation: its contrastive accuracy, its probe and its speed."""
 
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from longloom.eval.analyses import CONTRAST, SPEED, Analysis
+from longloom.eval.analyses import CONTRAST, PREFERENCE, PROBE, SPEED, Analysis
+from longloom.eval.compare.analysis_sections import most_shared
 from longloom.eval.compare.score_table import ComparedRun, System
 from longloom.eval.compare.wording import listed
 from longloom.eval.contrast.tables import ByContext, as_findings, caveats, contrast_section
-from longloom.eval.findings import Findings
+from longloom.eval.findings import Findings, digest
 from longloom.eval.scoring import Scores
 from longloom.eval.sections import Section
 
 
 class AddedColumns:
-    def __init__(self, systems: Sequence[System]) -> None:
+    def __init__(self, systems: Sequence[System], asked: Sequence[str] = ()) -> None:
+        """A probe has a section of its own, and a column only where that is `asked` for."""
         self._given = systems
+        self._probes = _repetition_probes(systems) if PREFERENCE in map(str.lower, asked) else {}
         self._test = most_shared_test([entry.analyses for system in systems for entry in system.entries])
         by_context = {system.name: self._by_context(system) for system in systems}
         self._results = {name: own for name, own in by_context.items() if own}
@@ -71,6 +74,8 @@ class AddedColumns:
             findings.metrics |= result.metrics
             findings.signatures |= result.signatures
             findings.statistics |= result.statistics
+        if system.name in self._probes:
+            _add_preference(findings, self._probes[system.name][seed])
         timings = [timing for each in system.entries for timing in _of_kind(each.analyses, SPEED)[-1:]]
         if len(timings) == len(system.entries):
             _add_speed(findings, timings[seed], timings)
@@ -87,6 +92,29 @@ def most_shared_test(runs: Sequence[Sequence[Analysis]]) -> str:
 
     best = max((result for own in results for result in own), key=merit, default=None)
     return best.subject if best else ""
+
+
+def _repetition_probes(systems: Sequence[System]) -> dict[str, list[Analysis]]:
+    """By system, each seed's result on the set that most runs have met."""
+    stored = {
+        system.name: [
+            [probe for probe in _of_kind(entry.analyses, PROBE) if "repetition" in probe.content["rows"]]
+            for entry in system.entries
+        ]
+        for system in systems
+    }
+    return {name: own for name, own in most_shared(stored, PROBE).items() if len(own) == len(stored[name])}
+
+
+def _add_preference(findings: Findings, probe: Analysis) -> None:
+    rows = probe.content["rows"]["repetition"][PREFERENCE]
+    # Models that cut the stories in different places have read different texts.
+    window = digest(probe.content["signature"]) if probe.content["truncated"] else "whole"
+    settings = f"aspect:repetition|set:{probe.subject}|read:{window}"
+    reason = probe.content["aspects"]["repetition"].get("missing", {}).get("prefers_original", "")
+    scores = Scores({}, {}, {})
+    scores.measure(PREFERENCE, rows, settings, interval=False, reason=reason)
+    findings.add(scores)
 
 
 def _add_speed(findings: Findings, timing: Analysis, of_all_seeds: Sequence[Analysis]) -> None:

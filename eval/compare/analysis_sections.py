@@ -20,7 +20,7 @@ def sections(stored: Stored, baseline: str) -> list[Section]:
         (PROBE, "probe", lambda chosen: probes_section(chosen, baseline)),
         (REPRESENTATIONS, "analyse", representations_section),
     ):
-        chosen = _most_shared(stored, kind)
+        chosen = most_shared(stored, kind)
         if chosen:
             section = make(chosen)
             found.append(section)
@@ -53,7 +53,7 @@ def _omissions(
     return notes
 
 
-def _most_shared(stored: Stored, kind: str) -> dict[str, list[Analysis]]:
+def most_shared(stored: Stored, kind: str) -> dict[str, list[Analysis]]:
     """Each system's seeds on the examples that most runs have met, and of those the latest."""
     every = [analysis for _, analysis in _oldest_first(stored, kind)]
     if not every:

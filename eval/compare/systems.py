@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from longloom.errors import InputError, suggest
-from longloom.eval.analyses import CONTRAST, SPEED
+from longloom.eval.analyses import CONTRAST, PREFERENCE, SPEED
 from longloom.eval.compare.added_columns import AddedColumns
 from longloom.eval.compare.analysis_sections import sections
 from longloom.eval.compare.comparability import (
@@ -21,7 +21,7 @@ from longloom.eval.metrics.names import nearest_name, reported_names
 from longloom.eval.metrics.table import STORY_METRICS, TRANSLATION_METRICS
 from longloom.eval.significance import estimate, holm, paired_test
 
-_ADDED_BY = {CONTRAST: "contrast", SPEED: "reproduce"}
+_ADDED_BY = {CONTRAST: "contrast", PREFERENCE: "probe", SPEED: "reproduce"}
 
 
 def compare(
@@ -40,7 +40,8 @@ def compare(
     if not entries:
         raise InputError("There is nothing to compare. Give at least one run.")
     names = list(dict.fromkeys(entry.name for entry in entries))
-    added = AddedColumns([System(name, [e for e in entries if e.name == name]) for name in names])
+    given = [System(name, [e for e in entries if e.name == name]) for name in names]
+    added = AddedColumns(given, reported_names(metrics or ()))
     systems = added.systems()
     entries = [entry for system in systems for entry in system.entries]
     baseline = names[0] if baseline is None else baseline

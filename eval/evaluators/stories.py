@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from longloom.data_shards.corpus.stream import Draw, HeldOut
-from longloom.data_shards.teacher import default_teacher, fetch_teacher
+from longloom.data_shards.teacher import default_teacher, fetch_teacher, teacher_identity
 from longloom.data_shards.text.conventions import Conventions
 from longloom.errors import InputError
 from longloom.eval.evaluators.model_metrics import RecordMeasures, model_scores, read_references
 from longloom.eval.evaluators.request import Request, refuse_options, warn_of_other_style
 from longloom.eval.findings import Findings
+from longloom.eval.metrics.definition import settings_of
 from longloom.eval.metrics.judged import (
     check_judge_language,
     judge_texts,
@@ -20,15 +21,18 @@ from longloom.eval.scoring import MODEL_METRICS, check_metrics, fetch_models, ne
 from longloom.eval.stories import digest_of_records, model_settings, score_samples, story_sample
 from longloom.eval.styles import style_name, style_of
 from longloom.keys import declared_keys, filled
+from longloom.storage.identity import is_folder, is_folder_identity, mark_of, model_identity
 from longloom.storage.locations import absolute
 from longloom.trainer.backbones.int8 import check_int8
 from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.recipe import ASPECTS, INT8, Judges, Recipe, Sampling, with_options
+from longloom.trainer.recipe_files import recorded_recipe
 from longloom.trainer.record.card import find_model
+from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
 from longloom.trainer.tasks.hint.files import check_hint
-from longloom.trainer.tasks.hint.storyteller import Storyteller
+from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
 from longloom.trainer.tasks.task import task_class
 
 
@@ -111,12 +115,23 @@ def _check_task(task: str, metrics: Sequence[str]) -> None:
         )
 
 
+def _own_teacher(card: StoryCard, request: StoryRequest) -> str:
+    """The one that decoding rules read. It is part of the system, so `--teacher` can only say where it is."""
+    if not is_folder_identity(card.teacher):
+        return card.teacher
+    run = RunFolder.of_model(request.model)
+    places = request.teacher, request.corpus.teacher, run and recorded_recipe(run).teacher
+    found = (place for place in places if place and is_folder(place))
+    return next((p for p in found if mark_of(model_identity(p)) == mark_of(card.teacher)), card.teacher)
+
+
 class StoryEvaluator:
     def __init__(self, request: StoryRequest) -> None:
         self.request = request
-        self._teller = Storyteller.load(
+        teller = Storyteller.load(
             request.model, device=request.device, precision=request.precision, plugins=request.plugins
         )
+        self._teller = teller.with_teacher(_own_teacher(teller.card, request))
         request.check_step()
         _check_task(request.task, request.metrics)
         self._records = HeldOut(request.corpus, request.split, request.limit)
@@ -127,13 +142,21 @@ class StoryEvaluator:
         found = read_references(teller, draws, request.metrics, request.teacher)
         if request.text_metrics:
             prompts = [measured.record["prompt"] for measured in found]
-            written = teller.sample(self._in_own_style(prompts), indices, request.sampling)
+            written = self._write(prompts, indices)
             texts = [story.text for story in written]
             judged = judge_texts(request.metrics, request.judges, prompts, texts, str(teller.device))
             for index, measured in enumerate(found):
                 measured.written = written[index]
                 measured.judged = {name: values[index] for name, values in judged.items()}
         return found
+
+    def write(self, indices: Sequence[int]) -> list[Written]:
+        """The records' stories, with nothing measured."""
+        draws = [self._as_story(self._records[index]) for index in indices]
+        return self._write([draw.entry.record["prompt"] for draw in draws], indices)
+
+    def _write(self, prompts: list[str], indices: Sequence[int]) -> list[Written]:
+        return self._teller.sample(self._in_own_style(prompts), indices, self.request.sampling)
 
     def _as_story(self, draw: Draw) -> Draw:
         """With the record as the model's task reads it."""
@@ -176,8 +199,18 @@ class StoryEvaluator:
                 self._written_in(findings),
             )
             findings.counts["stopped_at_limit"] = sum(not story.finished for story in written)
+            self._note_steering(findings)
         findings.metrics = {name: findings.metrics[name] for name in map(metric_name, request.metrics)}
         return findings
+
+    def _note_steering(self, findings: Findings) -> None:
+        teacher = self._teller.steering_teacher(self.request.sampling)
+        if not teacher:
+            return
+        findings.settings["steering_teacher"] = identity = teacher_identity(teacher)
+        scorers = (settings_of(findings.signatures[metric_name(name)]) for name in self.request.text_metrics)
+        if any(mark_of(settings.get("teacher", "")) == mark_of(identity) for settings in scorers):
+            findings.counts["steered_by_teacher"] = len(findings.samples)
 
     def _written_in(self, findings: Findings) -> Conventions:
         """The model's style is known. Detecting it in a poor model's texts would go wrong."""

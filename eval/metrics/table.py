@@ -74,9 +74,12 @@ OTHER_FIGURES = (
     ),
     Definition(
         "preference",
-        "The share of stories that the model prefers to their perturbed copies",
+        "The share of stories that the model prefers to their perturbed copies. As a column, of copies in "
+        "which a sentence is followed by its paraphrase",
         lower_is_better=False,
         scale=Scale.SHARE,
+        ranked_within="read",
+        why_unranked=lambda systems, metrics: f"The window of {systems} cut the probe's stories elsewhere.",
     ),
     Definition(
         "contrast",

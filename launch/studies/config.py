@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from longloom.errors import InputError, suggest
-from longloom.eval.analyses import CONTRAST, SPEED
+from longloom.eval.analyses import CONTRAST, PREFERENCE, SPEED
 from longloom.eval.compare.papers import paper_table
 from longloom.eval.metrics.names import metric_names
+from longloom.eval.probes.building import DEFAULT_FILTER, DEFAULT_PARAPHRASER
 from longloom.launch.studies.recipes import Recipes, StudySetting
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
 from longloom.settings import split_override, validated
@@ -18,6 +19,9 @@ from longloom.storage.locations import Location, absolute
 from longloom.trainer.recipe import ASPECTS, Recipe
 
 log = logging.getLogger(__name__)
+
+ADDED_COLUMNS = CONTRAST, PREFERENCE, SPEED
+"""These have stages of their own."""
 
 
 def _as_items(text: str) -> list[str]:
@@ -48,6 +52,11 @@ class _Options(BaseModel):
     limit: Annotated[_Count | None, _NULLABLE] = None
     contrast: str = ""
     contrast_limit: Annotated[_Count | None, _NULLABLE] = None
+    probe_limit: Annotated[_Count | None, _NULLABLE] = None
+    probe_paraphraser: Annotated[list[str], BeforeValidator(_as_items), AfterValidator(_not_empty)] = [
+        *DEFAULT_PARAPHRASER
+    ]
+    probe_filter: Annotated[str | None, _NULLABLE] = DEFAULT_FILTER
     parallel: Annotated[_Count | None, _NULLABLE] = None
     cluster: Annotated[str | None, _NULLABLE] = None
 
@@ -76,10 +85,13 @@ class StudyConfig:
     metrics: list[str]
     """Those of the evaluations."""
     columns: list[str]
-    """Those of the table, which may add contrast and speed."""
+    """Those of the table, which may add contrast, preference and speed."""
     contrast: StudySetting | None
     """The files of the contrastive test."""
     contrast_limit: int | None
+    probe_limit: int | None
+    probe_paraphraser: list[str]
+    probe_filter: str | None
     split: str
     limit: int | None
     parallel: int | None
@@ -130,6 +142,9 @@ def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyCon
         columns=columns,
         contrast=contrast if CONTRAST in columns else None,
         contrast_limit=options.contrast_limit,
+        probe_limit=options.probe_limit or options.limit,
+        probe_paraphraser=options.probe_paraphraser,
+        probe_filter=options.probe_filter or None,
         split=options.split,
         limit=options.limit,
         parallel=options.parallel,
@@ -138,12 +153,15 @@ def configure_study(study: StudyFile, overrides: Sequence[str] = ()) -> StudyCon
 
 
 def _evaluated(study: StudyFile, columns: Sequence[str]) -> list[str]:
-    """Without the metrics that have stages of their own."""
-    added = [name for name in columns if name in (CONTRAST, SPEED)]
-    if added and study.corpora["data"].kind != "parallel":
-        raise InputError(f"{added[0]} is a metric of translators. Drop it from metrics.")
+    added = [name for name in columns if name in ADDED_COLUMNS]
+    translates = study.corpora["data"].kind == "parallel"
+    if CONTRAST in added and not translates:
+        raise InputError("contrast is a metric of translators. Drop it from metrics.")
+    if PREFERENCE in added and translates:
+        raise InputError("preference is a metric of story models. Drop it from metrics.")
     if added and len(added) == len(columns):
-        raise InputError(f"{added[0]} stands beside an evaluation. Add a metric such as bleu to metrics.")
+        usual = "bleu" if translates else "d-4"
+        raise InputError(f"{added[0]} stands beside an evaluation. Add a metric such as {usual} to metrics.")
     return [name for name in columns if name not in added]
 
 

@@ -19,6 +19,7 @@ _SECONDS_TO_START = 15
 _BYTES_IN_A_TOKEN = 4.3
 _BASE_PARAMETERS = 140e6  # For a backbone that is not on this machine yet.
 _TEACHER_PARAMETERS, _TEACHER_BYTES_A_TOKEN = 11e6, 50
+_PARAPHRASER_PARAMETERS = 250e6
 _ACTIVE = 0.7  # The share of the weights that a token meets: one side's layers, and no embedding.
 _TRAINING_YIELD = {"cpu": 0.75, "cuda": 0.15}  # Of the speed at large matrices.
 _DECODING_YIELD = {"cpu": 0.2, "cuda": 0.003}
@@ -91,6 +92,11 @@ class Machine:
         return Cost(
             _SECONDS_TO_START + self._seconds(weights, tokens, _TRAINING_YIELD), 0, 2.5e9 + 8 * weights
         )
+
+    def paraphrasing(self, tokens: float) -> Cost:
+        """Of a sentence or two of each story, which the filter then reads."""
+        seconds = self._seconds(_PARAPHRASER_PARAMETERS, tokens / 2, _DECODING_YIELD)
+        return Cost(_SECONDS_TO_START + seconds, 10 * tokens, 2.5e9 + 8 * _PARAPHRASER_PARAMETERS)
 
     def teaching(self, tokens: float) -> Cost:
         seconds = self._seconds(3 * _TEACHER_PARAMETERS, tokens, _TRAINING_YIELD)  # It runs in fp32.

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from longloom.errors import InputError
-from longloom.eval.analyses import CONTRAST, SPEED
+from longloom.eval.analyses import CONTRAST, PREFERENCE, SPEED
 from longloom.eval.judges import check_judge
 from longloom.eval.metrics.custom import UserMetric
+from longloom.eval.metrics.names import metric_name
 from longloom.eval.scoring import MODEL_METRICS, needs_teacher
 from longloom.eval.speed import processor_name
 from longloom.launch.studies.config import StudyConfig
@@ -17,6 +18,7 @@ from longloom.launch.studies.estimates import Sizes
 from longloom.launch.studies.fingerprints import deciding_keys, fingerprint_of, tuning_mark
 from longloom.launch.studies.measurements import Contrast, Measurement, Time, contrastive_test
 from longloom.launch.studies.models import StudyModels
+from longloom.launch.studies.probes import BuildProbes, Probe
 from longloom.launch.studies.runs import Evaluate, EvaluateUntrained, Train, translation_options
 from longloom.launch.studies.stage import Stage
 from longloom.launch.studies.study_file import JUDGE_PHASE, slug
@@ -51,6 +53,9 @@ class Graph:
         self._runs = {path.name.rpartition("-")[2]: path for path in (config.out / "runs").glob("*")}
         self._stages: dict[str, Stage] = {}
         self._test = contrastive_test(config)
+        of_metrics = list(map(self.models.of_metric, config.metrics))
+        self._metrics = [metric for metric, _ in of_metrics]
+        self._metric_marks = {metric: mark for metric, mark in of_metrics if mark}
         self._judges, self._judging, self._judge_marks = Judges(), list[Stage](), dict[str, Any]()
         for aspect, judge in config.judges.items():
             self._add_judge(aspect, judge)
@@ -162,7 +167,7 @@ class Graph:
         recipe = replace(recipe, data=address(self._corpora["data"].output), **_folders(recipe))
         task = task_class(recipe.task)
         unmeasurable = MODEL_METRICS if getattr(task, "why_no_likelihood", "") else ()
-        metrics = [name for name in config.metrics if name not in unmeasurable]
+        metrics = [name for name in self._metrics if not model or name not in unmeasurable]
         if model and not metrics:
             raise InputError(
                 f"{system} has none of these metrics. Add one that scores its texts, such as b-1."
@@ -181,12 +186,14 @@ class Graph:
         shared.append(self._judge_marks)
         # An edited metric scores again, since scores of two signatures do not compare.
         shared += [UserMetric(metric).digest for metric in config.metrics if isinstance(metric, Plugin)]
+        shared += self._metric_marks.values()
         own: list[object] = [model.fingerprint, model.tuning, recipe.precision] if model else []
         if is_untrained:
             own = [self.models.mark(recipe.backbone), translation_options(recipe), recipe.precision]
             recipe = replace(recipe, backbone=self.models.settled(recipe.backbone))
         sampling = recipe.sampling.settings() if model and issubclass(task, TextTask) else {}
-        mark = fingerprint_of(shared, own, sampling, metrics if model else config.metrics)
+        names = [metric_name(name) if name in self._metric_marks else name for name in metrics]
+        mark = fingerprint_of(shared, own, sampling, names)
         # The same for every system and seed, so that MLflow shows their scores in one column.
         label = fingerprint_of(shared, recipe.precision, sampling | {"seed": None})[:6]
         stage = (EvaluateUntrained if is_untrained else Evaluate)(
@@ -200,7 +207,7 @@ class Graph:
             system=system,
             split=config.split,
             limit=config.limit,
-            metrics=metrics if model else config.metrics,
+            metrics=metrics,
             judges=self._judges,
             label=f"{config.split}-{records}-{label}",
             sizes=sizes,
@@ -226,6 +233,23 @@ class Graph:
                     test=self._test,
                 )
             )
+        model = evaluation.model
+        if (
+            PREFERENCE in config.columns
+            and model
+            and not getattr(task_class(recipe.task), "why_no_likelihood", "")
+        ):
+            probes = self._probe_set()
+            stages.append(
+                Probe(
+                    name=f"probe {title}",
+                    fingerprint=fingerprint_of(PREFERENCE, evaluation.model_mark, probes.fingerprint),
+                    out=config.out,
+                    needs=(model, probes),
+                    evaluation=evaluation,
+                    probes=probes,
+                )
+            )
         if SPEED in config.columns:
             # With the processor, so that a study which moves to another machine times all its systems there.
             threads = recipe.threads or 1
@@ -243,6 +267,33 @@ class Graph:
         for stage in stages:
             self._stages.setdefault(stage.fingerprint, stage)
         return stages
+
+    def _probe_set(self) -> BuildProbes:
+        config, corpus, sizes = self._config, self._corpora["data"], self._sizes["data"]
+        records = min(sizes.held_out, config.probe_limit or sizes.held_out)
+        paraphraser = list(map(self.models.of_probe, config.probe_paraphraser))
+        grammar, grammar_mark = (
+            self.models.of_probe(config.probe_filter) if config.probe_filter else (None, None)
+        )
+        encoder = self._teacher(Recipe(), "data")
+        marks = [mark for _, mark in paraphraser], grammar_mark, self.models.mark(encoder, is_teacher=True)
+        stage = BuildProbes(
+            name="build probes",
+            fingerprint=fingerprint_of("probes", self._marks["data"], config.split, records, marks),
+            out=config.out,
+            needs=(corpus,),
+            data=address(corpus.output),
+            design={
+                "split": config.split,
+                "limit": records,
+                "paraphraser": [name for name, _ in paraphraser],
+                "filter": grammar,
+                "encoder": self.models.settled(encoder),
+            },
+            tokens=records * sizes.tokens,
+        )
+        self._stages.setdefault(stage.fingerprint, stage)
+        return stage
 
     def _teacher(self, recipe: Recipe, key: str) -> str:
         corpus = self._opened[key]

@@ -1,4 +1,4 @@
-"""The stages that add to a translator's evaluation: its accuracy on a contrastive test, and its speed."""
+"""Stages that add to an evaluation: a system's speed, and a translator's accuracy on a contrastive test."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -11,8 +11,15 @@ from longloom.errors import InputError
 from longloom.eval.analyses import Analysis
 from longloom.eval.contrast.accuracy import score_test, usable_contexts
 from longloom.eval.contrast.groups import ContrastiveTest, read_test
+from longloom.eval.evaluators.stories import StoryRequest
 from longloom.eval.evaluators.translations import TranslationRequest
-from longloom.eval.speed import LEAST_DOCUMENTS, time_translation
+from longloom.eval.speed import (
+    LEAST_DOCUMENTS,
+    STORIES_IN_A_BATCH,
+    STORY_BATCHES,
+    time_sampling,
+    time_translation,
+)
 from longloom.launch.evaluation.contrast_model import scorer_of
 from longloom.launch.studies.config import StudyConfig
 from longloom.launch.studies.data_stages import files_of
@@ -21,6 +28,8 @@ from longloom.launch.studies.runs import Evaluate
 from longloom.launch.studies.stage import Resources, Stage
 from longloom.storage.locations import Location
 from longloom.trainer.run_folder import ANALYSIS_FORMAT, RunFolder
+from longloom.trainer.tasks.hint.text_task import TextTask
+from longloom.trainer.tasks.task import task_class
 
 _FILES = "contrast=SOURCE,TARGET,GROUPS"
 _USUAL_CANDIDATES, _TOKENS_OF_A_CANDIDATE = 36_000, 60  # ContraPro's, for an estimate without the files.
@@ -105,9 +114,14 @@ class Time(Measurement):
 
     def measure(self, resources: Resources) -> Analysis:
         torch.set_num_threads(self.threads)
-        return time_translation(self.evaluation.request(resources.device), self.evaluation.result())
+        request, evaluation = self.evaluation.request(resources.device), self.evaluation.result()
+        if isinstance(request, StoryRequest):
+            return time_sampling(request, evaluation)
+        return time_translation(request, evaluation)
 
     def cost(self, machine: Machine) -> Cost:
         evaluation = self.evaluation
-        limit = min(evaluation.limit or LEAST_DOCUMENTS, LEAST_DOCUMENTS)
+        writes_stories = issubclass(task_class(evaluation.recipe.task), TextTask)
+        timed = STORY_BATCHES * STORIES_IN_A_BATCH if writes_stories else LEAST_DOCUMENTS
+        limit = min(evaluation.limit or timed, timed)
         return machine.evaluation(evaluation.recipe, evaluation.sizes, limit, judges=0)

@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from longloom.data_shards.teacher import fetch_teacher
+from longloom.eval.metrics.table import definition_of, split_model
+from longloom.eval.probes.model_names import is_ours
+from longloom.eval.scoring import needs_teacher
+from longloom.launch.studies.data_stages import address
 from longloom.storage.formats import Format, file_sha256
 from longloom.storage.hub import pinned
 from longloom.storage.identity import is_folder, is_folder_identity, mark_of, model_identity
-from longloom.storage.locations import Location
+from longloom.storage.locations import Location, absolute
 from longloom.trainer.backbones.files import find_backbone
+from longloom.trainer.record.card import find_model
 
 MODELS_FORMAT = Format("longloom-study-models", 1)
 
@@ -47,6 +52,22 @@ class StudyModels:
                 find_backbone(name, weights=False)
             self._commits[name] = pinned(name)
         return self._commits[name]
+
+    def of_metric(self, metric: str) -> tuple[str, Any]:
+        """With the model that it names settled, as in sr-1@MODEL, and the mark of its model if it has one."""
+        (bare, named), model = split_model(metric), definition_of(metric).model
+        if not model:
+            return metric, None
+        mark = self.mark(model, is_teacher=needs_teacher(bare))
+        return f"{bare}@{self.settled(named)}" if named else metric, mark
+
+    def of_probe(self, name: str) -> tuple[str, Any]:
+        """A paraphraser or a filter, as any node finds it, and its mark. It may end in ::PREFIX."""
+        model, colons, prefix = name.partition("::")
+        if is_ours(model):
+            return address(absolute(model)) + colons + prefix, [self.mark(str(find_model(model))), prefix]
+        place = str(Path(model).expanduser().resolve()) if is_folder(model) else self.settled(model)
+        return place + colons + prefix, [self.mark(model), prefix]
 
     def mark(self, name: str, is_used: bool = True, is_teacher: bool = False) -> Any:
         """What stands for the model in a fingerprint."""

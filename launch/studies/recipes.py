@@ -10,7 +10,7 @@ from longloom.errors import InputError, suggest
 from longloom.keys import Key
 from longloom.launch.studies.study_file import JUDGE_PHASE, StudyFile, slug
 from longloom.redaction import public
-from longloom.settings import Setting
+from longloom.settings import Setting, split_override
 from longloom.trainer.recipe import ASPECTS, Recipe
 from longloom.trainer.recipe_files import load_recipe, with_settings
 from longloom.trainer.recipe_keys import known_keys, own_keys
@@ -21,6 +21,8 @@ _SET_BY_THE_STUDY = {"seed": "Give seeds=0,1,2.", "init": "List the earlier phas
 _STUDY_WIDE = ("data", "out", "cluster", "device", "threads", "precision", "restarts", "wait_for_nodes")
 _SHARED_BY_THE_REST = ("backbone", "evaluation.")
 """One system may have its own, and a new value for the others leaves every row what it is."""
+_JUDGES = {aspect: f"judge/{aspect}" for aspect in ASPECTS}
+"""Where a study names one of these recipes, each judge takes that of its own aspect."""
 
 
 @dataclass(frozen=True)
@@ -127,18 +129,23 @@ class Recipes:
                     )
 
     def _defining(self, phase: str, step: Sequence[str]) -> dict[str, Any]:
-        """The keys in which a system's recipe differs from its phase's."""
+        """The keys in which a system's recipe differs from its phase's, and those that its row spells out."""
         common = _load(self._study.phases[phase].recipe, self._study.folder)
         defaults = {name: key.plain(key.default) for name, key in self._keys.items()}
         usual = defaults | common.values()
         own = defaults | _load(step[0], self._study.folder, step[1:]).values()
-        return {key: value for key, value in own.items() if value != usual[key]}
+        written = {split_override(override)[0] for override in step[1:]}
+        return {key: value for key, value in own.items() if value != usual[key] or key in written}
 
     def _recipe(self, system: str, phase: str, defining: dict[str, Any]) -> Recipe:
-        recipe = _load(self._study.phases[phase].recipe, self._study.folder)
+        name = self._study.phases[phase].recipe
+        folder: Path | None = self._study.folder
         for setting in self._settings:
             if setting.key == f"{phase}.recipe":
-                recipe = _load(setting.value, setting.folder)
+                name, folder = setting.value, setting.folder
+        if phase == JUDGE_PHASE and name in _JUDGES.values():
+            name = _JUDGES.get(system, name)
+        recipe = _load(name, folder)
         settings = []
         for is_typed in (False, True):
             own = [setting for setting in self._settings if setting.is_typed == is_typed]

@@ -11,7 +11,6 @@ from typing import Any
 from longloom.data_shards.corpus import Corpus
 from longloom.data_shards.corpus.in_use import reading
 from longloom.errors import InputError, Preempted, RunError, reason_of
-from longloom.eval.analyses import CONTRAST, SPEED
 from longloom.eval.compare.score_table import Comparison
 from longloom.eval.compare.systems import compare
 from longloom.eval.metrics.names import metric_name
@@ -29,7 +28,7 @@ from longloom.launch.compare.reports import (
 from longloom.launch.preemption import Preemption
 from longloom.launch.ray.cluster import Cluster, ray_cluster
 from longloom.launch.resources import check_local_request, cluster_address, refuse_temporary
-from longloom.launch.studies.config import StudyConfig
+from longloom.launch.studies.config import ADDED_COLUMNS, StudyConfig
 from longloom.launch.studies.data_stages import prepare_stage
 from longloom.launch.studies.estimates import Machine
 from longloom.launch.studies.graph import Graph
@@ -227,7 +226,7 @@ class Reproduction:
             "paper": config.study.paper or None,
         }
         # An evaluation has said why, if it left a metric out.
-        scored = {name for entry in entries for name in entry.findings.metrics} | {CONTRAST, SPEED}
+        scored = {name for entry in entries for name in entry.findings.metrics} | {*ADDED_COLUMNS}
         asked["metrics"] = [name for name in map(metric_name, config.columns) if name in scored]
         listed = [
             {"name": s.name, "run": f"../../runs/{s.run.path.name}", "evaluation": s.evaluation}

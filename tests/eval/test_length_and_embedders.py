@@ -23,6 +23,8 @@ from tests.backbones import make_backbone
 from tests.compared import entry
 from tests.samples import stories
 
+SHORT = {"actors": 0, "max_tokens": 20, "limit": 4}
+
 
 def table_of(metrics, **systems):
     entries = []
@@ -85,18 +87,24 @@ def test_a_wrong_name_with_a_model_is_refused(metrics, error):
         longloom.score(["A tale."], metrics=metrics)
 
 
-def test_one_evaluation_has_sr_n_by_two_embedders(exported, corpus, tmp_path):
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    """The default teacher, with another pooling."""
+    tmp_path = tmp_path_factory.mktemp("embedder")
     other = shutil.copytree(cached_folder(DEFAULT_TEACHER, TEACHER_FILES), tmp_path / "First")
     pooling = other / "1_Pooling" / "config.json"
     modes = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
     pooling.write_text(json.dumps(json.loads(pooling.read_text()) | modes))
-    options = {"actors": 0, "max_tokens": 20, "limit": 4}
-    both = longloom.evaluate(exported, corpus, metrics=["sr-1", f"sr-1@{other}"], **options)
-    alone = longloom.evaluate(exported, corpus, metrics=["sr-1"], teacher=other, **options)
+    return other
+
+
+def test_one_evaluation_has_sr_n_by_two_embedders(exported, corpus, other):
+    both = longloom.evaluate(exported, corpus, metrics=["sr-1", f"sr-1@{other}"], **SHORT)
+    alone = longloom.evaluate(exported, corpus, metrics=["sr-1"], teacher=other, **SHORT)
     assert both.metrics["sr-1@First"] == alone.metrics["sr-1"] != both.metrics["sr-1"]
     assert both.signatures["sr-1@First"] == alone.signatures["sr-1"].replace("sr-1", "sr-1@First", 1)
     assert both.settings["models"] == {"sr-1@First": alone.settings["teacher"]}
-    assert str(tmp_path) not in json.dumps(both.to_json())
+    assert str(other.parent) not in json.dumps(both.to_json())
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +157,22 @@ def test_mauve_refuses_pickles_and_says_what_to_install(embedder, tmp_path, monk
     monkeypatch.setattr(mauve, "find_spec", lambda name: None)
     with pytest.raises(longloom.InputError, match="pip install mauve-text"):
         longloom.score(tales(1), tales(0), metrics=["mauve"])
+
+
+def by_the_teacher(scores, story):
+    return scores
+
+
+by_the_teacher.reads_teacher = True
+
+
+def test_a_result_says_when_the_teacher_that_scores_it_has_steered_it(exported, corpus, other, caplog):
+    def evaluate(metric, rules=(by_the_teacher,), **more):
+        return longloom.evaluate(exported, corpus, metrics=[metric], rules=rules, **SHORT, **more)
+
+    for unflattered in (evaluate("sr-1", teacher=other), evaluate(f"sr-1@{other}"), evaluate("d-1")):
+        assert unflattered.settings["steering_teacher"].startswith(DEFAULT_TEACHER)
+        assert "steered_by_teacher" not in unflattered.counts
+    assert "steered_by_teacher" not in evaluate("sr-1", rules=[]).counts and "flatters" not in caplog.text
+    for metric in ("sr-1", f"sr-2@{DEFAULT_TEACHER}"):
+        assert evaluate(metric).counts["steered_by_teacher"] == 4 and "flatters" in caplog.text
