@@ -14,7 +14,8 @@ from typing import Any
 from longloom.configs import bundled_recipes
 from longloom.keys import Key, declared_keys, keys_of
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.registry import TASKS
+from longloom.trainer.registry import OBJECTIVES, TASKS
+from longloom.trainer.tasks.objective import objective_keys
 from longloom.trainer.tasks.task import task_class
 
 NOTICE = "<!-- `make docs` writes this page from the code. Edit the code, not the page. -->"
@@ -47,8 +48,9 @@ API = {
     "Plug-ins": [
         "longloom:Sample",
         "longloom:Metric statistics score",
-        "longloom:Objective __init__ forward count",
-        "longloom:Predictions states labels texts head batch logits",
+        "longloom:Objective __init__ forward negative count",
+        "longloom:Predictions states labels texts head batch negatives logits losses",
+        "longloom.trainer.tasks.objective:Source prompt sentences language random",
         "longloom:TextTask texts",
         "longloom:Task Keys terms corpus_kinds default_metrics new_model batch",
         "longloom:TaskModel __init__",
@@ -117,6 +119,9 @@ def recipes_page() -> Iterator[str]:
     for tasks, keys in keys_by_tasks().items():
         yield f"### Keys of {', '.join(f'`{task}`' for task in tasks)}"
         yield key_table(keys)
+    for name in OBJECTIVES:
+        yield f"## Keys of the objective `{name}`"
+        yield key_table(objective_keys(name).values())
 
 
 def keys_by_tasks() -> dict[tuple[str, ...], list[Key]]:

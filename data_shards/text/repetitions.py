@@ -66,8 +66,7 @@ def _echoed(text: str, earlier: Sequence[str], random: np.random.Generator) -> s
         if len((ending := earlier[other.sentence][other.start :]).split()) > _LEAST_WORDS
     ]
     twice = [f"{text[: span.end]} and {span.text}{text[span.end :]}" for span in own]
-    choices = endings if endings and random.random() < 0.7 else twice
-    return choices[random.integers(len(choices))] if choices else None
+    return _one_of(endings if endings and random.random() < 0.7 else twice, random)
 
 
 def reworded(text: str, context: str, random: np.random.Generator) -> str | None:
@@ -83,7 +82,7 @@ def reworded(text: str, context: str, random: np.random.Generator) -> str | None
 
 
 def _one_of(choices: Sequence[str], random: np.random.Generator) -> str | None:
-    return choices[random.integers(len(choices))] if choices else None
+    return choices[int(random.integers(len(choices)))] if choices else None
 
 
 def _with_synonyms(sentence: Sentence, context: str, random: np.random.Generator) -> str | None:

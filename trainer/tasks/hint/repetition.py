@@ -23,7 +23,7 @@ class Repetition(Objective):
         from longloom.data_shards.text.repetitions import repeated_sentence  # Its dictionary loads slowly.
 
         random = story.random
-        earlier = story.sentences[: random.integers(len(story.sentences) + 1)]
+        earlier = story.sentences[: int(random.integers(len(story.sentences) + 1))]
         rewords = is_english(story.language) and random.random() < keys.reworded
         again = repeated_sentence(story.prompt, earlier, random, rewords)
         again = again or repeated_sentence(story.prompt, earlier, random, in_other_words=False)
