@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from longloom.errors import InputError
@@ -29,16 +30,22 @@ class _Model:
                 f"This model takes no {', '.join(refused)}. "
                 f"Its parameters are: {', '.join(self.parameters) or 'none'}."
             )
-        if is_import_path(given.get("rules", "")):  # Whoever calls a server must not make it import code.
-            raise InputError("Through MLflow, rules can name only Longloom's own, such as top-k=50.")
         return self.answer(model_input.iloc[:, 0].tolist(), **given)
+
+
+def _stories(teller: Storyteller, prompts: list[str], **options: Any) -> list[Any]:
+    """One result for each prompt: a story, or with `n` a list of them."""
+    if is_import_path(options.get("rules", "")):  # Whoever calls a server must not make it import code.
+        raise InputError("Through MLflow, rules can name only Longloom's own, such as top-k=50.")
+    texts, n = teller.generate(prompts, **options), options.get("n")
+    return [texts[start : start + n] for start in range(0, len(texts), n)] if n else list(texts)
 
 
 def _load_pyfunc(path: str) -> _Model:
     folder = find_model(path)
     card = Card.read(folder).with_plugins((), folder)  # MLflow has no way for a user to name a plug-in.
     if isinstance(card, StoryCard):
-        return _Model(Storyteller.load(path).generate, STORY_PARAMETERS)
+        return _Model(partial(_stories, Storyteller.load(path)), STORY_PARAMETERS)
     if isinstance(card, JudgeCard):
         judge = load_judge(path, card.aspect)
         return _Model(lambda texts: judge.scores([""] * len(texts), texts))

@@ -4,15 +4,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
 
+import pytest
 import torch
 
 import longloom
 from longloom.trainer.tasks.task import make_task
 from tests.backbones import KINDS, byte_level, make_backbone, own_pass, stock_model
+from tests.chat_models import make_chat_model
 from tests.samples import lively_model, save_model, tiny_recipe
 from tests.trainer.test_compiled_decoding import Untraced
 
-DECODERS = ["bart", "compiled", "gpt2", "t5", "padded"]
+DECODERS = [
+    "bart",
+    "gpt2",
+    "t5",
+    *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("compiled", "padded", "chat")),
+]
 WINDOW = 32
 _OPT = {"hidden_size": 16, "ffn_dim": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 _made = {}
@@ -46,7 +53,9 @@ def decoder_case(kind, corpus, tmp_path_factory):
         return replace(case, teller=replace(case.teller, compiler=Untraced()))
     if kind not in _made:
         root, keys = tmp_path_factory.mktemp("decoder"), {"max_tokens": WINDOW}
-        if kind != "bart":
+        if kind == "chat":
+            keys["backbone"] = make_chat_model("llama 2", root / "backbone")
+        elif kind != "bart":
             with patch.dict(KINDS, padded=("opt", _OPT, byte_level, 0)):
                 keys["backbone"] = make_backbone(kind, root / "backbone")
         task = make_task(tiny_recipe(corpus, "unused", **keys), corpus)

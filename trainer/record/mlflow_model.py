@@ -12,6 +12,9 @@ STORY_PARAMETERS = {
     "batch": "long",
     "raw": "boolean",
     "rules": "string",
+    "n": "long",
+    "beginning": "string",
+    "sentences": "long",
 }
 TRANSLATION_PARAMETERS = {
     "end_penalty": "double",

@@ -23,7 +23,7 @@ from longloom.trainer.tasks.baselines.task import BaselineTask
 from longloom.trainer.tasks.hint.examples import StoryExample, collate
 from longloom.trainer.tasks.hint.growing_story import Brief
 from longloom.trainer.tasks.hint.model import HintBatch, HintModel
-from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
+from longloom.trainer.tasks.hint.storyteller import Place, Storyteller, Written
 from longloom.trainer.tasks.task import Coverage, Workload
 
 PLANNER = WeightsFile("planner", prefix="planner.")
@@ -63,31 +63,32 @@ class PlanningStoryteller(Storyteller):
     def compiled(self) -> Self:
         return replace(super().compiled(), planner=self.planner.compiled())
 
-    def plan(self, prompts: Sequence[str], indices: Sequence[int], sampling: Sampling) -> list[Written]:
+    def plan(self, prompts: Sequence[str], places: Sequence[Place], sampling: Sampling) -> list[Written]:
         # With the writer's random numbers, an unlikely keyword would bring an unlikely word with it.
         seed = int(random_stream(sampling.seed, Purpose.PART, *PLANNER.name.encode()).integers(2**63))
-        return self.planner.sample(prompts, indices, replace(sampling, seed=seed, rules=[]))
+        return self.planner.sample_briefs(
+            list(map(Brief, prompts)), places, replace(sampling, seed=seed, rules=[])
+        )
 
-    def sample(
+    def sample_briefs(
         self,
-        prompts: Sequence[str],
-        indices: Sequence[int],
+        briefs: Sequence[Brief],
+        places: Sequence[Place],
         sampling: Sampling,
         batch: int | None = None,
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """A story whose plan was stopped at the token limit counts as stopped too."""
         stories: list[Written] = []
-        size = batch or max(1, len(prompts))
-        for start in range(0, len(prompts), size):
-            some, own = prompts[start : start + size], indices[start : start + size]
-            plans = self.plan(some, own, sampling)
-            read = [self.layout.source(p, plan.sentences) for p, plan in zip(some, plans, strict=True)]
+        size = batch or max(1, len(briefs))
+        for start in range(0, len(briefs), size):
+            some, own = briefs[start : start + size], places[start : start + size]
+            prompts = [brief.prompt for brief in some]
+            plans = self.plan(prompts, own, sampling)
+            read = [self.layout.source(p, plan.sentences) for p, plan in zip(prompts, plans, strict=True)]
             stories += [
                 replace(story, finished=story.finished and plan.finished)
-                for story, plan in zip(
-                    self._sample(read, list(map(Brief, some)), own, sampling), plans, strict=True
-                )
+                for story, plan in zip(self._sample(read, some, own, sampling), plans, strict=True)
             ]
             report(len(stories))
         return stories

@@ -97,9 +97,8 @@ class StoryLayout:
         tokens, sen, truncated = self.opening, list[int](), prompt_cut
         frame, encode = self.vocabulary.frame, encode or self.vocabulary.encode
         limit = self.target_limit(source, self.max_tokens)
-        between = frame.space if spaces_sentences(self.language) else ""
         for sentence in sentences:
-            space = between if sen or frame.decoder_only else ""
+            space = self._space(is_first=not sen)
             room = limit - len(tokens) - 2
             if frame.chat and not sen:
                 words = self.vocabulary.encode_spaced(start_of(sentence, room, encode), frame.chat.story)
@@ -111,6 +110,17 @@ class StoryLayout:
             tokens += [*words[:room], self.sen, self.dis]
             sen.append(len(tokens) - 3)
         return Story(source, tokens, [*tokens[1:], self.vocabulary.end], sen, truncated, prompt_cut)
+
+    def words(self, sentence: str, is_first: bool) -> list[int]:
+        """A sentence's tokens as `story` has them, however many they are."""
+        frame = self.vocabulary.frame
+        if frame.chat and is_first:
+            return self.vocabulary.encode_spaced(sentence, frame.chat.story)
+        return self.vocabulary.encode(self._space(is_first) + sentence)
+
+    def _space(self, is_first: bool) -> str:
+        frame = self.vocabulary.frame
+        return frame.space if spaces_sentences(self.language) and (frame.decoder_only or not is_first) else ""
 
     def coverage(self, prompt: str, sentences: Sequence[str], plan: Sequence[str] | None = None) -> Coverage:
         story = self.story(prompt, sentences, plan)

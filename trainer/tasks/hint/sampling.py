@@ -17,7 +17,7 @@ from longloom.trainer.decoding.cache import CachedDecoder, Encoded, with_fewest_
 from longloom.trainer.decoding.continuous import decode_continuously
 from longloom.trainer.decoding.fixed import FixedDecoder, sample_fixed
 from longloom.trainer.decoding.nucleus import sample_nucleus
-from longloom.trainer.decoding.rules import Rules
+from longloom.trainer.decoding.rules import DEFAULT_TRIES, Rules
 from longloom.trainer.decoding.rules.draft import Surroundings
 from longloom.trainer.decoding.step_compiler import StepCompiler, compiling
 from longloom.trainer.recipe import Sampling
@@ -25,6 +25,7 @@ from longloom.trainer.tasks.hint.growing_story import Brief, GrowingStory
 from longloom.trainer.tasks.hint.layout import StoryLayout
 
 _Decoder = CachedDecoder | OneBeamDecoder | HuggingFaceDecoder
+_MISCOUNTED = 1e9  # The fault of a sentence that would spoil the count. It outweighs any rule's.
 
 
 class _Queue:
@@ -70,7 +71,7 @@ class _Writer:
             layout.sentences, body.output.weight.device, sampling.temperature, teacher
         )
         # Greedy decoding would draw the same sentence again.
-        self._tries = self._rules.tries if sampling.temperature else 0
+        self._tries = (self._rules.tries or DEFAULT_TRIES) if sampling.temperature else 0
         self._ended = 0
 
     def write(
@@ -92,17 +93,25 @@ class _Writer:
         )
         drawn = sample_fixed(*drawing, *fixed) if fixed else sample_nucleus(*drawing).tolist()
         closed = [story for story, token in zip(stories, drawn, strict=True) if story.write(token)]
-        faults = self._faults(closed)
+        faults = self._faults([s for s in closed if self._is_reviewed(s) and s.has_new_sentence()])
         for story in closed:
             story.settle(faults.get(story, 0.0), self._tries)
+        for story in stories:
+            story.show(self._is_reviewed(story))
             if story.has_ended:
                 self._ended += 1
                 self._report(self._ended)
 
+    def _is_reviewed(self, story: GrowingStory) -> bool:
+        return bool(self._tries and (self._rules.tries or story.brief.stands_alone))
+
     def _faults(self, stories: Sequence[GrowingStory]) -> dict[GrowingStory, float]:
-        reviewed = [story for story in stories if self._tries and story.has_new_words()]
-        drafts = [story.draft(self._surroundings) for story in reviewed]
-        return dict(zip(reviewed, self._rules.review(drafts), strict=True)) if drafts else {}
+        drafts = [story.draft(self._surroundings) for story in stories]
+        faults = dict(zip(stories, self._rules.review(drafts), strict=True)) if drafts else {}
+        for story, draft in zip(stories, drafts, strict=True):
+            if story.brief.stands_alone and not story.brief.stands_alone(draft.sentences):
+                faults[story] += _MISCOUNTED
+        return faults
 
 
 def sample_stories(
@@ -119,7 +128,7 @@ def sample_stories(
 ) -> list[list[int]]:
     """For each source, the tokens after the opening, with the end token if it came in time.
 
-    `<dis>` is forced after `<sen>` and allowed nowhere else. The only other rules are those of `sampling`.
+    `<dis>` is forced after `<sen>` and allowed nowhere else. `sampling` and `briefs` have the other rules.
     Up to `batch` stories are under way at once. Some still read their first tokens while others write.
     """
     wanted = min(sampling.max_tokens, body.shape.max_position_embeddings)

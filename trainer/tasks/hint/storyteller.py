@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Self, overload
 
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from longloom.data_shards.corpus.order import Purpose, random_stream
 from longloom.data_shards.text.accents import join_accents
+from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.languages import ENGLISH
-from longloom.data_shards.text.sentences import join_sentences
+from longloom.data_shards.text.sentences import split_sentences
 from longloom.errors import InputError
 from longloom.plugins import Allowed
 from longloom.storage.identity import is_folder_identity, mark_of, model_identity
@@ -32,10 +34,14 @@ from longloom.trainer.tasks.hint.files import read_hint
 from longloom.trainer.tasks.hint.growing_story import Brief
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
+from longloom.trainer.tasks.hint.prose import Beginning, Prose, Stream, text_of
 from longloom.trainer.tasks.hint.sampling import sample_stories
 from longloom.trainer.tasks.task import task_class
 
 log = logging.getLogger(__name__)
+
+Place = int | tuple[int, int]
+"""What a story's random numbers depend on: its prompt's index, and for any but the first its own number."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,12 @@ class Written:
     prompt_cut: bool
     """Whether the prompt was too long for the model, which then read its end."""
     language: str = ENGLISH
+    beginning: str = ""
+    """The text that the story was given to start with."""
 
     @property
     def text(self) -> str:
-        return join_sentences(self.sentences, self.language)
+        return text_of(self.sentences, self.language, self.beginning)
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,19 +108,22 @@ class Storyteller:
         return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
     @overload
-    def generate(self, prompts: str, **options: object) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: str | None = None, *, n: None = None, **options: object) -> str: ...
     @overload
-    def generate(self, prompts: Sequence[str], **options: object) -> list[str]: ...
-    def generate(self, prompts: str | Sequence[str], **options: Any) -> str | list[str]:
-        """A story for a prompt, or a list of stories for a list of prompts. For the options, see `write`."""
-        if isinstance(prompts, str):
-            return self.write([prompts], **options)[0].text
-        return [story.text for story in self.write(prompts, **options)]
+    def generate(self, prompts: str | Sequence[str] | None = None, **options: object) -> list[str]: ...
+    def generate(self, prompts: str | Sequence[str] | None = None, **options: Any) -> str | list[str]:
+        """A story for a prompt. For a list of prompts, or with `n`, a list. For the options, see `write`."""
+        texts = [story.text for story in self.write(prompts, **options)]
+        is_single = (prompts is None or isinstance(prompts, str)) and options.get("n") is None
+        return texts[0] if is_single else texts
 
     def write(
         self,
-        prompts: Sequence[str],
+        prompts: str | Sequence[str] | None = None,
         *,
+        n: int | None = None,
+        beginning: str | None = None,
+        sentences: int | None = None,
         seed: int | None = None,
         top_p: float | None = None,
         temperature: float | None = None,
@@ -120,9 +131,14 @@ class Storyteller:
         rules: Sequence[Any] | None = None,
         batch: int = 32,
         raw: bool = False,
+        on_text: Callable[[str], object] | None = None,
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """Stories, each with `.text`, `.sentences`, `.finished` and `.prompt_cut`.
+
+        Each prompt gets `n` stories, one after the other in the list. Each starts with exactly `beginning`,
+        whose first sentence is the prompt if there are no `prompts`. Each has `sentences` sentences, with
+        those of the beginning. `on_text` is given the text of a single story in pieces, as it is written.
 
         Settings that are not given are the recipe's. Up to `batch` stories are under way at once.
         Prompts and stories are ordinary prose, whatever the corpus's conventions, unless `raw` is set.
@@ -131,14 +147,54 @@ class Storyteller:
         sampling = self.card.sampling.changed(
             seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens, rules=rules
         )
-        if batch < 1:
-            raise InputError(f"batch is {batch}, and must be at least 1.")
-        for number, prompt in enumerate(prompts, 1):
-            if re.search("[\ud800-\udfff]", prompt):  # What Python makes of bytes that are not UTF-8.
-                raise InputError(f"Prompt {number} is not valid text. Give it in UTF-8.")
-        conventions = self.card.conventions
-        styled = [(prompt, {}) if raw else self._styled(prompt) for prompt in prompts]
-        stories = self.sample([prompt for prompt, _ in styled], range(len(styled)), sampling, batch, report)
+        _check_counts(batch=batch, n=n, sentences=sentences)
+        texts = [prompts] if isinstance(prompts, str) else prompts
+        _check_texts(texts, beginning)
+        style = Conventions(language=self.layout.language) if raw else self.card.conventions
+        start = (
+            Beginning() if beginning is None else Beginning.of(beginning, style, self.layout, texts is None)
+        )
+        common = self._brief(start, sentences, sampling.max_tokens, is_limit_given=max_tokens is not None)
+        briefs, places, proses = list[Brief](), list[Place](), list[Prose]()
+        for index, text in enumerate(
+            split_sentences(start.text, style.language)[:1] if texts is None else texts
+        ):
+            prompt, names = (text, {}) if raw else self._styled(text)
+            prose = Prose(style, start.names | names, start)
+            brief = replace(common, prompt=prompt, stands_alone=prose.stands_alone if sentences else None)
+            for number in range(n or 1):
+                briefs.append(brief)
+                places.append((index, number) if number else index)
+                proses.append(prose)
+        if on_text:
+            if len(briefs) != 1:
+                raise InputError(f"on_text follows a single story, and these are {len(briefs)}. Ask for one.")
+            briefs = [replace(briefs[0], watch=Stream(proses[0], self.layout, on_text))]
+        stories = self.sample_briefs(briefs, places, sampling, batch, report)
+        self._warn_of_limits(stories)
+        return [
+            replace(story, sentences=prose.sentences(story.sentences), beginning=start.text)
+            for story, prose in zip(stories, proses, strict=True)
+        ]
+
+    def _brief(self, start: Beginning, sentences: int | None, limit: int, is_limit_given: bool) -> Brief:
+        """What all the stories of a call are asked."""
+        window = self.layout.max_tokens
+        if sentences is None:
+            goes_on = start.text or (is_limit_given and limit > window)
+            least = 1 if start.text else 0
+            return Brief(beginning=start.tokens, least_sentences=least, max_tokens=limit if goes_on else None)
+        new = sentences - len(start.sentences)
+        if new < 1:
+            raise InputError(
+                f"sentences is {sentences}, and counts the {len(start.sentences)} that the beginning has "
+                f"already. Ask for at least {len(start.sentences) + 1}."
+            )
+        if not is_limit_given:
+            limit = (new + 1) * (window + 2)  # Out of reach, as no sentence is longer than the window.
+        return Brief(beginning=start.tokens, least_sentences=new, most_sentences=new, max_tokens=limit)
+
+    def _warn_of_limits(self, stories: Sequence[Written]) -> None:
         cut = sum(story.prompt_cut for story in stories)
         if cut:
             log.warning(
@@ -148,12 +204,6 @@ class Storyteller:
         stopped = sum(not story.finished for story in stories)
         if stopped:
             log.warning("%d of %d stories were stopped at the token limit.", stopped, len(stories))
-        if raw:
-            return stories
-        return [
-            replace(story, sentences=[conventions.undo(sentence, names) for sentence in story.sentences])
-            for story, (_, names) in zip(stories, styled, strict=True)
-        ]
 
     def _styled(self, prompt: str) -> tuple[str, dict[str, str]]:
         """As much of a prompt as the model can read, in the corpus's style, with the names taken out."""
@@ -173,21 +223,32 @@ class Storyteller:
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """In the corpus's own style. A story depends on the seed and its prompt's index alone."""
-        read = [self.layout.source(prompt) for prompt in prompts]
-        return self._sample(read, list(map(Brief, prompts)), indices, sampling, batch, report)
+        return self.sample_briefs(list(map(Brief, prompts)), indices, sampling, batch, report)
+
+    def sample_briefs(
+        self,
+        briefs: Sequence[Brief],
+        places: Sequence[Place],
+        sampling: Sampling,
+        batch: int | None = None,
+        report: Callable[[float], None] = lambda done: None,
+    ) -> list[Written]:
+        read = [self.layout.source(brief.prompt) for brief in briefs]
+        return self._sample(read, briefs, places, sampling, batch, report)
 
     def _sample(
         self,
         read: Sequence[tuple[list[int], bool]],
         briefs: Sequence[Brief],
-        indices: Sequence[int],
+        places: Sequence[Place],
         sampling: Sampling,
         batch: int | None = None,
         report: Callable[[float], None] = lambda done: None,
     ) -> list[Written]:
         """`read` has what `StoryLayout.source` gives for each prompt."""
         sources, end = [source for source, _ in read], self.layout.vocabulary.end
-        randoms = [random_stream(sampling.seed, Purpose.GENERATION, index) for index in indices]
+        keys = [place if isinstance(place, tuple) else (place,) for place in places]
+        randoms = [random_stream(sampling.seed, Purpose.GENERATION, *key) for key in keys]
         more = batch, report, self.compiler, briefs, self.card.teacher
         with self.inference(), self.compiler.lock if self.compiler else nullcontext():
             stories = sample_stories(self.model.body, self.layout, sources, sampling, randoms, *more)
@@ -208,3 +269,20 @@ class Storyteller:
         # Not inference mode, in which autocast would convert every weight again for every token.
         with torch.no_grad(), computing_in(self.precision, self.device):
             yield
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, Integral) or count < 1):
+            raise InputError(f"{name} is {count!r}, and must be a whole number of at least 1.")
+
+
+def _check_texts(prompts: Sequence[str] | None, beginning: str | None) -> None:
+    if prompts is None and beginning is None:
+        raise InputError("Give a prompt, or a beginning to continue.")
+    if beginning is not None and not (isinstance(beginning, str) and beginning.strip()):
+        raise InputError(f"The beginning to continue is {beginning!r}. Give the story's first words.")
+    named = {f"Prompt {number}": text for number, text in enumerate([] if prompts is None else prompts, 1)}
+    for name, text in (named | {"The beginning": beginning or ""}).items():
+        if re.search("[\ud800-\udfff]", text):  # What Python makes of bytes that are not UTF-8.
+            raise InputError(f"{name} is not valid text. Give it in UTF-8.")
