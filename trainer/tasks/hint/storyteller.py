@@ -18,7 +18,6 @@ from longloom.data_shards.text.languages import ENGLISH
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.errors import InputError
 from longloom.plugins import Allowed
-from longloom.storage.identity import is_folder_identity, mark_of, model_identity
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.int8 import round_to_int8
 from longloom.trainer.backbones.packing import Packed, to_device
@@ -93,12 +92,6 @@ class Storyteller:
         """The same model, whose decoding rules are given this sentence embedder."""
         return replace(self, card=replace(self.card, teacher=teacher))
 
-    def finding_teacher(self, place: str) -> Self:
-        """A card names a teacher's folder by a digest. If this is that folder, the rules read it here."""
-        named = self.card.teacher
-        is_it = is_folder_identity(named) and mark_of(model_identity(place)) == mark_of(named)
-        return self.with_teacher(place) if is_it else self
-
     def steering_teacher(self, sampling: Sampling) -> str:
         """The name of the teacher, if one of these decoding rules reads it. Otherwise empty."""
         return self.card.teacher if Rules(sampling.rules).read_teacher else ""
@@ -108,10 +101,10 @@ class Storyteller:
         return replace(self, compiler=StepCompiler.of(self.model.body, self.precision))
 
     @overload
-    def generate(self, prompts: str | None = None, *, n: None = None, **options: object) -> str: ...
+    def generate(self, prompts: str | None, *, n: None = None, **options: object) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def generate(self, prompts: str | Sequence[str] | None = None, **options: object) -> list[str]: ...
-    def generate(self, prompts: str | Sequence[str] | None = None, **options: Any) -> str | list[str]:
+    def generate(self, prompts: str | Sequence[str] | None, **options: object) -> list[str]: ...
+    def generate(self, prompts: str | Sequence[str] | None, **options: Any) -> str | list[str]:
         """A story for a prompt. For a list of prompts, or with `n`, a list. For the options, see `write`."""
         texts = [story.text for story in self.write(prompts, **options)]
         is_single = (prompts is None or isinstance(prompts, str)) and options.get("n") is None
@@ -119,7 +112,7 @@ class Storyteller:
 
     def write(
         self,
-        prompts: str | Sequence[str] | None = None,
+        prompts: str | Sequence[str] | None,
         *,
         n: int | None = None,
         beginning: str | None = None,
@@ -137,7 +130,7 @@ class Storyteller:
         """Stories, each with `.text`, `.sentences`, `.finished` and `.prompt_cut`.
 
         Each prompt gets `n` stories, one after the other in the list. Each starts with exactly `beginning`,
-        whose first sentence is the prompt if there are no `prompts`. Each has `sentences` sentences, with
+        whose first sentence is the prompt if `prompts` is None. Each has `sentences` sentences, with
         those of the beginning. `on_text` is given the text of a single story in pieces, as it is written.
 
         Settings that are not given are the recipe's. Up to `batch` stories are under way at once.
