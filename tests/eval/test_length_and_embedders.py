@@ -19,6 +19,8 @@ from longloom.eval.report import markdown
 from longloom.eval.scoring import score_texts
 from longloom.launch.tracking.mirror import mlflow_key
 from longloom.storage.hub import TEACHER_FILES, cached_folder
+from longloom.storage.identity import model_identity
+from longloom.trainer.tasks.hint.card import StoryCard
 from tests.backbones import make_backbone
 from tests.compared import entry
 from tests.samples import stories
@@ -159,8 +161,9 @@ def test_mauve_refuses_pickles_and_says_what_to_install(embedder, tmp_path, monk
         longloom.score(tales(1), tales(0), metrics=["mauve"])
 
 
-def by_the_teacher(scores, story):
-    return scores
+def by_the_teacher(logits, drafts):
+    assert drafts[0].teacher
+    return logits
 
 
 by_the_teacher.reads_teacher = True
@@ -176,3 +179,12 @@ def test_a_result_says_when_the_teacher_that_scores_it_has_steered_it(exported, 
     assert "steered_by_teacher" not in evaluate("sr-1", rules=[]).counts and "flatters" not in caplog.text
     for metric in ("sr-1", f"sr-2@{DEFAULT_TEACHER}"):
         assert evaluate(metric).counts["steered_by_teacher"] == 4 and "flatters" in caplog.text
+
+
+def test_a_steering_teacher_in_a_folder_is_found_by_what_it_holds(exported, corpus, other, tmp_path):
+    model = shutil.copytree(exported, tmp_path / "model")
+    replace(StoryCard.read(model), teacher=model_identity(str(other))).write(model)
+    options = {"metrics": ["sr-1"], "rules": [by_the_teacher], **SHORT}
+    assert longloom.evaluate(model, corpus, teacher=other, **options).counts["steered_by_teacher"] == 4
+    with pytest.raises(longloom.InputError, match="no longer where it was"):
+        longloom.evaluate(model, corpus, teacher=DEFAULT_TEACHER, **options)
