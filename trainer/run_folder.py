@@ -27,7 +27,8 @@ from longloom.trainer.record.model_readme import Figure, describe_export
 log = logging.getLogger(__name__)
 
 RUN_FORMAT = Format("longloom-run", 2)  # Version 2 adds the recipe and the identities of its models.
-EVALUATION_FORMAT = Format("longloom-evaluation", 2)  # Version 2 has metrics that are missing.
+# Version 2 has metrics that are missing. Version 3 has metrics with a model of their own, and steering.
+EVALUATION_FORMAT = Format("longloom-evaluation", 3)
 ANALYSIS_FORMAT = Format("longloom-analysis", 1)
 SECONDS_FOR_ORPHANS_TO_END = 120  # The workers of a job that was killed take a while to notice.
 _SECONDS_FOR_A_FILE_TO_SHOW = 5

@@ -83,12 +83,24 @@ def substituted(
         wanted = max(1, round(random.uniform(*shares) * len(spans)))
         swaps = _matched(spans, donors, random)[:wanted]
         if swaps:
-            changed = list(sentences)
-            for span, text in sorted(swaps, key=lambda swap: -swap[0].start):
-                sentence = changed[span.sentence]
-                changed[span.sentence] = sentence[: span.start] + text + sentence[span.end :]
-            return Perturbed(kind, changed)
+            return Perturbed(kind, _replaced(sentences, swaps))
     return None
+
+
+def muddled(sentences: Sequence[str], random: np.random.Generator) -> Perturbed | None:
+    """With some of an English text's words or phrases in the place of others of its own."""
+    spans = list((_words if random.random() < 0.6 else phrase_spans)(sentences))
+    swaps = [(span, text) for span, text in _matched(spans, spans, random) if text != span.text]
+    swaps = swaps[: int(random.integers(2, 6))]
+    return Perturbed("muddle", _replaced(sentences, swaps)) if len(swaps) > 1 else None
+
+
+def _replaced(sentences: Sequence[str], swaps: Sequence[tuple[Span, str]]) -> list[str]:
+    changed = list(sentences)
+    for span, text in sorted(swaps, key=lambda swap: -swap[0].start):
+        sentence = changed[span.sentence]
+        changed[span.sentence] = sentence[: span.start] + text + sentence[span.end :]
+    return changed
 
 
 def _matched(

@@ -14,7 +14,8 @@ from longloom.errors import InputError, suggest
 from longloom.settings import read_chain, validated_file
 from longloom.storage.formats import Format
 
-STUDY_FORMAT = Format("longloom-study", 2)  # Version 2 adds a phase's `trains`.
+# Version 2 adds a phase's `trains`. Version 3 adds the settings of the probe behind `preference`.
+STUDY_FORMAT = Format("longloom-study", 3)
 JUDGE_PHASE = "judge"
 
 _BUNDLED = Path(configs.__file__).parent / "studies"

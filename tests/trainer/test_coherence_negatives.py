@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from longloom.data_shards.text.repetitions import repeated, reworded
-from longloom.trainer.tasks.judge.negatives import NEGATIVES, Original
+from longloom.data_shards.text.substitutions import Perturbed, muddled
+from longloom.trainer.tasks.judge.negatives import NEGATIVES, Original, target_of
 
 PROMPT = "Tom wanted a new bike."
 STORY = [
@@ -27,14 +28,37 @@ def many(make, count=300):
 
 
 def test_every_kind_of_fault_is_drawn_and_none_changes_the_number_of_sentences():
-    found = many(lambda random: NEGATIVES["coherence"](Original(PROMPT, STORY, OTHER, "en", random)))
+    found = many(lambda random: NEGATIVES["coherence"](Original(PROMPT, STORY, OTHER, "en", random)), 1000)
     kinds = Counter(negative.kind for negative in found)
-    assert kinds.keys() == {
-        *("copy", "paraphrase", "echo", "word", "phrase", "sentence", "shuffle", "negation", "several")
-    }
-    assert kinds["several"] / len(found) == pytest.approx(0.4, abs=0.08)
+    repeats, substitutions = {"copy", "paraphrase", "echo"}, {"word", "phrase", "sentence", "muddle"}
+    assert kinds.keys() == {*repeats, *substitutions, "shuffle", "negation", "several"}
+    assert kinds["several"] / len(found) == pytest.approx(0.5, abs=0.05)
     assert all(len(negative.sentences) == len(STORY) for negative in found)
     assert sum(negative.sentences == STORY for negative in found) <= 1  # One fault may undo another.
+
+
+def test_a_negative_is_taught_as_less_human_the_more_of_its_sentences_are_changed():
+    story = ["A."] * 6
+    negatives = [Perturbed("word", ["B."] * count + story[count:]) for count in range(1, 7)]
+    assert [target_of("coherence", story, negative) for negative in negatives] == [
+        3 / 8,
+        2 / 8,
+        1 / 8,
+        0,
+        0,
+        0,
+    ]
+    assert target_of("relatedness", story, negatives[0]) == target_of("order", story, negatives[0]) == 0
+
+
+def test_a_muddled_story_has_only_its_own_words():
+    words = set(" ".join(STORY).replace(".", "").split())
+    for negative in filter(None, found := many(lambda random: muddled(STORY, random), 50)):
+        assert (
+            negative.sentences != STORY
+            and set(" ".join(negative.sentences).replace(".", "").split()) <= words
+        )
+    assert sum(map(bool, found)) > 25
 
 
 def test_other_languages_get_the_faults_that_need_no_grammar():

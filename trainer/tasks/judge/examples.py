@@ -13,7 +13,7 @@ from longloom.data_shards.text.sentences import join_sentences
 from longloom.trainer.backbones.output_layer import NO_LABEL
 from longloom.trainer.backbones.truncation import end_of, leading_sentences, start_of
 from longloom.trainer.tasks.judge.model import HUMAN, PERTURBED, JudgeBatch, padded
-from longloom.trainer.tasks.judge.negatives import NEGATIVES, Original
+from longloom.trainer.tasks.judge.negatives import NEGATIVES, Original, target_of
 from longloom.trainer.tasks.task import Coverage
 
 
@@ -30,6 +30,8 @@ class JudgePair:
     human: JudgeInput
     negative: JudgeInput
     kind: str
+    target: float
+    """The P(human) that is taught for the negative."""
 
     @property
     def width(self) -> int:
@@ -90,14 +92,17 @@ class JudgeLayout:
         if negative is None:
             return None
         human, changed = (self.read(prompt, self._joined(text)) for text in (sentences, negative.sentences))
-        return None if human.tokens == changed.tokens else JudgePair(human, changed, negative.kind)
+        if human.tokens == changed.tokens:
+            return None
+        return JudgePair(human, changed, negative.kind, target_of(aspect, sentences, negative))
 
     def collate(self, pairs: Sequence[JudgePair], unpaired: int, pad: int) -> JudgeBatch:
         texts = [text for pair in pairs for text in (pair.human, pair.negative)]
-        return self.batch(texts, [HUMAN, PERTURBED] * len(pairs), len(pairs), unpaired, pad)
+        targets = [target for pair in pairs for target in (1.0, pair.target)]
+        return self.batch(texts, targets, len(pairs), unpaired, pad)
 
     def batch(
-        self, texts: Sequence[JudgeInput], labels: list[int], records: int, unpaired: int, pad: int
+        self, texts: Sequence[JudgeInput], targets: Sequence[float], records: int, unpaired: int, pad: int
     ) -> JudgeBatch:
         """Without texts, an empty one that has no label keeps every module running."""
         tokens, mask = padded([text.tokens for text in texts or [self.read("", "")]], pad)
@@ -109,6 +114,6 @@ class JudgeLayout:
             "tokens": sum(len(text.tokens) for text in texts),
             "truncated_texts": sum(text.truncated for text in texts),
         }
-        return JudgeBatch(
-            tokens, mask, torch.tensor(labels or [NO_LABEL]), torch.tensor(float(unpaired)), counts
-        )
+        labels = torch.tensor([HUMAN if target > 0.5 else PERTURBED for target in targets] or [NO_LABEL])
+        taught = torch.tensor(targets or [0.0], dtype=torch.float32)
+        return JudgeBatch(tokens, mask, labels, taught, torch.tensor(float(unpaired)), counts)

@@ -27,5 +27,5 @@ class GrammarTask(JudgeTask):
 
     def _batch(self, records: Sequence[Record]) -> JudgeBatch:
         texts = [self.layout.read("", record["sentences"][0]) for record in records]
-        labels = [int(record["acceptable"]) for record in records]
+        labels = [float(record["acceptable"]) for record in records]
         return self.layout.batch(texts, labels, len(records), 0, self._files.pad)

@@ -24,6 +24,8 @@ class JudgeBatch:
     mask: Tensor
     """[texts, longest]: false where `tokens` is padding."""
     labels: Tensor
+    targets: Tensor
+    """[texts]: the P(human) that is taught."""
     unpaired: Tensor
     """How many stories are left out because they allow no negative."""
     counts: dict[str, int]
@@ -52,8 +54,9 @@ class JudgeModel(TaskModel):
             input_ids=batch.tokens, attention_mask=batch.mask, output_hidden_states=bool(self.objectives)
         )
         logits = output.logits.float()
+        losses = F.cross_entropy(logits, torch.stack([1 - batch.targets, batch.targets], 1), reduction="none")
         sums = {
-            "loss_judge": F.cross_entropy(logits, batch.labels, ignore_index=NO_LABEL, reduction="sum"),
+            "loss_judge": (losses * (batch.labels != NO_LABEL)).sum(),
             "accuracy": (logits.argmax(-1) == batch.labels).float().sum(),
             "unpaired": batch.unpaired,
         }

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from longloom.data_shards.text.languages import is_english
-from longloom.data_shards.text.substitutions import Perturbed, reordered, substituted
+from longloom.data_shards.text.substitutions import Perturbed, muddled, reordered, substituted
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ def _reordered(text: Original) -> Perturbed | None:
 
 def _substituted(text: Original) -> Perturbed | None:
     return substituted(text.prompt, text.sentences, text.other, text.random, text.language)
+
+
+def _muddled(text: Original) -> Perturbed | None:
+    return muddled(text.sentences, text.random) if is_english(text.language) else None
 
 
 def _repeated(kind: str) -> Callable[[Original], Perturbed | None]:
@@ -52,13 +56,14 @@ def _negation() -> Callable[[Sequence[str], np.random.Generator], dict[str, list
 
 _FAULTS = {
     _substituted: 0.5,
-    _reordered: 0.12,
-    _negated: 0.08,
-    _repeated("copy"): 0.06,
-    _repeated("paraphrase"): 0.14,
-    _repeated("echo"): 0.1,
+    _muddled: 0.16,
+    _reordered: 0.07,
+    _negated: 0.04,
+    _repeated("copy"): 0.05,
+    _repeated("paraphrase"): 0.1,
+    _repeated("echo"): 0.08,
 }
-_FAULTS_IN_A_TEXT = {1: 0.6, 2: 0.3, 3: 0.1}
+_FAULTS_IN_A_TEXT = {1: 0.5, 2: 0.3, 3: 0.2}
 
 
 def _incoherent(text: Original) -> Perturbed | None:
@@ -74,3 +79,13 @@ def _incoherent(text: Original) -> Perturbed | None:
 
 
 NEGATIVES = {"relatedness": _substituted, "order": _reordered, "coherence": _incoherent}
+
+
+def target_of(aspect: str, sentences: Sequence[str], negative: Perturbed) -> float:
+    """The P(human) that a judge is taught for a negative.
+
+    For coherence it falls from 3/8 with one changed sentence to 0 with four. Taught only 0, a judge cannot
+    rank a flawed story above a hopeless one, and most stories that it is given are one or the other.
+    """
+    changed = sum(old != new for old, new in zip(sentences, negative.sentences, strict=True))
+    return max(0.0, 0.5 - changed / 8) if aspect == "coherence" else 0.0
