@@ -95,7 +95,8 @@ class Sampling:
         """`rules` replace the present ones. They are what the user has named, so they may be imported."""
         changed = with_options(self, **options)
         if rules is not None:
-            listed = split_list(rules) if type(rules) is str else as_list(rules)
+            parts = (split_list(item) if type(item) is str else [item] for item in as_list(rules))
+            listed = [rule for part in parts for rule in part]
             changed.rules = [rule_name(rule) for rule in listed if rule not in ("", "none")]
         return changed
 

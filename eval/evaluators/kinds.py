@@ -16,7 +16,7 @@ from longloom.eval.evaluators.request import Request
 from longloom.eval.evaluators.stories import StoryRequest
 from longloom.keys import declared_keys
 from longloom.plugins import Allowed, allowed_plugin, is_import_path, required_plugin
-from longloom.storage.identity import is_folder_identity, mark_of, model_identity
+from longloom.storage.identity import is_folder_identity, mark_of
 from longloom.storage.locations import Location, absolute
 from longloom.trainer.plan import Run
 from longloom.trainer.recipe import ASPECTS, Judges, Recipe
@@ -24,6 +24,7 @@ from longloom.trainer.recipe_files import recorded_recipe
 from longloom.trainer.record.card import Card, locate_model, stored_identity
 from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
+from longloom.trainer.tasks.hint.files import find_teacher
 from longloom.trainer.tasks.judge.card import GrammarCard, JudgeCard
 from longloom.trainer.tasks.pretrained_translation.card import FineTunedCard
 from longloom.trainer.tasks.pretrained_translation.keys import FineTuneKeys
@@ -111,14 +112,12 @@ def _with_places(card: StoryCard, model: Location) -> StoryCard:
     """A card holds no paths. Its teacher and judges are where its run says, if they are still the same."""
     run = RunFolder.of_model(model)
     recipe = recorded_recipe(run) if run else Recipe()
-    teacher, judges = card.teacher, dict(vars(card.judges))
-    if is_folder_identity(teacher) and mark_of(model_identity(recipe.teacher or "")) == mark_of(teacher):
-        teacher = recipe.teacher or teacher
+    judges = dict(vars(card.judges))
     for aspect, judge in vars(card.judges).items():
         if judge and is_folder_identity(judge):
             place = getattr(recipe.judges, aspect)
             judges[aspect] = place if mark_of(stored_identity(place) or "") == mark_of(judge) else None
-    return replace(card, teacher=teacher, judges=Judges(**judges))
+    return replace(card, teacher=find_teacher(card.teacher, model), judges=Judges(**judges))
 
 
 def request_of_run(plan: Run, model: Location, step: int) -> Request:

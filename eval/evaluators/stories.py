@@ -21,17 +21,15 @@ from longloom.eval.scoring import MODEL_METRICS, check_metrics, fetch_models, ne
 from longloom.eval.stories import digest_of_records, model_settings, score_samples, story_sample
 from longloom.eval.styles import style_name, style_of
 from longloom.keys import declared_keys, filled
-from longloom.storage.identity import is_folder, is_folder_identity, mark_of, model_identity
+from longloom.storage.identity import mark_of
 from longloom.storage.locations import absolute
 from longloom.trainer.backbones.int8 import check_int8
 from longloom.trainer.backbones.loading import open_backbone
 from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.recipe import ASPECTS, INT8, Judges, Recipe, Sampling, with_options
-from longloom.trainer.recipe_files import recorded_recipe
 from longloom.trainer.record.card import find_model
-from longloom.trainer.run_folder import RunFolder
 from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.tasks.hint.files import check_hint
+from longloom.trainer.tasks.hint.files import check_hint, find_teacher
 from longloom.trainer.tasks.hint.storyteller import Storyteller, Written
 from longloom.trainer.tasks.task import task_class
 
@@ -115,23 +113,15 @@ def _check_task(task: str, metrics: Sequence[str]) -> None:
         )
 
 
-def _own_teacher(card: StoryCard, request: StoryRequest) -> str:
-    """The one that decoding rules read. It is part of the system, so `--teacher` can only say where it is."""
-    if not is_folder_identity(card.teacher):
-        return card.teacher
-    run = RunFolder.of_model(request.model)
-    places = request.teacher, request.corpus.teacher, run and recorded_recipe(run).teacher
-    found = (place for place in places if place and is_folder(place))
-    return next((p for p in found if mark_of(model_identity(p)) == mark_of(card.teacher)), card.teacher)
-
-
 class StoryEvaluator:
     def __init__(self, request: StoryRequest) -> None:
         self.request = request
         teller = Storyteller.load(
             request.model, device=request.device, precision=request.precision, plugins=request.plugins
         )
-        self._teller = teller.with_teacher(_own_teacher(teller.card, request))
+        # Decoding rules read the model's own teacher, so `--teacher` can only say where that is.
+        own = find_teacher(teller.card.teacher, request.model, request.teacher, request.corpus.teacher)
+        self._teller = teller.with_teacher(own)
         request.check_step()
         _check_task(request.task, request.metrics)
         self._records = HeldOut(request.corpus, request.split, request.limit)

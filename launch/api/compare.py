@@ -1,6 +1,7 @@
 """`longloom.compare`."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -307,6 +308,10 @@ def _listed(given: object, name: str) -> list[Any]:
     return items
 
 
+_FILE_NAME = re.compile(r"/|\.[a-z]\w*$|\*$")
+"""A folder, an ending such as .txt, or a pattern."""
+
+
 def _are_texts(items: Sequence[Any]) -> bool:
     """A misspelt path must not be scored as a story. So most strings must name nothing, and read as prose."""
     if any(isinstance(item, os.PathLike) for item in items):
@@ -314,5 +319,5 @@ def _are_texts(items: Sequence[Any]) -> bool:
     if not all(isinstance(item, str) for item in items):
         return True
     places = sum(any(is_place(place) for _, place in name_splits(item)) for item in items)
-    is_prose = any("/" not in item and (" " in item or not item.isascii()) for item in items)
+    is_prose = any(not _FILE_NAME.search(item) and (" " in item or not item.isascii()) for item in items)
     return len(items) > 1 and is_prose and 2 * places < len(items)

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain
 
 from longloom.data_shards.sources.system_outputs.stories import TOLERATED_SHARE_OF_OTHER_PROMPTS, wording
+from longloom.data_shards.text.conventions import Conventions
 from longloom.data_shards.text.names import PLACEHOLDER
 from longloom.errors import InputError
 
@@ -26,6 +27,12 @@ class Keys:
     def patterns(self) -> list[str]:
         """Without case, spacing and punctuation, and with * for each placeholder of a name."""
         return ["*".join(map(wording, PLACEHOLDER.split(text)[::2])) for text in self.texts]
+
+    @cached_property
+    def delexicalised(self) -> list[str]:
+        """Without case, spacing and punctuation, and with its placeholder for each common name."""
+        style = Conventions(placeholders=True)
+        return [wording(style.apply(text)[0]) for text in self.texts]
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def match_records(records: Keys, given: Keys, what: str, remedy: str, by_positio
         pairs = zip(records.patterns, given.patterns, strict=False)
         return Match(list(range(size)), sum(not _are_alike(*pair) for pair in pairs))
     tolerated = int(TOLERATED_SHARE_OF_OTHER_PROMPTS * size)
-    found = _search(records.patterns, given.patterns, tolerated)
+    found = _search(records, given, tolerated)
     lost = [record for record, index in enumerate(found) if index is None]
     if not lost:
         return Match([index for index in found if index is not None])
@@ -67,18 +74,24 @@ def match_records(records: Keys, given: Keys, what: str, remedy: str, by_positio
     return Match(list(range(size)), len(lost))
 
 
-def _search(records: Sequence[str], given: Sequence[str], tolerated: int) -> list[int | None]:
-    """Each text is taken once, and the next in the file first. It stops once too many records are lost."""
+def _search(records: Keys, given: Keys, tolerated: int) -> list[int | None]:
+    """Each text is taken once: the next in the file, or else the one that fits best.
+
+    It stops once too many records are lost.
+    """
     places: dict[str, list[int]] = {}
-    for index, pattern in enumerate(given):
-        places.setdefault(pattern, []).append(index)
-    unused = set(range(len(given)))
+    for index, text in enumerate(given.delexicalised):
+        places.setdefault(text, []).append(index)
+    # A placeholder fits any name, and must not take the text that another record fits exactly.
+    wanted = set(records.delexicalised)
+    others = sorted(range(len(given.texts)), key=lambda index: given.delexicalised[index] in wanted)
+    unused = set(others)
     found: list[int | None] = []
     following = 0
-    for record in records:
-        equal = sorted(places.get(record, ()), key=lambda index: index < following)
-        candidates = chain([following], equal, range(following, len(given)), range(following))
-        hit = next((i for i in candidates if i in unused and _are_alike(record, given[i])), None)
+    for record, text in zip(records.patterns, records.delexicalised, strict=True):
+        equal = sorted(places.get(text, ()), key=lambda index: index < following)
+        candidates = chain([following], equal, others)
+        hit = next((i for i in candidates if i in unused and _are_alike(record, given.patterns[i])), None)
         found.append(hit)
         if hit is None:
             if found.count(None) > tolerated:

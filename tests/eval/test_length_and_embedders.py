@@ -40,7 +40,7 @@ def table_of(metrics, **systems):
 def test_length_counts_words_and_in_chinese_characters():
     texts = ["Ann didn't go - she stayed.", "It cost 5 dollars.", ""]
     assert score_texts(texts, ["length"]).statistics["length"] == [[5, 1], [4, 1], [0, 1]]
-    assert score_texts(["ann went home . she slept ."], ["length"]).metrics == {"length": 5}
+    assert score_texts(["ann did n't take sue 's car . go ."], ["length"]).metrics == {"length": 6}
     assert score_texts(["小猫回家了。"], ["length"], language="zh").metrics == {"length": 5}
 
 
@@ -188,3 +188,14 @@ def test_a_steering_teacher_in_a_folder_is_found_by_what_it_holds(exported, corp
     assert longloom.evaluate(model, corpus, teacher=other, **options).counts["steered_by_teacher"] == 4
     with pytest.raises(longloom.InputError, match="no longer where it was"):
         longloom.evaluate(model, corpus, teacher=DEFAULT_TEACHER, **options)
+
+
+def test_a_run_finds_its_folders_and_its_model_names_none(corpus, other, tmp_path):
+    keys = {"steps": 1, "batch": 2, "lanes": 2, "cluster": "none", "tracking.enabled": False}
+    keys |= {"evaluation.metrics": ["d-1", f"sr-1@{other}"], "evaluation.limit": 2, "sampling.max_tokens": 8}
+    run = longloom.train("tiny/hint", data=corpus, out=tmp_path / "run", teacher=str(other), **keys)
+    assert longloom.load(run).generate("Go.", rules=[by_the_teacher]) == longloom.load(run).generate("Go.")
+    model = tmp_path / "run" / "model"
+    card, readme = ((model / name).read_text() for name in ("longloom.json", "README.md"))
+    assert json.loads(card)["metrics"] == ["d-1"] and f"sr-1@{other.name}" in readme
+    assert str(other.parent) not in card + readme

@@ -14,6 +14,7 @@ from longloom.data_shards.teacher import DEFAULT_TEACHER
 from longloom.data_shards.text.conventions import Conventions
 from longloom.eval.findings import Findings, digest_of_texts
 from longloom.eval.scoring import score_texts
+from longloom.launch.compare.matching import Keys, match_records
 from longloom.launch.evaluation import files_beside_runs
 from tests.compared import run_folder, translation_findings
 
@@ -110,6 +111,35 @@ def test_lists_do_in_place_of_files(cli):
     assert longloom.compare(FRESH, LOOPING).systems == ["System 1", "System 2"]
     with pytest.raises(InputError, match="my runs/a is no run"):
         longloom.compare({"A": ["my runs/a", "my runs/b"]})
+    with pytest.raises(InputError, match=r"seed 1\.txt"):
+        longloom.compare({"A": ["seed 1.txt", "seed 2.txt"]})
+    assert longloom.compare(["Plain BART=fre*.txt", "The other=hum*.txt"]).systems == [
+        "Plain BART",
+        "The other",
+    ]
+
+
+def test_a_reordered_file_gives_each_record_the_prompt_that_fits_it_best():
+    def matched(records, given):
+        return match_records(Keys(records, str), Keys(given, str), "prompt", "").indices
+
+    records = ["[MALE] went to the doctor .", "[FEMALE] bought a house .", "[MALE] bought a house ."]
+    names = [
+        "It rained.",
+        "Tom bought a house.",
+        "Last week I went to the doctor.",
+        "Go.",
+        "Sue bought a house.",
+    ]
+    assert matched(records, [*names, "Bob went to the doctor."]) == [5, 4, 1]
+    assert matched(records[1:], ["go .", records[2], records[1]]) == [2, 1]
+    assert matched(records[1:], ["Go.", "Tom bought a house.", "Zuleikha bought a house."]) == [2, 1]
+
+
+def test_a_further_column_in_a_few_lines_is_named(caplog):
+    Path("columns.txt").write_text("Go.|||We went.\nRun.|||We ran.|||0.7\nSit.|||We sat.\n")
+    longloom.score("columns.txt", metrics=["d-1"])
+    assert "line 2, has '|||' more than once" in caplog.text
 
 
 def test_files_of_one_name_are_seeds(cli):

@@ -138,6 +138,7 @@ def test_a_rule_is_recorded_with_all_its_parameters():
         "no-repeat-ngram=3/prompt=false/punctuation=true",
     ]
     assert sampling.changed(rules=sampling.rules) == sampling
+    assert sampling.changed(rules=["top-k,min-p=0.2", sampling.rules[2]]) == sampling
 
 
 @pytest.mark.parametrize(
@@ -180,8 +181,8 @@ def test_a_recipes_rules_are_the_models_and_need_no_plugin(cli, corpus, tmp_path
 def test_the_cards_example_passes_on_the_rules_that_transformers_has(exported, capsys):
     sampling = Sampling(max_tokens=8, rules=["top-k=7", "min-p=0.1", "repetition-penalty=1.3", "mine:rule"])
     [(sentence, code)] = stock_usage(exported, None, '"Go."', sampling, 64)
-    assert "no decoding rule like `mine:rule`" in sentence
-    assert "top_k=7, top_p=0.9, temperature=0.7, min_p=0.1, repetition_penalty=1.3)" in code
+    assert "no decoding rule like `repetition-penalty=1.3` or `mine:rule`" in sentence
+    assert "top_k=7, top_p=0.9, temperature=0.7, min_p=0.1)" in code
     lines = [
         f"folder = {str(exported)!r}" if line.startswith("folder =") else line for line in code.split("\n")
     ]

@@ -87,6 +87,19 @@ def test_a_story_starts_with_exactly_its_beginning(styled, prompt, beginning, di
     assert "".join(pieces) == beginning + rest and pieces[0].startswith(beginning)
 
 
+def test_a_beginnings_last_sentence_is_not_closed_at_once(styled):
+    def eager(logits, drafts):
+        logits[:, drafts[0].end_of_sentence] = 1e4
+        return logits
+
+    [story] = styled.write("Go.", beginning="He opened it and", rules=[eager], max_tokens=8)
+    assert len(story.sentences[0]) > len("He opened it and")
+
+
+def test_prompts_may_come_from_a_generator(model):
+    assert model.generate(iter(PROMPTS), max_tokens=8) == model.generate(PROMPTS, max_tokens=8)
+
+
 @pytest.mark.parametrize("kind", ["bart", "gpt2", "t5", "chat"])
 def test_a_beginning_has_the_tokens_of_training(kind, corpus, tmp_path_factory):
     layout = replace(decoder_case(kind, corpus, tmp_path_factory).layout, max_tokens=64)

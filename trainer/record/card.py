@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from longloom.errors import InputError
 from longloom.plugins import Allowed, is_import_path, required_plugin
 from longloom.storage.formats import Format
-from longloom.storage.identity import folder_identity
+from longloom.storage.identity import folder_identity, is_folder
 from longloom.storage.locations import Location, is_writable, locate
 from longloom.storage.node_cache import local_folder
 from longloom.trainer.recipe import Recipe
@@ -78,7 +78,7 @@ class Card:
     def with_settings_of(self, recipe: Recipe) -> Self:
         """With the keys that a run may change after these weights were saved."""
         keys = {name: recipe.plugin_keys.get(name, value) for name, value in self.keys.items()}
-        return replace(self, metrics=recipe.evaluation.metrics, keys=keys)
+        return replace(self, metrics=shareable_metrics(recipe), keys=keys)
 
     def other_settings(self, settings: Mapping[str, Any]) -> list[str]:
         """Those of an evaluation's sampling or decoding that are not the model's own, each as key=value."""
@@ -112,6 +112,12 @@ class Card:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         return TypeAdapter(cls).validate_python(content)
+
+
+def shareable_metrics(recipe: Recipe) -> list[str]:
+    """The recipe's, but for those such as sr-1@FOLDER, as a card holds no paths."""
+    models = {name: name.partition("@")[2] for name in recipe.evaluation.metrics}
+    return [name for name, model in models.items() if not (is_folder(model) or model.startswith(("/", "~")))]
 
 
 def _fault(error: Exception) -> str:

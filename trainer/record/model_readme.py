@@ -181,6 +181,8 @@ def _shareable(section: Mapping[str, Any], models: Mapping[str, str], prefix: st
             found[key] = _shareable(value, models, f"{key}.")
         elif isinstance(value, str) and _PLACE.match(value):
             found[key] = models.get(prefix + key) or _last_name(value)
+        elif key == "metrics" and isinstance(value, list):  # Such as sr-1@FOLDER.
+            found[key] = [re.sub(r"(?<=@)[/~.].*/(?=.)", "", name) for name in value]
     return found
 
 

@@ -21,7 +21,7 @@ from longloom.trainer.adapters import add_adapters
 from longloom.trainer.backbones.half_weights import hold_frozen_in_bf16
 from longloom.trainer.hardware import choose_device
 from longloom.trainer.recipe import Recipe
-from longloom.trainer.record.card import Card, find_model
+from longloom.trainer.record.card import Card, find_model, shareable_metrics
 from longloom.trainer.record.weights_file import WeightsFile
 from longloom.trainer.registry import base_of, built_in_task
 from longloom.trainer.tensor_file import TensorFile
@@ -198,7 +198,7 @@ class Task:
             "step": step,
             "corpus_fingerprint": self.corpus.fingerprint,
             "max_tokens": self.recipe.max_tokens,
-            "metrics": self.recipe.evaluation.metrics,
+            "metrics": shareable_metrics(self.recipe),
         }
         if is_import_path(self.recipe.task):
             own = keys_of(declared_keys(type(self)))

@@ -109,6 +109,9 @@ def _prompted(file: File, story: RawStory, ledger: Ledger) -> RawStory:
             f"{file}, line {story.line}, has no '{SEPARATOR}' between a prompt and a story. Add it, or give "
             f"`{file.reading.format_option} lines` to read each line as one text."
         )
+    if SEPARATOR in text and file.reading.format != "prompted":
+        notice = f"{file}, line {story.line}, has '{SEPARATOR}' more than once. The story keeps the rest."
+        file.tell(notice, is_warning=True, once_for=f"{file} has a further column")
     ledger.leave_out("markup", separator)
     return RawStory(story.line, prompt, text) if separator else story
 

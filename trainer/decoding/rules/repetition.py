@@ -42,9 +42,6 @@ class RepetitionPenalty:
         old = logits[index]
         return logits.index_put_(index, torch.where(old < 0, old * self.penalty, old / self.penalty))
 
-    def in_transformers(self) -> dict[str, float]:
-        return {"repetition_penalty": self.penalty}
-
 
 @dataclass
 class NoRepeatNgram:

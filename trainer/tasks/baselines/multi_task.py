@@ -72,8 +72,8 @@ class MultiTask(BaselineTask):
         return Workload(2 * min(record_tokens, recipe.max_tokens))
 
     @property
-    def has_negatives(self) -> bool:
-        return True
+    def negatives(self) -> int:
+        return 1 + super().negatives
 
     def examples(self, draw: Draw) -> list[StoryExample]:
         return examples_of(draw, self.layout, order=False, vectors=None, every_negative=True)

@@ -83,7 +83,7 @@ class GrowingStory:
         if not self._must_go_on:
             return []
         if not self._begins_sentence(len(self.tokens)):
-            return [end]
+            return [sen, end] if len(self.tokens) == len(self.brief.beginning) else [end]
         return [sen] if len(self._sentence_starts()) > 1 else [sen, end]  # See `write`.
 
     def write(self, token: int) -> bool:

@@ -29,7 +29,7 @@ from longloom.trainer.hardware import choose_device, choose_precision, computing
 from longloom.trainer.recipe import INT8, Sampling
 from longloom.trainer.record.card import find_model
 from longloom.trainer.tasks.hint.card import StoryCard
-from longloom.trainer.tasks.hint.files import read_hint
+from longloom.trainer.tasks.hint.files import find_teacher, read_hint
 from longloom.trainer.tasks.hint.growing_story import Brief
 from longloom.trainer.tasks.hint.layout import Story, StoryLayout
 from longloom.trainer.tasks.hint.model import HintModel
@@ -76,6 +76,7 @@ class Storyteller:
     ) -> "Storyteller":
         folder = find_model(path)
         card = StoryCard.read(folder).with_plugins(plugins, folder)
+        card = replace(card, teacher=find_teacher(card.teacher, folder))
         place = choose_device("cpu" if precision == INT8 and device == "auto" else device)
         may_halve = precision != "fp32"
         if precision != INT8:
@@ -141,7 +142,7 @@ class Storyteller:
             seed=seed, top_p=top_p, temperature=temperature, max_tokens=max_tokens, rules=rules
         )
         _check_counts(batch=batch, n=n, sentences=sentences)
-        texts = [prompts] if isinstance(prompts, str) else prompts
+        texts = [prompts] if isinstance(prompts, str) else None if prompts is None else list(prompts)
         _check_texts(texts, beginning)
         style = Conventions(language=self.layout.language) if raw else self.card.conventions
         start = (

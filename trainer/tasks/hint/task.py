@@ -84,8 +84,8 @@ class HintTask(TextTask):
             self._cache.prefetch(shards)
 
     @property
-    def has_negatives(self) -> bool:
-        return len(self.terms) > 1 or super().has_negatives
+    def negatives(self) -> int:
+        return int(len(self.terms) > 1) + super().negatives
 
     def examples(self, draw: Draw) -> list[StoryExample]:
         vectors = None

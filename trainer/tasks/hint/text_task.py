@@ -143,15 +143,16 @@ class TextTask(Task):
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
         return collate(
             examples,
-            Share.for_model(self._shape, self.recipe.compile, self.has_negatives),
+            Share.for_model(self._shape, self.recipe.compile, self.negatives > 0),
             opening=len(self.layout.opening),
             reads_means=self.heads_read == "means",
             objectives=len(self._negative_makers),
         )
 
     @property
-    def has_negatives(self) -> bool:
-        return bool(self._negative_makers)
+    def negatives(self) -> int:
+        """The most that a text brings."""
+        return len(self._negative_makers)
 
     @property
     def has_fixed_shapes(self) -> bool:
@@ -195,7 +196,7 @@ class TextTask(Task):
 
         network = measure_network(self.skeleton(), self.recipe, is_padded=not self.has_fixed_shapes)
         copies = self.workload(self.recipe, 0).networks
-        return Footprint(network, lengths, int(self.has_negatives), copies, keeps_order=True)
+        return Footprint(network, lengths, self.negatives, copies, keeps_order=True)
 
     def adapt(self, model: nn.Module) -> None:
         for body in [child for child in model.children() if isinstance(child, Body)]:
