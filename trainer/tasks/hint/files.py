@@ -11,7 +11,7 @@ from longloom.storage.identity import is_folder, is_folder_identity, mark_of, mo
 from longloom.storage.locations import Location
 from longloom.trainer.backbones.files import open_tensors
 from longloom.trainer.backbones.loading import Shape, body_weights, load_body, open_backbone
-from longloom.trainer.run_folder import RunFolder
+from longloom.trainer.run_folder import RUN_FORMAT, RunFolder
 from longloom.trainer.tasks.hint.model import HintModel
 from longloom.trainer.tensor_file import TensorFile
 
@@ -20,12 +20,11 @@ HEADS = "heads.safetensors"
 
 def find_teacher(teacher: str, model: Location, *places: str) -> str:
     """A card knows a teacher in a folder by its content. It may be in `places`, or where the run says."""
-    from longloom.trainer.recipe_files import recorded_recipe  # That module imports the tasks.
-
     if not is_folder_identity(teacher):
         return teacher
     run = RunFolder.of_model(model)
-    for place in (*places, run and recorded_recipe(run).teacher):
+    recorded = RUN_FORMAT.read(run.identity).get("recipe", {}) if run else {}
+    for place in (*places, recorded.get("teacher")):
         if place and is_folder(place) and mark_of(model_identity(place)) == mark_of(teacher):
             return place
     return teacher
