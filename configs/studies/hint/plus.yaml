@@ -5,16 +5,16 @@ corpora:
   data: {kind: stories, records: 88344, held_out: 4909, tokens: 71}
 phases:
   plain: {corpus: data, recipe: hint/roc}
-  plus: {corpus: data, recipe: hint/roc-aux}
+  plus: {corpus: data, recipe: hint/plus}
   judge: {corpus: data, recipe: judge/relatedness}
 systems:  # A run's exported model samples as the first of its rows does.
   Plain: {plain: hint/roc}
   Plain + ban: {plain: hint/roc sampling.rules=no-repeat-ngram=3}
   # The temperature at which its LR-2 equals that of Plus, on validation data.
   Plain + heat: {plain: hint/roc sampling.temperature=1.0}
-  Plus: {plus: hint/roc-aux}
-  Plus w/o rules: {plus: "hint/roc-aux sampling.rules=[] sampling.temperature=0.7 sampling.top_p=0.9"}
-  Plus with ban: {plus: hint/roc-aux sampling.rules=no-repeat-ngram=3 sampling.temperature=0.7 sampling.top_p=0.9}
+  Plus: {plus: hint/plus}
+  Plus w/o rules: {plus: "hint/plus sampling.rules=[] sampling.temperature=0.7 sampling.top_p=0.9"}
+  Plus with ban: {plus: hint/plus sampling.rules=no-repeat-ngram=3 sampling.temperature=0.7 sampling.top_p=0.9}
   Golden: {}
 settings:
   baseline: Plus
@@ -34,6 +34,10 @@ settings:
     - preference
     - speed
   keep_checkpoints: 1
+  # The plain model gets the batch and rate of hint/plus, which suit a short run better than the paper's.
+  plain.batch: 16
+  plain.lr: 1e-4
+  plain.warmup: 20
 scales:
   full:
     seeds: [0, 1, 2]
@@ -43,11 +47,12 @@ scales:
     validation_limit: 100
     evaluation.actors: 0
     evaluation.batch: 125
-    plain.steps: 200
-    plus.steps: 200
-    judge.backbone: distilbert/distilroberta-base
-    judge.steps: 450
-    judge.validation_limit: 500
+    plain.steps: 300
+    plus.steps: 300
+    judge.warmup: 20
+    relatedness.judge.steps: 200
+    coherence.judge.steps: 400
+    judge.validation_limit: 250
   tiny:
     limit: 8
     backbone: random
