@@ -15,6 +15,7 @@ RULES = {
     "min-p": "truncation:MinP",
     "repetition-penalty": "repetition:RepetitionPenalty",
     "no-repeat-ngram": "repetition:NoRepeatNgram",
+    "novelty": "novelty:Novelty",
 }
 """Each is a class in decoding/rules/, which is imported when it is asked for."""
 

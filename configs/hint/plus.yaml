@@ -13,3 +13,6 @@ hint:
 objectives: [repetition]
 repetition:
   weight: 0.05
+sampling:
+  temperature: 0.75
+  rules: [novelty]

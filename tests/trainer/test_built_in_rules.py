@@ -14,6 +14,7 @@ from longloom.trainer.decoding.rules import Rules
 from longloom.trainer.decoding.rules.draft import Draft, Surroundings
 from longloom.trainer.recipe import Sampling
 from longloom.trainer.record.mlflow_model import mlflow_description
+from longloom.trainer.rule_names import built_in_rule
 from longloom.trainer.tasks.hint.usage import stock_usage
 from longloom.trainer.tasks.task import make_task
 from tests.samples import lively_model, save_model, tiny_recipe
@@ -128,6 +129,44 @@ def test_the_bans_parameters(tokenizer):
 def test_the_penalty_spares_markers_punctuation_placeholders_and_the_prompt(tokenizer):
     story = "[MALE] was happy .| [FEMALE] went !|"
     assert changed_by("repetition-penalty", story, tokenizer, "the store") == {"was", "happy", "went"}
+
+
+def faults_by(rule, prompt, *stories):
+    """Each story is a list of sentences."""
+    shared = Surroundings(list, torch.device("cpu"), 1.0)
+    return built_in_rule(rule).review([Draft(s, [], SEN, END, str, list, prompt, shared) for s in stories])
+
+
+@pytest.mark.parametrize(
+    ("rule", "sentences", "fault"),
+    [
+        ("novelty", ["He bought some milk there."], 0),
+        ("novelty", ["He bought milk, milk, MILK!"], 2),
+        ("novelty", ["He bought milk.", "TOM bought the milk."], 5),
+        ("novelty", ["Later his two old friends went to the store."], 1),
+        ("novelty/n=3", ["Later his two old friends went to the store."], 2),
+        ("novelty=0", ["It was very cold, and it was very cold."], 1),
+        ("novelty=0", ["He ran home.", "She sang.", "So he ran home, she sang."], 0),
+        ("novelty=0", ["Tom went to the store.", "He left."], 0),
+        ("novelty=3/n=2", ["他去了商店。", "她也去了。"], 2),
+    ],
+)
+def test_novelty_counts_the_new_words_that_a_sentence_lacks_and_the_ngrams_that_it_repeats(
+    rule, sentences, fault
+):
+    assert faults_by(rule, "Tom went to the store.", sentences) == [fault]
+
+
+def test_a_story_whose_sentences_novelty_accepts_repeats_no_ngram_of_a_sentence():
+    random = np.random.default_rng(0)
+    stories = [[" ".join(random.choice(WORDS[:4], 5)) for _ in range(4)] for _ in range(200)]
+    verdicts = []
+    for story in stories:
+        triples = [tuple(own.split()[i : i + 3]) for own in story for i in range(3)]
+        faults = faults_by("novelty=0/n=3", story[0], *(story[1:end] for end in (2, 3, 4)))
+        assert sum(faults) == 9 - len(set(triples) - set(triples[:3]))
+        verdicts.append(any(faults))
+    assert any(verdicts) and not all(verdicts)
 
 
 def test_a_rule_is_recorded_with_all_its_parameters():
