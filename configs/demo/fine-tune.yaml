@@ -1,8 +1,7 @@
-# The demo's second stage. The rate is above the paper's, so that 40 steps give readable stories.
-extends: hint/roc
+# The demo's second stage: just long enough for readable stories.
+extends: hint/plus
 steps: 40
 batch: 6
-lr: 1e-4
 warmup: 3
 log_every: 1
 checkpoint_every: 20

@@ -33,7 +33,7 @@ def demo(
     out: Annotated[str, typer.Option(metavar="DIR", help="For its corpora and runs.")] = "runs/demo",
     as_json: JsonFlag = False,
     judges: Annotated[
-        bool, typer.Option("--judges", help="Also train the judges of relatedness and order, and use them.")
+        bool, typer.Option("--judges", help="Also train the three judges, and use them.")
     ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace other corpora in DIR/books and DIR/stories.")
@@ -73,7 +73,7 @@ def demo(
     for aspect, recipe in judging.items():
         log.info("%s Training the judge of %s on the stories.", next(stages), aspect)
         train_recipe(recipe)
-    log.info("%s Fine-tuning on the stories, and evaluating.", next(stages))
+    log.info("%s Fine-tuning on the stories with hint/plus, and evaluating.", next(stages))
     summary = train_recipe(fine_tuning).to_json()
     if judging.keys() - summary["metrics"].keys():  # It was trained and scored before there were judges.
         summary["metrics"] |= _scored_again(fine_tuning)

@@ -6,12 +6,12 @@ from tests.samples import losses, make_corpus, stories
 
 
 @pytest.mark.slow
-def test_the_demo_trains_both_judges_and_shows_their_scores(shared_ray, cli, tmp_path):
+def test_the_demo_trains_its_judges_and_shows_their_scores(shared_ray, cli, tmp_path):
     keys = "backbone=random", "steps=2", "precision=fp32", "sampling.max_tokens=16", "tracking.enabled=false"
     command = "demo", *keys, "--judges", "--out", tmp_path
     assert "order" not in cli("demo", *keys, "--out", tmp_path, "--json").json["metrics"]
     found = cli(*command, "--json").json
-    for aspect in ("relatedness", "order"):
+    for aspect in ("relatedness", "order", "coherence"):
         judge = found["judges"][aspect]
         assert 0 < found["metrics"][aspect] < 1
         assert judge["accuracy"] == losses(judge["model"], "val_accuracy")[2] and judge["held_out"] == 40
