@@ -1,4 +1,4 @@
-# A very small random judge, for trying a corpus or a study quickly. Add aspect=order for the other judge.
+# A very small random judge, for trying a corpus or a study quickly. Set aspect for the other judges.
 extends: judge/relatedness
 backbone: random
 precision: fp32

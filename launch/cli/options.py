@@ -34,8 +34,8 @@ Rules = Annotated[
     typer.Option(
         "--rule",
         metavar="RULE",
-        help="A decoding rule, such as top-k=50, min-p=0.1, repetition-penalty=1.2, no-repeat-ngram=3 or "
-        "your MODULE:NAME; or none. Can be repeated. Default: the recipe's sampling.rules.",
+        help="A decoding rule, such as top-k=50, min-p=0.1, repetition-penalty=1.2, no-repeat-ngram=3, "
+        "novelty or your MODULE:NAME; or none. Can be repeated. Default: the recipe's sampling.rules.",
     ),
 ]
 EndPenalty = Annotated[

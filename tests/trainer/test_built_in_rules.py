@@ -1,6 +1,7 @@
 """Longloom's own decoding rules, against the logits processors of `transformers` and by hand."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -125,6 +126,30 @@ def test_the_bans_parameters(tokenizer):
     assert banned("/punctuation=false", "he was happy .| he was") == {"happy"}
 
 
+@pytest.mark.parametrize(
+    ("repeating", "other"),
+    [
+        ("他去了商店。她去了商", "他去了商店。她到了商"),
+        ("他去了商店，去了商", "他去了商店，去了唱"),
+        ("да 1 я 2 да 1 я", "да 1 я 2 но 1 я"),
+    ],
+)
+def test_the_ban_knows_characters_that_take_several_tokens(repeating, other):
+    def banned_at(text):
+        """The places where a text's own token is forbidden, counted from its end."""
+        tokens, rule = [3 + byte for byte in text.encode()], built_in_rule("no-repeat-ngram=3")
+        drafts = [replace(draft, tokens=tokens[:end]) for end in range(len(tokens))]
+        logits = rule(torch.zeros(len(tokens), 259), drafts)
+        return [len(tokens) - place for place, token in enumerate(tokens) if logits[place, token].isinf()]
+
+    draft = replace(
+        draft_of([]),
+        decode=lambda ids: bytes(own - 3 for own in ids if own >= 3).decode(errors="replace"),
+        encode=lambda text: [3 + byte for byte in text.encode()],
+    )
+    assert banned_at(repeating) == [1] and banned_at(other) == []
+
+
 @every_tokenizer
 def test_the_penalty_spares_markers_punctuation_placeholders_and_the_prompt(tokenizer):
     story = "[MALE] was happy .| [FEMALE] went !|"
@@ -148,7 +173,8 @@ def faults_by(rule, prompt, *stories):
         ("novelty=0", ["It was very cold, and it was very cold."], 1),
         ("novelty=0", ["He ran home.", "She sang.", "So he ran home, she sang."], 0),
         ("novelty=0", ["Tom went to the store.", "He left."], 0),
-        ("novelty=3/n=2", ["他去了商店。", "她也去了。"], 2),
+        ("novelty=3/n=1", ["他去了商店。", "她也去了。"], 2),
+        ("novelty", ["太郎は勉強しました。", "花子も公園を散歩しました。"], 0),
     ],
 )
 def test_novelty_counts_the_new_words_that_a_sentence_lacks_and_the_ngrams_that_it_repeats(

@@ -139,6 +139,15 @@ def test_frozen_heads_go_on_reading_what_they_were_trained_on(corpus, tmp_path):
     assert StoryCard.read(save_model(second, second.build_model(), tmp_path / "second")).heads_read == "means"
 
 
+@pytest.mark.parametrize(("reads", "are_kept"), [("markers", True), ("means", False)])
+def test_heads_that_are_given_another_input_start_afresh(corpus, tmp_path, reads, are_kept):
+    first = make_task(tiny_recipe(corpus, "unused"), corpus)
+    folder = save_model(first, lively_model(first), tmp_path / "first")
+    keys = {"init": folder, "hint__heads_read": reads, "hint__order_weight": 0}
+    heads = make_task(tiny_recipe(corpus, "unused", **keys), corpus).build_model().heads
+    assert bool(heads.order.weight.any()) == are_kept
+
+
 def test_the_metrics_read_the_heads_as_training_does(corpus, tmp_path):
     task = make_task(tiny_recipe(corpus, "unused", hint__heads_read="means"), corpus)
     model = lively_model(task)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import regex
 
-from longloom.data_shards.text.scripts import WORD
+from longloom.data_shards.text.scripts import UNSPACED_LETTER, WORD
 from longloom.keys import key
 from longloom.trainer.decoding.rules.draft import Draft
 
-_WORD = regex.compile(WORD)
+_WORD, _UNSPACED = regex.compile(WORD), regex.compile(UNSPACED_LETTER)
 
 
 @dataclass
@@ -27,8 +27,11 @@ class Novelty:
         """The new words that the last sentence lacks, plus the n-grams that it repeats."""
         *earlier, newest = (_WORD.findall(text.casefold()) for text in (draft.prompt, *draft.sentences))
         lacking = max(0, self.words - len(set(newest).difference(*earlier)))
-        ngrams = self._ngrams(newest)
-        return lacking + len(ngrams) - len(set(ngrams).difference(*map(self._ngrams, earlier)))
+        # In a script without spaces these are characters, and a word has about two.
+        n = self.n * (2 if _UNSPACED.search(draft.sentences[-1]) else 1)
+        ngrams = _ngrams(newest, n)
+        return lacking + len(ngrams) - len(set(ngrams).difference(*(_ngrams(own, n) for own in earlier)))
 
-    def _ngrams(self, words: list[str]) -> list[tuple[str, ...]]:
-        return [tuple(words[start : start + self.n]) for start in range(len(words) - self.n + 1)]
+
+def _ngrams(words: list[str], n: int) -> list[tuple[str, ...]]:
+    return [tuple(words[start : start + n]) for start in range(len(words) - n + 1)]

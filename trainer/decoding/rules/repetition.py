@@ -36,7 +36,7 @@ class RepetitionPenalty:
             (row, token)
             for row, draft in enumerate(drafts)
             for token in set(draft.tokens) - spelling.in_placeholders
-            if not spelling[token].is_punctuation
+            if not spelling[token,].is_punctuation
         ]
         index = _index(used, logits)
         old = logits[index]
@@ -48,6 +48,7 @@ class NoRepeatNgram:
     """Forbids the word that would repeat an n-gram of words (Paulus et al., 2018).
 
     It forbids the word's first token, and so never breaks off a word or a placeholder that has begun.
+    If the first character takes several tokens, it forbids the last, as other characters share the rest.
     Punctuation after a word is always allowed, or a sentence could not end.
     The ban of `transformers` cannot stand in for it: that forbids the markers after a second full stop.
     """
@@ -58,7 +59,7 @@ class NoRepeatNgram:
 
     def __post_init__(self) -> None:
         self._spelling: Spelling | None = None
-        self._prompts: dict[str, list[int]] = {}
+        self._prompts: dict[str, list[Piece]] = {}
 
     def __call__(self, logits: Tensor, drafts: Sequence[Draft]) -> Tensor:
         spelling = self._spelling = self._spelling or Spelling(drafts[0])
@@ -67,15 +68,18 @@ class NoRepeatNgram:
         return logits
 
     def _banned(self, draft: Draft, spelling: Spelling) -> Iterator[int]:
-        story = [token for token in draft.tokens if not spelling[token].is_marker]
-        context = self._last_words([spelling[token] for token in story])
+        story, unfinished = spelling.pieces(draft.tokens)
+        context = self._last_words(story)
         if context is None:
             return
-        yield from _next_words(context, story, spelling)
-        if self.prompt:
-            if draft.prompt not in self._prompts:
-                self._prompts[draft.prompt] = draft.encode(draft.prompt)
-            yield from _next_words(context, self._prompts[draft.prompt], spelling)
+        if draft.prompt not in self._prompts:
+            self._prompts[draft.prompt], _ = spelling.pieces(
+                draft.encode(draft.prompt) if self.prompt else []
+            )
+        for pieces in (story, self._prompts[draft.prompt]):
+            yield from (
+                own.tokens[-1] for own in _next_words(context, pieces) if own.tokens[:-1] == unfinished
+            )
 
     def _last_words(self, pieces: list[Piece]) -> list[Piece] | None:
         """The pieces of the last n - 1 words, if there are so many."""
@@ -91,9 +95,9 @@ class NoRepeatNgram:
         return pieces[start:]
 
 
-def _next_words(context: list[Piece], tokens: Sequence[int], spelling: Spelling) -> Iterator[int]:
-    """The first token of each word that follows these words among the tokens."""
-    pieces, wanted = [spelling[token] for token in tokens], [piece.text for piece in context]
+def _next_words(context: list[Piece], pieces: list[Piece]) -> Iterator[Piece]:
+    """The first piece of each word that follows these words."""
+    wanted = [piece.text for piece in context]
     for end in range(len(wanted), len(pieces)):
         if wanted and pieces[end - 1].text != wanted[-1]:
             continue
@@ -104,4 +108,4 @@ def _next_words(context: list[Piece], tokens: Sequence[int], spelling: Spelling)
                 bool(context) and context[-1].is_punctuation and begins_word(pieces, end - 1)
             )
             if follows_punctuation or not pieces[end].is_punctuation:
-                yield tokens[end]
+                yield pieces[end]

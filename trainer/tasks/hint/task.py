@@ -57,8 +57,9 @@ class HintTask(TextTask):
                 "The order loss learns from shuffled texts, and hint.negatives draws none. Add shuffle to "
                 "it, or give hint.order_weight=0."
             )
-        if len(self.terms) > 1:
+        if len(self.terms) > 1 and self.heads_read != self.keys.hint.heads_read:
             self.heads_read = self.keys.hint.heads_read
+            self._heads = None  # What they have learnt holds for the other input.
         self._cache: TeacherCache | None = None
         if self.uses_teacher(recipe):
             root = locate(recipe.cache) if recipe.cache else None

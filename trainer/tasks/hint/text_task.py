@@ -141,9 +141,10 @@ class TextTask(Task):
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
+        is_compiled = self.recipe.compile and not self.recipe.objectives
         return collate(
             examples,
-            Share.for_model(self._shape, self.recipe.compile, self.negatives > 0),
+            Share.for_model(self._shape, is_compiled, self.negatives > 0),
             opening=len(self.layout.opening),
             reads_means=self.heads_read == "means",
             objectives=len(self._negative_makers),
