@@ -11,7 +11,7 @@ systems:  # A run's exported model samples as the first of its rows does.
   Plain: {plain: hint/roc}
   Plain + ban: {plain: hint/roc sampling.rules=no-repeat-ngram=3}
   # The temperature at which its LR-2 equals that of Plus, on validation data.
-  Plain + heat: {plain: hint/roc sampling.temperature=1.0}
+  Plain + heat: {plain: hint/roc sampling.temperature=1.1}
   Plus: {plus: hint/plus}
   Plus w/o rules: {plus: "hint/plus sampling.rules=[] sampling.temperature=0.7 sampling.top_p=0.9"}
   Plus with ban: {plus: hint/plus sampling.rules=no-repeat-ngram=3 sampling.temperature=0.7 sampling.top_p=0.9}
