@@ -1,6 +1,6 @@
 """Which of the compared runs' probes, representations and human studies a report shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from longloom.eval.analyses import HUMAN, PROBE, REPRESENTATIONS, TEXT, Analysis
 from longloom.eval.human.tables import human_section
@@ -14,8 +14,9 @@ Stored = Mapping[str, Sequence[Sequence[Analysis]]]
 """By system, the analyses of each seed."""
 
 
-def sections(stored: Stored, baseline: str) -> list[Section]:
+def sections(stored: Stored, baseline: str, references: Collection[str]) -> list[Section]:
     found = []
+    models = {name: seeds for name, seeds in stored.items() if name not in references}
     for kind, command, make in (
         (PROBE, "probe", lambda chosen: probes_section(chosen, baseline)),
         (REPRESENTATIONS, "analyse", representations_section),
@@ -24,7 +25,7 @@ def sections(stored: Stored, baseline: str) -> list[Section]:
         if chosen:
             section = make(chosen)
             found.append(section)
-            section.notes += _omissions(stored, chosen, kind, command)
+            section.notes += _omissions(models, chosen, kind, command)
     texts = _oldest_first(stored, TEXT)
     pictures = [(f"{name}: {a.content['prompt']}", a.picture) for name, a in texts[-_PICTURES:] if a.picture]
     if pictures:
@@ -46,7 +47,7 @@ def _omissions(
     notes = []
     short = [name for name, seeds in stored.items() if len(chosen.get(name, ())) < len(seeds)]
     if short:
-        notes.append(f"Not every run of these has met the examples: {', '.join(short)}.")
+        notes.append(f"Some or all of these systems' runs were not tested on these examples: {', '.join(short)}.")
     others = len({analysis.subject for _, analysis in _oldest_first(stored, kind)}) - 1
     if others:
         notes.append(f"{others} other set(s) are stored. To see one, run its `longloom {command}` again.")

@@ -55,7 +55,7 @@ def compare(
     assumed = [note for column in columns for note in assumptions(column.metric, evaluations)]
     comparison.notes = [*notes(comparison, remarks), *dict.fromkeys(assumed)]
     analyses = {system.name: [entry.analyses for entry in system.entries] for system in systems}
-    comparison.sections = sections(analyses, baseline)
+    comparison.sections = sections(analyses, baseline, [own.name for own in systems if own.is_reference])
     if any(column.metric == CONTRAST for column in columns):
         comparison.notes += added.notes()
         comparison.sections += added.sections()

@@ -127,6 +127,7 @@ def test_it_runs_to_its_table_and_a_new_temperature_trains_nothing(on_ray, reque
         assert scores["Plain"]["speed"]["signature"].startswith("speed|unit:stories/s|batch:1|stories:8|")
         probed = table["analyses"]["probes"]["preference"]["repetition"]
         assert scores["Plain + ban"]["preference"]["value"] == probed["Plain"]["value"]
+        assert not any("Golden" in note for section in comparison.sections for note in section.notes)
     for name in tested:
         assert None not in [scores["Plain + ban"][name][key] for key in ("value", "low", "high", "p")], name
     assert longloom.compare(summary["results"]).scores == scores
