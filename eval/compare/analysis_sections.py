@@ -47,7 +47,7 @@ def _omissions(
     notes = []
     short = [name for name, seeds in stored.items() if len(chosen.get(name, ())) < len(seeds)]
     if short:
-        notes.append(f"Some or all of these systems' runs were not tested on these examples: {', '.join(short)}.")
+        notes.append(f"Some or all runs of these systems lack this analysis: {', '.join(short)}.")
     others = len({analysis.subject for _, analysis in _oldest_first(stored, kind)}) - 1
     if others:
         notes.append(f"{others} other set(s) are stored. To see one, run its `longloom {command}` again.")
