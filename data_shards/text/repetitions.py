@@ -29,14 +29,11 @@ _PREPOSITIONS = ("at", "in", "on", "for", "with", "from", "during", "after", "be
 _LEAST_WORDS = 4
 
 
-def repeated_sentence(
-    prompt: str, earlier: Sequence[str], random: np.random.Generator, in_other_words: bool
-) -> str | None:
-    """One of the earlier sentences again, or the prompt. None if it cannot be put in other words."""
+def repeated_sentence(prompt: str, earlier: Sequence[str], random: np.random.Generator) -> str | None:
+    """One of the earlier sentences, or the prompt."""
     texts = [text for text in (prompt, *earlier) if text]
     # A model most often repeats what it has just written.
-    text = texts[-1 if random.random() < 0.5 else random.integers(len(texts))] if texts else None
-    return reworded(text, " ".join(texts), random) if text and in_other_words else text
+    return texts[-1 if random.random() < 0.5 else random.integers(len(texts))] if texts else None
 
 
 def repeated(
@@ -49,7 +46,9 @@ def repeated(
         if kind == "echo":
             new = _echoed(sentences[place], [prompt, *sentences[:place]], random)
         else:
-            new = repeated_sentence(prompt, sentences[:place], random, in_other_words=kind == "paraphrase")
+            new = repeated_sentence(prompt, sentences[:place], random)
+        if new and kind == "paraphrase":
+            new = reworded(new, " ".join([prompt, *sentences[:place]]), random)
         if new and new != sentences[place]:
             return Perturbed(kind, [*sentences[:place], new, *sentences[place + 1 :]])
     return None

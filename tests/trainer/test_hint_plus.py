@@ -56,7 +56,7 @@ def test_the_repetition_loss_and_its_gradient_are_the_equations(corpus, tmp_path
         prompt, sentences = draw.record["prompt"], draw.record["sentences"]
         keys = model.objectives["repetition"].keys
         negative = Repetition.negative(Source(prompt, sentences, "en", draw.random), keys)
-        assert negative[:-1] == sentences[: len(negative) - 1]
+        assert negative[:-1] == sentences[: len(negative) - 1] and negative[-1] in [prompt, *negative[:-1]]
         story, _, _ = stock_reading(bart, task.layout.vocabulary, prompt, sentences)
         each, _, places = stock_reading(bart, task.layout.vocabulary, prompt, negative)
         hinges.append((0.05 + story.mean().detach() - each[places[-1]].mean()).relu())

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longloom.data_shards.text.languages import is_english
 from longloom.keys import key
 from longloom.trainer.tasks.objective import Objective, Predictions, Source
 
@@ -15,7 +14,6 @@ class Repetition(Objective):
     class Keys(Objective.Keys):
         weight: float = key(0.1, "The objective's weight in the loss. At 0 it is only logged.", ge=0)
         margin: float = key(1.0, "A repeat's loss must exceed its story's by so many nats a token.", ge=0)
-        reworded: float = key(0.7, "The share of English repeats that are put in other words.", ge=0, le=1)
 
     @staticmethod
     def negative(story: Source, keys: Any) -> Sequence[str] | None:
@@ -24,9 +22,7 @@ class Repetition(Objective):
 
         random = story.random
         earlier = story.sentences[: int(random.integers(len(story.sentences) + 1))]
-        rewords = is_english(story.language) and random.random() < keys.reworded
-        again = repeated_sentence(story.prompt, earlier, random, rewords)
-        again = again or repeated_sentence(story.prompt, earlier, random, in_other_words=False)
+        again = repeated_sentence(story.prompt, earlier, random)
         return [*earlier, again] if again else None
 
     def count(self, batch: Any) -> int:
