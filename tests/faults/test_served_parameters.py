@@ -61,7 +61,8 @@ def test_a_served_story_model_follows_its_parameters(storyteller):
 def test_the_signature_has_every_option_of_the_model(storyteller, translator):
     for folder, method in ((storyteller, "write"), (translator, "translate_documents")):
         parameters = inspect.signature(getattr(longloom.load(folder), method)).parameters.values()
-        options = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} - {"report", "rules"}  # No code.
+        code = {"report", "rules", "on_text"}
+        options = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} - code
         named = mlflow.pyfunc.load_model(str(folder)).metadata.get_params_schema().params
         assert options <= {parameter.name for parameter in named}
 

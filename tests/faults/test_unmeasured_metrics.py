@@ -169,7 +169,7 @@ def test_an_older_verdict_on_the_start_of_texts_is_not_set_beside_a_whole_one(tm
 def test_the_interval_of_an_unknown_figure_has_no_bounds():
     values = [27.0, 29.5, 30.0, 31.0, 32.5]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    found = interval_between_texts(definition_of("length"), [30.0], [[[value, 1] for value in values]])
+    found = interval_between_texts(definition_of("wit"), [30.0], [[[value, 1] for value in values]])
     assert found == pytest.approx(list(expected))
 
 

@@ -165,7 +165,7 @@ def test_compare_averages_seeds_and_says_what_it_leaves_out(cli, corpus, stories
     assert found["incoherent"]["cause"]["A"]["value"] == pytest.approx(np.mean(seeds))
     assert list(found["preference"]["cause"]) == ["A"] and probed[2]["truncated"]
     assert re.search(
-        r"window of short cut \d+ stories.*examples: unprobed.*1 other set", cli(*command).out, re.S
+        r"window of short cut \d+ stories.*analysis: unprobed.*1 other set", cli(*command).out, re.S
     )
 
 

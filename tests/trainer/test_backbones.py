@@ -211,10 +211,12 @@ def test_a_prompt_and_its_story_fit_a_decoders_positions_together(made, caplog):
     assert (short.truncated, len(short.sen)) == (False, 9)
     assert (cut.truncated, len(cut.source), len(cut.sen), len(cut.inputs)) == (True, 32, 6, 1 + 6 * 5)
     teller.model.body.output.bias[teller.layout.vocabulary.encode("a")] += 100
-    assert teller.generate([long, "Day began."], max_tokens=500) == ["a" * 32, "a" * 61]
+    teller.card.sampling.max_tokens = 500  # Unlike the caller's limit, it does not move the window.
+    assert teller.generate([long, "Day began."]) == ["a" * 32, "a" * 61]
     assert (
         "1 of 2 prompts were cut to 32 tokens" in caplog.text and "2 of 2 stories were stopped" in caplog.text
     )
+    assert [text.count("a") for text in teller.generate([long, "Day began."], max_tokens=100)] == [100, 100]
 
 
 @main_kinds
