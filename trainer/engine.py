@@ -171,6 +171,7 @@ class Engine:
         self.update = Update(model, recipe)
         self._optimizer, preconditioner = self.update.optimizer, self.update.preconditioner
         self._moment_names = MOMENTS[recipe.optimizer]
+        self._has_unlinked_moments = self._stage in (1, 2) and len(self._optimizer.param_groups) > 1
         self._replicated = preconditioner.state if preconditioner else {}
         moments = {
             name: self._stand_in(parameter, partial(self._whole_moment, parameter, moment))
@@ -247,6 +248,11 @@ class Engine:
         self._engine.step()
         if not self._engine.was_step_applied():  # ZeRO skips a gradient that is not finite, and would go on.
             self.update.has_halted.fill_(1)
+        elif self._has_unlinked_moments:
+            # Stages 1 and 2 look for all groups' moments once, when only the first group has been stepped.
+            self._engine.optimizer._hp_optimizer_states_linked = False
+            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
+            self._has_unlinked_moments = False
 
     def measure(self, batch: Batch, names: Iterable[str]) -> list[Tensor]:
         """The model's sums, without dropout or gradients."""

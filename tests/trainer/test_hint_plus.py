@@ -178,7 +178,7 @@ def test_a_mistake_is_named_before_any_work(corpus, keys, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zero", [0, 2, 3])
+@pytest.mark.parametrize("zero", [0, 1, 2, 3])
 def test_it_is_sharded_and_resumed_like_the_papers(shared_ray, corpus, tmp_path, zero):
     keys = PLUS | {"dropout": 0, "batch": 3, "steps": 4, "checkpoint_every": 2, "micro_batch": 1}
     train_all([tiny_recipe(corpus, tmp_path / "whole", **keys)], 1, tmp_path)

@@ -39,8 +39,9 @@ class Update:
 
     def _tell_optimizer(self, optimizer: Any, *_: object) -> None:
         """Fused optimizers read `found_inf` and `grad_scale`, which were made for `GradScaler`."""
-        device = optimizer.param_groups[0]["params"][0].device  # With offload, that is the CPU.
-        optimizer.found_inf = self.has_halted.to(device)
+        # ZeRO's stage 3 steps one group at a time, and leaves the others empty.
+        weight = next(weight for group in optimizer.param_groups for weight in group["params"])
+        optimizer.found_inf = self.has_halted.to(weight.device)  # With offload, that is the CPU.
 
     @torch.no_grad()
     def prepare(self) -> None:
