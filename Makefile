@@ -42,7 +42,7 @@ test: lint servers
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-full: lint servers
-	$(BIN)/pytest -m ''
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m ''
 
 # On a machine with a network: what a node with torch and transformers lacks. Three packages are compiled,
 # so they are fetched for each Python that the node may have.

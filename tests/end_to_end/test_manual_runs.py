@@ -194,7 +194,6 @@ def test_the_tutorials_commands_give_what_it_shows(tmp_path):
     assert record in printed
     assert perplexities(printed, "bart", "aux") == pytest.approx(perplexities(shown, "bart", "aux"), rel=0.1)
     assert (tmp_path / "report" / "report.html").exists()
-    shutil.rmtree(tmp_path / "runs")  # They take gigabytes, and pytest keeps its folders.
 
 
 def test_the_tutorials_python_needs_only_the_stories(tmp_path):
@@ -204,4 +203,3 @@ def test_the_tutorials_python_needs_only_the_stories(tmp_path):
     systems = "BART", "With objectives"
     assert perplexities(printed, *systems) == pytest.approx(perplexities(shown, *systems), rel=0.1)
     assert 15 < float(printed.split()[-1]) < 60  # The words in four short sentences.
-    shutil.rmtree(tmp_path / "runs")
