@@ -250,8 +250,7 @@ class Engine:
             self.update.has_halted.fill_(1)
         elif self._has_unlinked_moments:
             # Stages 1 and 2 look for all groups' moments once, when only the first group has been stepped.
-            self._engine.optimizer._hp_optimizer_states_linked = False
-            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
+            self._engine.optimizer._relink_hp_params_optimizer_state()
             self._has_unlinked_moments = False
 
     def measure(self, batch: Batch, names: Iterable[str]) -> list[Tensor]:

@@ -100,7 +100,7 @@ class Loop:
 
         None if it goes on uncompiled.
         """
-        obstacle = self._obstacle_to_compiling()
+        obstacle = self.task.obstacle_to_compiling
         if obstacle:
             if self._journal:
                 log.warning("compile=true has no effect %s. The run goes on without it.", obstacle)
@@ -117,13 +117,6 @@ class Loop:
             in_the_run = len(sample) * recipe.last_step // step
         shapes = Shapes.fitted([batch.sizes() for batch in sample], self.task.longest_sequence, in_the_run)
         return shapes if self._stepper.compile(shapes, sample if is_checked else [], compiler) else None
-
-    def _obstacle_to_compiling(self) -> str | None:
-        if not self.task.has_fixed_shapes:
-            return "on this model, whose batches cannot be given a fixed shape"
-        if self.recipe.objectives:
-            return "with objectives, which would take the filler for text"
-        return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None
 
     def _seen_before(self, origin: Location) -> set[int]:
         """The validation records that the model has read in another corpus, which would flatter its loss."""

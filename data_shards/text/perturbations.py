@@ -1,6 +1,6 @@
 """Negative samples: a text with a sentence repeated or substituted, or with its sentences shuffled."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +37,13 @@ def draw_negative(
     else:
         picks[random.integers(own)] = own + int(random.integers(other))
     return Negative(kind, picks)
+
+
+def repeated_sentence(prompt: str, earlier: Sequence[str], random: np.random.Generator) -> str | None:
+    """One of the earlier sentences, or the prompt."""
+    texts = [text for text in (prompt, *earlier) if text]
+    # A model most often repeats what it has just written.
+    return texts[-1 if random.random() < 0.5 else random.integers(len(texts))] if texts else None
 
 
 def shuffled(size: int, random: np.random.Generator) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from longloom.data_shards.text.clauses import Sentence, capitalised, forms, inflected, moved_inside
 from longloom.data_shards.text.languages import ENGLISH, is_english
 from longloom.data_shards.text.names import COMMON_FEMALE, COMMON_MALE, FEMALE, MALE
+from longloom.data_shards.text.perturbations import repeated_sentence
 from longloom.data_shards.text.substitutions import Perturbed, phrase_spans
 
 _SYNONYMS = """happy glad pleased delighted, excited thrilled, sad unhappy upset, angry mad furious,
@@ -27,13 +28,6 @@ _OPENERS = ("then", "so", "and", "now", "indeed", "in fact", "after all", "once 
 _NEGATIONS = ("not", "n't", "never")
 _PREPOSITIONS = ("at", "in", "on", "for", "with", "from", "during", "after", "before", "because")
 _LEAST_WORDS = 4
-
-
-def repeated_sentence(prompt: str, earlier: Sequence[str], random: np.random.Generator) -> str | None:
-    """One of the earlier sentences, or the prompt."""
-    texts = [text for text in (prompt, *earlier) if text]
-    # A model most often repeats what it has just written.
-    return texts[-1 if random.random() < 0.5 else random.integers(len(texts))] if texts else None
 
 
 def repeated(

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from longloom.data_shards.text.ngrams import NgramCounts, count_ngrams
 from longloom.eval.metrics.definition import Definition, MetricRows, Needs, Scale
 from longloom.eval.metrics.texts import Stories
-from longloom.eval.metrics.tokens import NgramCounts, Tokens, count_ngrams, tokenize
+from longloom.eval.metrics.tokens import Tokens, tokenize
 
 
 def count_matches(text: Tokens, references: Sequence[Tokens], n: int) -> list[float]:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from longloom.data_shards.text.ngrams import NgramCounts, count_ngrams
 from longloom.eval.metrics.definition import Definition, MetricRows, Scale, SetStatistics
 from longloom.eval.metrics.texts import Stories
-from longloom.eval.metrics.tokens import NgramCounts, count_ngrams, tokenize
+from longloom.eval.metrics.tokens import tokenize
 
 PERMUTATIONS = 1024
 _SEED = 12345

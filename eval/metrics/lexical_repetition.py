@@ -1,8 +1,8 @@
 """LR-n: the share of texts in which some 4-gram occurs at least n times."""
 
+from longloom.data_shards.text.ngrams import count_ngrams
 from longloom.eval.metrics.definition import Definition, MetricRows, Rows, Scale
 from longloom.eval.metrics.texts import Stories
-from longloom.eval.metrics.tokens import count_ngrams
 
 ORDER = 4
 

@@ -15,9 +15,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from longloom.data_shards.text.ngrams import count_ngrams
 from longloom.eval.metrics.definition import Definition, MetricRows, Rows, Scale, SetStatistics
 from longloom.eval.metrics.texts import Stories
-from longloom.eval.metrics.tokens import Tokens, count_ngrams
+from longloom.eval.metrics.tokens import Tokens
 
 ORDER = 4
 _EPSILON = 0.1  # The matches of an order that has none: NLTK's smoothing `method1`, which Texygen uses.

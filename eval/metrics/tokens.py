@@ -1,6 +1,5 @@
-"""The tokens and n-grams that B-n, LR-n and D-n count."""
+"""The tokens that B-n, LR-n and D-n count."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import regex
@@ -10,7 +9,6 @@ from longloom.data_shards.text.names import PLACEHOLDER
 from longloom.data_shards.text.scripts import WORD
 
 Tokens = Sequence[str]
-NgramCounts = Counter[tuple[str, ...]]
 
 _TOKEN = regex.compile(rf"{WORD}|[^\w\s]+")
 
@@ -34,7 +32,3 @@ def tokenizer_name(language: str) -> str:
     if is_english(language):
         return "wordpunct+placeholders"
     return "characters" if base_language(language) in UNSPACED else "unicode-words"
-
-
-def count_ngrams(tokens: Tokens, order: int) -> NgramCounts:
-    return Counter(tuple(tokens[start : start + order]) for start in range(len(tokens) - order + 1))

@@ -6,10 +6,11 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
+from longloom.data_shards.text.ngrams import count_ngrams
 from longloom.data_shards.text.sentences import split_sentences
 from longloom.eval.metrics.lexical_repetition import ORDER
 from longloom.eval.metrics.semantic_repetition import Embed
-from longloom.eval.metrics.tokens import count_ngrams, tokenize
+from longloom.eval.metrics.tokens import tokenize
 
 ANY_LANGUAGE = "und"  # Its tokens follow the script, which differs between a source and its translation.
 _MOST_SENTENCES = 500  # A longer text would hold up the report.

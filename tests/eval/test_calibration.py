@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from longloom.data_shards.text.ngrams import count_ngrams
 from longloom.eval.findings import Findings
 from longloom.eval.metrics import distinct, heads
 from longloom.eval.metrics.table import definition_of
-from longloom.eval.metrics.tokens import count_ngrams
 from longloom.eval.scoring import score_texts
 from longloom.eval.significance import estimate, paired_test
 from longloom.eval.translation_scoring import TRANSLATION_METRICS, score_translations

@@ -229,7 +229,8 @@ def test_the_best_survives_worse_steps_and_a_nan_stops_the_run(shared_ray, corpu
 
         rates = {1: 1e-2, 2: 1e-2, 3: 5.0, 4: 5.0, 5: float("nan")}
         loop.learning_rate = lambda recipe, step: rates.get(step, 0.0)
-        # The private names that the engine sets.
+        # The private names that the engine uses.
+        assert deepspeed.runtime.zero.stage_1_and_2.DeepSpeedZeroOptimizer._relink_hp_params_optimizer_state
         assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
         assert deepspeed.utils.groups._WORLD_GROUP is None
         try:

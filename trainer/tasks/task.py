@@ -139,6 +139,15 @@ class Task:
         return False
 
     @property
+    def obstacle_to_compiling(self) -> str | None:
+        """Where `compile=true` has no effect, if it has none here."""
+        if not self.has_fixed_shapes:
+            return "on this model, whose batches cannot be given a fixed shape"
+        if self.recipe.objectives:
+            return "with objectives, which would take the filler for text"
+        return "at zero=3, which moves the weights in every step" if self.recipe.zero == 3 else None
+
+    @property
     def longest_sequence(self) -> int:
         """In tokens, on either side."""
         return self.recipe.max_tokens

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import regex
 
+from longloom.data_shards.text.ngrams import count_ngrams
 from longloom.data_shards.text.scripts import UNSPACED_LETTER, WORD
 from longloom.keys import key
 from longloom.trainer.decoding.rules.draft import Draft
@@ -29,9 +30,6 @@ class Novelty:
         lacking = max(0, self.words - len(set(newest).difference(*earlier)))
         # In a script without spaces these are characters, and a word has about two.
         n = self.n * (2 if _UNSPACED.search(draft.sentences[-1]) else 1)
-        ngrams = _ngrams(newest, n)
-        return lacking + len(ngrams) - len(set(ngrams).difference(*(_ngrams(own, n) for own in earlier)))
-
-
-def _ngrams(words: list[str], n: int) -> list[tuple[str, ...]]:
-    return [tuple(words[start : start + n]) for start in range(len(words) - n + 1)]
+        ngrams = count_ngrams(newest, n)
+        fresh = set(ngrams).difference(*(count_ngrams(own, n) for own in earlier))
+        return lacking + ngrams.total() - len(fresh)

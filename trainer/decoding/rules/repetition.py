@@ -72,11 +72,9 @@ class NoRepeatNgram:
         context = self._last_words(story)
         if context is None:
             return
-        if draft.prompt not in self._prompts:
-            self._prompts[draft.prompt], _ = spelling.pieces(
-                draft.encode(draft.prompt) if self.prompt else []
-            )
-        for pieces in (story, self._prompts[draft.prompt]):
+        if self.prompt and draft.prompt not in self._prompts:
+            self._prompts[draft.prompt], _ = spelling.pieces(draft.encode(draft.prompt))
+        for pieces in (story, self._prompts.get(draft.prompt, [])):
             yield from (
                 own.tokens[-1] for own in _next_words(context, pieces) if own.tokens[:-1] == unfinished
             )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longloom.data_shards.text.perturbations import repeated_sentence
 from longloom.keys import key
 from longloom.trainer.tasks.objective import Objective, Predictions, Source
 
@@ -18,8 +19,6 @@ class Repetition(Objective):
     @staticmethod
     def negative(story: Source, keys: Any) -> Sequence[str] | None:
         """The story up to a random sentence, and then one of those sentences, or the prompt, again."""
-        from longloom.data_shards.text.repetitions import repeated_sentence  # Its dictionary loads slowly.
-
         random = story.random
         earlier = story.sentences[: int(random.integers(len(story.sentences) + 1))]
         again = repeated_sentence(story.prompt, earlier, random)

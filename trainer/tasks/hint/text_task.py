@@ -141,7 +141,7 @@ class TextTask(Task):
         return self.collate([StoryExample(self.layout.story("", []), human=False)])
 
     def collate(self, examples: Sequence[StoryExample]) -> HintBatch:
-        is_compiled = self.recipe.compile and not self.recipe.objectives
+        is_compiled = self.recipe.compile and not self.obstacle_to_compiling
         return collate(
             examples,
             Share.for_model(self._shape, is_compiled, self.negatives > 0),
