@@ -36,6 +36,18 @@ def imitation(chance, skill):
     return " ".join(text if chance.random() > 0.02 else []), " ".join(reference)
 
 
+def with_terms(chance, skill):
+    """(source, translation), of a few terms that recur. A poor translator gives a term any word."""
+    terms = chance.choice(WORDS, 10, replace=False)
+    source = chance.choice(terms, (chance.integers(1, 9), 3))
+    translation = np.where(chance.random(source.shape) < skill, source, chance.choice(WORDS, source.shape))
+    spelt = str.maketrans("0123456789", "abcdefghij")  # A term has letters only, and at least four.
+    return [
+        [" ".join(word.replace("w", side).ljust(5, "z") for word in own).translate(spelt) for own in document]
+        for side, document in (("s", source), ("t", translation))
+    ]
+
+
 @cache
 def examples(metric):
     """[levels of skill, examples, columns]: the product's statistics of synthetic texts or documents."""
@@ -43,13 +55,15 @@ def examples(metric):
     if metric in LEXICAL:
         texts, references = zip(*(imitation(chance, skill) for skill in skills), strict=True)
         scores = score_texts(texts, [metric], references=[[each] for each in references])
+    elif metric == "term-consistency":
+        sources, texts = zip(*(with_terms(chance, skill) for skill in skills), strict=True)
+        scores = score_translations(
+            texts, [[own] for own in texts], [metric], intervals=False, sources=sources
+        )
     else:
         documents = [[imitation(chance, skill) for _ in range(chance.integers(1, 5))] for skill in skills]
         texts, references = ([[pair[side] for pair in pairs] for pairs in documents] for side in (0, 1))
-        sources = [[each.replace("w", "s") for each in own] for own in references]
-        scores = score_translations(
-            texts, [[each] for each in references], [metric], intervals=False, sources=sources
-        )
+        scores = score_translations(texts, [[each] for each in references], [metric], intervals=False)
     return np.reshape(scores.statistics[metric], (LEVELS, EXAMPLES, -1))
 
 
