@@ -12,7 +12,7 @@ from longloom.launch import job
 from longloom.launch.distributed import process_group
 from longloom.launch.follower import evaluate_best_and_last
 from longloom.launch.preemption import Preemption, stopped_at
-from longloom.launch.process_state import restoring_torch
+from longloom.launch.process_state import restoring_environment, restoring_torch
 from longloom.launch.resources import check_local_request, cores
 from longloom.launch.worker import run_loop
 from longloom.progress import waiting
@@ -23,6 +23,7 @@ from longloom.trainer.ranks import explaining_gpu_memory
 from longloom.trainer.recipe import Recipe
 
 
+@restoring_environment()
 def train(recipe: Recipe, mirrored: bool = True) -> dict[str, Any]:
     """Train to the recipe's last step, and then evaluate the best checkpoint and the last."""
     if recipe.workers > 1:

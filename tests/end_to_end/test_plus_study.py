@@ -1,5 +1,6 @@
 """The study of hint/plus: what its rows share, and its way from a corpus to the table."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -112,6 +113,7 @@ def test_it_runs_to_its_table_and_a_new_temperature_trains_nothing(on_ray, reque
         monkeypatch.setattr(speed, "is_shared", lambda *load: False)
         monkeypatch.setattr(building, "load_step", lambda *_: lambda texts, _: [f"So {t}" for t in texts])
     summary, comparison = Reproduction(config(*keys)).run()
+    assert "RANK" not in os.environ  # Or what this process starts next would take itself for a worker.
     table, scores = summary["comparison"], summary["comparison"]["scores"]
     assert table["metrics"] == [name.replace("sentence-transformers/", "") for name in config().columns]
     assert table["baseline"] == "Plus" and "SR-1 (all-mpnet-base-v2)" in [
