@@ -188,7 +188,8 @@ def test_a_failed_stage_holds_back_only_what_needs_it(cli, shared_ray, corpus, t
 @pytest.mark.slow
 def test_a_study_in_object_storage_is_stopped_and_goes_on(corpus, s3, tmp_path):
     command = [sys.executable, "-m", "longloom", "reproduce", "hint/table-2", "scale=tiny", "systems=BART"]
-    command += [f"data={corpus.path}", f"out={s3}", "metrics=ppl", "steps=1200", "--json"]
+    steps = 4000  # A worker hears of the stop at its second look at the store, which may be 1,200 steps in.
+    command += [f"data={corpus.path}", f"out={s3}", "metrics=ppl", f"steps={steps}", "--json"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         while first.poll() is None and not any(
             (RunFolder(p).status() or [0])[0] for p in (s3 / "runs").glob("*")
@@ -198,9 +199,9 @@ def test_a_study_in_object_storage_is_stopped_and_goes_on(corpus, s3, tmp_path):
         said = first.communicate()[1]
     assert first.returncode == 143, said
     (run,) = map(RunFolder, (s3 / "runs").glob("*"))
-    assert 0 < run.checkpoints.latest().step < 1200
+    assert 0 < run.checkpoints.latest().step < steps
     summary = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
-    assert list(losses(run.path)) == list(range(1, 1201))
+    assert list(losses(run.path)) == list(range(1, steps + 1))
     compared = [sys.executable, "-m", "longloom", "compare", summary["results"], "--json"]
     again = json.loads(subprocess.run(compared, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
     assert again.items() >= summary["comparison"].items()
