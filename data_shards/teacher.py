@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -61,14 +61,16 @@ class Teacher:
                 "Name it with --teacher; for `train` with teacher=, and for `probe` with --encoder."
             )
         source, revision = (str(Path(name).expanduser()), None) if is_folder(name) else split_revision(name)
-        options = {"device": device, "revision": revision, "model_kwargs": {"use_safetensors": True}}
+        load = partial(SentenceTransformer, source, device=device, revision=revision)
+        safely = {"use_safetensors": True}
         try:
             with quietly():
                 try:
-                    # A cached teacher must not cost a request to the hub.
-                    self._model = SentenceTransformer(source, local_files_only=True, **options)
+                    # A cached teacher must not cost a request to the hub, where peft would seek an adapter.
+                    local: dict[str, Any] = {"local_files_only": True}
+                    self._model = load(model_kwargs=safely | {"adapter_kwargs": local}, **local)
                 except (OSError, ValueError):
-                    self._model = SentenceTransformer(source, **options)
+                    self._model = load(model_kwargs=safely)
         except Exception as error:  # The hub's client, transformers and safetensors share no base class.
             reason = first_line(error) if is_folder(name) else why_not_fetched(name, error)
             raise InputError(

@@ -160,3 +160,16 @@ def test_a_gated_model_names_the_token(monkeypatch, tmp_path):
                 find_backbone("lab/gated")
         finally:
             hub.shutdown()
+
+
+def test_a_teacher_that_any_program_has_cached_costs_no_request(monkeypatch, tmp_path):
+    """`hf download` does not note which files the hub lacks, as `transformers` does."""
+    fetch_teacher(DEFAULT_TEACHER)
+    repository = cached_folder(DEFAULT_TEACHER, TEACHER_FILES).parents[1]
+    shutil.copytree(
+        repository, tmp_path / repository.name, ignore=shutil.ignore_patterns(".no_exist", "blobs")
+    )
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("socket.getaddrinfo", lambda host, *_, **__: pytest.fail(f"It looks up {host}."))
+    assert Teacher(DEFAULT_TEACHER).embed(["It rained."]).shape == (1, 384)
