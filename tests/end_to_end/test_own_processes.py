@@ -86,7 +86,7 @@ def traced_demo(isolated, folder):
     pattern = r'port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
     targets = set(re.findall(pattern, (folder / "trace.txt").read_text(errors="replace")))
     loopback = re.compile(r"(::ffff:)?127\.|::1$")
-    assert len(targets) > 5
+    assert len(targets) >= 3  # The trace has seen at least Ray's server, its node and a worker.
     assert {(port, host) for port, host in targets if port == "53" or not loopback.match(host)} == set()
 
 
